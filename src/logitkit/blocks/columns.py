@@ -1,0 +1,137 @@
+"""A block's numbers as they are stored: in their own units, and without the intercept."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from logitkit.blocks import Array, Rows
+from logitkit.blocks.matrix import Explicit, Matrix
+from logitkit.blocks.mixed import Mixed
+from logitkit.blocks.moments import Moments, middle
+
+LARGE = 1_500_000  # cells in a block, from which compiled kernels repay the time to load them
+
+
+@dataclass(frozen=True)
+class Columns:
+    """A dense array; or a CSR matrix, whose empty columns `dense_at` the array fills.
+
+    A category is one integer code for each row, which serves as its column index in `sparse`.
+    `large` stays with rows taken from a large block, as its kernels are loaded anyway.
+    """
+
+    dense: Array
+    sparse: Any = None
+    dense_at: Array = field(default_factory=lambda: np.empty(0, int))
+    large: bool = False
+
+    @property
+    def width(self) -> int:
+        return int((self.dense if self.sparse is None else self.sparse).shape[1])
+
+    @property
+    def compiled(self) -> bool:
+        return self.dense.size > 0 and (self.large or self.dense.size >= LARGE)
+
+    @property
+    def stored_densely(self) -> Array:
+        """The positions of the dense columns."""
+        return np.arange(self.width) if self.sparse is None else self.dense_at
+
+    def take(self, rows: Rows) -> "Columns":
+        sparse = None if self.sparse is None else self.sparse[rows]
+        return replace(self, dense=self.dense[rows], sparse=sparse, large=self.compiled)
+
+    def select(self, columns: Array) -> "Columns":
+        """A copy of some columns, given in increasing order."""
+        if self.sparse is None:
+            return Columns(self.dense.T[columns].T, large=self.compiled)
+        chosen = np.isin(self.dense_at, columns)
+        at = np.searchsorted(columns, self.dense_at[chosen])
+        return Columns(self.dense[:, chosen], self.sparse[:, columns], at, self.compiled)
+
+    def column(self, j: int) -> Array:
+        if self.sparse is None:
+            return self.dense[:, j].astype(float, copy=False)
+        return self.times(np.eye(1, self.width, j))[0]  # type: ignore[no-any-return]
+
+    def times(self, b: Array) -> Array:
+        """As `Matrix.times`, on the columns as they are."""
+        if self.sparse is None:
+            return np.asarray(b @ self.dense.T)
+        return np.asarray(b[:, self.dense_at] @ self.dense.T + (self.sparse @ b.T).T)
+
+    def matrix(self, centre: Array | None = None, scale: Array | None = None) -> Matrix:
+        """Ones, then (columns − centre) / scale. Sparse columns are never centred."""
+        centre = np.zeros(self.width) if centre is None else centre
+        scale = np.ones(self.width) if scale is None else scale
+        if self.sparse is None:
+            return self._dense_matrix(centre, scale)
+        at = self.dense_at
+        dense = self._dense_matrix(centre[at], scale[at])
+        mixed = Mixed(dense, np.append(0, at + 1), self.sparse, scale)
+        small = mixed.width <= 200 and mixed.rows * mixed.width < 3 * LARGE and len(at) > 0
+        return Explicit(mixed.array(slice(None))) if small else mixed
+
+    def _dense_matrix(self, centre: Array, scale: Array) -> Matrix:
+        if self.compiled:
+            from logitkit.blocks.dense import Dense
+
+            return Dense(self.dense, centre, scale)
+        values = np.empty((len(centre) + 1, len(self.dense))).T
+        values[:, 0] = 1
+        np.subtract(self.dense, centre, out=values[:, 1:])
+        values[:, 1:] /= scale
+        return Explicit(values)
+
+    def moments(self, weights: Array | None) -> Moments | None:
+        """None if there are no rows. A column with a gap has a mean of NaN."""
+        return self._unweighted_moments if weights is None else self._moments(weights)
+
+    @cached_property
+    def _unweighted_moments(self) -> Moments | None:
+        return self._moments(None)
+
+    @np.errstate(all="ignore")
+    def _moments(self, weights: Array | None) -> Moments | None:
+        rows = len(self.dense)
+        if not rows:
+            return None
+        few = self.dense[:: max(rows // 31, 1) | 1].astype(float)
+        pivot = middle(few)
+        if self.compiled:
+            from logitkit.blocks.dense import column_sums
+
+            sums = column_sums(self.dense, pivot, weights)
+        else:
+            sums = _dense_sums(self.dense, pivot, weights)
+        table = np.array([*sums, pivot, middle(np.abs(few - pivot))])
+        if self.sparse is not None:
+            dense_table, table = table, np.zeros((6, self.width))
+            table[:4] = _sparse_sums(self.sparse, weights)
+            table[:, self.dense_at] = dense_table
+        low, high, first, second, pivot, spread = table
+        weight = float(rows if weights is None else weights.sum())
+        shift = first / weight
+        squares = second - first * shift
+        return Moments(weight, low, high, pivot + shift, squares, pivot[None], spread[None])
+
+
+def _dense_sums(values: Array, pivot: Array, weights: Array | None) -> Array:
+    w = np.ones(len(values)) if weights is None else weights
+    shifted = values - pivot
+    return np.array([values.min(axis=0), values.max(axis=0), w @ shifted, w @ (shifted * shifted)])
+
+
+def _sparse_sums(sparse: Any, weights: Array | None) -> Array:
+    rows, width = sparse.shape
+    w = np.ones(rows) if weights is None else weights
+    low, high = np.full(width, np.inf), np.full(width, -np.inf)
+    np.minimum.at(low, sparse.indices, sparse.data)
+    np.maximum.at(high, sparse.indices, sparse.data)
+    has_zeros = np.bincount(sparse.indices, minlength=width) < rows
+    np.minimum(low, 0, out=low, where=has_zeros)
+    np.maximum(high, 0, out=high, where=has_zeros)
+    return np.array([low, high, sparse.T @ w, sparse.power(2).T @ w])

@@ -1,0 +1,110 @@
+"""A large dense matrix, used where it lies: either layout, float64 or float32."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from logitkit.blocks import Array, Rows, kernels
+from logitkit.blocks.matrix import Matrix
+
+_NONE = np.empty(0)
+
+
+class Strips:
+    """An array as the kernels see it: contiguous rows or columns, `lead` items apart."""
+
+    def __init__(self, values: Array) -> None:
+        size = values.itemsize
+        if size not in values.strides or any(s <= 0 or s % size for s in values.strides):
+            values = np.array(values, order="C")
+        self.by_rows = values.strides[1] == size and values.shape[1] > 1
+        outer = values if self.by_rows else values.T
+        if outer.strides[1] != size:
+            outer = np.ascontiguousarray(outer)
+        self.lead = outer.strides[0] // size
+        length = max((len(outer) - 1) * self.lead + outer.shape[1], 0)
+        self.flat = as_strided(outer, (length,), (size,), writeable=False)
+
+
+def column_sums(values: Array, pivot: Array, weights: Array | None) -> Array:
+    """Each column's least and greatest value, Σ w(x − pivot) and Σ w(x − pivot)², in one read."""
+    strips = Strips(values)
+    kernel = kernels.sums_by_rows if strips.by_rows else kernels.sums_by_columns
+    w = np.ones(len(values)) if weights is None else np.ascontiguousarray(weights)
+    result = np.array([pivot, pivot, np.zeros_like(pivot), np.zeros_like(pivot)])
+    kernel(strips.flat, strips.lead, pivot, w, result)
+    return result
+
+
+class Dense(Matrix):
+    """Centres and scales one cache-sized tile at a time, so that the whole is never copied."""
+
+    def __init__(self, values: Array, centre: Array, scale: Array) -> None:
+        self.values, self.centre, self.inverse = values, centre, 1 / scale
+        self.strips = Strips(values)
+        self.rows, self.width = len(values), values.shape[1] + 1
+
+    def _tiles(self, factors: Array | None = None) -> Iterator[tuple[slice, Array]]:
+        """Runs of rows, each times its factor, without the ones. They share one buffer."""
+        step = max(2**16 // self.width, 1024 if self.width < 1024 else 64)
+        strips, columns = self.strips, self.width - 1
+        buffer = np.empty(step * columns)
+        factors = np.ones(self.rows) if factors is None else factors
+        kernel = kernels.tile_by_rows if strips.by_rows else kernels.tile_by_columns
+        for start in range(0, self.rows, step):
+            rows = slice(start, start + step)
+            part = factors[rows]
+            kernel(strips.flat, strips.lead, start, self.centre, self.inverse, part, buffer)
+            tile = buffer[: len(part) * columns]
+            yield rows, tile.reshape(len(part), columns, order="C" if strips.by_rows else "F")
+
+    def binomial(
+        self, b: Array, y: Array, weights: Array | None, offset: Array | None
+    ) -> tuple[float, Array, Array]:
+        """The log-loss, its gradient and the log-odds, from one read of the matrix."""
+        strips = self.strips
+        kernel = kernels.binomial_by_rows if strips.by_rows else kernels.binomial_by_columns
+        z = np.full(self.rows, b[0]) if offset is None else offset + b[0]
+        w = _NONE if weights is None else np.ascontiguousarray(weights)
+        gradient = np.zeros(self.width - 1)
+        slopes, y = b[1:] * self.inverse, np.ascontiguousarray(y)
+        loss, total = kernel(strips.flat, strips.lead, self.centre, slopes, y, w, z, gradient)
+        return loss, np.append(total, gradient * self.inverse), z
+
+    def times(self, b: Array) -> Array:
+        if len(b) == 1:
+            return self.binomial(b[0], np.zeros(self.rows, np.uint8), None, None)[2][None]
+        result = np.empty((len(b), self.rows))
+        for rows, tile in self._tiles():
+            np.matmul(b[:, 1:], tile.T, out=result[:, rows])
+        result += b[:, :1]
+        return result
+
+    def transposed_times(self, r: Array) -> Array:
+        result = np.zeros((len(r), self.width))
+        result[:, 0] = r.sum(axis=1)
+        for rows, tile in self._tiles():
+            result[:, 1:] += r[:, rows] @ tile
+        return result
+
+    def grams(self, w: Array) -> Array:
+        result = np.empty((len(w), self.width, self.width))
+        for gram, weights in zip(result, w, strict=True):
+            roots = np.sqrt(weights)
+            inner, edge = np.zeros((self.width - 1, self.width - 1)), np.zeros(self.width - 1)
+            for rows, tile in self._tiles(roots):
+                inner += tile.T @ tile
+                edge += roots[rows] @ tile
+            gram[0, 0], gram[0, 1:], gram[1:, 0], gram[1:, 1:] = weights.sum(), edge, edge, inner
+        return result
+
+    def quadratic(self, c: Array) -> Array:
+        result = np.empty(self.rows)
+        for rows, tile in self._tiles():
+            result[rows] = np.einsum("ij,ij->i", tile @ c[1:, 1:] + 2 * c[0, 1:], tile) + c[0, 0]
+        return result
+
+    def array(self, rows: Rows) -> Array:
+        values = (self.values[rows] - self.centre) * self.inverse
+        return np.column_stack([np.ones(len(values)), values])

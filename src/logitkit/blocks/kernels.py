@@ -1,0 +1,249 @@
+"""The compiled loops over rows. `x` is a flat array of rows or columns, `lead` items apart."""
+
+import math
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from logitkit.blocks import Array
+from logitkit.blocks.compiler import compiled, in_order
+
+_EXP_SERIES = np.array([1 / math.factorial(k) for k in range(13, -1, -1)])
+_ATANH_SERIES = np.array([2 / (2 * k + 1) for k in range(16, -1, -1)])
+_LOG2_HIGH, _LOG2_LOW = 0.6931471803691238, 1.9082149292705877e-10
+_RUN = 64  # rows of a row-major matrix that are still in the fastest cache at their second touch
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _float_from_bits(context: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], context.get_value_type(types.float64))
+
+    return types.float64(types.int64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _prefetch(context: Any, array: Any, index: Any) -> Any:
+    """Ask for array[index] to be brought into the cache. An index past the end is harmless."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        pointer, int32 = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, int32, int32, int32])
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), pointer)
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        builder.call(function, [address, int32(0), int32(2), int32(1)])  # read, keep, data
+        return context.get_dummy_value()
+
+    return types.void(array, types.intp), generate
+
+
+@compiled
+def _fetch_rows(x: Array, lead: int, first: int, columns: int) -> None:
+    """Start loading two rows, so that memory works while the processor does."""
+    for j in range(0, columns + 7, 8):
+        _prefetch(x, first * lead + j)
+        _prefetch(x, (first + 1) * lead + j)
+
+
+@in_order
+def _row_terms(z: Array, y: Array, loss: Array, residual: Array) -> None:
+    """Each row's log-loss and p − y, from e = exp(−|z|).
+
+    The library's exp and log1p are calls, which stop the loop from being vectorised. These series
+    are as accurate: exp on a range reduced by powers of 2, and log1p(e) = 2 atanh(e / (2 + e)).
+    """
+    for i in range(len(z)):
+        sign = 2.0 * y[i] - 1.0
+        margin = sign * z[i]
+        size = abs(margin) if abs(margin) < 708.0 else 708.0
+        halvings = np.int32(size * (1 / math.log(2)) + 0.5)
+        rest = (halvings * _LOG2_HIGH - size) + halvings * _LOG2_LOW
+        e = 0.0
+        for k in range(14):
+            e = e * rest + _EXP_SERIES[k]
+        e *= _float_from_bits((1023 - np.int64(halvings)) << 52) if size < 708.0 else 0.0
+        s = e / (2 + e)
+        series = 0.0
+        for k in range(17):
+            series = series * (s * s) + _ATANH_SERIES[k]
+        loss[i] = s * series - (0.0 if margin > 0 else margin)
+        residual[i] = -sign * (e if margin > 0 else 1.0) / (1 + e)
+
+
+@compiled
+def logistic(z: Array, y: Array, w: Array, scratch: Array, r: Array) -> tuple[float, float]:
+    """Put the weighted residuals in `r`; give the summed loss and residuals. `w` may be empty."""
+    _row_terms(z, y, scratch, r)
+    for i in range(len(w)):
+        scratch[i] *= w[i]
+        r[i] *= w[i]
+    loss = total = 0.0
+    for i in range(len(z)):
+        loss += scratch[i]
+        total += r[i]
+    return loss, total
+
+
+@compiled
+def binomial_by_rows(
+    x: Array, lead: int, centre: Array, b: Array, y: Array, w: Array, z: Array, gradient: Array
+) -> tuple[float, float]:
+    """Add the slopes' share to `z` and to `gradient`. Four rows share each load of `b`."""
+    rows, columns = len(z), len(b)
+    scratch, r, spare = np.empty(_RUN), np.empty(_RUN + 3), np.empty(_RUN + 3)
+    loss = total = 0.0
+    for start in range(0, rows, _RUN):
+        stop = min(start + _RUN, rows)
+        last = stop - 1
+        for i in range(start, stop, 4):
+            x0, x1 = x[i * lead :], x[min(i + 1, last) * lead :]
+            x2, x3 = x[min(i + 2, last) * lead :], x[min(i + 3, last) * lead :]
+            _fetch_rows(x, lead, (start + i) // 2 + _RUN, columns)
+            z0 = z1 = z2 = z3 = 0.0
+            for j in range(columns):
+                z0 += _less(x0[j], centre[j]) * b[j]
+                z1 += _less(x1[j], centre[j]) * b[j]
+                z2 += _less(x2[j], centre[j]) * b[j]
+                z3 += _less(x3[j], centre[j]) * b[j]
+            k = i - start
+            spare[k], spare[k + 1], spare[k + 2], spare[k + 3] = z0, z1, z2, z3
+        run = z[start:stop]
+        for k in range(len(run)):
+            run[k] += spare[k]
+        run_loss, run_total = logistic(run, y[start:stop], w[start:stop], scratch, r)
+        loss, total = loss + run_loss, total + run_total
+        r[len(run)] = r[len(run) + 1] = r[len(run) + 2] = 0.0
+        for i in range(start, stop, 4):
+            x0, x1 = x[i * lead :], x[min(i + 1, last) * lead :]
+            x2, x3 = x[min(i + 2, last) * lead :], x[min(i + 3, last) * lead :]
+            k = i - start
+            _fetch_rows(x, lead, (stop + i) // 2 + _RUN, columns)
+            r0, r1, r2, r3 = r[k], r[k + 1], r[k + 2], r[k + 3]
+            for j in range(columns):
+                c = centre[j]
+                gradient[j] += (_less(x0[j], c) * r0 + _less(x1[j], c) * r1) + (
+                    _less(x2[j], c) * r2 + _less(x3[j], c) * r3
+                )
+    return loss, total
+
+
+@in_order
+def _less(value: float, centre: float) -> float:
+    """Subtract where the compiler may not move the subtraction past a product."""
+    return value - centre
+
+
+@compiled
+def binomial_by_columns(
+    x: Array, lead: int, centre: Array, b: Array, y: Array, w: Array, z: Array, gradient: Array
+) -> tuple[float, float]:
+    """As `binomial_by_rows`. A column whose slope is 0 is read only once."""
+    step = 1024 if len(b) <= 100 else 4096
+    scratch, r = np.empty(step), np.empty(step)
+    loss = total = 0.0
+    for start in range(0, len(z), step):
+        stop = start + step
+        run = z[start:stop]
+        for j in range(len(b)):
+            column, c, slope = x[j * lead + start :], centre[j], b[j]
+            for i in range(len(run) if slope != 0 else 0):
+                run[i] += _less(column[i], c) * slope
+        run_loss, run_total = logistic(run, y[start:stop], w[start:stop], scratch, r)
+        loss, total = loss + run_loss, total + run_total
+        for j in range(len(b) - 1, -1, -1):
+            column, c, product = x[j * lead + start :], centre[j], 0.0
+            for i in range(len(run)):
+                product += _less(column[i], c) * r[i]
+            gradient[j] += product
+    return loss, total
+
+
+@in_order
+def tile_by_rows(
+    x: Array, lead: int, start: int, centre: Array, inverse: Array, factors: Array, out: Array
+) -> None:
+    for i in range(len(factors)):
+        row, target, factor = x[(start + i) * lead :], out[i * len(centre) :], factors[i]
+        for j in range(len(centre)):
+            target[j] = (row[j] - centre[j]) * inverse[j] * factor
+
+
+@in_order
+def tile_by_columns(
+    x: Array, lead: int, start: int, centre: Array, inverse: Array, factors: Array, out: Array
+) -> None:
+    for j in range(len(centre)):
+        column, target, c, s = x[j * lead + start :], out[j * len(factors) :], centre[j], inverse[j]
+        for i in range(len(factors)):
+            target[i] = (column[i] - c) * s * factors[i]
+
+
+@compiled
+def sums_by_rows(x: Array, lead: int, pivot: Array, w: Array, out: Array) -> None:
+    low, high, first, second = out[0], out[1], out[2], out[3]
+    for i in range(0, len(w), 2):
+        paired = i + 1 < len(w)
+        x0, x1 = x[i * lead :], x[(i + paired) * lead :]
+        w0, w1 = w[i], w[i + 1] if paired else 0.0
+        for j in range(len(pivot)):
+            a, b = np.float64(x0[j]), np.float64(x1[j])
+            least, most = (a if a < b else b), (a if a > b else b)
+            low[j] = least if least < low[j] else low[j]
+            high[j] = most if most > high[j] else high[j]
+            da, db = _less(a, pivot[j]), _less(b, pivot[j])
+            first[j] += w0 * da + w1 * db
+            second[j] += w0 * da * da + w1 * db * db
+
+
+@compiled
+def sums_by_columns(x: Array, lead: int, pivot: Array, w: Array, out: Array) -> None:
+    """Keeps a lane for each of 256 rows, as a running minimum would not be vectorised."""
+    low, high = np.empty(256), np.empty(256)
+    for j in range(len(pivot)):
+        c, first, second = pivot[j], 0.0, 0.0
+        low[:], high[:] = c, c
+        for start in range(0, len(w), 256):
+            column, run = x[j * lead + start :], w[start : start + 256]
+            for i in range(len(run)):
+                a = np.float64(column[i])
+                low[i] = a if a < low[i] else low[i]
+                high[i] = a if a > high[i] else high[i]
+                d = _less(a, c)
+                first += run[i] * d
+                second += run[i] * d * d
+        for i in range(256):
+            out[0, j], out[1, j] = min(out[0, j], low[i]), max(out[1, j], high[i])
+        out[2, j], out[3, j] = first, second
+
+
+@compiled
+def sparse_gram(
+    starts: Array, indices: Array, values: Array, inverse: Array, dense: Array, w: Array,
+    gram: Array, crossed: Array,
+) -> None:  # fmt: skip
+    """Sum products of sparse columns into `gram`, and those with dense columns into `crossed`."""
+    for i in range(len(w)):
+        row = dense[i]
+        for a in range(starts[i], starts[i + 1]):
+            j = indices[a]
+            weighted = w[i] * values[a] * inverse[j]
+            target, beside = gram[j + 1], crossed[j + 1]
+            for b in range(starts[i], a + 1):
+                target[indices[b] + 1] += weighted * values[b] * inverse[indices[b]]
+            for k in range(len(row)):
+                beside[k] += weighted * row[k]
+    for j in range(len(gram)):  # indices are sorted, so only the lower triangle has been filled
+        for k in range(j):
+            gram[k, j] = gram[j, k]
+
+
+@compiled
+def sparse_quadratic(starts: Array, indices: Array, values: Array, c: Array, out: Array) -> None:
+    for i in range(len(out)):
+        for a in range(starts[i], starts[i + 1]):
+            for b in range(starts[i], starts[i + 1]):
+                out[i] += values[a] * values[b] * c[indices[a], indices[b]]

@@ -1,0 +1,51 @@
+"""The one idea: a pure function of each part of the rows, whose results merge."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from functools import reduce
+from typing import Any, Generic, TypeVar
+
+Part = TypeVar("Part", covariant=True)
+Result = TypeVar("Result")
+
+
+def merge(a: Any, b: Any) -> Any:
+    """Combine two parts' results: by their own `merge`, item by item, or by adding them."""
+    if a is None or b is None:
+        return b if a is None else a
+    if hasattr(a, "merge"):
+        return a.merge(b)
+    if isinstance(a, tuple):
+        items = map(merge, a, b)
+        return type(a)(*items) if hasattr(a, "_fields") else tuple(items)
+    if isinstance(a, dict):
+        return a | {key: merge(a.get(key), value) for key, value in b.items()}
+    return a + b
+
+
+class Source(ABC, Generic[Part]):
+    """Holds parts, in a fixed order, in memory, on disk or on a cluster."""
+
+    in_memory = False
+
+    @abstractmethod
+    def each(self, function: Callable[[Part], Result]) -> Iterator[Result]:
+        """The function's result for every part, in order."""
+
+    @abstractmethod
+    def map(self, function: Callable[[Part], Result]) -> "Source[Result]":
+        """A source of the function's results, which it may compute anew for every pass."""
+
+    def keep(self) -> "Source[Part]":
+        """The same parts, computed once."""
+        return self
+
+    def reduce(self, function: Callable[[Part], Result]) -> Result:
+        """Merge the results in the parts' order, so that timing cannot change a bit of them."""
+        return reduce(merge, self.each(function))
+
+
+def part_slices(rows: int, cells: int) -> list[slice]:
+    """Cut rows into parts by size alone, so that the number of threads cannot change a result."""
+    parts = min(1 << (cells // 3_200_000).bit_length(), max(rows // 1000, 1))
+    return [slice(rows * k // parts, rows * (k + 1) // parts) for k in range(parts)]

@@ -1,0 +1,16 @@
+"""The stated limits. Each is checked before the memory that it guards is spent."""
+
+COLUMNS = 20_000  # of a table
+TERMS = 5_000_000  # of a penalised fit; also the highest LIBSVM feature
+PARAMETERS = 10_000  # of an unpenalised fit, which holds a matrix of this size squared
+FORMULA_TERMS = 20_000  # that a formula's products may expand to
+MONOMIALS = 2_000  # from --degree
+POWER = 20
+KNOTS = 20
+CLASSES = 200
+LEVELS = 100_000  # of one category
+CELL = 1_000_000  # characters
+FORMULA = 100_000  # characters
+NESTING = 50  # parentheses within parentheses
+MAGNITUDE = 1e150  # of any value, so that its square is a number
+ITERATIONS = 20_000_000  # of gradient descent, whose cost is kept for every step

@@ -1,0 +1,1 @@
+"""Where the parts are: in memory, on disk, or on a cluster."""

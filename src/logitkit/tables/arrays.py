@@ -1,0 +1,172 @@
+"""Data that is in memory already: arrays, sparse matrices and data frames."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from logitkit import limits
+from logitkit.blocks import Array
+from logitkit.blocks.columns import Columns
+from logitkit.blocks.source import part_slices
+from logitkit.errors import InputError, counted, quoted
+from logitkit.options import Reading
+from logitkit.tables.cells import Cells, Input, Part, from_arrow, from_numpy, from_objects
+from logitkit.tables.layout import Expected, checked_names, default_names
+
+ROW = "row {}"
+
+
+def is_from(library: str, data: object) -> bool:
+    return any(kind.__module__.startswith(library) for kind in type(data).__mro__)
+
+
+def open_object(
+    data: Any, beside: Mapping[str, Any], options: Reading, expected: Expected, whole: bool
+) -> Input:
+    """`beside` has columns given apart, such as y. With `whole`, an array stays one matrix."""
+    if isinstance(data, Mapping):
+        values = [[v] if np.ndim(v) == 0 else v for v in data.values()]
+        names, columns = checked_names(list(data), options), list(map(column_cells, values))
+        return _open_columns(dict(zip(names, columns, strict=True)), beside)
+    if hasattr(data, "columns") or hasattr(data, "to_frame"):
+        return _open_frame(data if hasattr(data, "columns") else data.to_frame(), beside, options)
+    sparse = hasattr(data, "tocsr")
+    array = data if sparse else _as_array(data)
+    if array.ndim == 1 and not sparse:  # one row to score, or one feature
+        one_row = expected.orders and len(expected.orders[-1]) > 1
+        array = array[None] if one_row else array[:, None]
+    if array.ndim != 2 or array.dtype.kind == "c":
+        raise InputError(
+            "The data must be a path, a data frame, or an array of real numbers with rows and "
+            f"columns, not {type(data).__name__} of shape {array.shape} and type {array.dtype}."
+        )
+    width = array.shape[1]
+    if width > limits.TERMS:
+        raise InputError(f"The matrix has {width:,} columns; the limit is {limits.TERMS:,}.")
+    if options.names:
+        names = checked_names([""] * width, options)
+    elif whole and not expected.orders:
+        names = [f"x{j}" for j in range(1, width + 1)]
+    else:
+        names = default_names(width, expected)
+    if sparse or (whole and array.dtype.kind in "biuf" and not np.ma.isMaskedArray(array)):
+        lines = np.arange(1, array.shape[0] + 1)
+        return open_matrix(array, names, _beside(beside, array.shape[0]), lines, ROW)
+    array = array.astype(np.uint8) if array.dtype.kind == "b" else array
+    return _open_columns({name: from_numpy(array[:, j]) for j, name in enumerate(names)}, beside)
+
+
+def _as_array(data: Any) -> Array:
+    try:
+        array = data if np.ma.isMaskedArray(data) else np.asarray(data)
+    except ValueError:
+        raise InputError("The rows of the data are not all of one length.") from None
+    return array  # type: ignore[no-any-return]
+
+
+def column_cells(values: Any) -> Cells:
+    """From a series, an array or a list."""
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return from_arrow(values)
+    if hasattr(values, "to_frame") or hasattr(values, "columns"):
+        frame = values if hasattr(values, "columns") else values.to_frame()
+        columns = _frame_columns(frame)
+        if len(columns) == 1:
+            return next(iter(columns.values()))
+    array = _as_array(values)
+    if array.ndim != 1 and array.shape[1:] != (1,):
+        raise InputError(f"A column must have one value for each row, not shape {array.shape}.")
+    return from_numpy(array.reshape(-1))
+
+
+def _frame_columns(frame: Any) -> dict[Any, Cells]:
+    import narwhals
+
+    try:
+        wrapped = narwhals.from_native(frame)
+    except TypeError:
+        raise InputError(f"{type(frame).__name__} is not a kind of table that is known.") from None
+    wrapped = wrapped.collect() if isinstance(wrapped, narwhals.LazyFrame) else wrapped
+    columns = {}
+    for series in wrapped.iter_columns():
+        if series.dtype == narwhals.Categorical and not wrapped.implementation.is_pandas_like():
+            ordered = narwhals.is_ordered_categorical(series) or "polars" not in type(frame).__module__
+            series = series if ordered else series.cast(narwhals.String)  # Polars' order is chance
+        try:
+            columns[series.name] = from_arrow(series.to_arrow())
+        except (pa.ArrowException, TypeError):  # Python objects of several types
+            gaps, values = series.is_null().to_list(), series.to_list()
+            pairs = zip(gaps, values, strict=True)
+            columns[series.name] = from_objects([None if gap else value for gap, value in pairs])
+    return columns
+
+
+def _open_frame(frame: Any, beside: Mapping[str, Any], options: Reading) -> Input:
+    own = frame.column_names if hasattr(frame, "column_names") else list(frame.columns)
+    names = checked_names(own, options)
+    if is_from("pandas", frame):
+        for name, values in beside.items():
+            index = getattr(values, "index", None) if is_from("pandas", values) else None
+            if index is not None and not index.equals(frame.index) and _same_labels(index, frame):
+                raise InputError(
+                    f"{quoted(name)} has the rows of the data in another order. Align them first, "
+                    "as with y.loc[X.index], or pass y.to_numpy() to pair them by position."
+                )
+    columns = dict(zip(names, _frame_columns(frame).values(), strict=True))
+    return _open_columns(columns, beside)
+
+
+def _same_labels(index: Any, frame: Any) -> bool:
+    return len(index) == len(frame) and bool(index.isin(frame.index).all())
+
+
+def _length(cells: Cells) -> int:
+    return len(cells.codes if cells.numbers is None else cells.numbers)  # type: ignore[arg-type]
+
+
+def _beside(beside: Mapping[str, Any], rows: int) -> dict[str, Cells]:
+    return _same_length({name: column_cells(values) for name, values in beside.items()}, rows)
+
+
+def _same_length(columns: dict[str, Cells], rows: int) -> dict[str, Cells]:
+    for name, cells in columns.items():
+        if _length(cells) != rows:
+            raise InputError(
+                f"{quoted(name)} has {counted(_length(cells), 'value')}, but the data has "
+                f"{counted(rows, 'row')}. Give one value for each row."
+            )
+    return columns
+
+
+def _open_columns(columns: dict[str, Cells], beside: Mapping[str, Any]) -> Input:
+    if not columns and not beside:
+        raise InputError("The table is empty: it has no columns.")
+    rows = _length(next(iter(columns.values()), None) or column_cells(*beside.values()))
+    columns = _same_length(columns, rows) | _beside(beside, rows)
+    whole = Part(columns, np.arange(1, rows + 1), ROW)
+    slices = part_slices(rows, rows * len(columns))
+    return Input(list(columns), [partial(whole.take, part) for part in slices])
+
+
+def open_matrix(
+    matrix: Any, features: list[str], beside: dict[str, Cells], lines: Array, place: str
+) -> Input:
+    """A dense matrix of floats is shared, never copied."""
+    rows = matrix.shape[0]
+    if hasattr(matrix, "tocsr"):
+        import scipy.sparse
+
+        sparse = scipy.sparse.csr_array(matrix, dtype=float)
+        if not sparse.has_canonical_format:
+            sparse = sparse.copy()
+            sparse.sum_duplicates()
+        columns, cells = Columns(np.empty((rows, 0)), sparse), sparse.nnz
+    else:
+        exact = matrix.dtype in (np.float32, np.float64) and matrix.dtype.isnative
+        columns, cells = Columns(matrix if exact else matrix.astype(float)), matrix.size
+    whole = Part(beside, lines, place, columns)
+    pieces = [partial(whole.take, part) for part in part_slices(rows, cells)]
+    return Input([*features, *beside], pieces, features=features)

@@ -1,0 +1,197 @@
+"""Rows as they were read, before any column has a type."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import date
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from logitkit import limits
+from logitkit.blocks import Array, Rows
+from logitkit.blocks.columns import Columns
+from logitkit.errors import InputError, quoted
+from logitkit.tables.numbers import GAP, matches, plain_numbers, trimmed
+
+
+@dataclass(frozen=True)
+class Cells:
+    """One column: `numbers` if reading it needs no rule, else `codes` into the distinct `text`.
+
+    Beside `numbers`, `text` has each row as it was written, if it was. `kind` is what the source
+    itself declared: date, category (with `text` in the categories' order), code (a category of
+    numbers), boolean or float32.
+    """
+
+    numbers: Array | None = None
+    text: Any = None
+    codes: Array | None = None
+    kind: str = ""
+
+    def take(self, rows: Rows) -> "Cells":
+        if self.codes is not None:
+            return replace(self, codes=self.codes[rows])
+        assert self.numbers is not None
+        chosen = np.arange(len(self.numbers))[rows]
+        text = None if self.text is None else self.text.take(chosen)
+        return replace(self, numbers=self.numbers[rows], text=text)
+
+    def distinct(self) -> tuple[Array, Any]:
+        """Codes, and the words that they stand for."""
+        if self.codes is not None:
+            return self.codes, self.text
+        if self.text is not None:
+            return _encoded(self.text)
+        assert self.numbers is not None
+        codes, words = number_labels(self.numbers)
+        return codes, pa.array(words, pa.string())
+
+    def gaps(self) -> Array:
+        if self.numbers is not None:
+            return np.isnan(self.numbers)
+        return matches(trimmed(self.text), GAP)[self.codes]  # type: ignore[index]
+
+
+def label(value: object) -> str:
+    """A value's name as a level: 2.0 is "2"."""
+    if isinstance(value, float | np.floating):
+        return "" if np.isnan(value) else str(value + 0).removesuffix(".0")
+    return str(value)
+
+
+def number_labels(values: Array) -> tuple[Array, list[str]]:
+    low, high = (float(values.min()), float(values.max())) if len(values) else (0, 0)
+    if -1e9 < low <= high < low + 256 < 1e9:  # small whole numbers need no sorting
+        codes = (values - int(low) if low else values).astype(np.uint8)
+        if low == int(low) and (values.dtype.kind != "f" or (codes + low == values).all()):
+            return codes, [str(k) for k in range(int(low), int(high) + 1)]
+    distinct, codes = np.unique(values, return_inverse=True)
+    return codes, [label(value) for value in distinct]
+
+
+def _encoded(text: Any) -> tuple[Array, Any]:
+    encoded = text.dictionary_encode()
+    return encoded.indices.to_numpy(), encoded.dictionary
+
+
+def from_arrow(array: Any) -> Cells:
+    if isinstance(array, pa.ChunkedArray):
+        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    kind, types = array.type, pa.types
+    if types.is_dictionary(kind):
+        levels = [label(v) for v in array.dictionary.to_pylist() if v is not None]
+        if len(levels) == len(array.dictionary):
+            codes = array.indices.cast("int32").fill_null(len(levels)).to_numpy()
+            numeric = types.is_integer(kind.value_type) or types.is_floating(kind.value_type)
+            return Cells(None, pa.array([*levels, ""]), codes, "code" if numeric else "category")
+        return from_arrow(array.dictionary_decode())
+    if types.is_integer(kind) or types.is_floating(kind):
+        return from_numpy(array.to_numpy(zero_copy_only=False))
+    if types.is_decimal(kind) or types.is_null(kind):
+        return Cells(array.cast("string").cast("float64").to_numpy(zero_copy_only=False))
+    if types.is_timestamp(kind) or types.is_date(kind) or types.is_duration(kind):
+        return from_numpy(array.to_numpy(zero_copy_only=False))
+    if types.is_boolean(kind):
+        codes = array.cast("int8").fill_null(2).to_numpy()
+        return Cells(None, pa.array(["False", "True", ""]), codes, "boolean")
+    try:
+        text = array.cast("string")
+    except pa.ArrowException:
+        return from_objects(array.to_pylist())
+    text = text.fill_null("") if text.null_count else text
+    if (numbers := plain_numbers(text)) is not None:
+        return Cells(numbers, text)
+    codes, words = _encoded(text)
+    return Cells(None, words, codes)
+
+
+def from_numpy(values: Array) -> Cells:
+    if np.ma.isMaskedArray(values):
+        return from_objects(values.tolist())
+    if values.dtype.kind in "iuf":
+        return Cells(values, kind="float32" if values.dtype == np.float32 else "")
+    if values.dtype.kind in "mM":
+        elapsed = values - np.datetime64(0, "D") if values.dtype.kind == "M" else values
+        kind = "date" if values.dtype.kind == "M" else ""
+        return Cells(elapsed / np.timedelta64(1, "D"), kind=kind)
+    if values.dtype.kind in "bU":
+        return from_arrow(pa.array(values))
+    return from_objects(values.tolist())
+
+
+def from_objects(values: Sequence[object]) -> Cells:
+    """From Python values of any mix of types, as a workbook or JSON has."""
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds == {bool} or kinds == {str}:
+        return from_arrow(pa.array(values))
+    if kinds <= {float}:
+        return Cells(np.array(values, float))
+    return from_arrow(pa.array(map(written, values), pa.string()))
+
+
+def written(value: object) -> str:
+    """A value as text that the rules for text read back as the same value."""
+    if isinstance(value, Real) and not isinstance(value, bool):
+        text = label(value)
+        return text + "0" if re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text) else text
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return "" if value is None else value.isoformat() if isinstance(value, date) else str(value)
+
+
+@dataclass(frozen=True)
+class Part:
+    """Consecutive rows. An array or sparse matrix stays whole, as `matrix`.
+
+    `place` words a row's position, as in "line {} of a.csv". `original` is the Arrow table that
+    the rows came as, where they came with types.
+    """
+
+    columns: dict[str, Cells]
+    lines: Array
+    place: str
+    matrix: Columns | None = None
+    original: Any = None
+
+    def __post_init__(self) -> None:
+        for name, cells in self.columns.items():
+            if cells.codes is not None and cells.text.nbytes > limits.CELL:
+                long = pc.utf8_length(cells.text).to_numpy()[cells.codes] > limits.CELL
+                if long.any():
+                    raise InputError(
+                        f"A cell of {quoted(name)} at {where(self.place, self.lines[long][0])} is "
+                        f"over the limit of {limits.CELL:,} characters. Remove or shorten it."
+                    )
+
+    def take(self, rows: Rows) -> "Part":
+        columns = {name: cells.take(rows) for name, cells in self.columns.items()}
+        return Part(columns, self.lines[rows], self.place, self.matrix and self.matrix.take(rows))
+
+
+def where(place: str, line: int) -> str:
+    return place.replace("{}", str(line), 1)
+
+
+Piece = Callable[[], Part]
+
+
+@dataclass
+class Input:
+    """An opened table. Each piece reads one part, on whichever thread or worker calls it.
+
+    `size` estimates the bytes that fitting it in memory would take. `features` names the columns
+    of the parts' `matrix`, and `zero_elsewhere` says that a column which is absent is all zeros.
+    """
+
+    names: list[str]
+    pieces: Iterable[Piece]
+    size: int = 0
+    notes: list[str] = field(default_factory=list)
+    features: list[str] = field(default_factory=list)
+    named: bool = True
+    zero_elsewhere: bool = False
+    semicolons: bool = False

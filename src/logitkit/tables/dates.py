@@ -1,0 +1,51 @@
+"""How people write dates. A date counts in days from 1970-01-01."""
+
+import math
+import re
+from datetime import UTC, date, datetime, timedelta
+
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH = rf"(?i:{'|'.join(_MONTHS)})[A-Za-z]{{0,6}}\.?"
+_DAY = r"(?:0?[1-9]|[12]\d|3[01])"
+_YEAR = r"(?:\d{4}|\d\d)"
+_FORMS = (
+    rf"\d{{4}}[-/.年]\d\d?[-/.月]{_DAY}日?",
+    rf"{_DAY}[-/]{_DAY}[-/]{_YEAR}",
+    rf"{_DAY}\.\d\d?\.{_YEAR}",
+    rf"{_DAY}[- ]{_MONTH}[- ]{_YEAR}",
+    rf"{_MONTH} {_DAY},? \d{{4}}",
+)
+_TIME = r"(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([AaPp][Mm])? ?(?:Z|UTC|([-+])(\d\d):?(\d\d)?)?"
+DATE = rf"^({'|'.join(_FORMS)})(?:(?:T|,? ){_TIME})?$"
+DAY_FIRST = r"^(?:1[3-9]|[23]\d)[-/]\d\d?[-/]"
+MONTH_FIRST = r"^\d\d?[-/](?:1[3-9]|[23]\d)[-/]"
+EITHER_FIRST = r"^\d\d?[-/]\d\d?[-/]"
+
+
+def read_date(word: str, order: str) -> float:
+    """Days, or NaN for what is no date. `order` settles 01/02/2024."""
+    match = re.match(DATE, word)
+    if not match:
+        return math.nan
+    written, hour, minute, second, half, sign, zone_hour, zone_minute = match.groups()
+    a, b, c = re.findall(r"\d+|[A-Za-z]+", written)
+    if len(a) == 4 and a.isdigit():
+        year, month, day = a, b, c
+    elif a.isalpha() or (order == "mdy" and re.match(EITHER_FIRST, written)):
+        month, day, year = a, b, c
+    else:
+        day, month, year = a, b, c
+    century = 0 if len(year) == 4 else 1900 if int(year) >= 69 else 2000  # the POSIX rule
+    try:
+        number = _MONTHS.index(month[:3].lower()) + 1 if month.isalpha() else int(month)
+        days = (date(century + int(year), number, int(day)) - date(1970, 1, 1)).days
+    except ValueError:
+        return math.nan
+    hours = int(hour) % 12 + 12 * (half.lower() == "pm") if half else int(hour or 0)
+    zone = (int(zone_hour or 0) * 60 + int(zone_minute or 0)) * (-1 if sign == "-" else 1)
+    return days + ((hours * 60 + int(minute or 0) - zone) * 60 + float(second or 0)) / 86400
+
+
+def write_date(days: float) -> str:
+    moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(days=days)
+    return moment.strftime("%Y-%m-%d %H:%M:%S" if days % 1 else "%Y-%m-%d")

@@ -1,0 +1,188 @@
+"""Where a table starts in a sheet or a text file, and what its columns are called."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from logitkit import limits
+from logitkit.errors import InputError, counted, quoted
+from logitkit.options import Reading
+from logitkit.tables import dates, numbers
+from logitkit.tables.cells import where
+
+HEAD = 200  # rows that show a table's layout
+UNNAMED = "column{}"
+Row = list[str]
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What the caller knows of the columns: names that it needs, and those of a table like it."""
+
+    needed: Collection[str] = ()
+    orders: Sequence[Sequence[str]] = ()
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`names` has a name for each cell of a row, or None for a column that should stay empty."""
+
+    names: list[str | None]
+    start: int  # the index of the first row of data
+    named: bool
+    notes: list[str]
+
+    @property
+    def columns(self) -> list[str]:
+        return [name for name in self.names if name is not None]
+
+
+def clean_name(name: object) -> str:
+    return " ".join(unicodedata.normalize("NFC", str(name)).replace("\ufeff", "").split())
+
+
+def default_names(count: int, expected: Expected) -> list[str]:
+    """Names for columns that have none."""
+    for order in expected.orders:
+        if len(order) == count:
+            return list(order)
+    if expected.orders:
+        raise InputError(
+            f"The data has {counted(count, 'column')} without names, where the model was fitted "
+            f"on {len(expected.orders[-1]):,} and a target. Add a header, or give --names."
+        )
+    return [*(f"x{j}" for j in range(1, count)), "y"]
+
+
+def checked_names(own: Sequence[object], options: Reading, place: str = "") -> list[str]:
+    """The table's own names, cleaned, or those that the user gave in their place."""
+    if len(own) > limits.COLUMNS:
+        raise InputError(
+            f"The table has {len(own):,} columns; the limit is {limits.COLUMNS:,}. "
+            "Give data this wide as a sparse matrix or a LIBSVM file."
+        )
+    given = options.column_names
+    if given is not None and len(given) != len(own):
+        raise InputError(
+            f"--names has {counted(len(given), 'name')}, but the table has "
+            f"{counted(len(own), 'column')}. Give one name for each."
+        )
+    names = [clean_name(name) or UNNAMED.format(j + 1) for j, name in enumerate(given or own)]
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise InputError(
+                f"The name {quoted(name)} is a duplicate: {count} columns have it{place}. "
+                "Rename them, in the data or with --names."
+            )
+    return names
+
+
+class _Grid:
+    """The first rows, and which of their columns hold numbers or dates."""
+
+    def __init__(self, rows: list[Row]) -> None:
+        self.rows = [[cell.strip() for cell in row] for row in rows]
+        self.filled = [sum(map(bool, row)) for row in self.rows]
+        self.live = [i for i, count in enumerate(self.filled) if count]
+        body = self.live[len(self.live) // 2 :]
+        self.width = Counter(len(rows[i]) for i in body).most_common(1)[0][0]
+        self.cells = np.array([(row + [""] * self.width)[: self.width] for row in self.rows], object)
+        words = pa.array(self.cells.ravel(), pa.string())
+        gap = "|".join([numbers.GAP, numbers.DASH, numbers.GAP_AMONG_NUMBERS])
+        value = "|".join([*numbers.NUMBER.values(), dates.DATE])
+        self.value = numbers.matches(words, value).reshape(self.cells.shape)
+        self.word = ~self.value & ~numbers.matches(words, gap).reshape(self.cells.shape)
+        self.numeric = self.value[body].sum(axis=0) > self.word[body].sum(axis=0)
+        self.used = int((self.cells[body] != "").any(axis=0).sum())
+
+    def first_row(self) -> int:
+        """The first row that is not a title: titles are short, or stand apart from a header."""
+        solid = [
+            i
+            for i in self.live
+            if 2 * self.filled[i] > self.used and len(self.rows[i]) >= self.width - 1
+        ] or self.live
+        for row, below in zip(solid, solid[1:], strict=False):
+            apart = below > row + 1 or self.filled[row] < self.filled[below]
+            wordy = self.numeric.any() and self.word[below, self.numeric].all()
+            if not (apart and wordy) or self.value[row, self.numeric].all():
+                return row
+        return solid[-1]
+
+    def is_header(self, i: int, needed: Collection[str]) -> bool | None:
+        """None where the row could be either."""
+        row, below = self.cells[i], self.cells[[k for k in self.live if k > i]]
+        names = {clean_name(cell).casefold() for cell in row[self.word[i]]}
+        if names & {name.casefold() for name in needed}:
+            return True
+        if not len(below):
+            return not self.value[i].any()
+        counting = [str(k) for k in range(self.width)]
+        if self.width > 2 and list(row) in (counting, ["", *counting[:-1]]):
+            return True  # as pandas names the columns of an array
+        recurs = (below == row).any(axis=0) & (row != "")
+        if self.word[i, self.numeric].any():
+            decimals = [re.fullmatch(r"-?\d+[.,]\d+", cell) for cell in row[self.numeric]]
+            like_data = any(decimals) or (recurs & self.value[i]).any()
+            return None if like_data else True
+        if (recurs & self.word[i]).any():
+            return False
+        if not self.numeric.any():
+            return True
+        # Numbers above numbers are data, unless each column of a few labels starts with another.
+        few = [j for j in np.flatnonzero(self.word[i]) if 10 * len(set(below[:, j])) <= len(below)]
+        years = all(re.fullmatch(r"\d+", cell) for cell in row[self.numeric])
+        return None if few and years and not recurs.any() else False
+
+
+def find_layout(
+    rows: list[Row], lines: Sequence[int], place: str, options: Reading, expected: Expected
+) -> Layout:
+    widest = max(rows, key=len, default=[])
+    if len(widest) > limits.COLUMNS:
+        checked_names(widest, options)
+    if not any(cell.strip() for row in rows for cell in row):
+        raise InputError("The file is empty: it has no rows to read.")
+    grid = _Grid(rows)
+    start = grid.first_row()
+    at = where(place, lines[start])
+    needed = () if options.names else expected.needed
+    named = grid.is_header(start, needed) if options.header is None else options.header
+    if named is None:
+        raise InputError(
+            f"The row at {at} could be names or data: {quoted(', '.join(grid.rows[start]))}. "
+            "Say which: --header or --no-header."
+        )
+    if not named:
+        data = (i for i in grid.live if len(rows[i]) == grid.width or grid.value[i].any())
+        start = next((i for i in data if grid.value[i, grid.numeric].any() or i >= start), start)
+    titles = [" ".join(filter(None, grid.rows[i])) for i in grid.live if i < start]
+    notes = [f"Skipped above the table: {quoted(' / '.join(titles))}."] if titles else []
+    full = (grid.cells[start + named :] != "").any(axis=0)
+    if named:
+        cells = _header(grid, start, full)
+        kept = [j for j, name in enumerate(cells) if name or (j < grid.width and full[j])]
+        own = [cells[j] for j in kept]
+    else:
+        cells, kept = [""] * grid.width, list(range(grid.width))
+        lengths = [len(order) for order in [options.column_names or (), *expected.orders]]
+        if grid.width not in lengths:
+            kept = kept[full.argmax() : grid.width - full[::-1].argmax()]
+        own = [""] * len(kept) if options.names else default_names(len(kept), expected)
+    names = dict(zip(kept, checked_names(own, options, f" at {at}"), strict=True))
+    cell_names = [names.get(j) for j in range(max(grid.width, kept[-1] + 1))]
+    return Layout(cell_names, start + named, named or bool(options.names), notes)
+
+
+def _header(grid: _Grid, start: int, full: np.ndarray) -> Row:  # type: ignore[type-arg]
+    """The header's cells. R writes no name above its row names, so its header is one short."""
+    cells = grid.rows[start]
+    first_column = [grid.rows[i][0] for i in grid.live if i > start]
+    if len(cells) == grid.width - 1 > 1 and full[-1] and len(set(first_column)) == len(first_column):
+        return ["", *cells]
+    return cells

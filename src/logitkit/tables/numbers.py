@@ -1,0 +1,81 @@
+"""How people write numbers and gaps. Each function takes an Arrow array of distinct cells."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from logitkit.blocks import Array
+
+# "Na" is sodium, so that one is matched by case.
+GAP = (
+    r"^(?:|NA|na|(?i:n/a|n\.a\.?|nan|nat|null|\(null\)|<na>|\\N|#n/a|#div/0!|#value!|#ref!|#num!"
+    r"|#name\?|#null!)|\?|\.{1,3})$"
+)
+DASH = r"^(?:-{1,3}|–|—|−)$"  # a gap, unless the column also has "+"
+GAP_AMONG_NUMBERS = r"^(?i:none|unknown|missing|nil)$"  # among text, these are levels
+ZERO_PADDED = r"^0\d+$"
+
+UNIT = r"(?:(?:US|R|A|C|NZ|HK)?\p{Sc}|%|USD|EUR|GBP|CHF|JPY|CNY|INR|kr\.?|zł|元)"
+_SPACE = r"[ \x{a0}\x{202f}\x{2009}]"
+
+
+def _pattern(decimal: str, thousands: str) -> str:
+    marks = rf"(?:{thousands}|{_SPACE}|['’])"
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{marks}\d{{3}})+|[1-9]\d?(?:{thousands}\d\d)+{thousands}\d{{3}})"
+    digits = rf"(?:(?:{whole}(?:{decimal}\d*)?|{decimal}\d+)(?:[eE][-+−]?\d+)?|(?i:inf|infinity))"
+    before, after, sign = rf"{UNIT}{_SPACE}*", rf"{_SPACE}*{UNIT}", "[-+−–]"
+    signed = rf"(?:{sign}?(?:{before})?|{before}{sign}){digits}(?:{after})?"
+    return rf"^(?:{signed}|(?:{before})?\((?:{before})?{digits}(?:{after})?\))$"
+
+
+NUMBER = {".": _pattern(r"\.", ","), ",": _pattern(",", r"\.")}
+_BARE = {".": r"^-?\d+(?:\.\d+)?$", ",": r"^-?\d+(?:,\d+)?$"}
+
+
+def matches(words: Any, pattern: str) -> Array:
+    return np.asarray(pc.match_substring_regex(words, pattern).to_numpy(zero_copy_only=False))
+
+
+def trimmed(words: Any) -> Any:
+    return pc.utf8_trim(words, " \t\r\n\xa0\u202f\u3000\u200b\ufeff")
+
+
+def read_numbers(words: Any, decimal: str) -> Array:
+    """The trimmed words' values, NaN for the others. 12% is 0.12, and (12) is −12."""
+    values = np.full(len(words), np.nan)
+    bare = matches(words, _BARE[decimal])
+    values[bare] = pc.replace_substring(words.filter(bare), ",", ".").cast("float64").to_numpy()
+    others = np.flatnonzero(~bare)
+    others = others[matches(words.take(others), NUMBER[decimal])]
+    if len(others):
+        written = words.take(others)
+        digits = pc.replace_substring_regex(written, "[−–(]", "-")
+        noise = rf"{UNIT}|{_SPACE}|['’){',' if decimal == '.' else '.'}]"
+        digits = pc.replace_substring(pc.replace_substring_regex(digits, noise, ""), ",", ".")
+        values[others] = digits.cast("float64").to_numpy() / np.where(matches(written, "%"), 100, 1)
+    return values
+
+
+def plain_numbers(text: Any) -> Array | None:
+    """A whole column's values if it has only numbers as programs write them, and common gaps."""
+    for clean in (lambda cells: cells, _without_gaps):
+        try:
+            clean(text[:32]).cast("float64")  # fail early on a column of text
+            cleaned = clean(text)
+            values: Array = cleaned.cast("float64").to_numpy(zero_copy_only=False)
+        except pa.ArrowInvalid:
+            continue
+        suspects = cleaned.filter(pc.starts_with(cleaned, "0")) if _whole(values) else text[:0]
+        return None if matches(suspects, ZERO_PADDED).any() else values
+    return None
+
+
+def _whole(values: Array) -> bool:
+    return not (values[:32] % 1 > 0).any() if np.isfinite(values[:32]).all() else True
+
+
+def _without_gaps(text: Any) -> Any:
+    text = pc.ascii_trim_whitespace(text)
+    return pc.if_else(pc.is_in(text, pa.array(["", "NA", "?", "N/A", "NULL"])), None, text)

@@ -1,0 +1,107 @@
+"""Open a file, or a folder of parts, with the reader for its format."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from urllib.parse import unquote
+
+import pyarrow as pa
+
+from logitkit.errors import InputError, listed, quoted
+from logitkit.tables import formats
+from logitkit.tables.cells import Input, Part, Piece, from_arrow
+from logitkit.tables.delimited import open_delimited
+from logitkit.tables.libsvm import open_libsvm
+from logitkit.tables.request import File
+
+_BY_SUFFIX = {
+    "csv": (".csv", ".tsv", ".txt", ".data", ".dat", ".psv", ".tab"),
+    "parquet": (".parquet", ".pq"),
+    "xlsx": (".xlsx", ".xlsm", ".xls", ".ods"),
+    "jsonl": (".jsonl", ".ndjson", ".json"),
+    "libsvm": (".libsvm", ".svm"),
+}
+_BY_START = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx"}
+
+
+def _named_format(path: Path) -> str | None:
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    return next((name for name, suffixes in _BY_SUFFIX.items() if suffix in suffixes), None)
+
+
+def list_files(request: File) -> list[File]:
+    """The file itself, or the parts in a folder and its subfolders, sorted by name."""
+    folder = request.path
+    if not folder.exists():
+        raise InputError(f"There is no file {request.name}. Check the name and the folder.")
+    if not folder.is_dir():
+        return [request]
+    files = []
+    for path in sorted(folder.rglob("*")):
+        inside = path.relative_to(folder)
+        if path.is_file() and not any(name.startswith((".", "_")) for name in inside.parts):
+            if not (request.options.format or _named_format(path)):
+                raise InputError(
+                    f"The folder {request.name} holds {inside}, which is no known kind of table. "
+                    "Move it out, or name the format of all the parts with --format."
+                )
+            files.append(replace(request, path=path, name=inside.as_posix(), in_folder=True))
+    if not files:
+        raise InputError(f"The folder {request.name} is empty: it has no tables to read.")
+    return files
+
+
+def _open_file(file: File, for_cluster: bool) -> Input:
+    form = file.options.format or _BY_START.get(file.read(0, 4)) or _named_format(file.path)
+    if form == "libsvm" and (file.in_folder or for_cluster):
+        raise InputError("LIBSVM data is read as one file, into this machine's memory.")
+    readers = {
+        "xlsx": formats.open_workbook,
+        "parquet": partial(formats.open_parquet, whole_groups=for_cluster),
+        "jsonl": formats.open_json_lines,
+        "libsvm": open_libsvm,
+    }
+    return readers.get(form or "csv", open_delimited)(file)  # type: ignore[operator,no-any-return]
+
+
+def open_files(files: list[File], for_cluster: bool) -> Input:
+    """Later parts are opened as they are reached, and must have the first one's columns."""
+    files = [file for file in files if file.path.stat().st_size] or files
+    first = _open_file(files[0], for_cluster)
+    if not files[0].in_folder:
+        return first
+    keys = list(_folder_keys(files[0]))
+
+    def pieces() -> Iterator[Piece]:
+        for file in files:
+            try:
+                opened = first if file is files[0] else _open_file(file, for_cluster)
+            except InputError as error:
+                raise InputError(f"In {file.name}: {error}") from error
+            own = _folder_keys(file)
+            if odd := {*opened.names, *own} ^ {*first.names, *keys}:
+                raise InputError(
+                    f"{file.name} and {files[0].name} differ in the columns "
+                    f"{listed(map(quoted, sorted(odd)))}. Every part must have the same ones."
+                )
+            first.notes += [note for note in opened.notes if note not in first.notes][:10]
+            yield from (partial(_with_keys, piece, own) for piece in opened.pieces)
+
+    stored = [file.path.stat().st_size for file in files]
+    size = first.size * sum(stored) // max(stored[0], 1)
+    names = [*(key for key in keys if key not in first.names), *first.names]
+    return replace(first, names=names, pieces=pieces(), size=size)
+
+
+def _folder_keys(file: File) -> dict[str, str]:
+    """Columns that Spark and Arrow keep in the names of subfolders, as in year=2024/part.parquet."""
+    pairs = (name.partition("=") for name in Path(file.name).parent.parts)
+    blank = "__HIVE_DEFAULT_PARTITION__"
+    return {unquote(key): unquote(value).replace(blank, "") for key, sign, value in pairs if sign}
+
+
+def _with_keys(piece: Piece, keys: dict[str, str]) -> Part:
+    part = piece()
+    added = {key: from_arrow(pa.repeat(value, len(part.lines))) for key, value in keys.items()}
+    return replace(part, columns=added | part.columns, original=None) if keys else part
