@@ -9,7 +9,7 @@ class InputError(ValueError):
 
 
 class FitWarning(UserWarning):
-    """The estimates are not the plain optimum that was asked for."""
+    """The estimates are not the plain optimum asked for, or some rows were not plainly scored."""
 
 
 def counted(count: float, noun: str) -> str:

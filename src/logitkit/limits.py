@@ -7,6 +7,7 @@ FORMULA_TERMS = 20_000  # that a formula's products may expand to
 MONOMIALS = 2_000  # from --degree
 POWER = 20
 KNOTS = 20
+EFFECTS = 2_000  # rows of --effects, each of which takes a pass over the data
 CLASSES = 200
 LEVELS = 100_000  # of one category
 CELL = 1_000_000  # characters

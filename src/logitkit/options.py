@@ -59,6 +59,7 @@ SWITCH = Value("", "True or False", lambda v: v in (True, False))
 COLUMN = text("COL")
 POSITIVE = real("a number above 0", lambda v: 0 < v < math.inf)
 FRACTION = real("a number from 0 to 1", lambda v: 0 <= v <= 1)
+LEVEL = real("between 0 and 1", lambda v: 0 < v < 1)
 SIZE = Value("SIZE", "a size of 1MB or more, such as 256MB", lambda v: parse_size(v) >= 10**6)
 
 
@@ -135,6 +136,35 @@ class Reading:
         return None if names is None else [str(name).strip() for name in names]
 
 
+@dataclass(frozen=True, kw_only=True)
+class Scoring(Reading):
+    """What to write beside each row."""
+
+    threshold: float | None = option("Scoring", FRACTION, "predict the event from this up (0.5)")
+    interval: bool = option("Scoring", SWITCH, "add limits for each probability", False)
+    level: float | None = option("Scoring", LEVEL, "their confidence level (default: the fit's)")
+    explain: int | None = option("Scoring", whole(1), "add each row's N strongest reasons")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Judging(Reading):
+    """Where to draw the line between the classes: as given, or where the expected cost is least."""
+
+    threshold: float | None = option("Judging", FRACTION, "predict the event from this up (0.5)")
+    false_positive_cost: float | None = option("Judging", POSITIVE, "of a false alarm")
+    false_negative_cost: float | None = option("Judging", POSITIVE, "of a missed event")
+
+    def __post_init__(self) -> None:
+        if (self.false_positive_cost is None) != (self.false_negative_cost is None):
+            raise InputError("Give both --false-positive-cost and --false-negative-cost.")
+
+    @property
+    def line(self) -> float | None:
+        if self.threshold is None and self.false_positive_cost and self.false_negative_cost:
+            return self.false_positive_cost / (self.false_positive_cost + self.false_negative_cost)
+        return self.threshold
+
+
 _PENALTY = one_of("l1", "l2", "elasticnet")
 Pairs = Mapping[str, Any] | Sequence[str] | str
 
@@ -165,6 +195,7 @@ class Options(Reading):
     degree: int | Literal["auto"] = option(
         "Features", or_auto(whole(1, limits.POWER)), "add powers and products up to this degree", 1
     )
+    intercept: bool = option("Features", SWITCH, "fit no intercept, as - 1 in a formula", True)
     missing: str = option(
         "Features", one_of("drop", "impute"), "rows with gaps (default: drop)", "drop"
     )
@@ -195,9 +226,7 @@ class Options(Reading):
     iterations: int | None = option("Method", whole(1, limits.ITERATIONS), "steps of gd")
 
     ci: str | None = option("Inference", one_of("wald", "profile"), "how to find intervals")
-    level: float = option(
-        "Inference", real("between 0 and 1", lambda v: 0 < v < 1), "confidence level (0.95)", 0.95
-    )
+    level: float = option("Inference", LEVEL, "confidence level (0.95)", 0.95)
     tests: bool = option("Inference", SWITCH, "test each variable as a whole", False)
     effects: bool = option("Inference", SWITCH, "average marginal effects", False)
     robust: bool = option("Inference", SWITCH, "sandwich (HC0) standard errors", False)
@@ -223,6 +252,11 @@ class Options(Reading):
             (
                 self.frequency_weights and self.sampling_weights,
                 "Give --frequency-weights or --sampling-weights, not both.",
+            ),
+            (
+                self.trials and self.frequency_weights and self.robust and not self.cluster,
+                "--robust cannot be combined with both --trials and --frequency-weights. "
+                "Repeat the rows in place of the weights.",
             ),
             (self.workers and self.scheduler, "Give --workers or --scheduler, not both."),
             (

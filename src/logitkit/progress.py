@@ -7,6 +7,7 @@ from contextvars import ContextVar
 
 log = logging.getLogger("logitkit")
 _stages: ContextVar[tuple[str, ...]] = ContextVar("stages", default=())
+_passes: ContextVar[int] = ContextVar("passes", default=0)
 
 
 @contextmanager
@@ -18,8 +19,22 @@ def stage(name: str) -> Iterator[None]:
         yield
     finally:
         _stages.reset(token)
+        if not _stages.get():
+            _passes.set(0)
 
 
 def report(*details: str) -> None:
     if log.isEnabledFor(logging.INFO):
         log.info(": ".join([*_stages.get(), *details]))
+
+
+def passing(rows: int, seconds: float) -> None:
+    report(
+        f"pass {_passes.get() + 1}, {rows:,} rows, {rows / max(seconds, 1e-9):,.0f} rows a second"
+    )
+
+
+def passed(rows: int) -> None:
+    """A pass over data that is not in memory has ended. The record carries its `rows`."""
+    _passes.set(_passes.get() + 1)
+    log.debug("Pass %d covered %d rows", _passes.get(), rows, extra={"rows": rows})

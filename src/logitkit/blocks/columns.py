@@ -1,7 +1,6 @@
 """A block's numbers as they are stored: in their own units, and without the intercept."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from logitkit.blocks import Array, Rows
 from logitkit.blocks.matrix import Explicit, Matrix
 from logitkit.blocks.mixed import Mixed
 from logitkit.blocks.moments import Moments, middle
+from logitkit.blocks.once import once
 
 LARGE = 1_500_000  # cells in a block, from which compiled kernels repay the time to load them
 
@@ -32,6 +32,11 @@ class Columns:
         return int((self.dense if self.sparse is None else self.sparse).shape[1])
 
     @property
+    def size(self) -> int:
+        """How many numbers are stored."""
+        return int(self.dense.size + (0 if self.sparse is None else self.sparse.nnz))
+
+    @property
     def compiled(self) -> bool:
         return self.dense.size > 0 and (self.large or self.dense.size >= LARGE)
 
@@ -42,20 +47,30 @@ class Columns:
 
     def take(self, rows: Rows) -> "Columns":
         sparse = None if self.sparse is None else self.sparse[rows]
-        return replace(self, dense=self.dense[rows], sparse=sparse, large=self.compiled)
+        by_column = self.dense.strides[0] < self.dense.strides[1] and not isinstance(rows, slice)
+        dense = self.dense.T[:, rows].T if by_column else self.dense[rows]
+        return replace(self, dense=dense, sparse=sparse, large=self.compiled)
 
     def select(self, columns: Array) -> "Columns":
-        """A copy of some columns, given in increasing order."""
+        """A copy of some columns. Where there are both kinds, give them in increasing order."""
         if self.sparse is None:
             return Columns(self.dense.T[columns].T, large=self.compiled)
         chosen = np.isin(self.dense_at, columns)
         at = np.searchsorted(columns, self.dense_at[chosen])
-        return Columns(self.dense[:, chosen], self.sparse[:, columns], at, self.compiled)
+        return Columns(
+            self.dense[:, chosen], self.sparse[:, columns].sorted_indices(), at, self.compiled
+        )
 
     def column(self, j: int) -> Array:
         if self.sparse is None:
             return self.dense[:, j].astype(float, copy=False)
-        return self.times(np.eye(1, self.width, j))[0]  # type: ignore[no-any-return]
+        if j in self.dense_at:
+            return self.dense[:, np.searchsorted(self.dense_at, j)]
+        return np.asarray(self._by_column[:, [j]].toarray()[:, 0])
+
+    @once
+    def _by_column(self) -> Any:
+        return self.sparse.tocsc()
 
     def times(self, b: Array) -> Array:
         """As `Matrix.times`, on the columns as they are."""
@@ -90,7 +105,7 @@ class Columns:
         """None if there are no rows. A column with a gap has a mean of NaN."""
         return self._unweighted_moments if weights is None else self._moments(weights)
 
-    @cached_property
+    @once
     def _unweighted_moments(self) -> Moments | None:
         return self._moments(None)
 

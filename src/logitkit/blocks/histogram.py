@@ -1,11 +1,11 @@
 """Weights by value, for figures that need ranks: medians, knots, the AUC."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from logitkit.blocks import Array
+from logitkit.blocks.once import once
 
 BINS = 2**16
 
@@ -41,7 +41,7 @@ class Histogram:
         coarse = Histogram([(values, weights)], True, max(self.dropped, needed))
         return Histogram([coarse.bins], True, coarse.dropped)
 
-    @cached_property
+    @once
     def bins(self) -> tuple[Array, Array]:
         """The distinct values in order, and their weights as (k, values)."""
         values = np.concatenate([piece[0] for piece in self.pieces]) + 0.0

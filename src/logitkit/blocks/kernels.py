@@ -247,3 +247,34 @@ def sparse_quadratic(starts: Array, indices: Array, values: Array, c: Array, out
         for a in range(starts[i], starts[i + 1]):
             for b in range(starts[i], starts[i + 1]):
                 out[i] += values[a] * values[b] * c[indices[a], indices[b]]
+
+
+@compiled
+def descent_steps(
+    x: Array, y: Array, w: Array, offset: Array, ridge: Array, theta: Array, rate: float,
+    costs: Array,
+) -> int:  # fmt: skip
+    """Gradient descent on the columns `x`, in place. Gives the steps whose cost was a number."""
+    z, scratch, r, new = np.empty(len(y)), np.empty(len(y)), np.empty(len(y)), np.empty(len(x))
+    for j in range(len(x)):
+        new[j] = theta[j]
+    for step in range(len(costs) + 1):
+        cost = 0.0
+        for i in range(len(y)):
+            z[i] = offset[i]
+        for j in range(len(x)):
+            cost += ridge[j] * new[j] * new[j] / 2
+            for i in range(len(y)):
+                z[i] += x[j, i] * new[j]
+        cost += logistic(z, y, w, scratch, r)[0]
+        if not cost < np.inf:
+            return max(step - 1, 0)
+        if step:
+            costs[step - 1] = cost
+        for j in range(len(x)):
+            slope = ridge[j] * new[j]
+            for i in range(len(y)):
+                slope += x[j, i] * r[i]
+            theta[j] = new[j]
+            new[j] -= rate * slope
+    return len(costs)

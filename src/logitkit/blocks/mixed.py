@@ -6,6 +6,7 @@ import numpy as np
 
 from logitkit.blocks import Array, Rows
 from logitkit.blocks.matrix import Matrix
+from logitkit.blocks.once import once
 
 
 class Mixed(Matrix):
@@ -34,8 +35,13 @@ class Mixed(Matrix):
         sparse = (self.sparse.T @ r.T).T * self.inverse
         return self._assembled(self.dense.transposed_times(r), sparse)
 
+    @once
+    def _squares(self) -> Any:
+        sparse = self.sparse
+        return type(sparse)((sparse.data**2, sparse.indices, sparse.indptr), shape=sparse.shape)
+
     def gram_diagonals(self, w: Array) -> Array:
-        sparse = (self.sparse.power(2).T @ w.T).T * self.inverse**2
+        sparse = (self._squares.T @ w.T).T * self.inverse**2
         return self._assembled(self.dense.gram_diagonals(w), sparse)
 
     def grams(self, w: Array) -> Array:

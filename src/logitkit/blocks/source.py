@@ -18,7 +18,7 @@ def merge(a: Any, b: Any) -> Any:
     if isinstance(a, tuple):
         items = map(merge, a, b)
         return type(a)(*items) if hasattr(a, "_fields") else tuple(items)
-    if isinstance(a, dict):
+    if type(a) is dict:
         return a | {key: merge(a.get(key), value) for key, value in b.items()}
     return a + b
 

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, ClassVar, TypeVar
 
 from logitkit import progress
@@ -21,7 +21,6 @@ def cores() -> int:
 
 @cache
 def _blas() -> Any:
-    import scipy.linalg  # noqa: F401  (it has a BLAS of its own, which must be loaded to be found)
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas")
@@ -84,8 +83,12 @@ def threads(count: int | None) -> Iterator[Threads]:
 class Memory(Source[Part]):
     in_memory = True
 
-    def __init__(self, parts: list[Part], runner: Threads | None = None) -> None:
-        self.parts, self.runner = parts, runner or Threads()
+    def __init__(self, parts: Iterable[Part], runner: Threads | None = None) -> None:
+        self.pending, self.runner = parts, runner or Threads()
+
+    @cached_property
+    def parts(self) -> list[Part]:
+        return list(self.pending)
 
     def each(self, function: Callable[[Part], Result]) -> Iterator[Result]:
         progress.report()

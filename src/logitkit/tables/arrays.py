@@ -1,6 +1,6 @@
 """Data that is in memory already: arrays, sparse matrices and data frames."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
 from typing import Any
 
@@ -25,8 +25,11 @@ def is_from(library: str, data: object) -> bool:
 
 def open_object(
     data: Any, beside: Mapping[str, Any], options: Reading, expected: Expected, whole: bool
-) -> Input:
-    """`beside` has columns given apart, such as y. With `whole`, an array stays one matrix."""
+) -> tuple[Part, list[str]]:
+    """All the rows as one part, and the names of its matrix's columns.
+
+    `beside` has columns given apart, such as y. With `whole`, an array stays one matrix.
+    """
     if isinstance(data, Mapping):
         values = [[v] if np.ndim(v) == 0 else v for v in data.values()]
         names, columns = checked_names(list(data), options), list(map(column_cells, values))
@@ -54,7 +57,7 @@ def open_object(
         names = default_names(width, expected)
     if sparse or (whole and array.dtype.kind in "biuf" and not np.ma.isMaskedArray(array)):
         lines = np.arange(1, array.shape[0] + 1)
-        return open_matrix(array, names, _beside(beside, array.shape[0]), lines, ROW)
+        return Part(_beside(beside, len(lines), names), lines, ROW, as_columns(array)), names
     array = array.astype(np.uint8) if array.dtype.kind == "b" else array
     return _open_columns({name: from_numpy(array[:, j]) for j, name in enumerate(names)}, beside)
 
@@ -93,7 +96,9 @@ def _frame_columns(frame: Any) -> dict[Any, Cells]:
     columns = {}
     for series in wrapped.iter_columns():
         if series.dtype == narwhals.Categorical and not wrapped.implementation.is_pandas_like():
-            ordered = narwhals.is_ordered_categorical(series) or "polars" not in type(frame).__module__
+            ordered = (
+                narwhals.is_ordered_categorical(series) or "polars" not in type(frame).__module__
+            )
             series = series if ordered else series.cast(narwhals.String)  # Polars' order is chance
         try:
             columns[series.name] = from_arrow(series.to_arrow())
@@ -104,7 +109,7 @@ def _frame_columns(frame: Any) -> dict[Any, Cells]:
     return columns
 
 
-def _open_frame(frame: Any, beside: Mapping[str, Any], options: Reading) -> Input:
+def _open_frame(frame: Any, beside: Mapping[str, Any], options: Reading) -> tuple[Part, list[str]]:
     own = frame.column_names if hasattr(frame, "column_names") else list(frame.columns)
     names = checked_names(own, options)
     if is_from("pandas", frame):
@@ -127,7 +132,13 @@ def _length(cells: Cells) -> int:
     return len(cells.codes if cells.numbers is None else cells.numbers)  # type: ignore[arg-type]
 
 
-def _beside(beside: Mapping[str, Any], rows: int) -> dict[str, Cells]:
+def _beside(beside: Mapping[str, Any], rows: int, taken: Collection[str]) -> dict[str, Cells]:
+    for name in beside:
+        if name in taken:
+            raise InputError(
+                f"The data has a column {quoted(name)}, and {name} is also given apart. Every "
+                "column of the data is used, so drop or rename that one."
+            )
     return _same_length({name: column_cells(values) for name, values in beside.items()}, rows)
 
 
@@ -141,32 +152,31 @@ def _same_length(columns: dict[str, Cells], rows: int) -> dict[str, Cells]:
     return columns
 
 
-def _open_columns(columns: dict[str, Cells], beside: Mapping[str, Any]) -> Input:
+def _open_columns(columns: dict[str, Cells], beside: Mapping[str, Any]) -> tuple[Part, list[str]]:
     if not columns and not beside:
         raise InputError("The table is empty: it has no columns.")
-    rows = _length(next(iter(columns.values()), None) or column_cells(*beside.values()))
-    columns = _same_length(columns, rows) | _beside(beside, rows)
-    whole = Part(columns, np.arange(1, rows + 1), ROW)
-    slices = part_slices(rows, rows * len(columns))
-    return Input(list(columns), [partial(whole.take, part) for part in slices])
+    rows = _length(next(iter(columns.values()), None) or column_cells(next(iter(beside.values()))))
+    columns = _same_length(columns, rows) | _beside(beside, rows, columns)
+    return Part(columns, np.arange(1, rows + 1), ROW), []
 
 
-def open_matrix(
-    matrix: Any, features: list[str], beside: dict[str, Cells], lines: Array, place: str
-) -> Input:
+def as_columns(matrix: Any) -> Columns:
     """A dense matrix of floats is shared, never copied."""
-    rows = matrix.shape[0]
-    if hasattr(matrix, "tocsr"):
-        import scipy.sparse
-
-        sparse = scipy.sparse.csr_array(matrix, dtype=float)
-        if not sparse.has_canonical_format:
-            sparse = sparse.copy()
-            sparse.sum_duplicates()
-        columns, cells = Columns(np.empty((rows, 0)), sparse), sparse.nnz
-    else:
+    if not hasattr(matrix, "tocsr"):
         exact = matrix.dtype in (np.float32, np.float64) and matrix.dtype.isnative
-        columns, cells = Columns(matrix if exact else matrix.astype(float)), matrix.size
-    whole = Part(beside, lines, place, columns)
-    pieces = [partial(whole.take, part) for part in part_slices(rows, cells)]
-    return Input([*features, *beside], pieces, features=features)
+        return Columns(matrix if exact else matrix.astype(float))
+    import scipy.sparse
+
+    sparse = scipy.sparse.csr_array(matrix, dtype=float)
+    if not sparse.has_canonical_format:
+        sparse = sparse.copy()
+        sparse.sum_duplicates()
+    return Columns(np.empty((sparse.shape[0], 0)), sparse)
+
+
+def in_parts(whole: Part, features: list[str]) -> Input:
+    rows = len(whole.lines)
+    slices = part_slices(rows, whole.matrix.size if whole.matrix else rows * len(whole.columns))
+    pieces = [partial(whole.take, part) for part in slices] if len(slices) > 1 else [lambda: whole]
+    sparse = whole.matrix is not None and whole.matrix.sparse is not None
+    return Input([*features, *whole.columns], pieces, features=features, sparse=sparse)

@@ -1,6 +1,7 @@
 """Rows as they were read, before any column has a type."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
@@ -148,7 +149,7 @@ class Part:
     """Consecutive rows. An array or sparse matrix stays whole, as `matrix`.
 
     `place` words a row's position, as in "line {} of a.csv". `original` is the Arrow table that
-    the rows came as, where they came with types.
+    the rows came as, where they came with types. `dropped` is as for a `Table`.
     """
 
     columns: dict[str, Cells]
@@ -156,6 +157,7 @@ class Part:
     place: str
     matrix: Columns | None = None
     original: Any = None
+    dropped: Counter[str] = field(default_factory=Counter)
 
     def __post_init__(self) -> None:
         for name, cells in self.columns.items():
@@ -193,5 +195,6 @@ class Input:
     notes: list[str] = field(default_factory=list)
     features: list[str] = field(default_factory=list)
     named: bool = True
+    sparse: bool = False
     zero_elsewhere: bool = False
     semicolons: bool = False

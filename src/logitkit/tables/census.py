@@ -84,6 +84,15 @@ class Census(NamedTuple):
             + (0 if text and self.counts["plus"] else self.counts["dash"])
         )
 
+    def remarks(self, name: str) -> list[str]:
+        """How the column was read, where that could surprise."""
+        if self.kind == "number" and "percent" in self.first:
+            return [f"Read the percentages in {name} as fractions: 12% is 0.12."]
+        if self.kind != "text" or 2 * self.counts["number"] <= self.present or self.order:
+            return []
+        example = self.first.get("zero-padded") or self.first.get("text") or self.first["date"]
+        return [f"Read {name} as categories, not numbers, as it has {example}."]
+
 
 def take_census(part: Part, names: Iterable[str]) -> dict[str, Census]:
     return {name: _census(part.columns[name], part) for name in names}

@@ -19,7 +19,16 @@ from logitkit.tables.cells import Input, Part, Piece, from_arrow, where
 from logitkit.tables.layout import HEAD, Layout, Row, find_layout
 from logitkit.tables.request import File
 
-_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "gb18030"]
+_ENCODINGS = [
+    "ascii",
+    "utf-8",
+    "utf-8-sig",
+    "utf-16",
+    "utf-16-le",
+    "utf-16-be",
+    "cp1252",
+    "gb18030",
+]
 _SAMPLE = 2**22  # bytes that show the encoding
 _WIDE_GAP = re.compile(r"  +")
 csv.field_size_limit(max(csv.field_size_limit(), limits.CELL))
@@ -95,7 +104,9 @@ def open_delimited(file: File) -> Input:
     if not (file.options.encoding or guess):
         raise InputError(f"{file.name} is not text. Name its format with --format.")
     try:
-        encoding = codecs.lookup(file.options.encoding or guess or "").name.replace("ascii", "utf-8")
+        encoding = codecs.lookup(file.options.encoding or guess or "").name.replace(
+            "ascii", "utf-8"
+        )
         head = sample.decode(encoding, errors="replace").removeprefix("\ufeff")
     except LookupError:
         raise InputError(f"--encoding {file.options.encoding} is no text encoding.") from None
@@ -208,7 +219,7 @@ def _regular(data: bytes, dialect: Dialect, names: list[str | None]) -> pa.Table
         table = pyarrow.csv.read_csv(
             pa.py_buffer(data),
             pyarrow.csv.ReadOptions(column_names=keys, use_threads=False, block_size=len(data) + 1),
-            pyarrow.csv.ParseOptions(dialect.delimiter, '"' if dialect.quotes else False),
+            pyarrow.csv.ParseOptions(delimiter=dialect.delimiter, quote_char=dialect.quotes and '"'),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),
         )
     except pa.ArrowInvalid:

@@ -91,7 +91,9 @@ class _Grid:
         self.live = [i for i, count in enumerate(self.filled) if count]
         body = self.live[len(self.live) // 2 :]
         self.width = Counter(len(rows[i]) for i in body).most_common(1)[0][0]
-        self.cells = np.array([(row + [""] * self.width)[: self.width] for row in self.rows], object)
+        self.cells = np.array(
+            [(row + [""] * self.width)[: self.width] for row in self.rows], object
+        )
         words = pa.array(self.cells.ravel(), pa.string())
         gap = "|".join([numbers.GAP, numbers.DASH, numbers.GAP_AMONG_NUMBERS])
         value = "|".join([*numbers.NUMBER.values(), dates.DATE])
@@ -183,6 +185,10 @@ def _header(grid: _Grid, start: int, full: np.ndarray) -> Row:  # type: ignore[t
     """The header's cells. R writes no name above its row names, so its header is one short."""
     cells = grid.rows[start]
     first_column = [grid.rows[i][0] for i in grid.live if i > start]
-    if len(cells) == grid.width - 1 > 1 and full[-1] and len(set(first_column)) == len(first_column):
+    if (
+        len(cells) == grid.width - 1 > 1
+        and full[-1]
+        and len(set(first_column)) == len(first_column)
+    ):
         return ["", *cells]
     return cells

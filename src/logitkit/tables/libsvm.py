@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from logitkit import limits
 from logitkit.blocks import Array
 from logitkit.errors import InputError, quoted
-from logitkit.tables.arrays import open_matrix
-from logitkit.tables.cells import Input, from_arrow, where
+from logitkit.tables.arrays import as_columns, in_parts
+from logitkit.tables.cells import Input, Part, from_arrow, where
 from logitkit.tables.numbers import matches
 from logitkit.tables.request import File
 
@@ -54,6 +54,6 @@ def open_libsvm(file: File) -> Input:
         refuse(repeated, pairs, rows, "repeats a feature of that line. Remove one of them.")
     features = [f"x{j}" for j in range(lowest, highest + 1)]
     target = {"y": from_arrow(pa.array(labels, "string"))}
-    opened = open_matrix(matrix, features, target, numbers, file.place)
+    opened = in_parts(Part(target, numbers, file.place, as_columns(matrix)), features)
     opened.zero_elsewhere = True
     return opened

@@ -16,6 +16,7 @@ GAP = (
 DASH = r"^(?:-{1,3}|–|—|−)$"  # a gap, unless the column also has "+"
 GAP_AMONG_NUMBERS = r"^(?i:none|unknown|missing|nil)$"  # among text, these are levels
 ZERO_PADDED = r"^0\d+$"
+PADDING = " \t\r\n\xa0\u202f\u3000\u200b\ufeff"
 
 UNIT = r"(?:(?:US|R|A|C|NZ|HK)?\p{Sc}|%|USD|EUR|GBP|CHF|JPY|CNY|INR|kr\.?|zł|元)"
 _SPACE = r"[ \x{a0}\x{202f}\x{2009}]"
@@ -23,7 +24,9 @@ _SPACE = r"[ \x{a0}\x{202f}\x{2009}]"
 
 def _pattern(decimal: str, thousands: str) -> str:
     marks = rf"(?:{thousands}|{_SPACE}|['’])"
-    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{marks}\d{{3}})+|[1-9]\d?(?:{thousands}\d\d)+{thousands}\d{{3}})"
+    whole = (
+        rf"(?:\d+|[1-9]\d{{0,2}}(?:{marks}\d{{3}})+|[1-9]\d?(?:{thousands}\d\d)+{thousands}\d{{3}})"
+    )
     digits = rf"(?:(?:{whole}(?:{decimal}\d*)?|{decimal}\d+)(?:[eE][-+−]?\d+)?|(?i:inf|infinity))"
     before, after, sign = rf"{UNIT}{_SPACE}*", rf"{_SPACE}*{UNIT}", "[-+−–]"
     signed = rf"(?:{sign}?(?:{before})?|{before}{sign}){digits}(?:{after})?"
@@ -39,7 +42,7 @@ def matches(words: Any, pattern: str) -> Array:
 
 
 def trimmed(words: Any) -> Any:
-    return pc.utf8_trim(words, " \t\r\n\xa0\u202f\u3000\u200b\ufeff")
+    return pc.utf8_trim(words, PADDING)
 
 
 def read_numbers(words: Any, decimal: str) -> Array:

@@ -1,6 +1,6 @@
 """Open a file, or a folder of parts, with the reader for its format."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -56,13 +56,27 @@ def _open_file(file: File, for_cluster: bool) -> Input:
     form = file.options.format or _BY_START.get(file.read(0, 4)) or _named_format(file.path)
     if form == "libsvm" and (file.in_folder or for_cluster):
         raise InputError("LIBSVM data is read as one file, into this machine's memory.")
-    readers = {
+    readers: dict[str, Callable[[File], Input]] = {
         "xlsx": formats.open_workbook,
         "parquet": partial(formats.open_parquet, whole_groups=for_cluster),
         "jsonl": formats.open_json_lines,
         "libsvm": open_libsvm,
     }
-    return readers.get(form or "csv", open_delimited)(file)  # type: ignore[operator,no-any-return]
+    stamp = file.stamp()
+    opened = readers.get(form or "csv", open_delimited)(file)
+    pieces = (partial(_if_unchanged, piece, file, stamp) for piece in opened.pieces)
+    return replace(opened, pieces=pieces)
+
+
+def _if_unchanged(piece: Piece, file: File, stamp: object) -> Part:
+    try:
+        return piece()
+    finally:
+        if file.stamp() != stamp:
+            raise InputError(
+                f"{file.name} changed while it was being read. Wait until it is complete, or "
+                "use a copy."
+            )
 
 
 def open_files(files: list[File], for_cluster: bool) -> Input:

@@ -41,6 +41,13 @@ class File:
         except OSError as error:
             raise self.unreadable(error) from error
 
+    def stamp(self) -> tuple[int, int]:
+        try:
+            status = self.path.stat()
+        except OSError as error:
+            raise self.unreadable(error) from error
+        return status.st_size, status.st_mtime_ns
+
     @cached_property
     def gzipped(self) -> bool:
         return self.read(0, 2) == b"\x1f\x8b"

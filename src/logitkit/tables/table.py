@@ -1,5 +1,6 @@
 """Rows whose columns have their types."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
@@ -30,7 +31,7 @@ class Table:
     """The numeric features lie together in `numbers`, at their `position`; a gap is NaN.
 
     `others` has the numeric columns with another role. `unreadable` marks, by column, the cells
-    that are neither values nor gaps.
+    that are neither values nor gaps. `dropped` counts, by reason, rows that are no longer here.
     """
 
     numbers: Columns
@@ -40,6 +41,7 @@ class Table:
     lines: Array
     place: str
     unreadable: dict[str, Array] = field(default_factory=dict)
+    dropped: Counter[str] = field(default_factory=Counter)
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -86,7 +88,7 @@ def typed(part: Part, types: Mapping[str, ColumnType], position: Mapping[str, in
         matrix = Columns(np.empty((len(position), len(part.lines))).T)
         for name, j in position.items():
             matrix.dense[:, j] = others.pop(name)
-    return Table(matrix, position, labels, others, part.lines, part.place, unreadable)
+    return Table(matrix, position, labels, others, part.lines, part.place, unreadable, part.dropped)
 
 
 def _text(cells: Cells, column_type: ColumnType) -> Labels:

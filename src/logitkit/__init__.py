@@ -1,0 +1,30 @@
+"""Logistic regression that is exact, fast, and says what it found."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from logitkit.errors import FitWarning, InputError
+from logitkit.options import Penalty
+
+if TYPE_CHECKING:
+    from logitkit.api import compare, evaluate, fit, load, path
+    from logitkit.fitted import Evaluation, Fit, Model
+
+__version__ = "0.1.0"
+__all__ = [
+    "Evaluation", "Fit", "FitWarning", "InputError", "Model", "Penalty",
+    "compare", "evaluate", "fit", "load", "path",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    """Load the numerical libraries at first use, so that `--help` need not."""
+    if name in ("plots", "sklearn", "textbook"):
+        return import_module(f"logitkit.{name}")
+    if name not in __all__:
+        raise AttributeError(f"module 'logitkit' has no attribute {name!r}")
+    return getattr(import_module("logitkit.api"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "plots", "textbook"]

@@ -1,0 +1,4 @@
+from logitkit.cli import run
+
+if __name__ == "__main__":
+    run()

@@ -1,0 +1,136 @@
+"""The functions that users call."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path as FilePath
+from typing import Any
+
+import numpy as np
+
+from logitkit import files, progress
+from logitkit.errors import FitWarning, InputError
+from logitkit.files import PathLike
+from logitkit.fitted import Evaluation, Fit, Model
+from logitkit.inference import hypotheses
+from logitkit.model import storage
+from logitkit.model.analysis import Path
+from logitkit.model.results import Test
+from logitkit.options import Judging
+from logitkit.present import findings, paper
+from logitkit.workflow.conclusions import conclude, path_of
+from logitkit.workflow.estimation import estimate
+from logitkit.workflow.evaluation import assess
+from logitkit.workflow.preparation import prepared
+from logitkit.workflow.request import Request
+from logitkit.workflow.training import Data, Training
+
+_PATH_TOLERANCE = 1e-6  # of the last step at each strength, which leaves an error near 1e-7
+
+
+def fit(
+    data: Any,
+    formula: str | None = None,
+    *,
+    y: Any = None,
+    out: PathLike | None = None,
+    report: PathLike | None = None,
+    plots: PathLike | None = None,
+    table: PathLike | None = None,
+    **options: Any,
+) -> Fit:
+    """Fit a logistic regression.
+
+    `data` is a path, a data frame, a dict of columns, an array or a sparse matrix. The target is
+    the left side of `formula`, or `y`, or the last column. Every flag of `logitkit fit` is a
+    keyword, with underscores; one that names a column also takes the column's values.
+
+    Raises InputError for input that is refused, and warns with FitWarning of separation and of a
+    fit that did not converge.
+    """
+    request = Request.of(data, formula, y, options)
+    drawn = report is not None or plots is not None
+    files.check_outputs([out, report, table], [data])
+    if plots is not None and FilePath(plots).exists() and not FilePath(plots).is_dir():
+        raise InputError(f"--plots needs a folder, and {plots} is a file.")
+    if drawn and not request.options.covariance:
+        raise InputError("--report and --plots cannot be combined with --no-covariance.")
+    if table is not None:
+        paper.table_format(table)
+        request = request.with_tests()
+    with progress.stage("fit"), prepared(request) as rows:
+        found = estimate(Data.of(rows.tables, rows.plan), exact=request.options.covariance)
+        result = Fit(**vars(conclude(rows, found, drawn)))
+    saves = [
+        (out, result.model.save),
+        (table, result.save_table),
+        (report, result.save_report),
+        (plots, result.save_plots),
+    ]
+    for place, save in saves:
+        if place is not None:
+            save(place)
+    if said := findings.warnings(result.results):
+        warnings.warn(" ".join(said), FitWarning, stacklevel=2)
+    return result
+
+
+def path(
+    data: Any,
+    formula: str | None = None,
+    *,
+    y: Any = None,
+    l1_ratio: float = 1.0,
+    strengths: Sequence[float] | None = None,
+    **options: Any,
+) -> Path:
+    """Penalised estimates at each of the strengths: by default 100, from one that keeps no term."""
+    given = None if strengths is None else np.array(strengths, float, ndmin=1)
+    if given is not None and not (
+        given.ndim == 1 and len(given) and ((given > 0) & (given < np.inf)).all()
+    ):
+        raise InputError("The strengths must be a list of numbers above 0.")
+    if odd := {"penalty", "strength", "solver"} & set(options) or (
+        options.get("degree") == "auto" and {"degree='auto'"}
+    ):
+        raise InputError(f"A path takes l1_ratio, strengths and a fixed degree, not {min(odd)}.")
+    request = Request.of(
+        data, formula, y, options | {"penalty": "elasticnet", "l1_ratio": l1_ratio}
+    )
+    penalty = request.options.shrinkage
+    assert penalty is not None
+    with progress.stage("path"), prepared(request) as rows:
+        training = Training.of(Data.of(rows.tables, rows.plan), int(request.options.degree))
+        found = path_of(training, penalty, given, _PATH_TOLERANCE)
+    said = ["The path did not converge at every strength: see `converged`."] * (
+        not found.converged.all()
+    )
+    said += (
+        [f"Dropped {dropped:,} rows with gaps."]
+        if (dropped := rows.read - training.data.tally.rows)
+        else []
+    )
+    said += [f"Left out {', '.join(rows.left_out)}."] if rows.left_out else []
+    if said:
+        warnings.warn(" ".join(said), FitWarning, stacklevel=2)
+    return found
+
+
+def load(path: PathLike) -> Model:
+    """Open a saved model."""
+    return Model(*storage.load(path))
+
+
+def evaluate(
+    model: Model | Fit, data: Any, *, y: Any = None, report: PathLike | None = None, **options: Any
+) -> Evaluation:
+    """Judge a model on labelled rows. The keywords are the flags of `logitkit evaluate`."""
+    files.check_outputs([report], [data])
+    result = Evaluation(**vars(assess(model.equation, model.results, data, y, Judging.of(options))))
+    if report is not None:
+        result.save_report(report)
+    return result
+
+
+def compare(first: Model | Fit, second: Model | Fit) -> Test:
+    """The likelihood-ratio test of two nested fits of the same rows."""
+    return hypotheses.compare((first.equation, first.results), (second.equation, second.results))

@@ -1,0 +1,65 @@
+"""The command: results to standard output, progress and messages to standard error."""
+
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+
+from logitkit.cli.arguments import parse
+from logitkit.cli.status import status_line
+from logitkit.errors import FitWarning, InputError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and give its exit status."""
+    command, settings = parse(arguments)
+    try:
+        with warnings.catch_warnings(), status_line():
+            warnings.simplefilter("ignore", FitWarning)  # the summary says it first
+            warnings.filterwarnings("ignore", "Glyph .* missing from")
+            from logitkit.cli import commands
+
+            output, message = getattr(commands, command)(**settings)
+        sys.stdout.write(output and output + "\n")
+        sys.stdout.flush()
+        _say(message)
+    except InputError as error:
+        _say([f"logitkit: {error}"])
+        return 1
+    except MemoryError:
+        _say(["logitkit: Out of memory. Stream the data with --memory 256MB, or fit fewer terms."])
+        return 1
+    return 0
+
+
+def _say(lines: list[str]) -> None:
+    for line in lines:
+        print("".join(c if c.isprintable() else repr(c)[1:-1] for c in line), file=sys.stderr)
+
+
+class _WithoutPandas:
+    """Arrow imports pandas wherever it is installed, which would double a small fit's time."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError("The logitkit command does not use pandas.", name=name)
+
+
+def run() -> None:
+    """The entry point: `main`, with what only a whole process may do."""
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    if not any(argument.startswith(("--workers", "--scheduler")) for argument in sys.argv):
+        sys.meta_path.insert(0, _WithoutPandas())
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        _say(["logitkit: Stopped."])
+        sys.exit(130)
+    except OSError as error:  # standard output was closed, as by head, or its disk is full
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _say(
+            [] if isinstance(error, BrokenPipeError) else [f"logitkit: {error.strerror or error}."]
+        )
+        sys.exit(141 if isinstance(error, BrokenPipeError) else 1)

@@ -1,0 +1,114 @@
+"""The command line's grammar. Each option's flag comes from its one definition."""
+
+import argparse
+from collections.abc import Sequence
+from dataclasses import fields
+from functools import partial
+from typing import Any
+
+import logitkit
+from logitkit.options import SWITCH, Judging, Options, Reading, Scoring, Value, flag
+
+_EXAMPLES = """examples:
+  logitkit fit data.csv                       the last column on all the others
+  logitkit fit data.csv 'admit ~ gre + C(rank)' --out model.json --report report.html
+  logitkit predict model.json new.csv --out scored.csv"""
+_GROUPS = ["Reading", "Roles", "Features", "Method", "Inference", "Scoring", "Judging", "Scale"]
+_JSON = {"action": "store_true", "help": "print JSON in place of the summary"}
+
+
+def parse(arguments: Sequence[str] | None) -> tuple[str, dict[str, Any]]:
+    """The command's name, and its settings by their Python names."""
+    look: dict[str, Any] = {
+        "formatter_class": argparse.RawDescriptionHelpFormatter,
+        "allow_abbrev": False,
+    }
+    parser = argparse.ArgumentParser(
+        "logitkit", description=logitkit.__doc__, epilog=_EXAMPLES, **look
+    )
+    parser.add_argument("--version", action="version", version=f"logitkit {logitkit.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, about: str, positionals: str, kind: type[Reading] | None = None) -> Any:
+        usage = f"logitkit {name} {positionals} [options]"
+        own = commands.add_parser(name, help=about, description=about, usage=usage, **look)
+        for word in positionals.split():
+            bare = word.strip("[]")
+            own.add_argument(
+                bare.lower(),
+                metavar=bare,
+                nargs="?" if word != bare else None,
+                help=_POSITIONALS[bare],
+            )
+        _add_options(own, kind) if kind else None
+        return own.add_argument_group("Output")
+
+    output = command("fit", "fit a model and print its summary", "DATA [FORMULA]", Options)
+    output.add_argument("--json", **_JSON)
+    output.add_argument("--out", metavar="MODEL.json", help="save the model")
+    output.add_argument("--report", metavar="R.html", help="write a page with findings and plots")
+    output.add_argument("--plots", metavar="DIR", help="write each plot as a PNG")
+    output.add_argument("--table", metavar="T.md|.csv|.tex", help="write odds ratios for a paper")
+    output = command("show", "print a saved model's summary", "MODEL")
+    output.add_argument("--json", **_JSON)
+    output.add_argument("--table", metavar="T.md|.csv|.tex", help="write odds ratios for a paper")
+    output = command("predict", "score rows", "MODEL DATA", Scoring)
+    output.add_argument("--out", metavar="P.csv|.parquet", help="default: CSV to standard output")
+    output = command("evaluate", "judge a model on labelled rows", "MODEL DATA", Judging)
+    output.add_argument("--json", **_JSON)
+    output.add_argument("--report", metavar="R.html", help="write a page with tables and plots")
+    command("compare", "test a model against a larger one", "MODEL LARGER").add_argument(
+        "--json", **_JSON
+    )
+    output = command("export", "write a model as SQL or ONNX", "MODEL")
+    output.add_argument("--to", choices=["sql", "onnx"], required=True)
+    output.add_argument("--dialect", default="sqlite", help="sqlite (default), duckdb or postgres")
+    output.add_argument("--table", default="data", help="the table to score (default: data)")
+    output.add_argument("--out", metavar="FILE", help="needed for ONNX; SQL is printed without it")
+
+    found, rest = parser.parse_known_args(arguments)
+    if getattr(found, "formula", "") is None and rest and not rest[0].startswith("-"):
+        found.formula = rest.pop(0)  # after the options, where argparse no longer looks for it
+    if rest:
+        hint = "" if rest[0].startswith("-") else ". Put a formula in quotes."
+        commands.choices[found.command].error(f"unrecognized arguments: {' '.join(rest)}{hint}")
+    if getattr(found, "to", "") == "onnx" and not found.out:
+        commands.choices["export"].error("--to onnx needs --out FILE")
+    settings = vars(found)
+    return settings.pop("command"), settings
+
+
+_POSITIONALS = {
+    "DATA": "a table: a file, a folder of parts, or - for standard input",
+    "FORMULA": "such as 'y ~ a + C(b) + a:b + a^2 + log(c) + spline(d, 4)'",
+    "MODEL": "a file saved by fit --out",
+    "LARGER": "a model of the same rows with more terms",
+}
+
+
+def _add_options(parser: argparse.ArgumentParser, kind: type[Reading]) -> None:
+    groups = {name: parser.add_argument_group(name) for name in _GROUPS}
+    for entry in fields(kind):
+        value, name = entry.metadata["value"], entry.name
+        how: dict[str, Any] = {"metavar": value.metavar, "type": partial(_checked, value)}
+        how |= {"action": "append"} if value.repeats else {}
+        if value is SWITCH:
+            actions = {
+                None: argparse.BooleanOptionalAction,
+                True: "store_false",
+                False: "store_true",
+            }
+            how, name = {"action": actions[entry.default]}, f"no_{name}" if entry.default else name  # type: ignore[index]
+        group = groups[entry.metadata["group"]]
+        group.add_argument(
+            flag(name), dest=entry.name, default=None, help=entry.metadata["about"], **how
+        )
+
+
+def _checked(value: Value, text: str) -> Any:
+    try:
+        if value.accepts(setting := value.parse(text)):
+            return setting
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"must be {value.wanted}, not {text!r}")

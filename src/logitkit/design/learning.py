@@ -1,0 +1,189 @@
+"""Learn a design from the training rows: levels, medians, knots and origins."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+from msgspec.structs import replace
+
+from logitkit import limits
+from logitkit.blocks import Array
+from logitkit.blocks.histogram import Histogram
+from logitkit.blocks.moments import Moments
+from logitkit.blocks.source import Source
+from logitkit.design import levels
+from logitkit.design.formula import with_monomials
+from logitkit.design.origins import with_origins
+from logitkit.design.plan import Plan
+from logitkit.design.tally import Tally, locate
+from logitkit.design.terms import Design, Factor, Term
+from logitkit.design.variables import Category, Number, Variable
+from logitkit.errors import InputError, counted, listed, quoted
+from logitkit.options import pairs
+from logitkit.tables.census import ColumnType
+from logitkit.tables.table import Table
+
+_OUTER_KNOTS = {3: 0.1, 4: 0.05, 5: 0.05, 6: 0.05}  # Harrell's quantiles; 0.025 for more knots
+
+
+def learn_design(
+    tables: Source[Table], found: Tally, plan: Plan, degree: int
+) -> tuple[Design, list[str]]:
+    """The design, and notes on what was done to the data."""
+    options, notes = plan.options, list[str]()
+    variables: dict[str, Variable] = dict.fromkeys(plan.variables)  # type: ignore[assignment]
+    for name in plan.categories:
+        variables[name] = _category(name, found, plan, notes)
+    assert found.moments is not None
+    numbers, spreads = _numbers(plan.numbers, found.moments, plan.position, plan.types)
+    variables |= numbers
+    terms = with_monomials(plan.terms, plan.linear, degree) if degree > 1 else plan.terms
+    splined = [] if plan.simple else [f.variable for term in terms for f in term if f.knots]
+    imputed = plan.numbers if options.missing == "impute" else []
+    ranks = _histograms(tables, plan, list(dict.fromkeys(splined + imputed)))
+    with_gaps = [name for name in imputed if np.isnan(numbers[name].mean)]
+    for name in imputed:
+        variables[name] = _imputed(numbers[name], ranks[name])
+    if with_gaps:
+        terms = terms + [(Factor(name, "gap"),) for name in with_gaps]
+        filled = listed(f"{name} ({variables[name].fill:.6g})" for name in with_gaps)  # type: ignore[union-attr]
+        notes.append(f"Filled gaps with the median, and added a term that marks them: {filled}.")
+    if plan.categories or not plan.simple:
+        terms = _coded(
+            [_placed(term, variables, ranks) for term in terms], variables, plan.intercept
+        )
+        _check_logs(tables, terms, variables)
+    offset = None
+    if options.offset and found.offset:
+        offset = _numbers([options.offset], found.offset, {options.offset: 0}, plan.types)[0][
+            options.offset
+        ]
+    design = Design(variables, terms, plan.intercept, offset)
+    _check_width(design)
+    as_given = options.learning_rate or (options.penalty is not None and options.degree != "auto")
+    if as_given or design.plain:
+        return design, notes
+    near = 0 if options.degree == "auto" else 2  # standard deviations from zero
+    far = [
+        n for n, sd in zip(numbers, spreads, strict=True) if not abs(numbers[n].mean) < near * sd
+    ]
+    return with_origins(design, far), notes
+
+
+def _category(name: str, found: Tally, plan: Plan, notes: list[str]) -> Category:
+    seen, options = found.spellings[name], plan.options
+    order = plan.orders.get(name, [])
+    learned, merges = levels.learn_category(name, seen, plan.types[name], order, options.case)
+    category = levels.pooled(learned, options.min_level_count)
+    notes += merges
+    if category.other is not None:
+        count = len(learned.levels) - category.other
+        notes.append(f"In {name}, pooled {counted(count, 'rare level')} as {category.levels[-1]}.")
+    category = levels.with_missing(category, sum(seen.gaps.values()))
+    reference = pairs("reference", options.reference).get(name)
+    if reference is None:
+        return category
+    return levels.with_first(category, levels.find_level(category, reference))
+
+
+def _numbers(
+    names: list[str], moments: Moments, position: Mapping[str, int], types: dict[str, ColumnType]
+) -> tuple[dict[str, Number], Array]:
+    """The variables, and their standard deviations."""
+    at = np.fromiter(map(position.__getitem__, names), int)
+    low, high, mean, sd = moments.low[at], moments.high[at], moments.mean[at], moments.sd[at]
+    # Between 0 and 1, only a column of zeros and ones has the greatest possible variance.
+    binary = (low == 0) & (high == 1) & (sd * sd >= mean * (1 - mean) * (1 - 1e-11))
+    figures = (low.tolist(), high.tolist(), mean.tolist(), binary.tolist())
+    plain = ColumnType()
+    made = map(Number, names, *figures, (types.get(name, plain) for name in names))
+    return dict(zip(names, made, strict=True)), sd
+
+
+def _histograms(tables: Source[Table], plan: Plan, names: list[str]) -> dict[str, Histogram]:
+    bounded = not tables.in_memory
+
+    def of(table: Table, name: str) -> Histogram:
+        values = table.number(name)
+        weights = table.number(plan.weights) if plan.weights else np.ones(len(table))
+        present = ~np.isnan(values)
+        return Histogram.of(values[present], weights[None, present], bounded)
+
+    return tables.reduce(lambda table: {name: of(table, name) for name in names}) if names else {}
+
+
+def _imputed(number: Number, ranks: Histogram) -> Number:
+    values, (weights,) = ranks.bins
+    if not len(values):
+        raise InputError(f"The column {quoted(number.name)} has no values to fill its gaps from.")
+    number = replace(number, fill=float(ranks.quantiles(np.array([0.5]))[0]))
+    if not np.isnan(number.mean):
+        return number
+    low, high, mean = (
+        float(values[0]),
+        float(values[-1]),
+        float(np.average(values, weights=weights)),
+    )
+    return replace(number, low=low, high=high, mean=mean, binary=values.tolist() == [0, 1])
+
+
+def _placed(term: Term, variables: dict[str, Variable], ranks: dict[str, Histogram]) -> Term:
+    """Give a term's categories their kind, and its splines their knots."""
+
+    def placed(factor: Factor) -> Factor:
+        name, count = factor.variable, len(factor.knots)
+        if isinstance(variables[name], Category):
+            return Factor(name, "levels")
+        if not count:
+            return factor
+        outer = _OUTER_KNOTS.get(count, 0.025)
+        knots = ranks[name].quantiles(np.linspace(outer, 1 - outer, count))
+        if not (np.diff(knots) > 0).all():  # ties, as in a column that is mostly 0
+            values = ranks[name].bins[0]
+            knots = np.quantile(values, np.linspace(outer, 1 - outer, count))
+            if len(values) < count:
+                raise InputError(
+                    f"{factor.label} needs {count} different values, but {quoted(name)} has "
+                    f"{len(values)}. Use fewer knots, or C({name})."
+                )
+        return replace(factor, knots=tuple(knots.tolist()))
+
+    return tuple(map(placed, term))
+
+
+def _coded(terms: list[Term], variables: dict[str, Variable], intercept: bool) -> list[Term]:
+    """A category leaves out its reference where the term without it is in the model, as in R."""
+    present = {frozenset(term) for term in terms} | ({frozenset()} if intercept else set())
+
+    def coded(term: Term) -> Iterator[Factor]:
+        for factor in term:
+            variable = variables[factor.variable]
+            if isinstance(variable, Category):
+                covered = frozenset(term) - {factor} in present
+                factor = replace(factor, skip=int(covered and len(variable.levels) > 1))
+                present.update([frozenset()] if len(term) == 1 else [])
+            yield factor
+
+    return [tuple(coded(term)) for term in terms]
+
+
+def _check_logs(tables: Source[Table], terms: list[Term], variables: dict[str, Variable]) -> None:
+    for factor in (factor for term in terms for factor in term if factor.kind == "log"):
+        variable = variables[factor.variable]
+        if isinstance(variable, Number) and variable.low + factor.shift <= 0:
+            name, shift = variable.name, factor.shift
+            place = locate(tables, lambda table: table.number(name) + shift <= 0)  # noqa: B023
+            raise InputError(
+                f"{factor.label} does not exist at {place}, where the value is "
+                f"{-shift + 0:g} or less. Correct that row, or shift the column, as in "
+                f"log({name} + {1 - variable.low:g})."
+            )
+
+
+def _check_width(design: Design) -> None:
+    if design.width > limits.TERMS:
+        raise InputError(
+            f"The model has {design.width:,} terms; the limit is {limits.TERMS:,}. Cross fewer "
+            "categories, or pool their levels with --min-level-count."
+        )
+    if design.width == 1 and not design.intercept:
+        raise InputError("The formula has no terms and no intercept. Add one of them.")

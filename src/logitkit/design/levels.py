@@ -1,0 +1,165 @@
+"""A category's levels, learned from how its cells are spelled."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from logitkit import limits
+from logitkit.blocks import Array
+from logitkit.design.variables import GAP, NEVER, SHORT, Category, key, tidy
+from logitkit.errors import InputError, listed, not_found, quoted
+from logitkit.tables.cells import label
+from logitkit.tables.census import ColumnType
+from logitkit.tables.table import Labels
+
+OTHER, MISSING = "(other)", "(missing)"
+_YES_NO = ({"y", "n", "yes", "no"}, {"t", "f", "true", "false"})
+
+
+class Spellings(NamedTuple):
+    """The rows for each spelling of a label, and of a gap. It stops growing past the limit."""
+
+    labels: dict[str, float]
+    gaps: dict[str, float]
+
+    @classmethod
+    def of(cls, column: Labels, copies: Array | None) -> "Spellings":
+        counts = np.bincount(column.codes, copies, len(column.words)).tolist()
+        found = cls({}, {})
+        for word, count, blank in zip(column.words, counts, column.blank, strict=True):
+            found[bool(blank)][word] = found[bool(blank)].get(word, 0) + count
+        return found
+
+    def merge(self, other: "Spellings") -> "Spellings":
+        if len(self.labels) > limits.LEVELS:
+            return self
+        merged = Spellings(dict(self.labels), dict(self.gaps))
+        for total, added in zip(merged, other, strict=True):
+            for word, count in added.items():
+                total[word] = total.get(word, 0) + count
+        return merged
+
+
+def learn_category(
+    name: str, seen: Spellings, column_type: ColumnType, order: Sequence[str], case: str | None
+) -> tuple[Category, list[str]]:
+    """The levels that have rows, in order, and a note on the spellings that were merged."""
+    if len(seen.labels) > limits.LEVELS:
+        raise InputError(
+            f"The column {quoted(name)} has more than the limit of {limits.LEVELS:,} levels. "
+            "Leave it out, or group its levels first."
+        )
+    used = {word: count for word, count in seen.labels.items() if count}
+    exact_up_to = _case_rule(name, list(used), case)
+    groups: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for word, count in used.items():
+        groups[key(word, exact_up_to)][tidy(word)] += count  # type: ignore[assignment]
+    shown = {k: min(group, key=lambda word: (-group[word], word)) for k, group in groups.items()}
+    declared = {key(word, exact_up_to): rank for rank, word in reversed(list(enumerate(order)))}
+    values = {k: _value(k) for k in groups}
+    numeric = not any(map(math.isnan, values.values()))
+    keys = sorted(
+        groups, key=lambda k: (declared.get(k, len(order)), numeric and values[k], k.casefold(), k)
+    )
+    codes = {k: code for code, k in enumerate(keys)}
+    spellings = {w: codes[k] for w in seen.labels if (k := key(w, exact_up_to)) in codes}
+    spellings |= dict.fromkeys(["", "NA", *seen.gaps], GAP)
+    if column_type.kind == "boolean":  # as databases write them
+        forms = {"true": "true", "1": "true", "false": "false", "0": "false"}
+        spellings |= {word: codes[k] for word, k in forms.items() if k in codes}
+    counts = [float(groups[k].total()) for k in keys]
+    category = Category(name, [shown[k] for k in keys], counts, spellings, column_type, exact_up_to)
+    merged = [
+        f"{listed(quoted(word) for word in sorted(groups[k]) if word != shown[k])} as {quoted(shown[k])}"
+        for k in keys
+        if len(groups[k]) > 1
+    ]
+    if len(used) > len(groups) and not merged:
+        return category, [f"In {name}, merged labels that differ only in their padding."]
+    return category, [f"In {name}, merged spellings: read {listed(merged, 4)}."] if merged else []
+
+
+def _value(word: str) -> float:
+    try:
+        return float(word)
+    except ValueError:
+        return math.nan
+
+
+def _case_rule(name: str, words: list[str], case: str | None) -> int:
+    """The length up to which labels that differ in case are different levels."""
+    if case == "keep":
+        return NEVER
+    if case == "merge" or any({key(word, 0) for word in words} <= plain for plain in _YES_NO):
+        return 0
+    codes: defaultdict[str, set[str]] = defaultdict(set)
+    for word in words:
+        codes[key(word, 0)].add(key(word, SHORT))
+    for variants in codes.values():
+        if len(variants) > 1:
+            raise InputError(
+                f"The column {quoted(name)} has the codes {listed(map(quoted, sorted(variants)))}, "
+                "which differ only in case. Give --case keep if they are different levels, or "
+                "--case merge if they are one."
+            )
+    return SHORT
+
+
+def regrouped(category: Category, levels: list[str], moved: Sequence[int]) -> Category:
+    """New levels, where `moved` has the new code of each old one."""
+    counts = np.bincount(moved, category.counts, len(levels)).tolist()
+    spellings = {
+        word: code if code < 0 else moved[code] for word, code in category.spellings.items()
+    }
+    other, missing = (None if k is None else moved[k] for k in (category.other, category.missing))
+    return replace(
+        category, levels=levels, counts=counts, spellings=spellings, other=other, missing=missing
+    )
+
+
+def pooled(category: Category, fewest: int) -> Category:
+    """Make one level of those with too few rows. Unseen labels then join it."""
+    kept = [k for k, count in enumerate(category.counts) if count >= fewest]
+    if len(kept) == len(category.levels):
+        return category
+    moved = np.full(len(category.levels), len(kept))
+    moved[kept] = range(len(kept))
+    levels = [category.levels[k] for k in kept]
+    levels.append(_unused(OTHER, levels))
+    return replace(regrouped(category, levels, moved.tolist()), other=len(kept))
+
+
+def with_missing(category: Category, count: float) -> Category:
+    if not count:
+        return category
+    levels = [*category.levels, _unused(MISSING, category.levels)]
+    return replace(
+        category, levels=levels, counts=[*category.counts, count], missing=len(levels) - 1
+    )
+
+
+def _unused(name: str, levels: list[str]) -> str:
+    return _unused(f"({name})", levels) if name in levels else name
+
+
+def find_level(category: Category, wanted: object) -> int:
+    """The code of a level that the user named."""
+    text = label(wanted)
+    folded = [level.casefold() for level in category.levels]
+    matches = (
+        [k for k, level in enumerate(category.levels) if level == tidy(text)]
+        or [k for k, level in enumerate(folded) if level == key(text, 0)]
+        or [k for k, level in enumerate(category.levels) if _value(level) == _value(text)]
+    )
+    if len(matches) != 1:
+        raise not_found(f"level of {quoted(category.name)} called", text, category.levels)
+    return matches[0]
+
+
+def with_first(category: Category, first: int) -> Category:
+    order = [first, *(k for k in range(len(category.levels)) if k != first)]
+    return regrouped(category, [category.levels[k] for k in order], np.argsort(order).tolist())

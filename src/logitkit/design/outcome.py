@@ -1,0 +1,154 @@
+"""The target: its classes, which of them is the event, and how much each row counts."""
+
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from logitkit import limits
+from logitkit.blocks import Array
+from logitkit.blocks.block import Block
+from logitkit.blocks.columns import Columns
+from logitkit.blocks.source import Source
+from logitkit.design import levels
+from logitkit.design.plan import Plan
+from logitkit.design.tally import Tally, locate
+from logitkit.design.terms import Design
+from logitkit.design.values import Values, columns
+from logitkit.design.variables import SHORT, Category, key
+from logitkit.errors import InputError, counted, listed, quoted
+from logitkit.options import pairs, several
+from logitkit.tables.hashing import hash_numbers, hash_words
+from logitkit.tables.table import Table
+
+MANY = 30  # numeric classes, past which they are more likely a measurement
+
+
+class Outcome(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """The target's levels are the classes, the reference first. The others name columns."""
+
+    target: Category
+    trials: str | None = None
+    weights: str | None = None
+
+    @property
+    def classes(self) -> list[str]:
+        return self.target.levels
+
+    def counts(self, table: Table) -> Array:
+        """For grouped trials: (failures and successes, rows)."""
+        successes = table.number(self.target.name)
+        return np.array([table.number(self.trials or "") - successes, successes])
+
+    def codes(self, table: Table) -> Array:
+        """Each row's class. A row of grouped trials is an event if it has a success."""
+        if self.trials:
+            return (table.number(self.target.name) > 0).astype(np.uint8)
+        return self.target.codes(table.labels[self.target.name], np.uint8)
+
+
+def learn_outcome(tables: Source[Table], found: Tally, plan: Plan) -> tuple[Outcome, list[str]]:
+    name, options = plan.target, plan.options
+    if found.trials is not None:
+        counts = found.trials[:2].tolist()
+        target = Category(name, ["failure", "success"], counts, {}, plan.types[name])
+        _check_two(name, [target.levels[k] for k in np.flatnonzero(counts)])
+        return Outcome(target, options.trials, plan.weights), []
+    seen = found.spellings[name]
+    _check_discrete(name, [word for word, count in seen.labels.items() if count], plan)
+    order = plan.orders.get(name, [])
+    target, notes = levels.learn_category(name, seen, plan.types[name], order, options.case)
+    _check_two(name, target.levels)
+    if len(target.levels) > 2 and not options.rare_classes:
+        _check_common(tables, target)
+    if (reference := pairs("reference", options.reference).get(name)) is not None:
+        target = levels.with_first(target, levels.find_level(target, reference))
+    if options.positive is not None:
+        event = levels.find_level(target, options.positive)
+        rest = [level for k, level in enumerate(target.levels) if k != event]
+        if len(rest) > 1:
+            notes.append(f"Counted {listed(map(quoted, rest))} together, as not the event.")
+        classes = [
+            rest[0] if len(rest) == 1 else f"not {target.levels[event]}",
+            target.levels[event],
+        ]
+        target = levels.regrouped(target, classes, [int(k == event) for k in range(len(rest) + 1)])
+    return Outcome(target, None, plan.weights), notes
+
+
+def _check_two(name: str, classes: list[str]) -> None:
+    if len(classes) < 2:
+        raise InputError(
+            f"The target {quoted(name)} has only one class, {quoted(classes[0])}, in the rows "
+            "used, so there is nothing to tell apart. Check --target, and the rows with gaps."
+        )
+
+
+def _check_discrete(name: str, words: list[str], plan: Plan) -> None:
+    declared = name in plan.orders or name in several(plan.options.categorical)
+    numeric = plan.types[name].kind == "code" and not declared and len(words) > 2
+    if numeric and (len(words) > MANY or not all(word.lstrip("-").isdigit() for word in words)):
+        raise InputError(
+            f"The target {quoted(name)} looks continuous, with values such as "
+            f"{listed(words[:: len(words) // 3][:3])}, but logistic regression needs classes. Name "
+            "the right column with --target, give --trials if it counts successes, or "
+            f"--categorical {quoted(name)} if each value is a class."
+        )
+    if len(words) > 10 * limits.CLASSES or len({key(word, 0) for word in words}) > limits.CLASSES:
+        raise InputError(
+            f"The target {quoted(name)} has more than the limit of {limits.CLASSES} classes. "
+            "Name the right column with --target."
+        )
+
+
+def _check_common(tables: Source[Table], target: Category) -> None:
+    by_size = np.argsort(target.counts, kind="stable")[:-2]
+    for code in (int(k) for k in by_size if target.counts[k] <= 2):
+
+        def chosen(table: Table, code: int = code) -> Array:
+            return np.asarray(target.codes(table.labels[target.name]) == code)
+
+        rows = tables.reduce(lambda table: int(chosen(table).sum()))  # weights may be tiny
+        if rows <= 2:
+            raise InputError(
+                f"The target {quoted(target.name)} has the class {quoted(target.levels[code])} in "
+                f"only {counted(rows, 'row')}, at {locate(tables, chosen)}, as a typo or a total "
+                "would be. Correct or remove it, or give --rare-classes if it is a real class."
+            )
+
+
+class Encoded(NamedTuple):
+    """The same rows, as a table and as a block."""
+
+    table: Table
+    block: Block[Columns]
+
+    @property
+    def lines(self) -> Array:
+        return self.table.lines
+
+
+def encode(
+    table: Table, design: Design, outcome: Outcome, cluster: str | None = None, scale: float = 1.0
+) -> Encoded:
+    """For rows that have no gaps left. `scale` multiplies the weights."""
+    weights = table.number(outcome.weights) * scale if outcome.weights else None
+    if outcome.trials is None:
+        y = outcome.codes(table)
+    else:
+        counts = outcome.counts(table).T
+        rows, classes = np.nonzero(counts)
+        weights = counts[rows, classes] * (1 if weights is None else weights[rows])
+        table, y = table.take(rows), classes.astype(np.uint8)
+    offset = table.number(design.offset.name) if design.offset else None
+    keys = cluster_keys(table, cluster) if cluster else None
+    x = columns(design, Values.of(table))
+    return Encoded(table, Block(x, y, weights, offset, keys, table.lines, table.place))
+
+
+def cluster_keys(table: Table, name: str) -> Array:
+    """A number for each row's cluster, which is the same in every part."""
+    if name not in table.labels:
+        return hash_numbers(table.number(name))
+    labels = table.labels[name]
+    return hash_words([key(word, SHORT) for word in labels.words]).take(labels.codes)

@@ -1,0 +1,53 @@
+"""What is to be fitted, as far as the columns' names and types can settle it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from logitkit.design.terms import Factor, Term
+from logitkit.options import Options
+from logitkit.tables.census import ColumnType
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`types` covers every column that is read, but for those of a matrix, which are numbers.
+
+    `orders` has the order of levels that a data frame declared, and `position` the place of each
+    numeric feature in a table. Terms are `simple` when each is a variable as it stands.
+    `single` names the variables that were stored as float32.
+    """
+
+    target: str
+    variables: list[str]
+    terms: list[Term]
+    intercept: bool
+    types: dict[str, ColumnType]
+    orders: dict[str, list[str]]
+    position: dict[str, int]
+    simple: bool
+    single: set[str]
+    options: Options
+
+    @property
+    def weights(self) -> str | None:
+        return self.options.frequency_weights or self.options.sampling_weights
+
+    @cached_property
+    def categories(self) -> list[str]:
+        labelled = {name for name, column_type in self.types.items() if not column_type.numeric}
+        return [name for name in self.variables if name in labelled] if labelled else []
+
+    @cached_property
+    def numbers(self) -> list[str]:
+        categories = set(self.categories)
+        return [name for name in self.variables if name not in categories]
+
+    @property
+    def linear(self) -> list[str]:
+        """The numeric variables that are terms by themselves, and so have a degree."""
+        present = set(self.terms)
+        return [name for name in self.numbers if (Factor(name),) in present]
+
+    def for_folds(self) -> "Plan":
+        """A fold may lack the reference level, or be separated where the whole is not."""
+        return replace(self, options=replace(self.options, reference=(), on_separation="firth"))

@@ -1,0 +1,89 @@
+"""Which rows can be fitted: those with gaps are dropped and counted, and bad values are refused."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from logitkit import limits
+from logitkit.blocks import Array
+from logitkit.design.plan import Plan
+from logitkit.errors import InputError, quoted
+from logitkit.tables.table import Table
+
+ZERO_WEIGHT = ""  # the reason for dropping that is no column's name
+
+
+def screened(table: Table, plan: Plan) -> Table:
+    for name, chosen in table.unreadable.items():
+        raise InputError(
+            f"The cell of {quoted(name)} at {table.first(chosen)} is not a valid "
+            f"{'date' if plan.types[name].kind == 'date' else 'number'}. Correct or empty it."
+        )
+    options = plan.options
+    roles = {plan.target, plan.weights, options.offset, options.trials, options.cluster}
+    reasons = {
+        name: gaps
+        for name, gaps in _gaps(table, plan)
+        if (options.missing == "drop" or name in roles) and gaps.any()
+    }
+    if (empty := weightless(table, plan.target, plan.weights, options.trials)).any():
+        reasons[ZERO_WEIGHT] = empty
+    if not reasons:
+        return table
+    counts = Counter({name: int(chosen.sum()) for name, chosen in reasons.items()})
+    kept = np.flatnonzero(~np.logical_or.reduce(list(reasons.values())))
+    return replace(table.take(kept), dropped=table.dropped + counts)
+
+
+def _gaps(table: Table, plan: Plan) -> Iterator[tuple[str, Array]]:
+    for name, labels in table.labels.items():
+        if labels.blank.any():
+            yield name, labels.blank[labels.codes]
+    for name in [*outside(table, plan.numbers, -limits.MAGNITUDE, limits.MAGNITUDE), *table.others]:
+        values = table.number(name)
+        if (extreme := abs(values) > limits.MAGNITUDE).any():
+            value = values[extreme][0]
+            raise InputError(
+                f"The column {quoted(name)} has "
+                f"{'an infinite value' if np.isinf(value) else f'{value:g}, past the limit of 1e150,'}"
+                f" at {table.first(extreme)}. Correct or empty that cell."
+            )
+        yield name, np.isnan(values)
+
+
+def outside(table: Table, names: list[str], low: Array | float, high: Array | float) -> list[str]:
+    """Which of the numeric features have a gap or a value out of bounds, from one read of all."""
+    moments = table.numbers.moments(None) if names else None
+    if moments is None:
+        return []
+    at = np.fromiter(map(table.position.__getitem__, names), int)
+    fine = (moments.low[at] >= low) & (moments.high[at] <= high) & np.isfinite(moments.mean[at])
+    return [names[j] for j in np.flatnonzero(~fine)]
+
+
+def weightless(table: Table, target: str, weights: str | None, trials: str | None) -> Array:
+    """The rows that count for nothing. Weights and counts that cannot be are refused."""
+
+    def refuse(name: str, chosen: Array, fault: str) -> None:
+        if chosen.any():
+            raise InputError(
+                f"The column {quoted(name)} has {table.number(name)[chosen][0]:g} at "
+                f"{table.first(chosen)}, but {fault}. Correct that row."
+            )
+
+    empty = np.zeros(len(table), bool)
+    if weights:
+        refuse(weights, table.number(weights) < 0, "a weight cannot be negative")
+        refuse(weights, np.isinf(table.number(weights)), "a weight cannot be infinite")
+        empty |= table.number(weights) == 0
+    if trials:
+        for name in (trials, target):
+            counts = table.number(name)
+            uncountable = (counts < 0) | (counts > np.floor(counts)) | np.isinf(counts)
+            refuse(name, uncountable, "with --trials it must be a count, a whole number from 0 up")
+        more = table.number(target) > table.number(trials)
+        refuse(target, more, f"that is more successes than the trials in {quoted(trials)}")
+        empty |= table.number(trials) == 0
+    return empty

@@ -1,0 +1,164 @@
+"""The one description of a model's terms, from which fitting, prediction and export all work."""
+
+from functools import cached_property
+from itertools import accumulate, product
+from math import prod
+from typing import Any, Literal, Protocol
+
+import msgspec
+
+from logitkit.design.variables import Category, Number, Variable
+
+INTERCEPT = "Intercept"
+
+
+class Arithmetic(Protocol):
+    """Columns that can be added and multiplied: NumPy arrays, SQL expressions or ONNX nodes."""
+
+    def number(self, variable: Number) -> Any:
+        """The values, with gaps filled if the variable says how."""
+
+    def gap(self, variable: Number) -> Any:
+        """1 for a gap, else 0."""
+
+    def log(self, x: Any) -> Any: ...
+
+    def at_least(self, x: Any, bound: float) -> Any: ...
+
+    def at_most(self, x: Any, bound: float) -> Any: ...
+
+
+class Factor(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
+    """One variable, as a term uses it. `levels` leaves out the first `skip` of them."""
+
+    variable: str
+    kind: Literal["value", "log", "spline", "gap", "levels"] = "value"
+    power: int = 1
+    shift: float = 0.0
+    knots: tuple[float, ...] = ()
+    skip: int = 0
+
+    @property
+    def label(self) -> str:
+        """The factor as a formula would write it."""
+        name = self.variable
+        if self.kind == "log":
+            name = f"log({name}{self.shift:+g})" if self.shift else f"log({name})"
+        elif self.kind == "spline":
+            name = f"spline({name}, {len(self.knots)})"
+        elif self.kind == "gap":
+            name = f"missing({name})"
+        return name if self.power == 1 else f"{name}^{self.power}"
+
+    def names(self, variable: Variable) -> list[str]:
+        """One for each of the factor's columns."""
+        if isinstance(variable, Category):
+            return [f"{self.variable}={level}" for level in variable.levels[self.skip :]]
+        if self.kind == "spline":
+            return [f"{self.label}[{j}]" for j in range(1, len(self.knots))]
+        return [self.label]
+
+    def width(self, variable: Variable) -> int:
+        if isinstance(variable, Category):
+            return len(variable.levels) - self.skip
+        return max(len(self.knots) - 1, 1)
+
+    def columns(self, variable: Number, arithmetic: Arithmetic) -> list[Any]:
+        if self.kind == "gap":
+            return [arithmetic.gap(variable)]
+        x = arithmetic.number(variable)
+        if self.kind == "spline":
+            return [x, *(_bend(x, knot, self.knots, arithmetic) for knot in self.knots[:-2])]
+        if self.kind == "log":
+            x = arithmetic.log(x + self.shift if self.shift else x)
+        elif variable.origin:
+            x = x - variable.origin
+        return [_power(x, self.power)]
+
+
+def _power(x: Any, power: int) -> Any:
+    return prod([x] * (power - 1), start=x)
+
+
+def _bend(x: Any, knot: float, knots: tuple[float, ...], arithmetic: Arithmetic) -> Any:
+    """Harrell's restricted cubic basis. Past the last knot it is written as the line that it is,
+    where cubes would cancel and lose their digits."""
+    before, last = knots[-2:]
+    inside = arithmetic.at_most(x, last)
+    rising, easing = (_power(arithmetic.at_least(inside - at, 0.0), 3) for at in (knot, before))
+    beyond = arithmetic.at_least(x - last, 0.0) * (3 * (last - knot) * (before - knot))
+    return (rising - easing * ((last - knot) / (last - before)) + beyond) * (last - knots[0]) ** -2
+
+
+Term = tuple[Factor, ...]
+
+
+def term_label(term: Term) -> str:
+    return ":".join(factor.label for factor in term)
+
+
+class Design(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True):
+    """Column 0 is the intercept's, whether or not it is fitted. Then come each term's columns,
+    the first factor's changing fastest."""
+
+    variables: dict[str, Variable]
+    terms: list[Term]
+    intercept: bool = True
+    offset: Number | None = None
+
+    @cached_property
+    def plain(self) -> bool:
+        """Whether the columns are the variables themselves, in order."""
+        return self.terms == [(Factor(name),) for name in self.variables] and all(
+            type(variable) is Number and variable.fill is None
+            for variable in self.variables.values()
+        )
+
+    @cached_property
+    def starts(self) -> list[int]:
+        """Each term's first column, and lastly the number of columns."""
+        if self.plain:
+            return list(range(1, len(self.terms) + 2))
+        widths = (prod(f.width(self.variables[f.variable]) for f in term) for term in self.terms)
+        return list(accumulate(widths, initial=1))
+
+    @property
+    def width(self) -> int:
+        return self.starts[-1]
+
+    @cached_property
+    def names(self) -> list[str]:
+        if self.plain:
+            return [INTERCEPT, *self.variables]
+        names = [INTERCEPT]
+        for term in self.terms:
+            choices = [factor.names(self.variables[factor.variable]) for factor in reversed(term)]
+            names += [":".join(reversed(parts)) for parts in product(*choices)]
+        return names
+
+    @cached_property
+    def terms_with(self) -> dict[str, list[int]]:
+        """For each variable, the terms that it is part of."""
+        found: dict[str, list[int]] = {name: [] for name in self.variables}
+        for k, term in enumerate(self.terms):
+            for name in {factor.variable for factor in term}:
+                found[name].append(k)
+        return found
+
+    def columns_of(self, terms: list[int]) -> list[int]:
+        return [j for k in terms for j in range(self.starts[k], self.starts[k + 1])]
+
+    def part(self, names: list[str]) -> tuple["Design", list[int]]:
+        """The design of just the terms that these variables are in, and its columns in this one."""
+        chosen = sorted({k for name in names for k in self.terms_with[name]})
+        terms = [self.terms[k] for k in chosen]
+        variables = {f.variable: self.variables[f.variable] for term in terms for f in term}
+        return Design(variables, terms), self.columns_of(chosen)
+
+    @property
+    def numbers(self) -> list[Number]:
+        return [variable for variable in self.variables.values() if type(variable) is Number]
+
+    @cached_property
+    def categories(self) -> list[Category]:
+        return [variable for variable in self.variables.values() if type(variable) is Category]

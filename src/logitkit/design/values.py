@@ -1,0 +1,128 @@
+"""Rows as a design sees them, and the columns that its terms make of them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from logitkit.blocks import Array
+from logitkit.blocks.columns import Columns
+from logitkit.design.terms import Design, Term
+from logitkit.design.variables import Category, Number
+from logitkit.tables.table import Table
+
+FEW = 4  # columns of levels, up to which they are cheaper to write out than to keep as codes
+
+
+@dataclass(frozen=True)
+class Values:
+    """A table's values, but for those `given`, by name, as numbers or as the codes of levels.
+
+    Numbers may be complex, which carries a derivative through every kind of term exactly.
+    """
+
+    rows: int
+    table: Table | None = None
+    given: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, table: Table) -> "Values":
+        return cls(len(table), table)
+
+    def setting(self, name: str, value: Any) -> "Values":
+        return replace(self, given=self.given | {name: value})
+
+    def codes(self, variable: Category) -> Array:
+        if self.table is None or variable.name in self.given:
+            return np.broadcast_to(self.given[variable.name], self.rows)
+        return variable.codes(self.table.labels[variable.name])
+
+    def number(self, variable: Number) -> Array:
+        if self.table is None or variable.name in self.given:
+            return np.broadcast_to(self.given[variable.name], self.rows)
+        values = self.table.number(variable.name)
+        return (
+            values if variable.fill is None else np.where(np.isnan(values), variable.fill, values)
+        )
+
+    def gap(self, variable: Number) -> Array:
+        if self.table is None:
+            return np.zeros(self.rows)
+        return np.asarray(np.isnan(self.table.number(variable.name)), float)
+
+    def log(self, x: Array) -> Array:
+        return np.asarray(np.log(x))
+
+    def at_least(self, x: Array, bound: float) -> Array:
+        return np.where(x.real < bound, bound, x)
+
+    def at_most(self, x: Array, bound: float) -> Array:
+        return np.where(x.real > bound, bound, x)
+
+
+@np.errstate(all="ignore")
+def columns(design: Design, values: Values, part: Callable[[Any], Any] = np.real) -> Columns:
+    """The design's columns after the intercept. A table that is them already is not copied."""
+    table = values.table
+    if design.plain and table is not None and not values.given:
+        at = np.fromiter(map(table.position.__getitem__, design.variables), int)
+        whole = len(at) == table.numbers.width and (np.diff(at) > 0).all()
+        return table.numbers if whole else table.numbers.select(at)
+    coded = [k for k, term in enumerate(design.terms) if _level_count(design, term) > FEW]
+    dense_at = np.setdiff1d(np.arange(1, design.width), design.columns_of(coded)) - 1
+    dense = np.empty((len(dense_at), values.rows))
+    indices, data, filled = [], [], 0
+    for term, start, stop in zip(design.terms, design.starts, design.starts[1:], strict=False):
+        entries = ((at, part(value)) for at, value in _entries(design, term, values))
+        if (count := _level_count(design, term)) > FEW:
+            for at, value in entries:
+                indices.append(at + (start - 1))
+                data.append(value)
+            continue
+        own = dense[filled : filled + stop - start]
+        filled += len(own)
+        own[:] = 0
+        for at, value in entries:
+            for j in range(len(own)) if count else [at]:
+                np.copyto(own[j], value, where=at == j)
+    if not indices:
+        return Columns(dense.T)
+    import scipy.sparse
+
+    index_type = np.int32 if values.rows * len(indices) < 2**31 else np.int64
+    pointers = np.arange(values.rows + 1, dtype=index_type) * len(indices)
+    stored = (
+        np.stack(data, axis=1, dtype=float).ravel(),
+        np.stack(indices, axis=1).ravel(),
+        pointers,
+    )
+    sparse = scipy.sparse.csr_array(stored, shape=(values.rows, design.width - 1))
+    return Columns(dense.T, sparse, dense_at)
+
+
+def _level_count(design: Design, term: Term) -> int:
+    """How many combinations of levels have columns; 0 for a term of numbers alone."""
+    widths = [f.width(design.variables[f.variable]) for f in term if f.kind == "levels"]
+    return int(np.prod(widths)) if widths else 0
+
+
+def _entries(design: Design, term: Term, values: Values) -> Iterator[tuple[Any, Any]]:
+    """For each product of the term's numbers: its column in each row, and its value there."""
+    products: list[tuple[int, Any]] = [(0, None)]
+    level: Any = 0
+    stride = 1
+    for factor in term:
+        variable = design.variables[factor.variable]
+        if isinstance(variable, Category):
+            codes = values.codes(variable).astype(np.int32, copy=False) - factor.skip
+            level, own = level + np.maximum(codes, 0) * stride, [codes >= 0]
+        else:
+            own = factor.columns(variable, values)
+        products = [
+            (at + j * stride, column if value is None else value * column)
+            for j, column in enumerate(own)
+            for at, value in products
+        ]
+        stride *= factor.width(variable)
+    return ((level + at, value) for at, value in products)

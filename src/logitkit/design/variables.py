@@ -1,0 +1,85 @@
+"""What a model knows of each column that it reads."""
+
+import unicodedata
+from functools import cached_property
+
+import msgspec
+import numpy as np
+
+from logitkit import limits
+from logitkit.blocks import Array
+from logitkit.tables.census import ColumnType
+from logitkit.tables.numbers import PADDING
+from logitkit.tables.table import Labels
+
+GAP, UNSEEN = -1, -2  # codes of cells that have no level
+SHORT = 2  # letters in a code whose case may carry meaning
+NEVER = limits.CELL
+
+
+class Number(
+    msgspec.Struct, frozen=True, tag="number", tag_field="is", omit_defaults=True, gc=False
+):
+    """`fill` replaces a gap. Powers are taken of the distance from `origin`."""
+
+    name: str
+    low: float
+    high: float
+    mean: float
+    binary: bool = False
+    type: ColumnType = ColumnType()
+    fill: float | None = None
+    origin: float = 0.0
+
+
+class Category(msgspec.Struct, frozen=True, tag="category", tag_field="is", dict=True):
+    """The first level is the reference. `spellings` has the code of every cell seen in training.
+
+    Case is ignored in labels longer than `exact_up_to`. `other` and `missing` are the levels, if
+    there are any, for rare or unseen labels and for gaps.
+    """
+
+    name: str
+    levels: list[str]
+    counts: list[float]
+    spellings: dict[str, int]
+    type: ColumnType
+    exact_up_to: int = SHORT
+    other: int | None = None
+    missing: int | None = None
+
+    @cached_property
+    def _by_key(self) -> dict[str, int]:
+        return {key(word, self.exact_up_to): code for word, code in self.spellings.items()}
+
+    def find(self, word: str) -> int:
+        code = self.spellings.get(word)
+        return self._by_key.get(key(word, self.exact_up_to), UNSEEN) if code is None else code
+
+    def as_seen(self, labels: Labels) -> Array:
+        """The code of each of the labels' spellings, before `settled`."""
+        return np.where(labels.blank, GAP, np.array(list(map(self.find, labels.words)), np.int32))
+
+    def settled(self, code: int) -> int:
+        """Send a gap or an unseen label to the level for it, if there is one."""
+        level = {GAP: self.missing, UNSEEN: self.other}.get(code)
+        return code if level is None else level
+
+    def codes(self, labels: Labels, dtype: type = np.int32) -> Array:
+        known = np.array(list(map(self.settled, self.as_seen(labels).tolist()))).astype(dtype)
+        return known.take(labels.codes)
+
+
+Variable = Number | Category
+
+
+def tidy(word: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", word).strip(PADDING).split())
+
+
+def key(word: str, exact_up_to: int) -> str:
+    """What two spellings of one level have in common."""
+    word = tidy(word)
+    folded = word.casefold()
+    plain_word = folded == "no" and exact_up_to == SHORT
+    return folded if len(word) > exact_up_to or plain_word else word

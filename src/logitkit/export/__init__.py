@@ -1,0 +1,1 @@
+"""A model in other languages, from raw columns to probabilities."""

@@ -1,0 +1,170 @@
+"""The model as arithmetic, written once for every language that it is exported to."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from math import nan
+from operator import mul
+from typing import Any
+
+import numpy as np
+
+from logitkit import limits
+from logitkit.blocks import Array
+from logitkit.design.variables import GAP, UNSEEN, Category, Number
+from logitkit.errors import InputError
+from logitkit.model.equation import Equation
+
+_EXTREME = 700.0  # log-odds whose exponential, even 200 of them added up, is still a number
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """A column in some language, which Python's operators combine."""
+
+    language: "Language"
+    value: Any
+
+    def __add__(self, other: "Node | float") -> "Node":
+        return self.language.apply("Add", self, other)
+
+    def __sub__(self, other: "Node | float") -> "Node":
+        return self.language.apply("Sub", self, other)
+
+    def __mul__(self, other: "Node | float") -> "Node":
+        return self.language.apply("Mul", self, other)
+
+
+class Language(ABC):
+    """Whatever `predict` would not score must come out as the language's missing value."""
+
+    @abstractmethod
+    def constant(self, value: float) -> Node:
+        """NaN stands for the missing value."""
+
+    @abstractmethod
+    def operation(self, name: str, *operands: Any) -> Any:
+        """By ONNX's names: Add, Sub, Mul, Div, Exp, Log, Abs, Less, Greater or Where."""
+
+    @abstractmethod
+    def raw(self, variable: Number | Category) -> Node:
+        """A column of numbers."""
+
+    @abstractmethod
+    def is_gap(self, x: Node) -> Node: ...
+
+    @abstractmethod
+    def by_text(self, category: Category, values: dict[str, float], otherwise: float) -> Node: ...
+
+    @abstractmethod
+    def by_number(self, x: Node, values: dict[float, float], otherwise: float) -> Node: ...
+
+    def apply(self, name: str, *operands: Node | float) -> Node:
+        nodes = (each if isinstance(each, Node) else self.constant(each) for each in operands)
+        return Node(self, self.operation(name, *(node.value for node in nodes)))
+
+    def number(self, variable: Number) -> Node:
+        x = self.raw(variable)
+        x_ok = self.apply(
+            "Where", self.apply("Less", self.apply("Abs", x), limits.MAGNITUDE), x, nan
+        )
+        return (
+            x_ok
+            if variable.fill is None
+            else self.apply("Where", self.is_gap(x), variable.fill, x_ok)
+        )
+
+    def gap(self, variable: Number) -> Node:
+        return self.apply("Where", self.is_gap(self.raw(variable)), 1.0, 0.0)
+
+    def log(self, x: Node) -> Node:
+        return self.apply("Log", self.apply("Where", self.apply("Greater", x, 0.0), x, nan))
+
+    def at_least(self, x: Node, bound: float) -> Node:
+        """Not by a maximum, which some engines let swallow a missing value."""
+        return self.apply("Where", self.apply("Less", x, bound), bound, x)
+
+    def at_most(self, x: Node, bound: float) -> Node:
+        return self.apply("Where", self.apply("Greater", x, bound), bound, x)
+
+    def by_level(self, category: Category, values: Array) -> Node:
+        """The value at each row's level."""
+
+        def of(code: int) -> float:
+            return float(values[level]) if (level := category.settled(code)) >= 0 else nan
+
+        found = {word: of(code) for word, code in category.spellings.items()}
+        if not is_numeric(category):
+            return self.by_text(category, found, of(UNSEEN))
+        known = {float(word): found[word] for word, code in category.spellings.items() if code >= 0}
+        x = self.raw(category)
+        return self.apply("Where", self.is_gap(x), of(GAP), self.by_number(x, known, of(UNSEEN)))
+
+
+def is_numeric(category: Category) -> bool:
+    """Whether its labels are numbers that a double holds exactly."""
+    labels = (word for word, code in category.spellings.items() if code >= 0)
+    return category.type.kind == "code" and all(abs(float(word)) < 2**53 for word in labels)
+
+
+def log_odds(equation: Equation, language: Language) -> list[Node]:
+    """For each class but the first."""
+    design = equation.design
+    if len(design.terms) > limits.FORMULA_TERMS:
+        raise InputError(
+            f"The model has {len(design.terms):,} terms; an export takes {limits.FORMULA_TERMS:,}."
+        )
+    offset = [language.number(design.offset)] if design.offset else []
+    return [
+        _total([language.constant(b[0]), *offset, *_addends(equation, b, language)])
+        for b in equation.coefficients
+    ]
+
+
+def _addends(equation: Equation, b: Array, language: Language) -> Iterator[Node]:
+    """The category with most levels in a term holds its coefficients, as one lookup."""
+    design = equation.design
+    for term, start, stop in zip(design.terms, design.starts, design.starts[1:], strict=False):
+        pairs = [(factor, design.variables[factor.variable]) for factor in term]
+        own = b[start:stop].reshape([f.width(v) for f, v in pairs], order="F")
+        sizes = [len(v.levels) if isinstance(v, Category) else 0 for _, v in pairs]
+        lookup = None
+        if max(sizes):
+            own, lookup = np.moveaxis(own, np.argmax(sizes), -1), pairs.pop(np.argmax(sizes))
+        choices = [
+            [language.by_level(v, one) for one in np.eye(len(v.levels))[f.skip :]]
+            if isinstance(v, Category)
+            else f.columns(v, language)
+            for f, v in pairs
+        ]
+        for at in np.ndindex(*map(len, choices)):
+            if lookup and isinstance(category := lookup[1], Category):
+                weight = language.by_level(category, np.append(np.zeros(lookup[0].skip), own[at]))
+            else:
+                weight = language.constant(own[at])
+            yield reduce(mul, (columns[k] for columns, k in zip(choices, at, strict=True)), weight)
+
+
+def _total(nodes: Sequence[Node]) -> Node:
+    """By halves, as databases limit how deep an expression may be."""
+    half = len(nodes) // 2
+    return _total(nodes[:half]) + _total(nodes[half:]) if half else nodes[0]
+
+
+def probabilities(equation: Equation, z: list[Node], language: Language) -> dict[str, Node]:
+    """p_c = 1 / Σ exp(z_l − z_c), which keeps the digits of a tiny probability."""
+    z = [language.constant(0.0), *z]
+
+    def ratio(other: Node, own: Node) -> Node:
+        return language.apply(
+            "Exp", language.at_most(language.at_least(other - own, -_EXTREME), _EXTREME)
+        )
+
+    found = (
+        language.apply(
+            "Div", 1.0, _total([ratio(other, own) for other in z if other is not own]) + 1.0
+        )
+        for own in z[equation.binary :]
+    )
+    return dict(zip(equation.class_columns("probability"), found, strict=True))

@@ -1,0 +1,232 @@
+"""What users hold: a fit, the model in it, and an evaluation."""
+
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from logitkit import files
+from logitkit.blocks import Array
+from logitkit.blocks.source import merge
+from logitkit.errors import FitWarning, InputError
+from logitkit.files import PathLike
+from logitkit.model import storage
+from logitkit.model.analysis import Analysis, Assessment
+from logitkit.model.equation import Equation
+from logitkit.model.results import Results
+from logitkit.options import Reading, Scoring
+from logitkit.present import paper, records, report, summary
+from logitkit.present.document import Section, as_text
+from logitkit.sources.loading import is_path
+from logitkit.workflow.new_rows import new_rows
+from logitkit.workflow.prediction import Predictions
+from logitkit.workflow.scoring import Scorer
+
+
+class Summary(str):
+    """Text that a console shows as it is, and a notebook as tables."""
+
+    sections: list[Section]
+
+    @classmethod
+    def of(cls, sections: list[Section]) -> "Summary":
+        text = cls(as_text(sections).rstrip("\n"))
+        text.sections = sections
+        return text
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return report.fragment(self.sections)
+
+
+class _Described:
+    """What a fit and its saved model can both say."""
+
+    equation: Equation
+    results: Results
+
+    @property
+    def classes(self) -> list[str]:
+        """The reference first; of two, the event second."""
+        return list(self.equation.classes)
+
+    @property
+    def terms(self) -> list[str]:
+        """The intercept first. Aliased terms are left out."""
+        return list(self.results.coefficients.terms)
+
+    @property
+    def estimates(self) -> Array:
+        """One for each term; with several classes, (classes − 1, terms)."""
+        table = self.results.coefficients.estimate
+        return np.array(table[0] if self.equation.binary else table)
+
+    @property
+    def converged(self) -> bool:
+        return self.results.converged
+
+    @property
+    def tables(self) -> dict[str, Any]:
+        """Every table by name, in Arrow's form: call `.to_pandas()`, or give it to Polars."""
+        return records.tables(self.equation, self.results)
+
+    def summary(self) -> Summary:
+        parts = self.equation, self.results
+        return Summary.of([*summary.opening(*parts), *summary.body(*parts)])
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        return records.as_dict(self.equation, self.results)
+
+    def save_table(self, path: PathLike) -> None:
+        """The odds ratios for a paper, as .md, .csv or .tex."""
+        files.write(path, paper.paper_table(self.equation, self.results, paper.table_format(path)))
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model(_Described):
+    """Scores rows. It holds none of the rows that it was fitted to."""
+
+    equation: Equation
+    results: Results
+
+    def save(self, path: PathLike) -> None:
+        storage.save(path, self.equation, self.results)
+
+    def predict_proba(self, data: Any, **reading: Any) -> Array:
+        """The event's probability for each row; with several classes, (rows, classes).
+
+        A row that cannot be scored gets NaN. That, and any row with a note, raises a warning.
+        """
+        scorer = Scorer.of(self.equation, self.results, Scoring())
+        with new_rows(self.equation, data, Reading.of(reading)) as new:
+            typed = new.typed
+            p, flags = zip(
+                *new.parts.each(lambda part: scorer.probabilities(typed(part))), strict=True
+            )
+        _warn(reduce(merge, flags).sentences())
+        return np.concatenate([own[:, 1] for own in p] if self.equation.binary else p)
+
+    def predict(self, data: Any, **options: Any) -> Any:
+        """An Arrow table with the probability, the prediction and a note for each row."""
+        import pyarrow
+
+        with self._predictions(data, options, echo=False) as predictions:
+            table = pyarrow.concat_tables(predictions.tables())
+        _warn(predictions.flags.sentences())
+        return table
+
+    def save_predictions(self, data: Any, out: PathLike | None, **options: Any) -> list[str]:
+        """Stream a file's rows with their predictions to CSV or Parquet, or with no `out` to
+        standard output. Gives the closing message."""
+        files.check_outputs([out], [data])
+        suffix = Path(out or "").suffix.lower()
+        if suffix in (".xlsx", ".xls", ".json", ".jsonl", ".gz", ".tsv"):
+            raise InputError(f"Predictions are written as .csv or .parquet, not as {suffix}.")
+        with self._predictions(data, options, echo=is_path(data)) as predictions:
+            if out is None:
+                predictions.write_csv(sys.stdout.buffer)
+            else:
+                with files.replacing(out) as scratch, scratch.open("wb") as stream:
+                    parquet = suffix in (".parquet", ".pq")
+                    (predictions.write_parquet if parquet else predictions.write_csv)(stream)
+        return predictions.message
+
+    @contextmanager
+    def _predictions(
+        self, data: Any, keywords: dict[str, Any], echo: bool
+    ) -> Iterator[Predictions]:
+        options = Scoring.of(keywords)
+        scorer = Scorer.of(self.equation, self.results, options)
+        with new_rows(self.equation, data, options) as new:
+            yield Predictions(scorer, new, echo)
+
+    def to_sql(self, dialect: str = "sqlite", table: str = "data") -> str:
+        """One SELECT for sqlite, duckdb or postgres."""
+        with _export_extra():
+            from logitkit.export.sql import to_sql
+        return to_sql(self.equation, dialect, table)
+
+    def to_onnx(self) -> bytes:
+        with _export_extra():
+            from logitkit.export.onnx import to_onnx
+        return to_onnx(self.equation)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit(_Described, Analysis):
+    """A frozen result. `costs` has the cost at the start and after each step of the solver."""
+
+    @cached_property
+    def model(self) -> Model:
+        return Model(self.equation, self.results)
+
+    @property
+    def covariance(self) -> Array | None:
+        """Of the estimates, class by class; NaN for any whose standard error is withheld."""
+        if self.root is None:
+            return None
+        flat = self.root.reshape(len(self.root), -1) + 0 * self.results.coefficients.se.ravel()
+        return np.asarray(flat.T @ flat)
+
+    def save_report(self, path: PathLike) -> None:
+        files.write(path, report.page(self))
+
+    def save_plots(self, folder: PathLike) -> list[Path]:
+        """A PNG for each plot that applies."""
+        from logitkit.plots.gallery import save
+
+        return save(self, folder)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Evaluation(Assessment):
+    def summary(self) -> Summary:
+        return Summary.of(summary.evaluation(self.equation, self.results))
+
+    def to_dict(self) -> dict[str, Any]:
+        found = records.plain(self.results)
+        groups = [
+            dict(zip(("rows", "probability", "observed"), own, strict=True))
+            for own in found["calibration"]
+        ]
+        rows = {"read": found.pop("read"), "used": found.pop("used")}
+        return {"rows": rows, **found, "calibration": groups}
+
+    def save_report(self, path: PathLike) -> None:
+        files.write(path, report.page(self))
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+
+def _warn(sentences: list[str]) -> None:
+    if sentences:
+        warnings.warn(" ".join(sentences), FitWarning, stacklevel=3)
+
+
+@contextmanager
+def _export_extra() -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise InputError(
+            f"This needs {error.name}. Install logitkit with its export extra."
+        ) from error

@@ -1,0 +1,1 @@
+"""Functions of a fit and its data: intervals, tests, effects, metrics and diagnostics."""

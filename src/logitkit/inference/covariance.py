@@ -1,0 +1,96 @@
+"""The parameters' covariance, as a root R with RᵀR equal to it: model-based, or a sandwich."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from logitkit.blocks import Array
+from logitkit.blocks.block import Block
+from logitkit.blocks.matrix import Matrix
+from logitkit.errors import InputError
+from logitkit.objective import rows
+from logitkit.options import Options
+from logitkit.solvers.curvature import Factored
+from logitkit.solvers.unpenalised import Optimum
+
+
+def model_root(optimum: Optimum) -> Array:
+    """From the inverse of the Fisher information."""
+    hessian, curvature = optimum.point.hessian, optimum.solution.curvature
+    assert isinstance(hessian, np.ndarray)
+    known = isinstance(curvature, Factored) and curvature.hessian is hessian
+    root = curvature.root if known else Factored(hessian).root  # type: ignore[union-attr]
+    return np.asarray(root / np.sqrt(optimum.likelihood.weight))
+
+
+def sandwich_root(optimum: Optimum, options: Options) -> tuple[Array, int | None]:
+    """HC0, or clustered with the factor G / (G − 1). Also gives G."""
+    likelihood, clusters = optimum.likelihood, None
+    b = likelihood.coefficients(optimum.solution.theta)
+    if options.cluster:
+        scores = likelihood.blocks.reduce(partial(_by_cluster, b)).sums
+        clusters = len(scores)
+        if clusters < 2:
+            raise InputError(f"--cluster needs two or more clusters; {options.cluster} has one.")
+        meat = scores.T @ scores * clusters / (clusters - 1)
+    elif options.trials:
+        meat = likelihood.blocks.reduce(partial(_by_line, b))
+    else:
+        meat = likelihood.blocks.reduce(partial(_by_row, b, 2 if options.sampling_weights else 1))
+    bread = model_root(optimum)
+    values, vectors = np.linalg.eigh(bread @ likelihood.restricted(meat) @ bread.T)
+    return (vectors * np.sqrt(values.clip(0))).T @ bread, clusters
+
+
+def residuals(b: Array, block: Block[Matrix]) -> Array:
+    """p − y for every class, the first included."""
+    others = rows.losses(rows.log_odds(block, b), block.y)[1]
+    return np.vstack([-others.sum(axis=0), others])
+
+
+def _by_row(b: Array, power: int, block: Block[Matrix]) -> Array:
+    """A weight of k copies counts k times; a sampling weight scales the row's score, so k² times.
+
+    As the residuals sum to 0, rrᵀ is a sum over pairs of classes with weights −r_j r_l.
+    """
+    r = residuals(b, block)
+    pairs = rows.pair_weights(r, block.w**power)
+    meat = rows.information(block.x, len(r), lambda j: np.maximum(-pairs(j), 0))
+    if len(r) > 2:
+        meat -= rows.information(block.x, len(r), lambda j: np.maximum(pairs(j), 0))
+    return meat
+
+
+class _Sums(NamedTuple):
+    keys: Array
+    sums: Array
+
+    def collapsed(self) -> "_Sums":
+        order = self.keys.argsort(kind="stable")
+        keys, starts = np.unique(self.keys[order], return_index=True)
+        return _Sums(keys, np.add.reduceat(self.sums[order], starts) if len(keys) else self.sums)
+
+    def merge(self, *others: "_Sums") -> "_Sums":
+        return _Sums(*map(np.concatenate, zip(self, *others, strict=True))).collapsed()
+
+
+def _scores(b: Array, keys: Array, block: Block[Matrix]) -> _Sums:
+    r, step = block.weighted(residuals(b, block)[1:]), max(2**20 // b.size, 1)
+    runs = (slice(start, start + step) for start in range(0, len(keys), step))
+    parts = (
+        _Sums(keys[run], (r.T[run, :, None] * block.x.array(run)[:, None]).reshape(-1, b.size))
+        for run in runs
+    )
+    return _Sums(keys[:0], np.empty((0, b.size))).merge(*(part.collapsed() for part in parts))
+
+
+def _by_cluster(b: Array, block: Block[Matrix]) -> _Sums:
+    assert block.clusters is not None
+    return _scores(b, block.clusters, block)
+
+
+def _by_line(b: Array, block: Block[Matrix]) -> Array:
+    """A row of grouped trials is one observation, as in R."""
+    scores = _scores(b, block.lines, block).sums
+    return np.asarray(scores.T @ scores)

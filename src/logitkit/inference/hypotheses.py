@@ -1,0 +1,122 @@
+"""Tests of whole variables, and of one fit against a larger one."""
+
+from math import isclose, nan
+
+import numpy as np
+
+from logitkit import progress
+from logitkit.blocks import Array
+from logitkit.design.terms import Design, Factor
+from logitkit.errors import InputError, listed
+from logitkit.inference.distributions import chi_squared_tail
+from logitkit.inference.profile import hold
+from logitkit.model.equation import Equation
+from logitkit.model.results import Results, Test, finite
+from logitkit.solvers.basis import Basis
+from logitkit.solvers.unpenalised import Optimum
+
+
+def variable_tests(design: Design, optimum: Optimum, sandwich: Array | None) -> list[Test]:
+    """Each variable with every term that it is part of. Given a sandwich's root, by Wald's test."""
+    columns = _columns_in(optimum.basis)
+    tests = []
+    for name, terms in design.terms_with.items():
+        rest = np.delete(columns, design.columns_of(terms), axis=1)
+        fixed = np.kron(np.eye(optimum.likelihood.classes - 1), _beyond(rest))
+        with progress.stage(f"test of {name}"):
+            tests.append(_test(name, fixed, optimum, sandwich))
+    return tests
+
+
+def _columns_in(basis: Basis) -> Array:
+    """Each of the design's columns, aliased ones too, as a combination of the solver's."""
+    columns = np.linalg.inv(basis.mixture).T[basis.free]
+    lengths = np.linalg.norm(columns, axis=0)
+    return np.asarray(columns / np.where(lengths > 0, lengths, 1))
+
+
+def _beyond(columns: Array) -> Array:
+    """As rows, the functions that are 0 for every fit that uses only these columns."""
+    vectors, sizes, _ = np.linalg.svd(columns)
+    return np.asarray(vectors[:, np.count_nonzero(sizes > 1e-10) :].T)
+
+
+def _test(name: str, fixed: Array, optimum: Optimum, sandwich: Array | None) -> Test:
+    df, statistic = len(fixed), nan
+    if sandwich is None:
+        kind = (
+            "likelihood ratio" if optimum.objective.exact_hessian else "penalised likelihood ratio"
+        )
+        statistic = hold(optimum, fixed, np.zeros(df)).statistic if df else nan
+    else:
+        kind = "Wald"
+        separation = optimum.separation
+        if df and not (separation and np.abs(fixed @ separation.cone.axes.T).max() > 1e-7):
+            spread = sandwich @ fixed.T
+            lengths = np.linalg.norm(spread, axis=0)
+            _, sizes, axes = np.linalg.svd(spread / lengths, full_matrices=False)
+            if sizes[-1] > 1e-6:  # else there are too few clusters for so many columns
+                statistic = np.sum((axes @ (fixed @ optimum.solution.theta / lengths) / sizes) ** 2)
+    p = None if finite(statistic) is None else chi_squared_tail(statistic, df)
+    return Test(name, df, finite(statistic), p, kind)  # type: ignore[arg-type]
+
+
+def compare(first: tuple[Equation, Results], second: tuple[Equation, Results]) -> Test:
+    """The likelihood-ratio test of two nested fits, given in either order."""
+    (small, fewer), (large, more) = sorted(
+        [first, second], key=lambda f: f[1].coefficients.estimate.size
+    )
+    for results in (fewer, more):
+        if results.method != "mle" or results.errors != "model" or not results.converged:
+            raise InputError(
+                "A likelihood-ratio test needs two plain maximum-likelihood fits: no penalty, "
+                "Firth, robust errors or --no-covariance. Use --tests on the larger model."
+            )
+    same = [
+        (
+            e.outcome.target.name,
+            sorted(e.classes),
+            e.outcome.weights,
+            e.outcome.trials,
+            r.rows.used,
+            r.rows.checksum,
+        )
+        for e, r in (first, second)
+    ]
+    shared = [(n, large.design.variables.get(n.name)) for n in small.design.numbers]
+    if same[0] != same[1] or any(
+        not isclose(a.mean, getattr(b, "mean", a.mean), rel_tol=1e-9, abs_tol=1e-9)
+        for a, b in shared
+    ):
+        raise InputError(
+            f"The two fits are not of the same target and rows ({fewer.rows.used:,} and "
+            f"{more.rows.used:,} used). Drop the rows with gaps first, or use --tests."
+        )
+    df = more.coefficients.estimate.size - fewer.coefficients.estimate.size
+    if not df or not _nested(small.design, large.design):
+        raise InputError(
+            "Neither model is the other with terms added, so no test applies. Compare their AIC, "
+            "or their --cv log-loss."
+        )
+    assert more.loglik is not None and fewer.loglik is not None
+    added = [term for term in more.coefficients.terms if term not in fewer.coefficients.terms]
+    statistic = max(2 * (more.loglik - fewer.loglik), 0)
+    return Test(listed(added), df, statistic, chi_squared_tail(statistic, df), "likelihood ratio")
+
+
+def _nested(small: Design, large: Design) -> bool:
+    def plain(factor: Factor) -> Factor:
+        return Factor(factor.variable) if factor.kind in ("spline", "levels") else factor
+
+    # A line lies within its spline, and within a level for each of its values.
+    offered = {frozenset(form) for t in large.terms for form in (t, map(plain, t))}
+    wanted = (
+        frozenset(plain(f) if f.kind == "levels" else f for f in term) for term in small.terms
+    )
+    finer = all(
+        set(category.levels) <= set(getattr(large.variables.get(category.name), "levels", ()))
+        for category in small.categories
+    )
+    offsets = {design.offset and design.offset.name for design in (small, large)}
+    contained = finer and all(term in offered for term in wanted)
+    return contained and small.intercept <= large.intercept and len(offsets) == 1

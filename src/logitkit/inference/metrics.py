@@ -1,0 +1,100 @@
+"""How well log-odds predict classes, from sums and histograms that merge."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from logitkit.blocks import Array
+from logitkit.blocks.histogram import Histogram
+from logitkit.inference.distributions import normal_quantile
+from logitkit.model.results import Metrics
+from logitkit.objective import rows
+
+
+class Scores(NamedTuple):
+    """Weighted sums. `ranks` has, for the event or for each of several classes, its log-odds
+    against the rest, weighted by the other classes and by that one."""
+
+    loss: float
+    brier: float
+    confusion: Array
+    ranks: tuple[Histogram, ...]
+
+
+def predicted(p: Array, threshold: float) -> Array:
+    return np.asarray((p[1] >= threshold).view(np.uint8) if len(p) == 2 else p.argmax(axis=0))
+
+
+def scores(
+    z: Array, y: Array, weights: Array | None, bounded: bool, threshold: float = 0.5
+) -> Scores:
+    classes, (losses, residuals) = len(z) + 1, rows.losses(z, y)
+    squares = (residuals**2).sum(axis=0) + (residuals.sum(axis=0) ** 2 if classes > 2 else 0)
+    p = rows.probabilities(z)
+    cells = np.bincount(y * np.intp(classes) + predicted(p, threshold), weights, classes**2)
+    if classes == 2:
+        against = {1: z[0]}
+    else:
+        with np.errstate(divide="ignore"):
+            rests = (np.delete(p, c, axis=0).sum(axis=0) for c in range(classes))
+            against = {c: np.log(p[c]) - np.log(rest) for c, rest in enumerate(rests)}
+    ranks = []
+    for c, own in against.items():
+        # Equal rows must tie, wherever in a block their sums were rounded.
+        level = np.round(own.clip(-1e9, 1e9) * 2.0**36) / 2.0**36
+        sides = np.array([y != c, y == c])
+        ranks.append(Histogram.of(level, sides if weights is None else sides * weights, bounded))
+    loss, brier = (v.sum() if weights is None else v @ weights for v in (losses, squares))
+    return Scores(
+        float(loss), float(brier), cells.reshape(classes, classes).astype(float), tuple(ranks)
+    )
+
+
+def metrics(found: Scores, level: float | None) -> Metrics:
+    """With several classes, the AUC and average precision are means of each against the rest.
+
+    `level` is that of DeLong's interval, which needs rows that are independent.
+    """
+    weight = found.confusion.sum()
+    ranked = [_Ranked.of(h) for h in found.ranks if h.bins[1].sum(axis=1).all()]
+    auc, error, precision = (
+        float(np.mean([r[k] for r in ranked])) if ranked else None for k in range(3)
+    )
+    interval = None
+    if auc is not None and level and len(found.ranks) == 1 and ranked[0].variance >= 0:
+        margin = normal_quantile(level) * ranked[0].variance ** 0.5
+        interval = (max(auc - margin, 0.0), min(auc + margin, 1.0))
+    return Metrics(
+        log_loss=float(found.loss / weight),
+        brier=float(found.brier / weight),
+        accuracy=float(found.confusion.trace() / weight),
+        auc=auc,
+        auc_ci=interval,
+        auc_error=error or 0.0,
+        average_precision=precision,
+        confusion=found.confusion.tolist(),
+    )
+
+
+class _Ranked(NamedTuple):
+    auc: float
+    error: float
+    precision: float
+    variance: float
+
+    @classmethod
+    def of(cls, ranks: Histogram) -> "_Ranked":
+        """DeLong's placements: the share of the other class that each row outranks."""
+        others, events = ranks.bins[1]
+        lower, lower_events = np.cumsum(others), np.cumsum(events)
+        n, m = lower[-1], lower_events[-1]
+        beaten, beating = (lower - others / 2) / n, 1 - (lower_events - events / 2) / m
+        auc = events @ beaten / m
+        variance = -1.0
+        if min(m, n) > 1:
+            variance = events @ (beaten - auc) ** 2 / (m * (m - 1))
+            variance += others @ (beating - auc) ** 2 / (n * (n - 1))
+        found, false = m - lower_events + events, n - lower + others
+        precision = events @ (found / np.maximum(found + false, 1e-300)) / m
+        error = events @ others / (2 * m * n) if ranks.dropped else 0.0
+        return cls(float(auc), float(error), float(precision), float(variance))

@@ -1,0 +1,1 @@
+"""Frozen data: the equation that scores rows, what was found in fitting it, and their file."""

@@ -1,0 +1,47 @@
+"""A fit as the summary, the plots and the report read it."""
+
+from dataclasses import dataclass
+
+from logitkit.blocks import Array
+from logitkit.blocks.histogram import Histogram
+from logitkit.model.equation import Equation
+from logitkit.model.results import Judgement, Results
+from logitkit.tables.table import Table
+
+
+@dataclass(frozen=True, eq=False)
+class Path:
+    """Penalised estimates along strengths: (strengths, terms), or for several classes
+    (strengths, classes − 1, terms)."""
+
+    strengths: Array
+    terms: list[str]
+    estimates: Array
+    converged: Array
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Analysis:
+    """Beside what is saved, it holds what only pictures need, all of it copied.
+
+    `ranks` has the log-odds of the event, or of each of several classes against the rest, weighted
+    by the other classes and by that one. `sample` has a few thousand of the rows used.
+    """
+
+    equation: Equation
+    results: Results
+    costs: Array
+    ranks: tuple[Histogram, ...]
+    sample: list[Table]
+    path: Path | None
+    root: Array | None  # of the reported estimates' covariance
+    first_class: Array | None  # its own coefficients, under a multinomial penalty
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Assessment:
+    """A model on labelled rows."""
+
+    equation: Equation
+    results: Judgement
+    ranks: tuple[Histogram, ...]

@@ -1,0 +1,121 @@
+"""New rows against the training data: which cannot be scored, and which deserve a note."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from logitkit import limits
+from logitkit.blocks import Array
+from logitkit.design.screening import outside
+from logitkit.design.terms import Design
+from logitkit.design.variables import GAP, UNSEEN, Category, Number
+from logitkit.errors import counted, listed
+from logitkit.tables.table import Table
+
+MISSING, UNREADABLE, UNSEEN_LEVEL = "missing value", "unreadable value", "unseen level"
+TOO_LARGE, NO_LOG = "infinite or too large value", "value with no log"
+FILLED, POOLED, FAR = "gap filled", "unseen level pooled", "value far outside the training range"
+_HARMLESS = (FILLED, POOLED, FAR)
+
+
+class Flag(NamedTuple):
+    kind: str
+    column: str
+    rows: Array
+
+    @property
+    def fatal(self) -> bool:
+        return self.kind not in _HARMLESS
+
+
+def flags(design: Design, table: Table) -> list[Flag]:
+    found = [flag for category in design.categories for flag in _of_category(category, table)]
+    numbers = design.numbers
+    least = {f.variable: -np.inf for term in design.terms for f in term if f.kind == "log"}
+    for factor in (f for term in design.terms for f in term if f.kind == "log") if least else []:
+        least[factor.variable] = max(least[factor.variable], -factor.shift)
+    suspects = {*outside(table, [number.name for number in numbers], *usual(numbers)), *least}
+    for number in [n for n in numbers if n.name in suspects] + [*filter(None, [design.offset])]:
+        found += _of_number(number, table, least.get(number.name, -np.inf))
+    return [flag._replace(rows=np.flatnonzero(flag.rows)) for flag in found if flag.rows.any()]
+
+
+def usual(numbers: list[Number]) -> tuple[Array, Array]:
+    """Half the training range past each end of it. A column that stayed well clear of zero is
+    also suspect at a tenth of its least size, which is what a larger unit does to it."""
+    low, high, mean = np.array([(n.low, n.high, n.mean) for n in numbers]).reshape(-1, 3).T
+    lower, upper = low - (high - low) / 2, high + (high - low) / 2
+    lower = np.where((low > 0) & (low > mean / 50), np.maximum(lower, low / 10), lower)
+    return lower, np.where((high < 0) & (high < mean / 50), np.minimum(upper, high / 10), upper)
+
+
+def _of_category(category: Category, table: Table) -> Iterator[Flag]:
+    name, labels = category.name, table.labels[category.name]
+    seen = category.as_seen(labels)
+    unreadable = table.unreadable.get(name, np.zeros(len(table), bool))
+    yield Flag(UNREADABLE, name, unreadable)
+    for code, level, kinds in (
+        (GAP, category.missing, (MISSING, FILLED)),
+        (UNSEEN, category.other, (UNSEEN_LEVEL, POOLED)),
+    ):
+        if code in seen:
+            yield Flag(kinds[level is not None], name, (seen == code)[labels.codes] & ~unreadable)
+
+
+def _of_number(number: Number, table: Table, least: float) -> Iterator[Flag]:
+    name, values = number.name, table.number(number.name)
+    unreadable = table.unreadable.get(name, np.zeros(len(table), bool))
+    extreme, (lower, upper) = np.abs(values) > limits.MAGNITUDE, usual([number])
+    logless = (values <= least) & ~extreme
+    far = ((values < lower) | (values > upper)) & ~extreme & ~logless
+    gaps = np.isnan(values) & ~unreadable
+    kinds = (UNREADABLE, MISSING if number.fill is None else FILLED, TOO_LARGE, NO_LOG, FAR)
+    for kind, rows in zip(kinds, (unreadable, gaps, extreme, logless, far), strict=True):
+        if rows.any():
+            yield Flag(kind, name, rows)
+
+
+def scorable(found: list[Flag], rows: int) -> Array:
+    fine = np.ones(rows, bool)
+    for flag in found:
+        fine[flag.rows] &= not flag.fatal
+    return fine
+
+
+def row_notes(found: list[Flag], rows: int) -> tuple[Array, list[str]]:
+    """A code for each row, and the notes that the codes stand for."""
+    codes, notes = np.zeros(rows, np.int32), [""]
+    for flag in found:
+        earlier, at = np.unique(codes[flag.rows], return_inverse=True)
+        codes[flag.rows] = len(notes) + at
+        notes += [f"{notes[k]}; {flag.kind} in {flag.column}".removeprefix("; ") for k in earlier]
+    return codes, notes
+
+
+class FlagCounts(NamedTuple):
+    """Rows by kind of flag, and by kind and column."""
+
+    kinds: Counter[str]
+    columns: Counter[tuple[str, str]]
+
+    @classmethod
+    def of(cls, found: list[Flag]) -> "FlagCounts":
+        kinds = Counter(
+            {
+                kind: len(np.unique(np.concatenate([f.rows for f in found if f.kind == kind])))
+                for kind in dict.fromkeys(flag.kind for flag in found)
+            }
+        )
+        return cls(kinds, Counter({(flag.kind, flag.column): len(flag.rows) for flag in found}))
+
+    def sentences(self) -> list[str]:
+        said = []
+        for kind, rows in sorted(
+            self.kinds.items(), key=lambda pair: (pair[0] in _HARMLESS, pair[0])
+        ):
+            columns = [name for (its, name), _ in self.columns.most_common() if its == kind]
+            outcome = "scored, with a note" if kind in _HARMLESS else "not scored"
+            said.append(f"{counted(rows, 'row')} {outcome}: {kind} in {listed(columns, 5)}.")
+        return said

@@ -1,0 +1,193 @@
+"""What a fit found. A figure that does not exist is None, or NaN in an array."""
+
+import math
+from typing import Literal
+
+import msgspec
+
+from logitkit.blocks import Array
+
+
+def finite(value: float) -> float | None:
+    return float(value) if math.isfinite(value) else None
+
+
+class Record(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class Rows(Record, frozen=True):
+    """`gaps` counts by column, so a row may count twice. `weight` is of the rows used.
+
+    `checksum` tells whether two fits used the same rows.
+    """
+
+    read: int
+    used: int
+    dropped: int
+    gaps: dict[str, int]
+    weightless: int
+    weight: float
+    checksum: int | None = None
+
+
+class Coefficients(Record, frozen=True):
+    """Each array is (classes − 1, terms). `profiled` is 1 where p and the limits are not Wald's."""
+
+    terms: list[str]
+    estimate: Array
+    se: Array
+    p: Array
+    low: Array
+    high: Array
+    profiled: Array
+
+
+class Infinite(Record, frozen=True):
+    term: str
+    sign: int
+    of_class: str | None = msgspec.field(name="class", default=None)
+
+
+class Separated(Record, frozen=True):
+    kind: Literal["complete", "quasi-complete"]
+    rows: int
+    infinite: list[Infinite]
+
+
+class Test(Record, frozen=True):
+    term: str
+    df: int
+    statistic: float | None
+    p: float | None
+    test: Literal["likelihood ratio", "penalised likelihood ratio", "Wald"]
+
+
+class Effect(Record, frozen=True):
+    term: str
+    estimate: float
+    se: float | None
+    p: float | None
+    ci: tuple[float, float] | None
+    of_class: str | None = msgspec.field(name="class", default=None)
+
+
+class Metrics(Record, frozen=True):
+    """`confusion` has a row for each observed class. `auc_error` bounds the effect of binning."""
+
+    log_loss: float
+    brier: float
+    accuracy: float
+    auc: float | None
+    auc_ci: tuple[float, float] | None
+    auc_error: float
+    average_precision: float | None
+    confusion: list[list[float]]
+    calibration_slope: float | None = None
+    calibration_intercept: float | None = None
+
+
+class HeldOut(Metrics, frozen=True, kw_only=True):
+    """`unscored` counts rows with a level that their fold's training rows lacked."""
+
+    folds: int
+    unscored: int
+
+
+class Candidate(Record, frozen=True):
+    """A degree and a strength, with their cross-validated log-loss."""
+
+    degree: int
+    strength: float
+    log_loss: float
+    se: float
+
+
+class PenaltyUsed(Record, frozen=True):
+    """`strength_1se` is the greatest whose log-loss is within a standard error of the best."""
+
+    l1_ratio: float
+    strength: float
+    standardize: bool
+    factors: dict[str, float]
+    strength_1se: float | None = None
+    strengths: list[Candidate] = []
+    degrees: list[Candidate] = []
+
+
+class Descent(Record, frozen=True):
+    """`rises` counts the steps that raised the cost. `farthest` is the term most astray, with its
+    estimate and its value at the optimum."""
+
+    rate: float
+    iterations: int
+    scaled: bool
+    behaviour: Literal["converged", "still falling", "oscillates", "diverges"]
+    rises: int
+    last_rise: int
+    cost: float
+    safe_rate: float
+    optimal_cost: float | None
+    farthest: tuple[str, float, float] | None
+
+
+class Inflation(Record, frozen=True):
+    term: str
+    df: int
+    vif: float | None
+
+
+class Influential(Record, frozen=True):
+    row: str
+    cook: float
+    leverage: float
+
+
+class Diagnostics(Record, frozen=True):
+    inflation: list[Inflation]
+    influential: list[Influential]
+    events_per_term: float | None
+    mcfadden: float | None
+    nagelkerke: float | None
+    tjur: float | None
+
+
+class Results(Record, frozen=True, kw_only=True):
+    """`counts` has, for each category, the weight of every class at every level."""
+
+    method: Literal["mle", "firth", "penalized", "gradient_descent"]
+    converged: bool
+    degree: int
+    rows: Rows
+    left_out: dict[str, str]
+    aliased: list[str]
+    separation: Separated | None
+    coefficients: Coefficients
+    loglik: float | None
+    aic: float | None
+    level: float
+    errors: Literal["model", "robust", "clustered"] | None
+    clusters: int | None
+    tests: list[Test] | None
+    effects: list[Effect] | None
+    metrics: Metrics | None
+    cv: HeldOut | None
+    penalty: PenaltyUsed | None
+    descent: Descent | None
+    diagnostics: Diagnostics | None
+    counts: dict[str, list[list[float]]]
+    notes: list[str]
+
+
+class Judgement(Record, frozen=True):
+    """A model on labelled rows. `cost` is the mean for a row, where costs were given."""
+
+    classes: list[str]
+    read: int
+    used: int
+    metrics: Metrics
+    threshold: float | None
+    cost: float | None
+    calibration: list[tuple[float, float, float]]  # weight, mean probability, share of events
+    level: float
+    notes: list[str]

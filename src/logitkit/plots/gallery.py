@@ -1,0 +1,75 @@
+"""Every plot that applies, as figures that need no display."""
+
+import io
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from logitkit import files, plots, progress
+from logitkit.errors import InputError
+from logitkit.model.analysis import Analysis, Assessment
+from logitkit.plots import style
+from logitkit.plots.slices import Slices
+
+_PANELS = 6
+CAPTIONS = {
+    "data": "The rows, by class.",
+    "boundary": "What the model predicts, beside the rows that it was fitted to.",
+    "odds": "Right of the dotted line, a term raises the odds; left of it, it lowers them.",
+    "cost": "The cost that the fit minimises, at each step.",
+    "degree": "How well each degree predicts rows that it has not seen.",
+    "path": "The estimates grow as the penalty weakens, from left to right.",
+    "roc": "The nearer the top left corner, the better events are told from the rest.",
+    "calibration": "Points on the dotted line mean that the probabilities can be taken at their word.",
+    "effects": "The probability along each of the strongest variables, the others being typical.",
+}
+
+
+def figures(subject: Analysis | Assessment) -> Iterator[tuple[str, str, Figure]]:
+    """Each one's name, caption and figure."""
+    for name in CAPTIONS if isinstance(subject, Analysis) else ("roc", "calibration"):
+        draw: Callable[..., Any] = getattr(plots, name)
+        figure = Figure(style.SIZE, layout="constrained")
+        try:
+            with progress.stage(f"drawing {name}"):
+                if name == "effects" and isinstance(subject, Analysis):
+                    _panels(subject, figure)
+                else:
+                    draw(subject, figure.add_subplot())
+        except style.NotApplicable:
+            continue
+        yield name, CAPTIONS[name], figure
+
+
+def _panels(fit: Analysis, figure: Figure) -> None:
+    names = [variable.name for variable in Slices(fit).ranked[:_PANELS]]
+    if len(names) <= 1:
+        plots.effects(fit, figure.add_subplot())
+        return
+    across = 2 if len(names) in (2, 4) else 3
+    down = -(-len(names) // across)
+    figure.set_size_inches(10.5, 3.5 * down + 0.4)
+    for k, name in enumerate(names):
+        ax = plots.effects(fit, figure.add_subplot(down, across, k + 1), name)
+        ax.set_title("", loc="left")
+        ax.texts[0].remove()
+        ax.set_ylabel("" if k % across else ax.get_ylabel())
+        if k and (legend := ax.get_legend()):
+            legend.remove()
+    title = "Predicted probability, with the other variables at their mean or commonest level"
+    figure.suptitle(title, x=0.01, ha="left", fontsize=12)
+
+
+def save(fit: Analysis, folder: files.PathLike) -> list[Path]:
+    try:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot make the folder {folder}: {error.strerror}.") from error
+    saved = []
+    for name, _, figure in figures(fit):
+        figure.savefig(png := io.BytesIO(), format="png", dpi=200)
+        saved.append(Path(folder, f"{name}.png"))
+        files.write(saved[-1], png.getvalue())
+    return saved

@@ -1,0 +1,122 @@
+"""A model along one or two variables, with all the others at typical values."""
+
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+
+from logitkit.blocks import Array
+from logitkit.blocks.columns import Columns
+from logitkit.blocks.source import merge
+from logitkit.design.values import Values, columns
+from logitkit.design.variables import Category, Number, Variable
+from logitkit.errors import listed, not_found
+from logitkit.inference.distributions import normal_quantile
+from logitkit.model.analysis import Analysis
+from logitkit.objective.rows import probabilities
+from logitkit.plots.style import NotApplicable
+
+
+def _typical(variable: Variable) -> float:
+    return int(np.argmax(variable.counts)) if isinstance(variable, Category) else variable.mean
+
+
+class Slices:
+    def __init__(self, fit: Analysis) -> None:
+        if not fit.sample:
+            raise NotApplicable("This plot needs a fit made without covariance=False.")
+        self.fit, self.equation, self.design = fit, fit.equation, fit.equation.design
+
+    @cached_property
+    def ranked(self) -> list[Variable]:
+        """The variables, from the one that moves the log-odds most."""
+        design = self.design
+        moments = reduce(
+            merge, (columns(design, Values.of(t)).moments(None) for t in self.fit.sample)
+        )
+        sizes = np.append(0, np.abs(self.equation.coefficients[:, 1:]).max(axis=0) * moments.sd)  # type: ignore[union-attr]
+        by_term = np.add.reduceat(sizes**2, design.starts[:-1]) if design.terms else sizes
+        return sorted(
+            design.variables.values(), key=lambda v: -by_term[design.terms_with[v.name]].sum()
+        )
+
+    def named(self, name: str) -> Variable:
+        if name not in self.design.variables:
+            raise not_found("variable", name, self.design.variables)
+        return self.design.variables[name]
+
+    def numbers(self, names: list[str] | None) -> list[Number]:
+        """Those named, or the two that matter most, in the data's order."""
+        if names is not None:
+            chosen = [self.named(name) for name in ([names] if isinstance(names, str) else names)]
+            if not 1 <= len(chosen) <= 2 or not all(isinstance(v, Number) for v in chosen):
+                raise NotApplicable("Name one or two numeric variables as the features.")
+            return chosen  # type: ignore[return-value]
+        varied = [v for v in self.ranked if isinstance(v, Number) and v.low < v.high]
+        best = {v.name for v in ([v for v in varied if not v.binary] or varied)[:2]}
+        return [number for number in self.design.numbers if number.name in best]
+
+    def observed(self, variable: Number) -> Array:
+        return np.concatenate([table.number(variable.name) for table in self.fit.sample])
+
+    @cached_property
+    def outcomes(self) -> Array:
+        """Each sampled row's class, or for grouped trials its share of successes."""
+        outcome = self.equation.outcome
+        if not outcome.trials:
+            return np.concatenate([outcome.codes(table) for table in self.fit.sample])
+        counts = np.hstack([outcome.counts(table) for table in self.fit.sample])
+        return np.asarray(counts[1] / counts.sum(axis=0))
+
+    @cached_property
+    def _typical_row(self) -> Array:
+        if self.design.plain:
+            return self.equation.means
+        given = {name: _typical(variable) for name, variable in self.design.variables.items()}
+        return np.asarray(
+            columns(self.design, Values(1, None, given)).matrix().array(slice(None))[0]
+        )
+
+    def _along(self, given: dict[str, Any]) -> tuple[Array, Array, list[int]]:
+        """The log-odds, the columns that change, and their places."""
+        design, at = self.design.part(list(given))
+        typical = {name: _typical(variable) for name, variable in design.variables.items()}
+        x = columns(design, Values(len(next(iter(given.values()))), None, typical | given))
+        b, row, offset = self.equation.coefficients, self._typical_row, self.design.offset
+        rest = b @ row - b[:, at] @ row[at] + (offset.mean if offset else 0)
+        return x.times(b[:, at]) + rest[:, None], x, at  # type: ignore[return-value]
+
+    def probabilities(self, given: dict[str, Any]) -> Array:
+        return probabilities(self._along(given)[0])
+
+    def band(self, given: dict[str, Any]) -> Array | None:
+        """(low and high, classes, points), where the fit has valid errors."""
+        results = self.fit.results
+        if self.equation.root is None or np.isnan(results.coefficients.se).any():
+            return None
+        z, x, at = self._along(given)
+        full = np.tile(self._typical_row, (z.shape[1], 1))
+        full[:, at] = x.matrix().array(slice(None))[:, 1:]  # type: ignore[attr-defined]
+        return self.equation.interval(Columns(full[:, 1:]), z, normal_quantile(results.level))
+
+    def held(self, shown: list[str]) -> str:
+        """Say which slice this is."""
+        others = [v for name, v in self.equation.inputs.items() if name not in shown]
+        if len(others) > 4:
+            return f"The other {len(others):,} variables are at their mean or commonest level."
+        values = (
+            f"{v.name} = {v.levels[int(_typical(v))]}"
+            if isinstance(v, Category)
+            else f"{v.name} = {v.mean:.4g}"
+            for v in others
+        )
+        return f"At {listed(values)}." if others else ""
+
+    @property
+    def sampled(self) -> str:
+        shown, used = len(self.outcomes), self.fit.results.rows.used
+        return (
+            f"Showing {shown:,} of {used:,} rows, with more of any rare class."
+            if shown < used
+            else ""
+        )

@@ -1,0 +1,224 @@
+"""The data and the model in the data's own units."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LinearSegmentedColormap, to_rgb
+
+from logitkit.blocks import Array
+from logitkit.design.variables import Category, Number
+from logitkit.model.analysis import Analysis
+from logitkit.plots import style
+from logitkit.plots.slices import Slices
+from logitkit.plots.style import NotApplicable, text
+
+_LEVELS = 20  # of a category that a plot shows
+
+
+def data(fit: Analysis, ax: Axes | None = None, features: list[str] | None = None) -> Axes:
+    """The rows by class, over one or two numeric variables."""
+    slices = Slices(fit)
+    numbers, target = slices.numbers(features), text(fit.equation.outcome.target.name)
+    if not numbers:
+        return _shares_by_level(fit, slices, ax)
+    ax = style.axes(ax)
+    if len(numbers) == 2:
+        _scatter(ax, slices, *map(slices.observed, numbers))
+        return style.finish(ax, "The data", *map(_label, numbers), slices.sampled, target)
+    grouped = fit.equation.outcome.trials
+    jitter = np.random.default_rng(0).uniform(-0.2, 0.2, len(slices.outcomes))
+    _scatter(ax, slices, slices.observed(numbers[0]), slices.outcomes + (0 if grouped else jitter))
+    if not grouped:
+        ax.set_yticks(range(len(fit.equation.classes)), map(text, fit.equation.classes))
+    return style.finish(
+        ax,
+        "The data",
+        _label(numbers[0]),
+        f"Share of {target}" if grouped else target,
+        slices.sampled,
+    )
+
+
+def boundary(fit: Analysis, ax: Axes | None = None, features: list[str] | None = None) -> Axes:
+    """Where the predicted class changes; along a single variable, the S-curve."""
+    slices, equation = Slices(fit), fit.equation
+    numbers = slices.numbers(features)
+    if not numbers:
+        raise NotApplicable("A boundary needs a numeric variable.")
+    ax, target = style.axes(ax), text(equation.outcome.target.name)
+    note = text(f"{slices.held([n.name for n in numbers])} {slices.sampled}", 300)
+    if len(numbers) == 1:
+        _curves(ax, slices, numbers[0])
+        if equation.binary:
+            ax.axhline(0.5, color=style.GREY, linewidth=0.8, linestyle=":")
+            _scatter(ax, slices, slices.observed(numbers[0]), slices.outcomes)
+        return style.finish(
+            ax, "Fitted probability", _label(numbers[0]), _chance(fit), note, target
+        )
+    x, y = np.meshgrid(*(_span(slices, number, 250, 0.05) for number in numbers))
+    p = slices.probabilities({numbers[0].name: x.ravel(), numbers[1].name: y.ravel()})
+    p = p.reshape(-1, *x.shape)
+    if equation.binary:
+        shades = LinearSegmentedColormap.from_list("", ["#9CC8E1", "#FFFFFF", "#F0BE98"])
+        filled = ax.contourf(x, y, p[1], np.linspace(0, 1, 21), cmap=shades)
+        bar = ax.figure.colorbar(filled, ax=ax, ticks=np.linspace(0, 1, 5), aspect=30)
+        style.finish(bar.ax, "", "", _chance(fit))
+    else:
+        tints = np.array([to_rgb(style.colour(k)) for k in range(len(p))])[p.argmax(axis=0)]
+        picture = 1 - 0.4 * p.max(axis=0)[..., None] * (1 - tints)
+        ax.imshow(
+            picture, extent=(x.min(), x.max(), y.min(), y.max()), origin="lower", aspect="auto"
+        )
+    with np.errstate(divide="ignore"):
+        logs = np.log(p).clip(-745)
+    for k in np.unique(p.argmax(axis=0))[1:]:
+        lead = logs[k] - np.delete(logs, k, axis=0).max(axis=0)
+        ax.contour(x, y, lead, [0], colors="black", linewidths=1.4)
+    _scatter(ax, slices, *map(slices.observed, numbers))
+    ax.set(xlim=(x.min(), x.max()), ylim=(y.min(), y.max()))
+    return style.finish(ax, "Decision boundary", *map(_label, numbers), note, target)
+
+
+def effects(fit: Analysis, ax: Axes | None = None, variable: str | None = None) -> Axes:
+    """The predicted probability along one variable (by default the strongest), with its band."""
+    slices, equation = Slices(fit), fit.equation
+    if not slices.ranked:
+        raise NotApplicable("The model has no variables.")
+    chosen, ax = slices.named(variable) if variable else slices.ranked[0], style.axes(ax)
+    if isinstance(chosen, Number) and not chosen.binary:
+        _curves(ax, slices, chosen)
+        ax.plot(
+            rug := slices.observed(chosen)[:500],
+            np.zeros(len(rug)),
+            "|",
+            color=style.GREY,
+            alpha=0.4,
+        )
+    else:
+        levels = chosen.levels if isinstance(chosen, Category) else ["0", "1"]
+        codes = _commonest(chosen) if isinstance(chosen, Category) else np.arange(2)
+        p, band = slices.probabilities({chosen.name: codes}), slices.band({chosen.name: codes})
+        for k in range(equation.binary, len(p)):
+            at = np.arange(len(codes)) + (0 if equation.binary else 0.5 * (k / (len(p) - 1) - 0.5))
+            bars = None if band is None else np.abs(band[:, k] - p[k])
+            ax.errorbar(
+                at, p[k], bars, linestyle="", label=text(equation.classes[k]), **style.dots(k)
+            )
+        _level_ticks(ax, [levels[code] for code in codes])
+    ax.set_ylim(-0.03, 1.03)
+    legend = None if equation.binary else ""
+    return style.finish(
+        ax,
+        f"Along {text(chosen.name)}",
+        _label(chosen),
+        _chance(fit),
+        text(slices.held([chosen.name]), 300),
+        legend,
+    )
+
+
+def _label(variable: Number | Category) -> str:
+    return text(variable.name) + (" (days from 1970)" if variable.type.kind == "date" else "")
+
+
+def _chance(fit: Analysis) -> str:
+    outcome = fit.equation.outcome
+    if outcome.trials or not fit.equation.binary:
+        return "Probability"
+    return f"P({text(outcome.target.name, 24)} = {text(outcome.classes[1], 24)})"
+
+
+def _span(slices: Slices, number: Number, count: int, margin: float = 0) -> Array:
+    """Across the rows drawn, but for far outliers, and not to where a log would not exist."""
+    values = slices.observed(number)
+    values = np.append(
+        values[~np.isnan(values)], [] if len(values) > 100 else [number.low, number.high]
+    )
+    low, inner_low, inner_high, high = np.quantile(
+        values if len(values) else [0], [0, 0.01, 0.99, 1]
+    )
+    if reach := 3 * (inner_high - inner_low):
+        low, high = max(low, inner_low - reach), min(high, inner_high + reach)
+    low, high = (low, high) if low < high else (number.low, number.high)
+    logged = any(
+        f.kind == "log" and f.variable == number.name for t in slices.design.terms for f in t
+    )
+    extra = margin * (high - low)
+    return np.linspace(low if logged else low - extra, high + extra, count)
+
+
+def _scatter(ax: Axes, slices: Slices, x: Array, y: Array) -> None:
+    classes, outcomes = slices.equation.classes, slices.outcomes
+    size, alpha = (26, 0.9) if len(x) <= 500 else (9, 0.6)
+    for k in (
+        np.argsort(slices.equation.outcome.target.counts)[::-1]
+        if len(x) > 500
+        else range(len(classes))
+    ):
+        own = np.round(outcomes) == k
+        label = f"mostly {classes[k]}" if slices.equation.outcome.trials else text(classes[k])
+        ax.scatter(
+            x[own],
+            y[own],
+            size,
+            alpha=alpha,
+            edgecolors="white",
+            linewidths=0.3,
+            label=label,
+            zorder=3,
+            **style.dots(k),
+        )
+
+
+def _curves(ax: Axes, slices: Slices, number: Number) -> None:
+    equation, x = slices.equation, _span(slices, number, 200)
+    p, band = slices.probabilities({number.name: x}), slices.band({number.name: x})
+    for k in range(equation.binary, len(p)):
+        look = (
+            {"color": "black"}
+            if equation.binary
+            else style.line(k) | {"label": text(equation.classes[k])}
+        )
+        ax.plot(x, p[k], linewidth=1.8, **look)  # type: ignore[arg-type]
+        if band is not None:
+            ax.fill_between(x, *band[:, k], color=look["color"], alpha=0.13, linewidth=0)
+    ax.set_xlim(x[0] - 0.03 * np.ptp(x), x[-1] + 0.03 * np.ptp(x))
+
+
+def _commonest(category: Category) -> Array:
+    return np.sort(np.argsort(np.negative(category.counts), kind="stable")[:_LEVELS])
+
+
+def _level_ticks(ax: Axes, levels: list[str]) -> None:
+    crowded = len(levels) * max(map(len, levels)) > 30
+    labels = [text(level, 18) for level in levels]
+    ax.set_xticks(
+        range(len(levels)),
+        labels,
+        rotation=40 * crowded,
+        ha="right" if crowded else "center",
+        rotation_mode="anchor",
+    )
+    ax.set_xlim(-0.6, len(levels) - 0.4)
+
+
+def _shares_by_level(fit: Analysis, slices: Slices, ax: Axes | None) -> Axes:
+    category = next((v for v in slices.ranked if isinstance(v, Category)), None)
+    if category is None:
+        raise NotApplicable("The model has no variables.")
+    ax, codes = style.axes(ax), _commonest(category)
+    counts = np.array(fit.results.counts[category.name])[:, codes]
+    for k, (own, top) in enumerate(zip(counts, counts.cumsum(axis=0), strict=True)):
+        label, hatch = text(fit.equation.classes[k]), ["", "//", "..", "xx"][k % 4]
+        ax.bar(
+            range(len(codes)),
+            own,
+            bottom=top - own,
+            color=style.colour(k),
+            edgecolor="white",
+            hatch=hatch,
+            label=label,
+        )
+    _level_ticks(ax, [category.levels[code] for code in codes])
+    return style.finish(
+        ax, "The data", text(category.name), "Rows", "", text(fit.equation.outcome.target.name)
+    )

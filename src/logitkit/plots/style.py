@@ -1,0 +1,91 @@
+"""What all the plots share: colours, markers, fonts, and users' text kept as text."""
+
+import textwrap
+from functools import cache
+from typing import Any
+
+from matplotlib import font_manager
+from matplotlib.axes import Axes
+from matplotlib.text import Text
+
+from logitkit.errors import InputError
+
+# Okabe and Ito's colours, which people with any common colour blindness can tell apart.
+COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"]
+MARKERS = "o^sDvPX*p<>"
+DASHES = ["-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1))]
+GREY = "#666666"
+SIZE = (6.4, 4.8)
+_CHINESE = (
+    "Noto Sans CJK SC", "Noto Sans CJK JP", "Source Han Sans SC", "Microsoft YaHei", "PingFang SC",
+    "Hiragino Sans GB", "SimHei", "WenQuanYi Micro Hei", "WenQuanYi Zen Hei", "Arial Unicode MS",
+)  # fmt: skip
+
+
+class NotApplicable(InputError):
+    """This fit has nothing for the plot to show."""
+
+
+def axes(ax: Axes | None) -> Axes:
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot
+
+    return pyplot.subplots(figsize=SIZE, layout="constrained")[1]
+
+
+def text(words: str, longest: int = 40) -> str:
+    """A dollar sign would start mathematics, and a leading underscore would hide a label."""
+    words = "".join(c if c.isprintable() else " " for c in words)
+    words = (
+        words if len(words) <= longest else f"{words[: longest // 2]}…{words[1 - longest // 2 :]}"
+    )
+    return (" " if words.startswith("_") else "") + words.replace("$", r"\$")
+
+
+def colour(k: int) -> str:
+    return COLOURS[k % len(COLOURS)]
+
+
+def dots(k: int) -> dict[str, Any]:
+    return {"color": colour(k), "marker": MARKERS[k % len(MARKERS)]}
+
+
+def line(k: int) -> dict[str, Any]:
+    return {"color": colour(k), "linestyle": DASHES[k % len(DASHES)]}
+
+
+@cache
+def _fonts() -> list[str]:
+    installed = {font.name for font in font_manager.fontManager.ttflist}
+    return [name for name in _CHINESE if name in installed][:1]
+
+
+def finish(ax: Axes, title: str, x: str, y: str, note: str = "", legend: str | None = None) -> Axes:
+    """`note` goes under the title. A legend is drawn if `legend` is a title for it, or empty."""
+    lines = textwrap.wrap(note, 88, max_lines=3, placeholder=" …")
+    ax.set_title(title, loc="left", fontsize=12, pad=8 + 11.5 * len(lines))
+    ax.annotate(
+        "\n".join(lines),
+        (0, 1),
+        (0, 5),
+        "axes fraction",
+        "offset points",
+        fontsize=8.5,
+        color=GREY,
+        va="bottom",
+    )
+    ax.set_xlabel(x)
+    ax.set_ylabel(y)
+    ax.spines[["top", "right"]].set_visible(False)
+    if legend is not None and (count := len(ax.get_legend_handles_labels()[1])):
+        outside = (
+            {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False} if count > 4 else {}
+        )
+        ax.legend(
+            title=legend or None, fontsize=8.5, title_fontsize=8.5, ncols=1 + count // 22, **outside
+        )
+    for item in ax.findobj(Text):
+        if not item.get_text().isascii():
+            item.set_fontfamily([*item.get_fontfamily(), *_fonts()])
+    return ax

@@ -1,0 +1,94 @@
+"""A page as plain data, and as text in 80 columns."""
+
+import textwrap
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+WIDTH = 80
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The first column is text, and the others are figures."""
+
+    head: list[str]
+    rows: list[list[str]]
+
+    def without_blanks(self) -> "Grid":
+        used = [j for j in range(len(self.head)) if not j or any(row[j] for row in self.rows)]
+        head, *rows = ([row[j] for j in used] for row in [self.head, *self.rows])
+        return Grid(head, rows)
+
+
+@dataclass(frozen=True)
+class Section:
+    """An `urgent` one changes how all the others must be read."""
+
+    title: str
+    items: list[str | Grid] = field(default_factory=list)
+    urgent: bool = False
+
+
+def printable(text: str) -> str:
+    """Spell out what would move a terminal's cursor, or turn its text around."""
+    if text.isprintable():
+        return text
+    return "".join(
+        c if c.isprintable() or unicodedata.category(c) == "Zs" else repr(c)[1:-1] for c in text
+    )
+
+
+def as_text(sections: list[Section]) -> str:
+    blocks = []
+    for section in sections:
+        lines = wrapped(section.title) if section.title else []
+        for before, item in zip([None, *section.items], section.items, strict=False):
+            lines += [""] if isinstance(before, Grid) else []
+            lines += _grid_lines(item) if isinstance(item, Grid) else wrapped(item)
+        blocks.append("\n".join(lines))
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _cells(text: str) -> int:
+    """The columns that text takes in a terminal, where Chinese characters take two."""
+    if text.isascii():
+        return len(text)
+    return sum(
+        0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF")
+        for c in text
+    )
+
+
+def wrapped(text: str, indent: str = "  ") -> list[str]:
+    text = printable(text)
+    for width in range(WIDTH, WIDTH // 2 - 1, -2):
+        lines = textwrap.wrap(text, width, subsequent_indent=indent, break_on_hyphens=False)
+        if all(_cells(line) <= WIDTH for line in lines):
+            break
+    return lines
+
+
+def _grid_lines(grid: Grid) -> Iterator[str]:
+    """A long name gets a line to itself. Columns that would not fit continue below."""
+    table = [[printable(cell) for cell in row] for row in [grid.head, *grid.rows]]
+    widths = [max(map(_cells, column)) for column in zip(*table, strict=True)]
+    start = 1
+    while start < len(widths) or start == 1:
+        stop = start + 1
+        while stop < len(widths) and sum(w + 2 for w in widths[start : stop + 1]) <= WIDTH - min(
+            widths[0], 6
+        ):
+            stop += 1
+        first = max(min(widths[0], WIDTH - sum(w + 2 for w in widths[start:stop])), 0)
+        for k, (name, *cells) in enumerate(table):
+            if _cells(name) > first:
+                yield from wrapped(name)
+                name = ""
+            pairs = zip(cells[start - 1 : stop - 1], widths[start:stop], strict=True)
+            figures = "".join(" " * (width + 2 - _cells(cell)) + cell for cell, width in pairs)
+            yield (name + " " * (first - _cells(name)) + figures).rstrip()
+            if not k:
+                yield "-" * (first + _cells(figures))
+        start = stop
+        yield from [""] if start < len(widths) else []

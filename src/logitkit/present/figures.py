@@ -1,0 +1,47 @@
+"""Numbers as they are printed. One that does not exist is a blank."""
+
+import math
+
+
+def estimate(value: float | None) -> str:
+    """Three decimals, or three significant digits where those are more."""
+    if value is None or math.isnan(value):
+        return ""
+    if value == 0:
+        return "0"
+    if not 1e-4 <= abs(value) < 1e6:
+        return f"{value:.2e}"
+    return f"{value:.{max(3, 2 - math.floor(math.log10(abs(value))))}f}"
+
+
+def odds_ratio(log_odds: float) -> str:
+    """With the digits to tell it from 1."""
+    if math.isnan(log_odds):
+        return ""
+    if abs(log_odds) > 700:
+        return ">1e300" if log_odds > 0 else "<1e-300"
+    ratio = math.exp(log_odds)
+    if 0 < abs(log_odds) < 0.05:
+        return f"{ratio:.{min(-math.floor(math.log10(abs(log_odds))) + 1, 6)}f}"
+    if not 1e-3 <= ratio < 1e5:
+        return f"{ratio:.1e}"
+    return f"{ratio:.{max(2 - math.floor(math.log10(ratio)), 0) if not 0.1 <= ratio < 1 else 2}f}"
+
+
+def p_value(p: float | None) -> str:
+    if p is None or math.isnan(p):
+        return ""
+    return "<0.001" if p < 0.001 else f"{p:.4f}" if 0.045 < p < 0.055 else f"{p:.3f}"
+
+
+def between(low: str, high: str) -> str:
+    return f"{low or '?'} to {high or '?'}" if low or high else ""
+
+
+def count(value: float) -> str:
+    """A count of rows, which weights can make fractional."""
+    return f"{value:,.0f}" if value == round(value) or value >= 1000 else f"{value:.4g}"
+
+
+def percent(level: float) -> str:
+    return f"{100 * level:g}%"

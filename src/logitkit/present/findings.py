@@ -1,0 +1,193 @@
+"""What happened, in plain words."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from logitkit.design.variables import Category
+from logitkit.errors import counted, listed
+from logitkit.model.equation import Equation
+from logitkit.model.results import Descent, Results, Separated
+from logitkit.present import figures
+
+
+def describe_separation(found: Separated) -> str:
+    def names(sign: int) -> str:
+        own = (each for each in found.infinite if each.sign == sign)
+        return listed(f"{e.term} (class {e.of_class})" if e.of_class else e.term for e in own)
+
+    ends = [f"{names(sign)} to {end}infinity" for sign, end in ((1, "+"), (-1, "-")) if names(sign)]
+    several = any(each.of_class for each in found.infinite) and found.kind != "complete"
+    return (
+        f"No finite maximum-likelihood estimate exists: the data show {found.kind} separation. "
+        + (f"A class is ruled out for certain in {counted(found.rows, 'row')}" if several else
+           f"The outcome of {counted(found.rows, 'row')} is predicted perfectly")
+        + (f", which sends {', and '.join(ends)}." if ends else ".")
+    )  # fmt: skip
+
+
+def warnings(results: Results) -> list[str]:
+    """Why the estimates are not the plain optimum."""
+    said = []
+    if results.separation:
+        said.append(describe_separation(results.separation))
+        said[0] += (
+            " Gradient descent would let them grow for ever."
+            if results.descent
+            else " Firth's finite estimate is fitted instead."
+        )
+    if results.descent and not results.converged:
+        said += _descent(results.descent)
+    elif not results.converged:
+        said.append(
+            "The fit did not converge, so these estimates are not the optimum and have no standard "
+            "errors. Look for extreme values or offsets, or add a stronger --penalty l2."
+        )
+    return said
+
+
+def _descent(run: Descent) -> Iterator[str]:
+    steps = counted(run.iterations, "step")
+    yield f"Gradient descent did not converge in {steps}: " + {
+        "oscillates": f"the cost oscillates. It rose in {run.rises:,} of them, as each step jumps "
+        "over the narrow valley of the cost and lands on its other side.",
+        "diverges": "the cost diverges. The steps are so long that it stays far above its start.",
+    }.get(run.behaviour, "the cost is still falling.")
+    if run.behaviour == "still falling" and run.rises:
+        yield (
+            f"Before that it oscillated, rising in {counted(run.rises, 'step')} up to step "
+            f"{run.last_rise:,}, as steps jumped over the narrow valley of the cost."
+        )
+    if run.optimal_cost is not None and run.farthest:
+        term, ours, best = run.farthest
+        yield (
+            f"It ended at cost {run.cost:.6g}, which is {run.cost - run.optimal_cost:.2g} above the "
+            f"optimum. {term} is {figures.estimate(ours)}, and belongs at {figures.estimate(best)}."
+        )
+    yield (
+        f"Any rate under {run.safe_rate:.3g} is safe here: it lowers the cost at every step. "
+        + ("Give more --iterations, or leave out --solver gd." if run.scaled else
+           "Leave out --learning-rate to scale the columns, which needs far fewer steps.")
+    )  # fmt: skip
+
+
+def notes(results: Results) -> list[str]:
+    """What was done to the data, or left undone."""
+    said = []
+    if results.left_out:
+        reasons = (f"{name} ({reason})" for name, reason in results.left_out.items())
+        said.append(f"Left out {listed(reasons, 20)}. To use one, name it in a formula.")
+    if results.aliased:
+        said.append(
+            f"Dropped as aliased, being constant or a combination of earlier terms: "
+            f"{listed(results.aliased, 20)}."
+        )
+    return said + results.notes
+
+
+def event(equation: Equation) -> str:
+    name, classes, trials = equation.outcome.target.name, equation.classes, equation.outcome.trials
+    if trials:
+        return f"the odds of a success, counted by {name} out of {trials}"
+    if equation.binary:
+        return f"the odds that {name} is {classes[1]}, not {classes[0]}".replace(
+            ", not not ", ", not other than "
+        )
+    return f"the odds of each class of {name} against {classes[0]}"
+
+
+def rows(equation: Equation, results: Results) -> str:
+    found, outcome = results.rows, equation.outcome
+    counts = (
+        f"{name}: {figures.count(n)}"
+        for name, n in zip(equation.classes, outcome.target.counts, strict=True)
+    )
+    weighted = f", weighted by {outcome.weights}" if outcome.weights else ""
+    said = f"Rows: {found.used:,} used{weighted} ({listed(counts, 6).replace(' and ', ', ')})"
+    if not found.dropped:
+        return said + "."
+    reasons = [f"{count:,} with a gap in {name}" for name, count in found.gaps.items()]
+    reasons += [f"{found.weightless:,} with no weight"] if found.weightless else []
+    return f"{said}; {found.dropped:,} dropped: {listed(reasons)}."
+
+
+def method(results: Results) -> str:
+    said = {"mle": "maximum likelihood", "firth": "Firth's penalised likelihood"}.get(
+        results.method, ""
+    )
+    if run := results.descent:
+        columns = "scaled columns" if run.scaled else "the columns as given"
+        said = f"gradient descent, {counted(run.iterations, 'step')} at rate {run.rate:.3g} on {columns}"
+    if penalty := results.penalty:
+        kind = {0: "ridge", 1: "lasso"}.get(
+            penalty.l1_ratio, f"elastic net (L1 ratio {penalty.l1_ratio:g})"
+        )  # type: ignore[call-overload]
+        scale = "standardised" if penalty.standardize else "raw"
+        said += f"{', with a ' if said else ''}{kind} of strength {penalty.strength:.3g} on {scale} columns"
+    degree = f", degree {results.degree}" if results.degree > 1 else ""
+    errors = {
+        "robust": "; robust (HC0) errors",
+        "clustered": f"; errors from {results.clusters or 0:,} clusters",
+    }
+    state = "converged" if results.converged else "NOT converged"
+    return f"Method: {said}{degree}, {state}{errors.get(results.errors or '', '')}."
+
+
+def references(equation: Equation) -> list[str]:
+    compared = {f.variable for term in equation.design.terms for f in term if f.skip}
+    names = [f"{c.name}={c.levels[0]}" for c in equation.design.categories if c.name in compared]
+    return [f"Reference levels: {listed(names, 30)}."] if names else []
+
+
+def readings(equation: Equation, results: Results, most: int = 5) -> list[str]:
+    """The clearest terms that can be read alone, as sentences."""
+    design, table = equation.design, results.coefficients
+    strength = np.abs(table.estimate / table.se)
+    column_of = {name: j for j, name in enumerate(design.names)}
+    said = []
+    for flat in np.argsort(-np.nan_to_num(strength), axis=None)[:200]:
+        c, j = np.unravel_index(flat, strength.shape)
+        k = int(np.searchsorted(design.starts, column_of[table.terms[j]], "right")) - 1
+        if k < 0 or not table.p[c, j] < 1 - results.level:
+            continue
+        (factor, *others), at = design.terms[k], column_of[table.terms[j]] - design.starts[k]
+        variable = design.variables[factor.variable]
+        if others or factor.label != variable.name or len(design.terms_with[variable.name]) > 1:
+            continue
+        step, change = 1.0, f"Going from 0 to 1 in {variable.name}"
+        if isinstance(variable, Category):
+            if not factor.skip:
+                continue
+            change = (
+                f"Having {variable.name} {variable.levels[at + 1]} in place of {variable.levels[0]}"
+            )
+        elif not variable.binary:
+            step = 10 ** np.floor(np.log10((variable.high - variable.low) / 3))
+            change = f"Each rise of {step:,.10g} in {variable.name}"
+        ratio, low, high = (
+            figures.odds_ratio(step * v[c, j]) for v in (table.estimate, table.low, table.high)
+        )
+        of = "the odds" if equation.binary else f"the odds of {equation.classes[c + 1]}"
+        said.append(
+            f"{change} goes with {ratio} times {of} ({figures.percent(results.level)} interval "
+            f"{figures.between(low, high)}), the other terms being equal."
+        )
+    return said[:most]
+
+
+def quality(results: Results) -> list[str]:
+    """How well the model predicts, on the most honest rows that there are."""
+    judged = results.cv or results.metrics
+    if judged is None:
+        return []
+    totals = np.sum(judged.confusion, axis=1)
+    said = (
+        f"On {'held-out' if results.cv else 'the training'} rows it picks the right class "
+        f"{judged.accuracy:.0%} of the time; always picking the commonest would be right "
+        f"{totals.max() / totals.sum():.0%} of the time."
+    )
+    if judged.auc is not None and len(totals) == 2:
+        said += f" It gives an event a higher probability than a non-event in {judged.auc:.0%} of pairs."
+    return [
+        said + ("" if results.cv else " Training rows flatter a model: --cv 5 judges it on others.")
+    ]

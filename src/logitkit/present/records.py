@@ -1,0 +1,94 @@
+"""Results for programs: as strict JSON values, and as tables."""
+
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from logitkit.model.equation import Equation
+from logitkit.model.results import Results, finite
+from logitkit.present import findings
+from logitkit.present.paper import odds_records
+
+
+def plain(value: Any) -> Any:
+    """Dicts, lists and numbers, where one that does not exist is None."""
+    return msgspec.json.decode(msgspec.json.encode(value))
+
+
+def _without_class(rows: list[dict[str, Any]] | None) -> list[dict[str, Any]] | None:
+    return rows and [
+        {k: v for k, v in row.items() if k != "class" or v is not None} for row in rows
+    ]
+
+
+def coefficient_records(equation: Equation, results: Results) -> list[dict[str, Any]]:
+    table, records = results.coefficients, []
+    arrays = [table.estimate, table.se, table.p, table.low, table.high, table.profiled]
+    for c, figures in enumerate(np.stack(arrays, axis=-1).tolist()):
+        of_class = {} if equation.binary else {"class": equation.classes[c + 1]}
+        for term, own in zip(table.terms, figures, strict=True):
+            estimate, se, p, low, high, profiled = map(finite, own)
+            ci = None if low is None and high is None else [low, high]
+            kind = ci and ("profile" if profiled else "wald")
+            records.append(
+                {
+                    "term": term,
+                    **of_class,
+                    "estimate": estimate,
+                    "se": se,
+                    "p": p,
+                    "ci": ci,
+                    "interval": kind,
+                }
+            )
+    return records
+
+
+def as_dict(equation: Equation, results: Results) -> dict[str, Any]:
+    found = plain(msgspec.structs.asdict(results) | {"coefficients": None})
+    del found["counts"], found["rows"]["checksum"]
+    if found["separation"]:
+        found["separation"]["infinite"] = _without_class(found["separation"]["infinite"])
+    return {
+        "target": equation.outcome.target.name,
+        "classes": list(equation.classes),
+        "positive": equation.classes[1] if equation.binary else None,
+        **found,
+        "coefficients": coefficient_records(equation, results),
+        "effects": _without_class(found["effects"]),
+        "notes": findings.warnings(results) + findings.notes(results),
+    }
+
+
+def tables(equation: Equation, results: Results) -> dict[str, Any]:
+    found = as_dict(equation, results)
+    named = {name: found[name] for name in ("coefficients", "tests", "effects")}
+    named["odds_ratios"] = odds_records(equation, results)
+    named |= {name: (found["diagnostics"] or {}).get(name) for name in ("inflation", "influential")}
+    named |= {name: (found["penalty"] or {}).get(name) for name in ("strengths", "degrees")}
+    judged = {"training": found["metrics"], "held out": found["cv"]}
+    named["metrics"] = [
+        {
+            "rows": rows,
+            **{name: own[name] for name in found["metrics"] or own if name != "confusion"},
+        }
+        for rows, own in judged.items()
+        if own
+    ]
+    return {name: arrow_table(records) for name, records in named.items() if records}
+
+
+def arrow_table(records: list[dict[str, Any]]) -> Any:
+    """An interval becomes two columns."""
+    import pyarrow as pa
+
+    columns = {}
+    for name in records[0]:
+        values = [record[name] for record in records]
+        if name in ("ci", "auc_ci"):
+            for side, end in enumerate(("low", "high")):
+                columns[f"{name}_{end}"] = pa.array([v and v[side] for v in values], "float64")
+        else:
+            columns[name] = pa.array(values, "float64" if all(v is None for v in values) else None)
+    return pa.table(columns)

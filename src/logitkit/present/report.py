@@ -1,0 +1,52 @@
+"""One self-contained HTML page, and the fragment that notebooks show."""
+
+import base64
+import io
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+from logitkit.model.analysis import Analysis, Assessment
+from logitkit.present import findings, summary
+from logitkit.present.document import Grid, Section, printable
+
+
+@cache
+def _template(name: str) -> Any:
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("logitkit.present"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.tests["grid"] = lambda item: isinstance(item, Grid)
+    environment.filters["printable"] = printable
+    return environment.get_template(name)
+
+
+def fragment(sections: Iterable[Section]) -> str:
+    return str(_template("sections.html").render(sections=sections))
+
+
+def page(subject: Analysis | Assessment) -> str:
+    from logitkit.plots.gallery import figures
+
+    equation = subject.equation
+    if isinstance(subject, Assessment):
+        first, *rest = summary.evaluation(equation, subject.results)
+        opening, title = [Section("", first.items)], first.title
+    else:
+        urgent, first = summary.opening(equation, subject.results)
+        said = [*findings.readings(equation, subject.results), *findings.quality(subject.results)]
+        opening = [urgent, Section("What was fitted", first.items), Section("Findings", [*said])]
+        title, rest = first.title, list(summary.body(equation, subject.results))
+    pictures = []
+    for _, caption, figure in figures(subject):
+        figure.savefig(png := io.BytesIO(), format="png", dpi=150)
+        wide = figure.get_figwidth() > 8
+        pictures.append((caption, base64.b64encode(png.getvalue()).decode(), wide))
+    return str(
+        _template("page.html").render(title=title, sections=opening + rest, pictures=pictures)
+    )

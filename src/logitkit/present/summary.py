@@ -1,0 +1,243 @@
+"""The sections of a fit's summary, and of an evaluation's."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from logitkit.blocks import Array
+from logitkit.errors import counted
+from logitkit.model.equation import Equation
+from logitkit.model.results import Diagnostics, Judgement, Metrics, PenaltyUsed, Results, Test
+from logitkit.present import figures, findings
+from logitkit.present.document import Grid, Section
+from logitkit.present.figures import between, estimate, odds_ratio, p_value, percent
+
+_ALL_UP_TO, _LARGEST = 200, 30  # terms shown
+
+
+def opening(equation: Equation, results: Results) -> list[Section]:
+    """All that must be known before any figure is read."""
+    basics = [
+        findings.rows(equation, results),
+        findings.method(results),
+        *findings.references(equation),
+    ]
+    return [
+        Section("", [*findings.warnings(results)], urgent=True),
+        Section(
+            f"Logistic regression for {findings.event(equation)}",
+            [*basics, *findings.notes(results)],
+        ),
+    ]
+
+
+def body(equation: Equation, results: Results) -> Iterator[Section]:
+    for c in range(len(equation.classes) - 1):
+        title = (
+            "" if equation.binary else f"{equation.classes[c + 1]} against {equation.classes[0]}"
+        )
+        yield Section(title, list(_coefficients(results, c)))
+    if results.tests is not None:
+        yield tests(results.tests, "Tests of each variable, with every term that it is in")
+    if results.effects is not None:
+        yield _effects(results)
+    if results.penalty:
+        yield from _choices(results.penalty)
+    yield _quality(results)
+    if results.diagnostics:
+        yield from _diagnostics(results.diagnostics)
+
+
+def _shown(results: Results, c: int) -> Array:
+    table = results.coefficients
+    sizes = np.abs(table.estimate[c] / np.where(table.se[c] > 0, table.se[c], 1))
+    rows = (
+        np.flatnonzero(sizes)
+        if results.penalty and len(sizes) > _LARGEST
+        else np.arange(len(sizes))
+    )
+    if len(rows) <= _ALL_UP_TO:
+        return rows
+    sizes[0] = np.inf
+    return np.argsort(-sizes, kind="stable")[: _LARGEST + 1]
+
+
+def _coefficients(results: Results, c: int) -> Iterator[str | Grid]:
+    table, shown = results.coefficients, _shown(results, c)
+    mixed = table.profiled.any() and not table.profiled.all()
+    rows = []
+    for j in shown:
+        name, b = table.terms[j], table.estimate[c, j]
+        odds = [odds_ratio(b), between(odds_ratio(table.low[c, j]), odds_ratio(table.high[c, j]))]
+        marked = name + " *" if mixed and table.profiled[c, j] else name
+        figures_ = [estimate(b), estimate(table.se[c, j]), p_value(table.p[c, j])]
+        rows.append([marked, *figures_, *(["", ""] if name == "Intercept" else odds)])
+    head = ["Term", "Estimate", "Std err", "p", "Odds ratio", f"{percent(results.level)} interval"]
+    yield Grid(head, rows).without_blanks()
+    if len(shown) < len(table.terms):
+        zeros = int((table.estimate[c] == 0).sum())
+        largest = len(shown) + zeros < len(table.terms)
+        which = (
+            "largest" + (" in standard errors" if results.errors else "")
+            if largest
+            else "that are not 0"
+        )
+        yield f"Of {len(table.terms):,} terms, {zeros:,} are 0. Shown: the {len(shown)} {which}. --json has all."
+    if table.profiled[c].any():
+        kind = "penalised profile likelihood" if results.method == "firth" else "profile likelihood"
+        yield (
+            f"* p and interval by {kind}; the others are Wald's."
+            if mixed
+            else f"p-values and intervals are by {kind}."
+        )
+
+
+def tests(found: list[Test], title: str) -> Section:
+    rows = [[test.term, str(test.df), estimate(test.statistic), p_value(test.p)] for test in found]
+    items: list[str | Grid] = [Grid(["Variable", "df", "Chi-squared", "p"], rows)]
+    if any(test.p is None for test in found):
+        items.append("Blank: aliased, separated under robust errors, or with too few clusters.")
+    return Section(f"{title} ({found[0].test})" if found else title, items)
+
+
+def _effects(results: Results) -> Section:
+    rows = [
+        [
+            f"{effect.term} on {effect.of_class}" if effect.of_class else effect.term,
+            *map(estimate, (effect.estimate, effect.se)),
+            p_value(effect.p),
+            between(*map(estimate, effect.ci or (None, None))),
+        ]
+        for effect in results.effects or []
+    ]
+    head = ["Variable", "Effect", "Std err", "p", f"{percent(results.level)} interval"]
+    return Section(
+        "Average marginal effects on the probability", [Grid(head, rows).without_blanks()]
+    )
+
+
+def _choices(penalty: PenaltyUsed) -> Iterator[Section]:
+    if penalty.degrees:
+        rows = [
+            [str(c.degree), f"{c.log_loss:.4f}", f"{c.se:.4f}", f"{c.strength:.3g}"]
+            for c in penalty.degrees
+        ]
+        grid = Grid(["Degree", "Held-out log-loss", "Std err", "Best strength"], rows)
+        rule = "Chosen: the lowest degree within one standard error of the best."
+        yield Section("Choice of degree, by cross-validation", [grid, rule])
+    if penalty.strength_1se is not None and not penalty.degrees:
+        named = {
+            "Least log-loss (used)": penalty.strength,
+            "Within one std err": penalty.strength_1se,
+        }
+        rows = [
+            [name, f"{c.strength:.3g}", f"{c.log_loss:.4f}", f"{c.se:.4f}"]
+            for name, strength in named.items()
+            for c in penalty.strengths
+            if c.strength == strength
+        ]
+        grid = Grid(["Choice", "Strength", "Held-out log-loss", "Std err"], rows)
+        yield Section("Choice of strength, by cross-validation", [grid])
+
+
+def _metric_grid(columns: dict[str, Metrics], level: float) -> Grid:
+    def figures_of(m: Metrics) -> dict[str, str]:
+        several = " (each class against the rest)" if len(m.confusion) > 2 else ""
+        return {
+            "Log-loss": estimate(m.log_loss),
+            "Brier score": estimate(m.brier),
+            "Accuracy": f"{m.accuracy:.3f}",
+            f"AUC{several}": estimate(m.auc),
+            f"AUC, {percent(level)} interval": between(*map(estimate, m.auc_ci or (None, None))),
+            "Average precision": estimate(m.average_precision),
+            "Calibration slope (ideal 1)": estimate(m.calibration_slope),
+            "Calibration intercept (ideal 0)": estimate(
+                None if m.calibration_intercept is None else round(m.calibration_intercept, 4)
+            ),
+        }
+
+    found = list(map(figures_of, columns.values()))
+    rows = [[name, *(own[name] for own in found)] for name in found[0]]
+    return Grid(["Measure", *columns], [row for row in rows if any(row[1:])])
+
+
+def _quality(results: Results) -> Section:
+    columns: dict[str, Metrics] = {"Training rows": results.metrics} if results.metrics else {}
+    columns |= {f"Held out, {results.cv.folds} folds": results.cv} if results.cv else {}
+    items: list[str | Grid] = [_metric_grid(columns, results.level)] if columns else []
+    aic = "" if results.aic is None else f", AIC {estimate(results.aic)}"
+    items.append(f"Log-likelihood {estimate(results.loglik)}{aic}.")
+    if results.cv and results.cv.unscored:
+        items.append(
+            f"Not scored when held out, for a level unseen in training: {counted(results.cv.unscored, 'row')}."
+        )
+    if error := max((own.auc_error for own in columns.values()), default=0):
+        items.append(f"The AUC is from a histogram, and is within {error:.1g} of the exact one.")
+    return Section("", items)
+
+
+def _diagnostics(found: Diagnostics) -> Iterator[Section]:
+    named = {"McFadden": found.mcfadden, "Nagelkerke": found.nagelkerke, "Tjur": found.tjur}
+    shares = ", ".join(f"{name} {value:.3f}" for name, value in named.items() if value is not None)
+    items: list[str | Grid] = [f"Pseudo-R-squared on the training rows: {shares}."]
+    if found.events_per_term is not None:
+        few = (
+            " Under 10, a model often fits noise: judge it with --cv."
+            if found.events_per_term < 10
+            else ""
+        )
+        items.append(
+            f"Events (of the rarest class) for each term: {found.events_per_term:,.1f}.{few}"
+        )
+    yield Section("Diagnostics", items)
+    if len(found.inflation) > 1:
+        worst = sorted(found.inflation, key=lambda each: -((each.vif or np.inf) ** (1 / each.df)))
+        rows = [
+            [
+                each.term,
+                str(each.df),
+                estimate(each.vif),
+                estimate(each.vif and each.vif ** (1 / each.df)),
+            ]
+            for each in worst[:_LARGEST]
+        ]
+        hint = "Above 5 to 10 for each column, a term overlaps much with the others."
+        yield Section(
+            "Variance inflation",
+            [Grid(["Term", "Columns", "Factor", "For each column"], rows), hint],
+        )
+    rows = [[each.row, estimate(each.cook), estimate(each.leverage)] for each in found.influential]
+    yield Section("Most influential rows", [Grid(["Row", "Cook's distance", "Leverage"], rows)])
+
+
+def evaluation(equation: Equation, found: Judgement) -> list[Section]:
+    basics = [f"Rows: {found.used:,} scored of {found.read:,} read.", *found.notes]
+    confusion = [
+        [name, *map(figures.count, row)]
+        for name, row in zip(found.classes, found.metrics.confusion, strict=True)
+    ]
+    items: list[str | Grid] = [
+        Grid(["Observed", *(f"Predicted {c}" for c in found.classes)], confusion)
+    ]
+    if found.cost is not None:
+        items.append(
+            f"The mean cost for a row is {estimate(found.cost)}. To predict at this threshold, "
+            f"give predict --threshold {found.threshold:.6g}"
+        )
+    groups = [
+        [str(k), figures.count(n), estimate(p), estimate(seen)]
+        for k, (n, p, seen) in enumerate(found.calibration, 1)
+    ]
+    calibration = Grid(["Group", "Rows", "Mean probability", "Share of events"], groups)
+    return [
+        Section(f"Evaluation of a model for {findings.event(equation)}", [*basics]),
+        Section("", [_metric_grid({"These rows": found.metrics}, found.level)]),
+        Section(
+            "Confusion matrix"
+            + (f" at threshold {found.threshold:.6g}" if equation.binary else ""),
+            items,
+        ),
+        Section("Calibration, from the lowest risks to the highest", [calibration])
+        if groups
+        else Section(""),
+    ]

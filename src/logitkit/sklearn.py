@@ -1,0 +1,202 @@
+"""Drop-in replacements for scikit-learn's LogisticRegression and LogisticRegressionCV.
+
+They minimise the same objective, C × Σ weighted log-loss + penalty, and always reach its optimum.
+So `solver`, `tol`, `max_iter` and the like are accepted, and change nothing.
+"""
+
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.linear_model._base import LinearClassifierMixin, SparseCoefMixin
+from sklearn.metrics import check_scoring
+from sklearn.model_selection import check_cv
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import _check_sample_weight, validate_data
+
+from logitkit import api
+from logitkit.blocks import Array
+from logitkit.errors import InputError
+from logitkit.objective.rows import probabilities, with_reference
+from logitkit.options import Penalty
+
+__all__ = ["LogisticRegression", "LogisticRegressionCV"]
+_ABSENT = -1e3  # the intercept of a class that has no weight, whose probability is then exactly 0
+
+
+class _Base(LinearClassifierMixin, SparseCoefMixin, BaseEstimator):  # type: ignore[misc]
+    """After `fit`, `fit_` is the whole `logitkit.Fit`, whose classes index `classes_`."""
+
+    classes_: Array
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _keep(self, parameters: dict[str, Any]) -> None:
+        vars(self).update({k: v for k, v in parameters.items() if k not in ("self", "__class__")})
+
+    def _checked(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Array, Array | None]:
+        """The matrix, the classes' codes and the weights. Gaps must be refused, not dropped."""
+        X, y = validate_data(self, X, y, accept_sparse="csr", dtype=[np.float64, np.float32])
+        check_classification_targets(y)
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        if sample_weight is None and self.class_weight is None:
+            return X, codes, None
+        weights = _check_sample_weight(sample_weight, X, dtype=np.float64, ensure_non_negative=True)
+        by_class = compute_class_weight(self.class_weight, classes=self.classes_, y=y, sample_weight=weights)
+        return X, codes, weights * by_class[codes]
+
+    def _ratio(self, l1_ratio: float | None) -> float:
+        """The older `penalty` parameter overrules `l1_ratio`, as it does in scikit-learn."""
+        if self.penalty not in ("deprecated", "l1", "l2", "elasticnet", None):
+            raise InputError(f"penalty must be l1, l2, elasticnet or None, not {self.penalty!r}.")
+        return {"l1": 1.0, "l2": 0.0}.get(self.penalty, l1_ratio or 0.0)
+
+    def _keywords(self, codes: Array, weights: Array | None) -> dict[str, Any]:
+        names = getattr(self, "feature_names_in_", None)
+        distinct = names is not None and len({" ".join(n.split()) for n in names} - {"y", "", "frequency_weights"}) == len(names)
+        return {
+            "y": codes,
+            "frequency_weights": weights,
+            "names": list(names) if distinct else None,  # type: ignore[arg-type]
+            "intercept": bool(self.fit_intercept),
+            "categorical": "y",
+            "rare_classes": True,
+        }
+
+    def _fit(self, X: Any, codes: Array, weights: Array | None, C: float, l1_ratio: float) -> None:
+        if not C > 0:
+            raise InputError(f"C must be above 0, not {C!r}.")
+        total = len(codes) if weights is None else weights.sum()
+        free = np.inf == C or self.penalty is None
+        penalty = None if free else Penalty(l1_ratio, 1 / (C * (total or 1)), standardize=False)
+        self.fit_ = found = api.fit(X, penalty=penalty, **self._keywords(codes, weights))
+        self._set(self._symmetric(found.equation.coefficients, found.first_class, codes, weights))
+
+    def _symmetric(self, differences: Array, first: Array | None, codes: Array, weights: Array | None) -> Array:
+        """Intercepts, then slopes: one row for two classes, else a row for each class."""
+        if len(self.classes_) == 2:
+            return differences
+        own = with_reference(differences)
+        own -= own.mean(axis=0) if first is None or len(own) == 2 else -first
+        own[:, 0] -= own[:, 0].mean()
+        full = np.zeros((len(self.classes_), own.shape[1]))
+        full[:, 0] = _ABSENT
+        full[np.flatnonzero(np.bincount(codes, weights))] = own
+        return full
+
+    def _set(self, coefficients: Array) -> None:
+        self.intercept_, self.coef_ = coefficients[:, 0].copy(), coefficients[:, 1:].copy()
+
+    def _against_first(self, X: Any) -> Array:
+        z = self.decision_function(X)
+        return np.asarray(z[None] if z.ndim == 1 else (z[:, 1:] - z[:, :1]).T)
+
+    def predict_proba(self, X: Any) -> Array:
+        return np.ascontiguousarray(probabilities(self._against_first(X)).T)
+
+    def predict_log_proba(self, X: Any) -> Array:
+        z = with_reference(self._against_first(X))
+        return np.ascontiguousarray((z - np.logaddexp.reduce(z)).T)
+
+
+class LogisticRegression(_Base):
+    """scikit-learn's parameters, defaults and attributes. With no penalty (C=inf), separated data
+    gets Firth's estimate and a warning."""
+
+    def __init__(
+        self, penalty: str | None = "deprecated", *, C: float = 1.0, l1_ratio: float | None = 0.0,
+        dual: bool = False, tol: float = 1e-4, fit_intercept: bool = True,
+        intercept_scaling: float = 1, class_weight: Any = None, random_state: Any = None,
+        solver: str = "lbfgs", max_iter: int = 100, verbose: int = 0, warm_start: bool = False,
+        n_jobs: int | None = None,
+    ) -> None:  # fmt: skip
+        self._keep(locals())
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        self._fit(*self._checked(X, y, sample_weight), self.C, self._ratio(self.l1_ratio))
+        self.n_iter_ = np.array([len(self.fit_.costs)], np.int32)
+        return self
+
+
+class LogisticRegressionCV(_Base):
+    """Chooses C and l1_ratio by cross-validation, with one warm-started path for each fold.
+
+    "warn" stands for scikit-learn's present default, as it does there.
+    """
+
+    def __init__(
+        self, *, Cs: Any = 10, l1_ratios: Any = "warn", fit_intercept: bool = True, cv: Any = None,
+        dual: bool = False, penalty: str | None = "deprecated", scoring: Any = "warn",
+        solver: str = "lbfgs", tol: float = 1e-4, max_iter: int = 100, class_weight: Any = None,
+        n_jobs: int | None = None, verbose: int = 0, refit: bool = True,
+        intercept_scaling: float = 1.0, random_state: Any = None,
+        use_legacy_attributes: Any = "warn",
+    ) -> None:  # fmt: skip
+        self._keep(locals())
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        X, codes, weights = self._checked(X, y, sample_weight)
+        given = None if isinstance(self.l1_ratios, str) else self.l1_ratios
+        ratios = [self._ratio(ratio) for ratio in ([None] if given is None else given)]
+        self.Cs_ = np.logspace(-4, 4, self.Cs) if isinstance(self.Cs, Integral) else np.array(self.Cs, float)  # type: ignore[call-overload]
+        self.l1_ratios_ = np.array([None] if given is None else given)
+        folds = list(check_cv(self.cv, codes, classifier=True).split(X, codes, groups))
+        paths = np.array([[self._path(X, codes, weights, rows, ratio) for ratio in ratios] for rows, _ in folds])
+        judged = None if sample_weight is None else _check_sample_weight(sample_weight, X)
+        scores = np.array([self._scores(X, codes, judged, own, rows) for own, (_, rows) in zip(paths, folds, strict=True)])
+        by_fold = scores.reshape(len(folds), -1)
+        if self.refit:
+            r, c = np.divmod(by_fold.sum(axis=0).argmax(), len(self.Cs_))
+            self._fit(X, codes, weights, self.Cs_[c], ratios[r])
+        else:
+            r, c = np.divmod(by_fold.argmax(axis=1), len(self.Cs_))
+            self._set(paths[np.arange(len(folds)), r, c].mean(axis=0))
+        self._publish(float(self.Cs_[c].mean()), float(np.mean(np.array(ratios)[r])), paths, scores, given is not None)
+        return self
+
+    def _path(self, X: Any, codes: Array, weights: Array | None, rows: Array, ratio: float) -> Array:
+        codes, weights = codes[rows], None if weights is None else weights[rows]
+        strengths = 1 / (self.Cs_ * (len(rows) if weights is None else weights.sum()))
+        found = api.path(X[rows], l1_ratio=ratio, strengths=strengths, standardize=False, **self._keywords(codes, weights))
+        estimates = found.estimates.reshape(len(strengths), -1, len(found.terms))
+        estimates = np.pad(estimates, ((0, 0), (0, 0), (int(not self.fit_intercept), 0)))
+        return np.array([self._symmetric(own, None, codes, weights) for own in estimates])
+
+    def _scores(self, X: Any, codes: Array, weights: Array | None, paths: Array, rows: Array) -> Array:
+        trial = LogisticRegression()
+        trial.classes_, scorer = self.classes_, self._scorer(trial)
+        extra = {} if weights is None else {"sample_weight": weights[rows]}
+        held, labels, scores = X[rows], self.classes_[codes[rows]], np.empty(paths.shape[:2])
+        for at in np.ndindex(scores.shape):
+            trial._set(paths[at])
+            scores[at] = scorer(trial, held, labels, **extra)
+        return scores
+
+    def _scorer(self, estimator: Any) -> Any:
+        return check_scoring(estimator, "accuracy" if self.scoring in ("warn", None) else self.scoring)
+
+    def _publish(self, C: float, l1_ratio: float, paths: Array, scores: Array, mixed: bool) -> None:
+        """In scikit-learn's shapes. `paths` is (folds, ratios, Cs, classes, 1 + features)."""
+        paths = np.roll(paths, -1, axis=-1)[..., : None if self.fit_intercept else -1]
+        self.C_: Any = C
+        self.l1_ratio_: Any = l1_ratio
+        self.coefs_paths_: Any = paths
+        self.scores_: Any = scores
+        self.n_iter_ = np.ones(scores.shape, np.int32)
+        if self.use_legacy_attributes is False:
+            return
+        labels = self.classes_[-paths.shape[3] :]
+        paths, scores = (a.swapaxes(1, 2) if mixed else a[:, 0] for a in (paths, scores))
+        self.C_, self.l1_ratio_ = np.full(len(labels), C), np.full(len(labels), l1_ratio)
+        self.coefs_paths_ = {label: paths[..., k, :] for k, label in enumerate(labels)}
+        self.scores_, self.n_iter_ = dict.fromkeys(labels, scores), np.ones((1, *scores.shape), np.int32)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """By `scoring`."""
+        extra = {} if sample_weight is None else {"sample_weight": sample_weight}
+        return float(self._scorer(self)(self, X, y, **extra))

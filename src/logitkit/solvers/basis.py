@@ -1,0 +1,72 @@
+"""The columns that a solver works in, and the way back to those of the design."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from logitkit.blocks import Array
+from logitkit.blocks.block import Block
+from logitkit.blocks.columns import Columns
+from logitkit.blocks.matrix import Matrix, Replaced
+from logitkit.blocks.moments import Moments, middle
+
+
+@dataclass(frozen=True)
+class Basis:
+    """Ones, then the columns centred and scaled; those at `replaced` give way to `combinations`.
+
+    Only the `free` columns are fitted. `reach` has each column's greatest size.
+    """
+
+    centre: Array
+    scale: Array
+    reach: Array
+    free: Array
+    replaced: Array = field(default_factory=lambda: np.empty(0, int))
+    combinations: Array = field(default_factory=lambda: np.empty((0, 0)))
+
+    @classmethod
+    def of(cls, moments: Moments, centre: Array, scale: Array, free: Array) -> "Basis":
+        farthest = np.maximum(moments.high - centre, centre - moments.low) / scale
+        return cls(centre, scale, np.append(1, np.where(farthest > 0, farthest, 1)), free)
+
+    @classmethod
+    def robust(cls, moments: Moments, intercept: bool, free: Array) -> "Basis":
+        """Centred on medians. An outlier would drag a mean away from the rows that matter."""
+        centre = middle(moments.middles) if intercept else np.zeros(len(moments.mean))
+        farthest = np.maximum(moments.high - centre, centre - moments.low)
+        spread = middle(moments.spreads + (0 if intercept else np.abs(moments.middles)))
+        scale = np.where(spread > farthest * 1e-140, spread, farthest)
+        return cls.of(moments, centre, np.where(scale > 0, scale, 1), free)
+
+    def block(self, block: Block[Columns]) -> Block[Matrix]:
+        x = block.x.matrix(self.centre, self.scale)
+        return block.with_x(
+            Replaced(x, self.replaced, self.combinations) if len(self.replaced) else x
+        )
+
+    def coefficients(self, theta: Array) -> Array:
+        """Along the last axis, from the free columns' coefficients to the design's."""
+        b = np.zeros((*theta.shape[:-1], len(self.reach)))
+        b[..., self.free] = theta
+        if len(self.replaced):
+            own, b[..., self.replaced] = b[..., self.replaced], 0
+            b += own @ self.combinations
+        return self.unscaled(b)
+
+    def unscaled(self, b: Array) -> Array:
+        """From coefficients of the centred and scaled columns."""
+        slopes = b[..., 1:] / self.scale
+        return np.concatenate([b[..., :1] - (slopes @ self.centre)[..., None], slopes], axis=-1)
+
+    @property
+    def aliased(self) -> Array:
+        return np.setdiff1d(np.arange(1, len(self.reach)), self.free)
+
+    @property
+    def mixture(self) -> Array:
+        """Each of the solver's columns, as a row of shares of the centred and scaled ones."""
+        mixture = np.eye(len(self.reach))
+        if len(self.replaced):
+            mixture[self.replaced] = self.combinations
+        return mixture

@@ -1,0 +1,143 @@
+"""Two ways to divide by a Hessian: by its factor, or by conjugate gradients."""
+
+from functools import cached_property
+
+import numpy as np
+
+from logitkit.blocks import Array
+from logitkit.objective import Product
+from logitkit.objective.factor import extended, inverse_root, least_pivot
+
+_FLOOR = 1e-30  # curvature of a parameter whose rows' weights have all underflowed
+_SLACK = 1e-10  # of the diagonal: lets a lasso slide along columns that are exactly dependent
+
+
+class Factored:
+    """A Hessian, corrected by the steps taken since it was computed (BFGS).
+
+    With `fixed`, whose rows are linear functions of the parameters, no step changes those.
+    """
+
+    accuracy = 0.01
+
+    def __init__(self, hessian: Array, fixed: Array | None = None) -> None:
+        self.hessian, self.diagonal = hessian, np.maximum(hessian.diagonal(), _FLOOR)
+        self.fixed = fixed
+        self.steps: list[tuple[Array, Array]] = []
+        self._order, self._partial_root = np.empty(0, int), np.empty((0, 0))
+
+    @cached_property
+    def _factor(self) -> tuple[Array, float]:
+        for damping in (0, *np.logspace(-14, 0, 8)):
+            try:
+                damped = (
+                    self.hessian + np.diag(damping * self.diagonal) if damping else self.hessian
+                )
+                root = inverse_root(damped)
+                return root, 0.0 if damping else least_pivot(self.hessian, root)
+            except np.linalg.LinAlgError:
+                continue
+        return np.diag(self.diagonal**-0.5), 0.0
+
+    @property
+    def full_root(self) -> Array:
+        """F, where FᵀF is the inverse of the Hessian as it was computed."""
+        return self._factor[0]
+
+    @cached_property
+    def root(self) -> Array:
+        """The same, within the directions that are not fixed."""
+        root = self.full_root
+        if self.fixed is None:
+            return root
+        barred = np.linalg.qr(root @ self.fixed.T)[0]
+        return np.asarray(root - barred @ (barred.T @ root))
+
+    @property
+    def well_conditioned(self) -> bool:
+        """Whether a step has digits that can be trusted in every direction."""
+        return self._factor[1] > 1e-13
+
+    def learn(self, step: Array, change: Array) -> None:
+        if step @ change > 0:
+            self.steps.append((step, change))
+
+    def forgetting(self) -> "Factored":
+        """Drop the corrections, to start on another objective."""
+        self.steps = []
+        return self
+
+    def solve(self, gradient: Array) -> Array:
+        """Nocedal's two loops."""
+        shares = []
+        for step, change in reversed(self.steps):
+            shares.append(step @ gradient / (step @ change))
+            gradient = gradient - shares[-1] * change
+        result = (self.root @ gradient) @ self.root
+        for (step, change), share in zip(self.steps, reversed(shares), strict=True):
+            result += (share - change @ result / (step @ change)) * step
+        return np.asarray(result)
+
+    def times(self, v: Array) -> Array:
+        return np.asarray(self.hessian @ v)
+
+    def solve_within(self, active: Array, gradient: Array) -> Array:
+        """With the other parameters held. The factor is kept, and redone only where it must be."""
+        kept = int(np.append(active[self._order], False).argmin())
+        rest = active.copy()
+        rest[self._order[:kept]] = False
+        order, root = np.append(self._order[:kept], np.flatnonzero(rest)), self._partial_root
+        root = root[:kept, :kept]
+        if len(order) > kept:
+            new = order[kept:]
+            rows = self.hessian[new][:, order]
+            for slack in (_SLACK, 1e-6, 1):
+                rows[np.arange(len(new)), np.arange(kept, len(order))] = self.diagonal[new] * (
+                    1 + slack
+                )
+                try:
+                    root = extended(root, rows)
+                    break
+                except np.linalg.LinAlgError:
+                    continue
+        self._order, self._partial_root = order, root
+        result = np.zeros_like(gradient)
+        result[order] = (root @ gradient[order]) @ root
+        return result
+
+
+class Iterative:
+    """Conjugate gradients, preconditioned by the diagonal, until the residual has fallen to
+    `accuracy` of what it was. Each round is a pass over the rows."""
+
+    def __init__(self, hessian: Product, accuracy: float) -> None:
+        self.times, self.diagonal = hessian.times, np.maximum(hessian.diagonal, _FLOOR)
+        self.accuracy = accuracy
+
+    def learn(self, step: Array, change: Array) -> None:
+        return
+
+    def forgetting(self) -> "Iterative":
+        return self
+
+    def solve(self, gradient: Array) -> Array:
+        return self.solve_within(np.ones(len(gradient), bool), gradient)
+
+    def solve_within(self, active: Array, gradient: Array) -> Array:
+        inverse, result, residual = active / self.diagonal, np.zeros_like(gradient), gradient.copy()
+        direction = inverse * residual
+        first = size = residual @ direction
+        for _ in range(2_000):
+            if size <= self.accuracy**2 * first:
+                break
+            bent = self.times(direction) + _SLACK * self.diagonal * direction
+            length = size / (direction @ bent)
+            result += length * direction
+            residual -= length * bent
+            scaled = inverse * residual
+            size, previous = residual @ scaled, size
+            direction = scaled + size / previous * direction
+        return result
+
+
+Curvature = Factored | Iterative

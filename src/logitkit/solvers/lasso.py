@@ -1,0 +1,53 @@
+"""The Newton step under a lasso: the minimum of a quadratic plus Σ weights |θ|.
+
+With the signs fixed, that is a linear system. So this is an active-set method: solve it, stop
+where a coefficient reaches zero, admit those that are pulled away from zero, and repeat. Zeros are
+exact, and correlated columns do not slow it as they slow coordinate descent.
+"""
+
+import numpy as np
+
+from logitkit.blocks import Array
+from logitkit.solvers.curvature import Curvature
+
+
+def lasso_step(theta: Array, gradient: Array, weights: Array, curvature: Curvature) -> Array:
+    b, penalised, first = theta, weights > 0, None
+    for _ in range(100):
+        signs = np.where(b != 0, np.sign(b), -np.sign(gradient))
+        held = (b == 0) & (np.abs(gradient) <= weights * (1 + 1e-13))
+        slope = np.where(held, 0, gradient + weights * signs)
+        pull = slope**2 / curvature.diagonal
+        first = pull.sum() if first is None else first
+        if pull.sum() <= first * curvature.accuracy**2 * 4:
+            break
+        entering = (b == 0) & penalised & ~held
+        if entering.sum() > (most := 20 + np.count_nonzero(b) // 2):
+            entering &= pull >= np.sort(pull[entering])[-most]
+        while True:
+            step = -curvature.solve_within((b != 0) | ~penalised | entering, slope)
+            if not (backward := entering & (step * signs < 0)).any():
+                break
+            entering &= ~backward
+        new, bend = _advance(b, step, gradient, weights, curvature)
+        b, gradient = new, gradient + bend
+    return np.asarray(b - theta)
+
+
+def _advance(
+    b: Array, step: Array, gradient: Array, weights: Array, curvature: Curvature
+) -> tuple[Array, Array]:
+    """Go as far along the step as pays, leaving at zero what would cross it.
+
+    Gives the new point and the change in the gradient. Going to the first crossing always pays.
+    """
+    crossing = (weights > 0) & (b * (b + step) < 0)
+    reached = np.full(len(b), np.inf)
+    reached[crossing] = -b[crossing] / step[crossing]
+    safe = min(reached.min(), 1)
+    for length in [*(t for t in (1, 0.3, 0.1) if t > safe), safe]:
+        new = np.where(reached <= length, 0, b + length * step)
+        bend = curvature.times(new - b)
+        if (gradient + bend / 2) @ (new - b) + weights @ (np.abs(new) - np.abs(b)) < 0:
+            break
+    return new, bend

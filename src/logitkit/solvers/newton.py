@@ -1,0 +1,124 @@
+"""Newton's method with a line search: the one loop behind every exact fit."""
+
+from dataclasses import dataclass
+from math import inf, log
+
+import numpy as np
+
+from logitkit.blocks import Array
+from logitkit.objective import Objective, Point, Product
+from logitkit.solvers.curvature import Curvature, Factored, Iterative
+from logitkit.solvers.lasso import lasso_step
+
+TOLERANCE = 1e-8  # of the last step, which is then still taken
+_ROUNDING = 1e-6  # a step under this that an exact Hessian no longer shrinks is rounding error
+
+
+@dataclass(frozen=True)
+class Solution:
+    """`point` is the last one evaluated, and `step` the one that Newton's method takes from it."""
+
+    point: Point
+    step: Array
+    curvature: Curvature
+    converged: bool
+    costs: list[float]
+
+    @property
+    def theta(self) -> Array:
+        return self.point.theta + self.step if self.converged else self.point.theta
+
+
+def minimise(
+    objective: Objective,
+    theta: Array,
+    curvature: Curvature | None = None,
+    *,
+    tolerance: float = TOLERANCE,
+    iterations: int = 1_000,
+    exact: bool = False,
+    fixed: Array | None = None,
+) -> Solution:
+    """Steer by `curvature` for as long as that is cheaper than computing the Hessian again.
+
+    It stops on the size of the step, never on the change in the loss: each parameter's step must
+    be small beside the parameter, or too small to move any row's log-odds. With `exact`, the last
+    point has its own Hessian. The linear functions `fixed` keep the values that they start with.
+    """
+    cost, lasso = objective.hessian_cost, objective.lasso
+    point = objective.at(theta, hessian=curvature is None or not cost)
+    costs, gains, size, age = [point.loss], list[float](), inf, 0
+    while True:
+        if fresh := point.hessian is not None:
+            curvature, age = _curvature(point.hessian, curvature, objective, fixed, gains), 0
+        assert curvature is not None
+        if lasso is None:
+            step = -curvature.solve(point.gradient)
+            slope = point.gradient @ step
+        else:
+            step = lasso_step(point.theta, point.gradient, lasso, curvature)
+            slope = point.gradient @ step + lasso @ (abs(point.theta + step) - abs(point.theta))
+        previous, size = size, float(np.max(abs(step) / (abs(point.theta) + 1 / objective.reach)))
+        settled = size <= tolerance or (fresh and previous / 2 < size <= _ROUNDING)
+        if settled and (fresh or not exact):
+            return Solution(point, step, curvature, True, costs)
+        gains.append(abs(slope) + 1e-300)
+        left = _steps_left(gains[-min(age, 2) - 1 :], size / tolerance)
+        refresh = not cost or settled or left > cost + 3 or (exact and left <= 1 and age > 0)
+        new = (
+            _line_search(objective, point, step, slope, refresh)
+            if len(costs) <= iterations
+            else None
+        )
+        if new is None and (fresh or len(costs) > iterations):
+            return Solution(point, step, curvature, fresh and size <= _ROUNDING, costs)
+        new = new or objective.at(point.theta, hessian=True)
+        curvature.learn(new.theta - point.theta, new.gradient - point.gradient)
+        point, age = new, age + 1
+        costs.append(point.loss)
+
+
+def _curvature(
+    hessian: Array | Product | None,
+    old: Curvature | None,
+    objective: Objective,
+    fixed: Array | None,
+    gains: list[float],
+) -> Curvature:
+    if isinstance(hessian, Product):  # solve more exactly as the quadratic model gets better
+        return Iterative(
+            hessian, min(max((gains[-1] / gains[0]) ** 0.5, 0.01), 0.2) if gains else 0.2
+        )
+    assert hessian is not None
+    new = Factored(hessian, fixed)
+    if isinstance(old, Factored) and not objective.exact_hessian:
+        new.steps = old.steps[-8:]
+    return new
+
+
+def _steps_left(gains: list[float], factor: float) -> float:
+    """How many steps would shrink the step by `factor`, at the rate that its gain has fallen."""
+    if len(gains) < 2:
+        return 0
+    rate = (log(gains[0]) - log(gains[-1])) / (2 * (len(gains) - 1))
+    return log(max(factor, 1)) / rate if rate > 0 else inf
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _line_search(
+    objective: Objective, start: Point, step: Array, slope: float, hessian: bool
+) -> Point | None:
+    """Shorten the step until the loss falls. It has no cap, as a far outlier needs long ones.
+
+    Near the optimum the fall is lost in rounding, and the slope must show it instead.
+    """
+    length, rounding = 1.0, 1e-9 * abs(start.loss)
+    for _ in range(80):
+        new = objective.at(start.theta + length * step, hessian and length == 1)
+        rise = new.loss - start.loss
+        flatter = (new.gradient - start.gradient) @ step <= 1.5 * abs(slope)
+        if rise <= 1e-4 * length * slope or (rise <= rounding and (flatter or abs(slope) < 1e-20)):
+            return objective.at(new.theta, True) if hessian and length < 1 else new
+        lowest = -slope * length / (2 * (rise - slope * length))  # of the parabola through both
+        length *= min(max(lowest, 0.1), 0.5) if np.isfinite(lowest) else 0.01
+    return None

@@ -1,0 +1,109 @@
+"""Blocks, with what a solver needs to know of them all, and smaller samples of them."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from logitkit.blocks import Array
+from logitkit.blocks.block import Block, take
+from logitkit.blocks.columns import Columns
+from logitkit.blocks.moments import Moments
+from logitkit.blocks.source import Source
+from logitkit.objective.likelihood import Likelihood
+from logitkit.solvers.basis import Basis
+
+THINNING = 8  # each sample has one in this many of the rows of the next
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`counts` has each class's weight, and `size` the count of the numbers stored."""
+
+    blocks: Source[Block[Columns]]
+    intercept: bool
+    moments: Moments
+    counts: Array
+    rows: int
+    size: int
+
+    @classmethod
+    def of(cls, blocks: Source[Block[Columns]], classes: int, intercept: bool) -> "Problem":
+        moments, counts, rows, size = blocks.reduce(partial(_totals, classes))
+        assert moments is not None
+        return cls(blocks, intercept, moments, counts, rows, size)
+
+    @property
+    def varying(self) -> Array:
+        """The columns that can have a coefficient: without an intercept, a constant one can."""
+        low, high = self.moments.low, self.moments.high
+        useful = low < high if self.intercept else (low != 0) | (high != 0)
+        return np.flatnonzero(np.append(self.intercept, useful))
+
+    def likelihood(self, basis: Basis) -> Likelihood:
+        blocks, weight = self.blocks.map(basis.block), float(self.counts.sum())
+        return Likelihood(
+            blocks,
+            len(self.counts),
+            weight,
+            basis.free,
+            basis.reach,
+            self.size + self.rows,
+            self.rows,
+        )
+
+    def start(self, basis: Basis) -> Array:
+        """(classes − 1, free columns): the fit of the intercept alone."""
+        theta = np.zeros((len(self.counts) - 1, len(basis.free)))
+        if self.intercept and self.counts.all():
+            theta[:, 0] = np.log(self.counts[1:] / self.counts[0])
+        return theta
+
+    def samples(self) -> list["Problem"]:
+        """Smallest first, each with enough rows to steer by. Their weights stand for all rows."""
+        samples, last = list[Problem](), self
+        parameters = (len(self.counts) - 1) * len(self.varying)
+        if self.rows < THINNING * max(20 * parameters, 2_000):
+            return samples
+        moments = self.moments
+        farthest = np.maximum(moments.high - moments.mean, moments.mean - moments.low)
+        tailed = np.flatnonzero(farthest > 20 * moments.sd)
+        # By Chebyshev's inequality, no more than an eighth of the rows are this far out.
+        far = max(20, np.sqrt(8 * len(tailed))) * moments.sd[tailed]
+        rare = self.counts < self.counts.sum() / (16 * len(self.counts))
+        while last.rows >= THINNING * max(20 * parameters, 2_000):
+            thin = partial(_thinned, tailed, moments.mean[tailed], far, rare)
+            rows, size = last.rows // THINNING, last.size // THINNING
+            last = replace(last, blocks=last.blocks.map(thin).keep(), rows=rows, size=size)
+            samples.insert(0, last)
+        return samples
+
+
+def _totals(classes: int, block: Block[Columns]) -> tuple[Moments | None, Array, int, int]:
+    if classes == 2 and block.weights is None:
+        events = np.count_nonzero(block.y)
+        counts = np.array([len(block.y) - events, events], float)
+    else:
+        counts = np.bincount(block.y, block.weights, classes).astype(float)
+    return block.x.moments(block.weights), counts, len(block.y), block.x.size
+
+
+def _thinned(
+    tailed: Array, means: Array, far: Array, rare: Array, block: Block[Columns]
+) -> Block[Columns]:
+    """One row at random from each run of rows, so that no order or period in the data misleads.
+
+    Rows that nothing else could stand for are all kept: those far out in a column, as in a column
+    that is nearly always 0, and those of a rare class.
+    """
+    rows = len(block.y)
+    random = np.random.default_rng([rows, *block.lines[:1]])
+    chosen = np.arange(0, rows, THINNING)
+    chosen += random.integers(THINNING, size=len(chosen))
+    chosen = chosen[chosen < rows]
+    kept = rare[block.y] if rare.any() else np.zeros(rows, bool)
+    for k in np.flatnonzero(np.isin(tailed, block.x.stored_densely)):
+        kept |= np.abs(block.x.column(tailed[k]) - means[k]) > far[k]
+    chosen = np.union1d(chosen, np.flatnonzero(kept)) if kept.any() else chosen
+    sample = take(block, chosen)
+    return replace(sample, weights=sample.w * np.where(kept[chosen], 1, THINNING))

@@ -1,0 +1,72 @@
+"""Find aliased columns, left to right, and make nearly aliased ones safe to fit.
+
+A Gram matrix cannot tell a residual of 1e-8 from one of 0. So a doubtful column is replaced by its
+residual, computed row by row, and the Gram matrix is formed again, until no doubt is left.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from logitkit.blocks import Array
+from logitkit.blocks.block import Block
+from logitkit.blocks.matrix import Matrix
+from logitkit.blocks.source import Source
+from logitkit.objective.factor import inverse_root, least_pivot
+from logitkit.solvers.basis import Basis
+
+DOUBTFUL = 1e-5  # share of a column's square that the earlier ones leave
+_TYPED = 1e-11  # of a column's spread: the residual of a sum that was saved with a dozen digits
+
+
+def mean_gram(blocks: Source[Block[Matrix]]) -> Array:
+    gram = blocks.reduce(lambda block: block.x.grams(np.ones((1, block.x.rows)))[0])
+    return np.asarray(gram / gram[0, 0])
+
+
+def clearly_independent(gram: Array, free: Array) -> bool:
+    own = gram if len(free) == len(gram) else gram[np.ix_(free, free)]
+    try:
+        return least_pivot(own, inverse_root(own)) > DOUBTFUL
+    except np.linalg.LinAlgError:
+        return False
+
+
+def untangled(basis: Basis, gram: Array, rounding: Array, rows: int) -> Basis | None:
+    """One round, from the Gram matrix in `basis`; None if it leaves nothing in doubt.
+
+    `rounding` is the error that each centred and scaled column may carry from its stored digits.
+    """
+    free, mixture, reach = basis.free, basis.mixture, basis.reach.copy()
+    own = gram[np.ix_(free, free)]
+    noise = np.abs(mixture[free]) @ rounding + _TYPED * np.abs(mixture[free, free])
+    lower, good, aliased = _factor(own, noise)
+    if good.all():
+        return None
+    root = np.linalg.inv(lower[np.ix_(good, good)].T).T
+    doubtful = ~good & ~aliased
+    residuals = mixture[free[doubtful]] - lower[doubtful][:, good] @ root @ mixture[free[good]]
+    explained = (lower[doubtful] ** 2).sum(axis=1)
+    squares = np.maximum(own.diagonal()[doubtful] - explained, 1e-16 * explained)
+    mixture[free[doubtful]] = residuals / np.sqrt(squares)[:, None]
+    reach[free[doubtful]] = np.sqrt(rows)
+    replaced = np.union1d(basis.replaced, free[doubtful])
+    return replace(
+        basis, reach=reach, free=free[~aliased], replaced=replaced, combinations=mixture[replaced]
+    )
+
+
+def _factor(gram: Array, noise: Array) -> tuple[Array, Array, Array]:
+    """Cholesky's, passing over doubtful columns. Also says which are good, and which aliased."""
+    size, work = len(gram), gram.copy()
+    lower, good, aliased = np.zeros_like(gram), np.zeros(size, bool), np.zeros(size, bool)
+    for start in range(0, size, 128):
+        panel = slice(start, start + 128)
+        work[start:, panel] -= lower[start:, :start] @ lower[panel, :start].T
+        for j in range(start, min(start + 128, size)):
+            column = work[j:, j] - lower[j:, start:j] @ lower[j, start:j]
+            aliased[j] = max(column[0], DOUBTFUL * gram[j, j]) <= noise[j] ** 2
+            good[j] = column[0] > DOUBTFUL * gram[j, j] and not aliased[j]
+            if good[j]:
+                lower[j:, j] = column / np.sqrt(column[0])
+    return lower, good, aliased

@@ -1,0 +1,137 @@
+"""Prove that a finite estimate exists, or find the direction that proves that none does."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from logitkit.blocks import Array
+from logitkit.blocks.block import Block
+from logitkit.blocks.matrix import Matrix
+from logitkit.objective import Point, rows
+from logitkit.objective.likelihood import Likelihood
+from logitkit.solvers.curvature import Factored
+from logitkit.solvers.margins import LOOSE, Margins
+
+_SIGNS_UP_TO = 60  # separating dimensions, past which a program for each term takes too long
+
+
+def is_finite(likelihood: Likelihood, point: Point, curvature: Factored) -> bool:
+    """Stiemke's lemma. The probabilities that a full Newton step predicts, to first order, balance
+    the gradient exactly. If they are all still positive, no direction separates the classes."""
+    if not curvature.well_conditioned:
+        return False
+    step = -(curvature.root @ point.gradient) @ curvature.root
+    if np.abs(step) @ likelihood.reach < 0.25:
+        return True
+    at, along = likelihood.coefficients(point.theta), likelihood.coefficients(step)
+    return not likelihood.blocks.reduce(partial(_halved, at, along))
+
+
+def _halved(at: Array, along: Array, block: Block[Matrix]) -> int:
+    """How many probabilities the step would take more than half of."""
+    p = rows.probabilities(rows.log_odds(block, at))
+    change = rows.with_reference(block.x.times(along))
+    return int(np.count_nonzero((p > 0) & ~(change - (p * change).sum(axis=0) > -0.5)))
+
+
+class Cone:
+    """The directions within the span of `axes` that leave no margin negative.
+
+    A linear program over it holds only the constraints that have been violated so far.
+    """
+
+    def __init__(self, margins: Margins, axes: Array) -> None:
+        self.margins, self.axes = margins, axes
+        self.cuts = np.empty((0, len(axes)))
+
+    def farthest(self, aim: Array) -> Array:
+        """The direction that goes farthest along `aim`; zeros if none goes along it at all."""
+        from scipy.optimize import linprog
+
+        along = self.axes @ aim
+        along = along / np.linalg.norm(along)
+        for _ in range(200):
+            limits, options = np.zeros(len(self.cuts)), {"primal_feasibility_tolerance": 1e-10}
+            found = linprog(-along, -self.cuts, limits, bounds=(-1, 1), options=options)
+            if found.status != 0 or -found.fun < 1e-7:
+                break
+            direction: Array = found.x @ self.axes
+            cuts = self.margins.violated(direction, 100 + 2 * len(along)) @ self.axes.T
+            if not len(cuts):
+                return direction
+            self.cuts = np.vstack([self.cuts, cuts / np.linalg.norm(cuts, axis=1)[:, None]])
+        return np.zeros_like(aim)
+
+
+@dataclass(frozen=True)
+class Separation:
+    """`direction` separates as many rows as can be. `cone` spans just the directions that do."""
+
+    complete: bool
+    rows: int
+    direction: Array
+    cone: Cone
+
+    def verdicts(self, terms: Array) -> tuple[Array, Array]:
+        """For linear functions of the parameters, as rows: which have no finite estimate, and for
+        each the sign of the infinity that it must go to, or 0 if it could go to either or none."""
+        axes = np.where(np.abs(self.cone.axes) > 1e-10, self.cone.axes, 0)
+        lengths = np.linalg.norm(np.abs(terms) @ np.abs(axes).T, axis=1)
+        unbounded = np.linalg.norm(terms @ axes.T, axis=1) > 1e-7 * lengths
+
+        def signs_along(direction: Array) -> Array:
+            moved = terms @ ((axes @ direction) @ axes) / np.linalg.norm(direction)
+            return np.where(unbounded & (np.abs(moved) > 1e-7 * lengths), np.sign(moved), 0)
+
+        found = signs_along(self.direction)
+        forced = found.copy()
+        for j in np.flatnonzero(found) if 1 < len(axes) <= _SIGNS_UP_TO else []:
+            if forced[j] and (back := self.cone.farthest(-forced[j] * terms[j])).any():
+                forced[signs_along(back) * forced < 0] = 0
+        return unbounded, (forced if forced.any() else found).astype(int)
+
+
+def find_separation(margins: Margins, point: Point, tolerance: float) -> Separation | None:
+    """From a point that Newton's method has reached, which has its own Hessian.
+
+    Along a separating direction, Σ w p margin ≤ decrement² × the greatest margin. So rows whose
+    other class still has a far greater w p than that are tied, and only directions that leave them
+    alone need be searched. The direction found must leave ties within `tolerance` of 0.
+    """
+    likelihood = margins.likelihood
+    assert isinstance(point.hessian, np.ndarray)
+    decrement = point.gradient @ Factored(point.hessian).solve(point.gradient)
+    least = 100 * likelihood.weight * max(decrement, 1e-13)
+    axes, _ = _null_space(margins.gram(margins.likely(point.theta, least)), 1e-9)
+    if not len(axes):
+        return None
+    cone, direction = Cone(margins, axes), (axes @ point.theta) @ axes
+    found = margins.survey(direction) if direction.any() else None
+    if found is None or found.negative or not found.positive:
+        direction, found = np.zeros_like(direction), None
+    while not found or found.tied:
+        pull = margins.total(margins.ties(direction))
+        if np.linalg.norm(axes @ pull) <= LOOSE + 1e-13 * likelihood.rows:
+            break
+        wider = direction / (np.linalg.norm(direction) or 1) + cone.farthest(pull)
+        more = margins.survey(wider) if wider.any() else None
+        if not more or more.negative or more.positive <= (found.positive if found else 0):
+            break
+        direction, found = wider, more
+    if not found:
+        return None
+    if found.tied:
+        ties = margins.ties(direction)
+        axes, inverse = _null_space(margins.gram(ties), 1e-13)
+        direction = direction - inverse @ margins.total(ties, direction)  # refine it, row by row
+        if not len(axes) or margins.survey(direction, tolerance).negative:
+            return None
+    return Separation(not found.tied, found.rows, direction, Cone(margins, axes))
+
+
+def _null_space(gram: Array, threshold: float) -> tuple[Array, Array]:
+    """Its axes, as rows, and the pseudo-inverse."""
+    values, vectors = np.linalg.eigh(gram)
+    null = values <= threshold * values[-1]
+    return vectors[:, null].T, (vectors[:, ~null] / values[~null]) @ vectors[:, ~null].T

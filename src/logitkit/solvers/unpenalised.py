@@ -1,0 +1,118 @@
+"""Maximum likelihood with all its checks: rank first, then convergence and separation."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from logitkit import progress
+from logitkit.blocks import Array
+from logitkit.objective import Objective, Point
+from logitkit.objective.firth import Firth
+from logitkit.objective.likelihood import Likelihood
+from logitkit.objective.penalty import Penalised, against_first
+from logitkit.solvers import rank
+from logitkit.solvers.basis import Basis
+from logitkit.solvers.curvature import Factored
+from logitkit.solvers.margins import LOOSE, Margins
+from logitkit.solvers.newton import Solution, minimise
+from logitkit.solvers.problem import Problem
+from logitkit.solvers.separation import Separation, find_separation, is_finite
+from logitkit.solvers.warm import warm_start
+
+_PATIENCE = 25  # Newton steps, after which separation is looked for
+_STRICT = 1e-13  # a tie, while Newton's method may yet show that the rows overlap by a hair
+
+
+@dataclass(frozen=True)
+class Optimum:
+    """`objective` is the likelihood, or Firth's. `point` is of the likelihood in either case."""
+
+    basis: Basis
+    likelihood: Likelihood
+    objective: Objective
+    solution: Solution
+    point: Point
+    separation: Separation | None
+
+    @property
+    def coefficients(self) -> Array:
+        return self.basis.coefficients(self.solution.theta.reshape(self.likelihood.classes - 1, -1))
+
+
+def maximum_likelihood(problem: Problem, precision: Array, exact: bool) -> Optimum:
+    """`precision` is the relative error of each column's stored values. With `exact`, the optimum
+    comes with its Hessian."""
+    samples = problem.samples()
+    basis, likelihood, smaller = _independent(problem, samples, precision)
+    theta, curvature = problem.start(basis).ravel(), None
+    if smaller:
+        spread, none = against_first(likelihood.classes), np.zeros(len(basis.free))
+        theta, _ = warm_start(
+            (Penalised(s, spread, none, written_out=True) for s in smaller), theta
+        )
+        theta, curvature = _proved_by(smaller[-1], theta)
+    finite = curvature is not None  # rows that overlap in a sample overlap in the whole
+    patience = 1_000 if finite else _PATIENCE
+    solution = minimise(
+        likelihood, theta, curvature, iterations=patience, exact=exact or not finite
+    )
+    separation = None
+    for tolerance in (_STRICT, LOOSE):
+        if finite or (finite := _is_finite(likelihood, solution)):
+            break
+        with progress.stage("looking for separation"):
+            rounding = np.abs(basis.mixture) @ _rounding(basis, precision / 30, basis.centre)
+            point = likelihood.at(solution.theta, hessian=True)
+            if separation := find_separation(Margins(likelihood, rounding), point, tolerance):
+                break
+        if tolerance == _STRICT:
+            more = minimise(likelihood, solution.theta, exact=True)
+            solution = replace(more, costs=solution.costs + more.costs[1:])
+    solution = replace(solution, converged=solution.converged and finite)
+    return Optimum(basis, likelihood, likelihood, solution, solution.point, separation)
+
+
+def with_firth(optimum: Optimum) -> Optimum:
+    likelihood, finite = optimum.likelihood, optimum.solution.converged
+    start = optimum.solution.theta if finite else np.zeros(len(likelihood.reach))
+    with progress.stage("Firth's estimate"):
+        solution = minimise(Firth(likelihood), start, tolerance=1e-9)
+    point = likelihood.at(solution.theta, hessian=True)
+    return replace(optimum, objective=Firth(likelihood), solution=solution, point=point)
+
+
+def _independent(
+    problem: Problem, samples: list[Problem], precision: Array
+) -> tuple[Basis, Likelihood, list[Likelihood]]:
+    """Columns that are clearly independent in a sample are so in the whole."""
+    moments = problem.moments
+    basis = Basis.robust(moments, problem.intercept, problem.varying)
+    *smaller, whole = (each.likelihood(basis) for each in [*samples, problem])
+    for likelihood in [*smaller, whole]:
+        gram = rank.mean_gram(likelihood.blocks)
+        if rank.clearly_independent(gram, basis.free):
+            return basis, whole, smaller
+    rounding = _rounding(basis, precision, np.hypot(moments.mean, moments.sd))
+    while better := rank.untangled(basis, gram, rounding, problem.rows):
+        basis, whole = better, problem.likelihood(better)
+        gram = rank.mean_gram(whole.blocks)
+    return basis, whole, [sample.likelihood(basis) for sample in samples]
+
+
+def _rounding(basis: Basis, precision: Array, sizes: Array) -> Array:
+    return np.asarray(precision * np.append(1, np.abs(sizes) / basis.scale))
+
+
+def _proved_by(sample: Likelihood, theta: Array) -> tuple[Array, Factored | None]:
+    """A step further and the sample's Hessian, if it proves that the sample is not separated."""
+    point = sample.at(theta, hessian=True)
+    assert isinstance(point.hessian, np.ndarray)
+    curvature = Factored(point.hessian)
+    if is_finite(sample, point, curvature):
+        return theta - curvature.solve(point.gradient), curvature
+    return theta, None
+
+
+def _is_finite(likelihood: Likelihood, solution: Solution) -> bool:
+    assert isinstance(solution.curvature, Factored)
+    return solution.converged and is_finite(likelihood, solution.point, solution.curvature)

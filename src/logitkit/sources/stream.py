@@ -1,0 +1,84 @@
+"""Parts on disk: only the few that threads are working on are in memory."""
+
+import pickle
+import tempfile
+import time
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import IO, Any
+
+from logitkit import progress
+from logitkit.blocks.source import Part, Result, Source
+from logitkit.errors import InputError
+from logitkit.sources.memory import Threads
+
+
+class Stream(Source[Part]):
+    """`loaders` starts a pass. It gives, for each part, a function that a thread calls to get it."""
+
+    def __init__(self, loaders: Callable[[], Iterable[Callable[[], Part]]], runner: Threads):
+        self.loaders, self.runner = loaders, runner
+
+    def each(self, function: Callable[[Part], Result]) -> Iterator[Result]:
+        def work(load: Callable[[], Any]) -> tuple[int, Result]:
+            part = load()
+            return len(part.lines), function(part)
+
+        started, rows = time.perf_counter(), 0
+        for count, result in self.runner.run(work, self.loaders()):
+            rows += count
+            progress.passing(rows, time.perf_counter() - started)
+            yield result
+        progress.passed(rows)
+
+    def map(self, function: Callable[[Part], Result]) -> Source[Result]:
+        return _Mapped(self, function, self.runner)
+
+    def keep(self) -> Source[Part]:
+        return _Cached(self, self.runner)
+
+
+class _Mapped(Stream[Part]):
+    def __init__(self, parent: Source[Any], function: Callable[[Any], Part], runner: Threads):
+        self.parent, self.function, self.runner = parent, function, runner
+
+    def each(self, function: Callable[[Part], Result]) -> Iterator[Result]:
+        return self.parent.each(lambda part: function(self.function(part)))
+
+
+class _Cached(Stream[Part]):
+    """Writes its parts down during its first pass, and reads them back in the later ones.
+
+    The file has no name, so no one else can open it, and it goes however the process ends.
+    """
+
+    def __init__(self, parent: Source[Part], runner: Threads) -> None:
+        self.parent: Source[Part] | None = parent
+        self.runner = runner
+
+    def each(self, function: Callable[[Part], Result]) -> Iterator[Result]:
+        if self.parent is None:
+            yield from super().each(function)
+            return
+        ends = [0]
+        try:
+            file = tempfile.TemporaryFile(prefix="logitkit-", buffering=0)  # noqa: SIM115
+            weakref.finalize(self, file.close)
+            for part, result in self.parent.each(lambda part: (part, function(part))):
+                with open(file.fileno(), "wb", closefd=False) as writer:
+                    pickle.dump(part, writer, protocol=5)
+                ends.append(file.tell())
+                yield result
+        except OSError as error:
+            raise InputError(
+                f"Cannot write the temporary cache in {tempfile.gettempdir()}: {error.strerror}. "
+                "Free some space there, or set TMPDIR to a folder on a larger disk."
+            ) from error
+        self.parent, self.loaders = None, partial(_read_back, file, ends[:-1])
+
+
+def _read_back(file: IO[bytes], starts: list[int]) -> Iterator[Callable[[], Any]]:
+    for start in starts:
+        file.seek(start)
+        yield partial(lambda part: part, pickle.load(file))

@@ -1,0 +1,130 @@
+"""Logistic regression in the textbook's notation, on the same core as `logitkit.fit`.
+
+X is m × n with ones in its first column, y holds 0 and 1, and θ has n entries. θ and y may be flat
+or columns. λ (`lam`) adds λ/(2m) × Σθⱼ² to the cost, leaving θ₀ free.
+"""
+
+import warnings
+from numbers import Integral
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from logitkit import limits
+from logitkit.blocks import Array
+from logitkit.blocks.block import Block
+from logitkit.blocks.matrix import Explicit, Matrix
+from logitkit.design.formula import plain_terms, with_monomials
+from logitkit.errors import FitWarning, InputError
+from logitkit.objective.likelihood import Likelihood
+from logitkit.objective.penalty import Penalised, against_first
+from logitkit.objective.rows import probabilities
+from logitkit.solvers.descent import descend
+from logitkit.sources.memory import Memory
+
+__all__ = ["boundary", "cost", "gradient", "gradient_descent", "map_features", "sigmoid"]
+
+
+def sigmoid(z: ArrayLike) -> Array:
+    """g(z) = 1 / (1 + e⁻ᶻ), for any z, without overflow."""
+    values = np.asarray(z, float)
+    flat = np.clip(values, -1e3, 1e3).reshape(1, -1)  # g is 0 or 1 to the last bit out there
+    result: Array = probabilities(flat)[1].reshape(values.shape)[()]
+    return result
+
+
+def cost(theta: ArrayLike, X: ArrayLike, y: ArrayLike, lam: float = 0) -> float:
+    """J(θ) = −(1/m) Σ [y log g(Xθ) + (1 − y) log(1 − g(Xθ))]."""
+    objective, flat = _objective(theta, X, y, lam)
+    return float(objective.at(flat).loss)
+
+
+def gradient(theta: ArrayLike, X: ArrayLike, y: ArrayLike, lam: float = 0) -> Array:
+    """∇J(θ) = (1/m) Xᵀ(g(Xθ) − y), in the shape of θ."""
+    objective, flat = _objective(theta, X, y, lam)
+    return objective.at(flat).gradient.reshape(np.shape(theta))
+
+
+def gradient_descent(
+    X: ArrayLike, y: ArrayLike, theta: ArrayLike, iterations: int, rate: float, lam: float = 0
+) -> tuple[Array, Array]:
+    """Repeat θ ← θ − rate × ∇J(θ). Gives the last θ, and the cost after each step."""
+    if not (isinstance(iterations, Integral) and 0 <= iterations <= limits.ITERATIONS):
+        raise InputError(f"iterations must be a whole number from 0 to {limits.ITERATIONS:,}.")
+    if not 0 < rate < np.inf:
+        raise InputError(f"The rate must be a number above 0, not {rate}.")
+    objective, flat = _objective(theta, X, y, lam)
+    last, costs = descend(objective, flat, float(rate), int(iterations))
+    if len(costs) <= iterations:
+        said = f"The cost diverged, and passed all bounds at step {len(costs)}. Lower the rate."
+        warnings.warn(said, FitWarning, stacklevel=2)
+    return last.reshape(np.shape(theta)), costs[1:]
+
+
+def map_features(columns: ArrayLike, degree: int = 1) -> Array:
+    """Ones, then every monomial up to the degree: 1, x₁, x₂, x₁², x₁x₂, x₂², …
+
+    `columns` has a row for each example. A flat array is one feature.
+    """
+    x = _numbers(columns, "The features")
+    x = x[:, None] if x.ndim == 1 else x
+    if x.ndim != 2 or not (isinstance(degree, Integral) and 1 <= degree <= limits.POWER):
+        raise InputError(
+            f"map_features takes an m × n array and a degree from 1 to {limits.POWER}. "
+            "Join separate features first, as with np.column_stack([x1, x2])."
+        )
+    names = [str(j) for j in range(x.shape[1])]
+    terms = with_monomials(plain_terms(names), names, degree) if degree > 1 else plain_terms(names)
+    products = (np.prod([x[:, int(f.variable)] ** f.power for f in term], axis=0) for term in terms)
+    return np.column_stack([np.ones(len(x)), *products])
+
+
+def boundary(theta: ArrayLike, x1: ArrayLike) -> Array:
+    """x₂ = −θ₀/θ₂ − (θ₁/θ₂) x₁, where θ₀ + θ₁x₁ + θ₂x₂ = 0.
+
+    If θ₂ is 0 the boundary is the vertical line x₁ = −θ₀/θ₁, and the result is the limit as θ₂
+    falls to 0: −∞ on one side of the line, +∞ on the other and NaN on it, with a warning.
+    """
+    bias, first, second = _vector(theta, "θ", 3, "for an intercept and two features")
+    if first == second == 0:
+        raise InputError("With θ₁ and θ₂ both 0, every point has the same class: no boundary.")
+    if second == 0:
+        said = f"θ₂ is 0, so the boundary is the vertical line x₁ = {-bias / first + 0:g}."
+        warnings.warn(said, FitWarning, stacklevel=2)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        result: Array = -(bias + first * np.asarray(x1, float)) / (second + 0.0)
+    return result
+
+
+def _numbers(values: ArrayLike, name: str) -> Array:
+    try:
+        array = np.asarray(values, float)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be an array of numbers.") from None
+    if not np.isfinite(array).all():
+        raise InputError(f"{name} must have no missing or infinite values.")
+    return array
+
+
+def _vector(values: ArrayLike, name: str, length: int, why: str) -> Array:
+    array = _numbers(values, name)
+    if array.shape not in ((length,), (length, 1), (1, length)):
+        raise InputError(f"{name} must have {length} entries, {why}, not shape {array.shape}.")
+    return array.reshape(-1)
+
+
+def _objective(theta: ArrayLike, X: ArrayLike, y: ArrayLike, lam: float) -> tuple[Penalised, Array]:
+    x = _numbers(X, "X")
+    if x.ndim != 2 or not x.size:
+        raise InputError(f"X must be m × n, as from map_features, not shape {x.shape}.")
+    (m, n), labels = x.shape, _vector(y, "y", len(x), "one for each row of X")
+    if not ((labels == 0) | (labels == 1)).all():
+        raise InputError("y must hold only 0 and 1.")
+    if not 0 <= lam < np.inf:
+        raise InputError(f"λ must be 0 or more, not {lam}.")
+    block: Block[Matrix] = Block(Explicit(x), labels.astype(np.uint8), None, None, None, labels, "")
+    likelihood = Likelihood(Memory([block]), 2, m, np.arange(n), np.ones(n), x.size, m)
+    ridge = lam / m * (np.arange(n) > 0)
+    return Penalised(likelihood, against_first(2), ridge), _vector(
+        theta, "θ", n, "one for each column of X"
+    )

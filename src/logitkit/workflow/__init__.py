@@ -1,0 +1,1 @@
+"""The steps in order: prepare the data, estimate, draw conclusions; and score new rows."""

@@ -1,0 +1,98 @@
+"""Run gradient descent, and judge the run against the exact optimum."""
+
+import numpy as np
+
+from logitkit.blocks import Array
+from logitkit.inference.naming import as_named
+from logitkit.model.results import Descent
+from logitkit.objective.penalty import Penalised, against_first
+from logitkit.options import Penalty
+from logitkit.solvers.basis import Basis
+from logitkit.solvers.descent import descend, steepest_curvature
+from logitkit.solvers.unpenalised import Optimum
+from logitkit.workflow.training import Training
+
+_ARRIVED, _CLOSE = 1e-7, 1e-5  # relative distances at which to stop, and to call it converged
+
+
+def descended(
+    training: Training, optimum: Optimum | None, exact: Array | None, penalty: Penalty | None
+) -> tuple[Array, float, Array, Descent]:
+    """The coefficients, their mean log-loss, every cost and the verdict.
+
+    `exact` has the coefficients at the optimum, if there is one.
+    """
+    options, problem, design = training.data.plan.options, training.problem, training.design
+    scaled = options.learning_rate is None
+    basis, objective = _objective(training, optimum, penalty, scaled)
+    goal = None if exact is None else _parameters(exact, basis, objective)
+
+    def distances(theta: Array) -> Array:
+        return np.asarray(np.abs(theta - goal) / (np.abs(goal) + 1 / objective.reach))  # type: ignore[arg-type]
+
+    steepest = steepest_curvature(objective)
+    rate = options.learning_rate or 1 / steepest
+    small = problem.size < 1e5 and len(problem.counts) == 2 and problem.blocks.in_memory
+    most = (
+        10_000
+        if goal is None
+        else int(np.clip(2e9 / (problem.size + 1), 1_000, 1e6 if small else 1e5))
+    )
+    stop = None if options.iterations or goal is None else lambda at: distances(at).max() < _ARRIVED
+    planned = options.iterations or most
+    theta, costs = descend(objective, np.zeros(len(objective.reach)), rate, planned, stop)
+    differences = objective.differences(theta)
+    coefficients = basis.coefficients(differences.reshape(len(problem.counts) - 1, -1))
+    rises = np.flatnonzero(np.diff(costs) > 1e-12 * costs[:-1]) + 1
+    late = len(costs) * 9 // 10
+    if goal is not None and distances(theta).max() < _CLOSE:
+        behaviour = "converged"
+    elif len(costs) <= planned or costs[late:].min() > costs[0] * 2:
+        behaviour = "diverges"
+    else:
+        behaviour = "oscillates" if len(rises) and rises[-1] >= late - 1 else "still falling"
+    farthest = None
+    if exact is not None:
+        ours, theirs = (as_named(design, b, None) for b in (coefficients, exact))
+        units = np.append(1, problem.moments.sd)[1 - design.intercept :]
+        c, j = np.unravel_index((np.abs(ours - theirs) * units).argmax(), ours.shape)
+        farthest = (design.names[j + 1 - design.intercept], float(ours[c, j]), float(theirs[c, j]))
+    verdict = Descent(
+        rate=float(rate),
+        iterations=len(costs) - 1,
+        scaled=scaled,
+        behaviour=behaviour,  # type: ignore[arg-type]
+        rises=len(rises),
+        last_rise=int(rises.max(initial=0)),
+        cost=float(costs[-1]),
+        safe_rate=2 / steepest,
+        optimal_cost=None if goal is None else float(objective.at(goal).loss),
+        farthest=farthest,
+    )
+    return coefficients, objective.likelihood.at(differences).loss, costs, verdict
+
+
+def _objective(
+    training: Training, optimum: Optimum | None, penalty: Penalty | None, scaled: bool
+) -> tuple[Basis, Penalised]:
+    problem, moments = training.problem, training.problem.moments
+    shrinkage = training.shrinkage(penalty) if penalty else None
+    free = (shrinkage or optimum).basis.free  # type: ignore[union-attr]
+    centre = np.zeros(len(moments.mean))
+    scale = np.ones(len(centre))
+    if scaled:
+        dense = next(problem.blocks.each(lambda block: block.x.stored_densely))
+        centre[dense] = moments.mean[dense] * problem.intercept
+        scale = np.hypot(moments.sd, moments.mean - centre)
+    basis = Basis.of(moments, centre, np.where(scale > 0, scale, 1), free)
+    likelihood = problem.likelihood(basis)
+    if shrinkage and penalty:
+        ridge = float(penalty.strength) * shrinkage.weights(basis)[0]
+        return basis, Penalised(likelihood, shrinkage.spread, ridge)
+    return basis, Penalised(likelihood, against_first(len(problem.counts)), np.zeros(len(free)))
+
+
+def _parameters(coefficients: Array, basis: Basis, objective: Penalised) -> Array:
+    slopes = coefficients[:, 1:]
+    b = np.column_stack([coefficients[:, 0] + slopes @ basis.centre, slopes * basis.scale])
+    return np.linalg.solve(objective.mixing, b[:, basis.free]).ravel()

@@ -1,0 +1,53 @@
+"""One last pass over the rows used: their scores, their counts by level, and a sample to draw."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from logitkit.blocks import Array
+from logitkit.design.outcome import Encoded
+from logitkit.design.values import Values
+from logitkit.inference.metrics import Scores, scores
+from logitkit.model.equation import Equation
+from logitkit.selection.validation import block_log_odds
+from logitkit.tables.table import Table
+from logitkit.workflow.training import Training
+
+DRAWN, DRAWN_OF_A_CLASS = 3_000, 200  # rows, about
+
+
+class Description(NamedTuple):
+    scores: Scores
+    counts: dict[str, Array]
+    sample: list[Table]
+    checksum: int
+
+
+def describe(training: Training, equation: Equation) -> Description:
+    problem = training.problem
+    drawn = min(DRAWN, 2e6 * problem.rows / max(problem.size, 1))
+    shares = (
+        np.maximum(drawn, DRAWN_OF_A_CLASS * problem.counts.sum() / problem.counts) / problem.rows
+    )
+    return training.rows.reduce(partial(_describe, equation, shares, not training.rows.in_memory))
+
+
+def _describe(equation: Equation, shares: Array, bounded: bool, encoded: Encoded) -> Description:
+    table, block = encoded
+    classes, counts = len(shares), {}
+    for category in equation.design.categories:
+        cells = Values.of(table).codes(category) * classes + block.y
+        by_level = np.bincount(cells, block.weights, classes * len(category.levels))
+        counts[category.name] = by_level.reshape(-1, classes).T.astype(float)
+    chosen = np.arange(len(table))
+    if shares.min() < 1:
+        draws = np.random.default_rng([len(table), *table.lines[:1]]).random(len(table), np.float32)
+        chosen = np.flatnonzero(draws < shares.max())
+        chosen = chosen[draws[chosen] < shares[block.y[chosen]]]
+    if equation.outcome.trials:  # its events and its other trials are on one line
+        chosen = chosen[np.unique(table.lines[chosen], return_index=True)[1]]
+    found = scores(block_log_odds(block, equation.coefficients), block.y, block.weights, bounded)
+    return Description(
+        found, counts, [table.take(chosen)] if len(chosen) else [], int(table.lines.sum())
+    )

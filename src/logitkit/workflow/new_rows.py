@@ -1,0 +1,94 @@
+"""Read new rows as a model's training rows were read."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from logitkit import progress
+from logitkit.blocks.source import Source
+from logitkit.errors import InputError, counted, not_found, quoted
+from logitkit.model.equation import Equation
+from logitkit.options import Reading
+from logitkit.sources.loading import SMALL, is_path, opened
+from logitkit.tables.cells import Input, Part
+from logitkit.tables.census import ColumnType, Typist, take_census
+from logitkit.tables.layout import Expected
+from logitkit.tables.table import Table, typed
+
+
+@dataclass(frozen=True)
+class NewRows:
+    input: Input
+    parts: Source[Part]
+    typed: Callable[[Part], Table]
+
+
+@contextmanager
+def new_rows(
+    equation: Equation, data: Any, options: Reading, labelled: bool = False, y: Any = None
+) -> Iterator[NewRows]:
+    """A file of any size is streamed. With `labelled`, the target and its weights are read too."""
+    outcome, design = equation.outcome, equation.design
+    target = outcome.target.name
+    types = {name: variable.type for name, variable in equation.inputs.items()}
+    if labelled:
+        types |= {target: outcome.target.type} | dict.fromkeys(
+            filter(None, [outcome.trials]), ColumnType()
+        )
+    features = [name for name in equation.columns if name != target]
+    with_target = equation.columns if target in equation.columns else [*features, target]
+    orders = [with_target] if labelled and y is None else [features]
+    if not labelled and (is_path(data) or target in equation.columns):
+        orders = [with_target, list(equation.inputs), features][:: 1 if is_path(data) else 2]
+    beside = {} if y is None else {target: y}
+    whole = (
+        not design.categories
+        and design.offset is None
+        and not outcome.trials
+        and (y is not None or not labelled)
+    )
+    options = replace(options, memory=options.memory or 8 * SMALL)
+    with opened(data, beside, options, Expected(list(types), orders), whole) as (table, parts):
+        if labelled and outcome.weights in table.names:
+            types[outcome.weights] = ColumnType()
+        absent = _absent(table, equation, list(types))
+        position = {
+            name: j
+            for j, name in enumerate(table.features + absent or [n.name for n in design.numbers])
+        }
+        types = {
+            name: own for name, own in types.items() if not (table.features and name in position)
+        }
+        with progress.stage("reading"):
+            parts = parts.keep()
+            typist = Typist(
+                parts.reduce(partial(take_census, names=list(types))), options, table.semicolons
+            )
+        types = {name: typist.recall(name, known) for name, known in types.items()}
+        yield NewRows(table, parts, partial(_typed, types, position))
+
+
+def _absent(table: Input, equation: Equation, needed: list[str]) -> list[str]:
+    """The features that a LIBSVM file never mentions, which are zeros. Others are refused."""
+    known = set(table.names)
+    absent = [name for name in needed if name not in known]
+    if absent and not (table.zero_elsewhere and all(name[1:].isdigit() for name in absent)):
+        error = not_found("column", absent[0], table.names)
+        more = f" It also needs {counted(len(absent) - 1, 'other')}." if len(absent) > 1 else ""
+        raise InputError(f"The model needs the column {quoted(absent[0])}.{more} {error}")
+    if table.features and equation.design.categories:
+        raise InputError("The model has categories, which a matrix cannot hold. Give a table.")
+    if table.zero_elsewhere and (extra := len(set(table.features) - set(equation.columns))):
+        table.notes.append(f"Ignored {counted(extra, 'feature')} that training did not have.")
+    return absent
+
+
+def _typed(types: dict[str, ColumnType], position: dict[str, int], part: Part) -> Table:
+    matrix = part.matrix
+    if matrix and matrix.width < len(position):
+        old, shape = matrix.sparse, (len(part.lines), len(position))
+        wider = type(old)((old.data, old.indices, old.indptr), shape=shape)
+        part = replace(part, matrix=replace(matrix, sparse=wider))
+    return typed(part, types, position)

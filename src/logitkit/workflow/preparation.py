@@ -1,0 +1,191 @@
+"""From a user's data to the typed rows that can be fitted, and a plan for them."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from logitkit import progress
+from logitkit.blocks.source import Source
+from logitkit.design.formula import Formula, parse, plain_terms
+from logitkit.design.plan import Plan
+from logitkit.design.screening import screened
+from logitkit.errors import InputError, listed, not_found, quoted
+from logitkit.sources.loading import is_path, opened
+from logitkit.tables import numbers
+from logitkit.tables.cells import Input, Part
+from logitkit.tables.census import Census, Typist, take_census
+from logitkit.tables.layout import Expected
+from logitkit.tables.table import Table, typed
+from logitkit.tables.unusable import unusable
+from logitkit.workflow.request import Request
+
+_DENSIFIED = 1_000  # columns of a sparse matrix that a formula's terms may be built from
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """`read` counts the rows with anything in them. `columns` are the data's own."""
+
+    tables: Source[Table]
+    plan: Plan
+    read: int
+    columns: list[str]
+    left_out: dict[str, str]
+    notes: list[str]
+
+
+@contextmanager
+def prepared(request: Request) -> Iterator[Prepared]:
+    apart, expected = request.features_only, Expected(request.needed)
+    with opened(request.data, request.beside, request.options, expected, apart) as (table, parts):
+        target, formula = _roles(request, table)
+        wanted = {target, *request.roles, *formula.mentioned}
+        with progress.stage("reading"):
+            parts = parts.map(partial(_with_target, target, wanted, is_path(request.data))).keep()
+            result = _prepare(request, table, parts, target, formula)
+        del parts  # and with it the text of the cells
+        yield result
+
+
+def _roles(request: Request, table: Input) -> tuple[str, Formula]:
+    """The target, and a formula whose `mentioned` are the variables in its terms."""
+    known = set(table.names)
+    for name in request.needed:
+        if name not in known:
+            raise not_found("column", name, table.names)
+    free = [name for name in table.names if name not in request.roles]
+    target = request.target or (free or table.names)[-1]
+    if target in request.roles or target in request.mentioned:
+        raise InputError(f"The target {quoted(target)} cannot also have another role in the model.")
+    others = [name for name in free if name != target]
+    if request.formula is None:
+        formula = Formula(target, plain_terms(others), True, others, set())
+    else:
+        formula = parse(request.formula, others)
+        used = dict.fromkeys(factor.variable for term in formula.terms for factor in term)
+        formula = replace(formula, mentioned=list(used))
+    formula.categorical.update(request.categorical)
+    if table.features and (
+        odd := {target, *request.roles, *formula.categorical} & set(table.features)
+    ):
+        raise InputError(
+            f"The columns of a matrix are numeric features, so {quoted(min(odd))} cannot be a "
+            "category or have another role. Give the target as y=, or use a data frame."
+        )
+    return target, formula
+
+
+def _with_target(target: str, wanted: set[str], from_file: bool, part: Part) -> Part:
+    """Drop rows with no target, such as totals, before they can sway a column's type."""
+    gaps = part.columns[target].gaps()
+    count = int(np.count_nonzero(gaps))
+    if count and from_file and not part.matrix:  # a row with nothing in it is no row
+        empty = np.ones(count, bool)
+        for cells in part.take(np.flatnonzero(gaps)).columns.values():
+            codes, words = cells.distinct()
+            empty &= numbers.matches(numbers.trimmed(words), "^$")[codes]
+        count -= int(empty.sum())
+    part = replace(
+        part, columns={n: c for n, c in part.columns.items() if n in wanted}, original=None
+    )
+    return (
+        replace(part.take(np.flatnonzero(~gaps)), dropped=Counter({target: count}))
+        if gaps.any()
+        else part
+    )
+
+
+def _survey(part: Part) -> tuple[dict[str, Census], int, int, int]:
+    single = part.matrix is not None and part.matrix.dense.dtype == np.float32
+    return take_census(part, part.columns), len(part.lines), part.dropped.total(), single
+
+
+def _prepare(
+    request: Request, table: Input, parts: Source[Part], target: str, formula: Formula
+) -> Prepared:
+    options = request.options
+    census, rows, dropped, single = parts.reduce(_survey)
+    if not rows:
+        cause = (
+            f"the target {quoted(target)} is missing in every row" if dropped else "it has no rows"
+        )
+        raise InputError(f"The table is empty: {cause}.")
+    left_out = {}
+    if not request.every_column:
+        doubtful = {
+            n: census[n] for n in formula.mentioned if n in census and n not in formula.categorical
+        }
+        left_out = unusable(parts, doubtful, rows, options.min_level_count > 1)
+    variables = [name for name in formula.mentioned if name not in left_out]
+    if request.formula is None and not variables:
+        reasons = listed(f"{name} ({reason})" for name, reason in left_out.items())
+        raise InputError(
+            f"There is no column to predict {quoted(target)} from"
+            + (f": left out {reasons}. Name one in a formula to use it anyway." if reasons else
+               ". If the cells were not told apart, give --delimiter.")
+        )  # fmt: skip
+    labelled = {*formula.categorical, *([] if options.trials else [target])}
+    if options.cluster and options.cluster not in variables:
+        labelled.add(options.cluster)
+    typist = Typist(census, options, table.semicolons)
+    names = [name for name in census if name not in left_out]
+    types = {name: typist.learn(name, name in labelled) for name in names}
+    terms = plain_terms(variables) if left_out else formula.terms
+    simple = request.formula is None or terms == plain_terms(variables)
+    features = table.features or [name for name in variables if types[name].numeric]
+    plan = Plan(
+        target=target,
+        variables=variables,
+        terms=terms,
+        intercept=formula.intercept and options.intercept,
+        types=types,
+        orders={name: list(census[name].order) for name in names if census[name].order},
+        position={name: j for j, name in enumerate(features)},
+        simple=simple,
+        single={
+            *(features if single else ()),
+            *(n for n in variables if n in census and census[n].counts["declared float32"]),
+        },
+        options=options,
+    )
+    _check(plan, census, table.sparse)
+    tables = parts.map(lambda part: screened(typed(part, types, plan.position), plan)).keep()
+    notes = [
+        note
+        for name in variables
+        if name in census and name not in labelled
+        for note in census[name].remarks(name)
+    ]
+    columns = [name for name in table.names if name not in request.beside]
+    return Prepared(tables, plan, rows + dropped, columns, left_out, table.notes + notes)
+
+
+def _check(plan: Plan, census: dict[str, Census], sparse: bool) -> None:
+    options = plan.options
+    counted = [plan.weights, options.offset, options.trials, options.trials and plan.target]
+    bent = (
+        [] if plan.simple else [f.variable for t in plan.terms for f in t if f.label != f.variable]
+    )
+    for name in filter(None, [*counted, *bent]):
+        if name in plan.types and not plan.types[name].numeric:
+            example = census[name].first.get("text") or census[name].first.get("zero-padded")
+            raise InputError(
+                f"The column {quoted(name)} must hold numbers for its role, but is read as "
+                f"categories{f', as it has {example}' if example else ''}."
+            )
+    for name in options.shrinkage.factors if options.shrinkage else ():
+        if name not in plan.variables:
+            raise not_found("variable", name, plan.variables)
+    if (
+        sparse
+        and len(plan.variables) > _DENSIFIED
+        and not (plan.simple and options.missing == "drop")
+    ):
+        raise InputError(
+            f"Products, powers and --missing impute would fill in the zeros of a sparse matrix, so "
+            f"they take at most {_DENSIFIED:,} of its columns. Name fewer in a formula."
+        )

@@ -1,0 +1,86 @@
+"""A call's arguments, with the columns that were given apart from the data put under names."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from logitkit.design.formula import parse
+from logitkit.errors import InputError, quoted
+from logitkit.options import Options, pairs, several
+from logitkit.tables.layout import clean_name
+
+ROLES = ("frequency_weights", "sampling_weights", "offset", "trials", "cluster")
+
+
+@dataclass(frozen=True)
+class Request:
+    """`target` is None where the last column is meant. `mentioned` has the formula's other names."""
+
+    data: Any
+    formula: str | None
+    beside: dict[str, Any]
+    target: str | None
+    mentioned: list[str]
+    options: Options
+
+    @classmethod
+    def of(cls, data: Any, formula: str | None, y: Any, keywords: dict[str, Any]) -> "Request":
+        keywords, beside = dict(keywords), {}
+        taken = getattr(data, "column_names", None) or getattr(data, "columns", ())
+        taken = set(map(str, data if isinstance(data, dict) else taken))
+        for role in ("target", *ROLES):
+            if isinstance(given := keywords.get(role), str):
+                keywords[role] = clean_name(given)
+            elif given is not None and role != "target":
+                keywords[role] = _free(role, taken)
+                beside[keywords[role]] = given
+        options = Options.of(keywords)
+        parsed = None if formula is None else parse(formula)
+        targets = {parsed and parsed.target, options.target, y if isinstance(y, str) else None} - {
+            None
+        }
+        if len(targets) > 1:
+            first, second = sorted(map(str, targets))[:2]
+            raise InputError(
+                f"The target is named as {quoted(first)} and as {quoted(second)}. Name one."
+            )
+        target = str(targets.pop()) if targets else None
+        if y is not None and not isinstance(y, str):
+            own = getattr(y, "name", None)
+            named = isinstance(own, str) and own and not hasattr(y, "rechunk")
+            target = target or (clean_name(own) if named else _free("y", taken))
+            beside[target] = y
+        return cls(data, formula, beside, target, parsed.mentioned if parsed else [], options)
+
+    def with_tests(self) -> "Request":
+        """Ask for each variable's test, if the method has any."""
+        options = self.options
+        testable = options.covariance and not options.shrinkage and options.solver != "gd"
+        return replace(self, options=replace(options, tests=testable))
+
+    @property
+    def roles(self) -> list[str]:
+        return [name for role in ROLES if (name := getattr(self.options, role))]
+
+    @property
+    def categorical(self) -> list[str]:
+        """A column that has a reference level is a category."""
+        named = [*several(self.options.categorical), *pairs("reference", self.options.reference)]
+        return list(map(clean_name, named))
+
+    @property
+    def every_column(self) -> bool:
+        return self.formula is not None or self.target in self.beside
+
+    @property
+    def features_only(self) -> bool:
+        """Whether every other role was given apart, so that an array is just numeric features."""
+        return self.target in self.beside and set(self.needed) <= set(self.beside)
+
+    @property
+    def needed(self) -> list[str]:
+        return [*filter(None, [self.target]), *self.mentioned, *self.roles, *self.categorical]
+
+
+def _free(name: str, taken: Iterable[str]) -> str:
+    return _free(name + "_", taken) if name in taken else name
