@@ -47,7 +47,9 @@ class _Base(LinearClassifierMixin, SparseCoefMixin, BaseEstimator):  # type: ign
         if sample_weight is None and self.class_weight is None:
             return X, codes, None
         weights = _check_sample_weight(sample_weight, X, dtype=np.float64, ensure_non_negative=True)
-        by_class = compute_class_weight(self.class_weight, classes=self.classes_, y=y, sample_weight=weights)
+        by_class = compute_class_weight(
+            self.class_weight, classes=self.classes_, y=y, sample_weight=weights
+        )
         return X, codes, weights * by_class[codes]
 
     def _ratio(self, l1_ratio: float | None) -> float:
@@ -58,7 +60,9 @@ class _Base(LinearClassifierMixin, SparseCoefMixin, BaseEstimator):  # type: ign
 
     def _keywords(self, codes: Array, weights: Array | None) -> dict[str, Any]:
         names = getattr(self, "feature_names_in_", None)
-        distinct = names is not None and len({" ".join(n.split()) for n in names} - {"y", "", "frequency_weights"}) == len(names)
+        distinct = names is not None and len(
+            {" ".join(n.split()) for n in names} - {"y", "", "frequency_weights"}
+        ) == len(names)
         return {
             "y": codes,
             "frequency_weights": weights,
@@ -77,7 +81,9 @@ class _Base(LinearClassifierMixin, SparseCoefMixin, BaseEstimator):  # type: ign
         self.fit_ = found = api.fit(X, penalty=penalty, **self._keywords(codes, weights))
         self._set(self._symmetric(found.equation.coefficients, found.first_class, codes, weights))
 
-    def _symmetric(self, differences: Array, first: Array | None, codes: Array, weights: Array | None) -> Array:
+    def _symmetric(
+        self, differences: Array, first: Array | None, codes: Array, weights: Array | None
+    ) -> Array:
         """Intercepts, then slopes: one row for two classes, else a row for each class."""
         if len(self.classes_) == 2:
             return differences
@@ -143,12 +149,23 @@ class LogisticRegressionCV(_Base):
         X, codes, weights = self._checked(X, y, sample_weight)
         given = None if isinstance(self.l1_ratios, str) else self.l1_ratios
         ratios = [self._ratio(ratio) for ratio in ([None] if given is None else given)]
-        self.Cs_ = np.logspace(-4, 4, self.Cs) if isinstance(self.Cs, Integral) else np.array(self.Cs, float)  # type: ignore[call-overload]
+        self.Cs_ = (
+            np.logspace(-4, 4, self.Cs)
+            if isinstance(self.Cs, Integral)
+            else np.array(self.Cs, float)
+        )  # type: ignore[call-overload]
         self.l1_ratios_ = np.array([None] if given is None else given)
         folds = list(check_cv(self.cv, codes, classifier=True).split(X, codes, groups))
-        paths = np.array([[self._path(X, codes, weights, rows, ratio) for ratio in ratios] for rows, _ in folds])
+        paths = np.array(
+            [[self._path(X, codes, weights, rows, ratio) for ratio in ratios] for rows, _ in folds]
+        )
         judged = None if sample_weight is None else _check_sample_weight(sample_weight, X)
-        scores = np.array([self._scores(X, codes, judged, own, rows) for own, (_, rows) in zip(paths, folds, strict=True)])
+        scores = np.array(
+            [
+                self._scores(X, codes, judged, own, rows)
+                for own, (_, rows) in zip(paths, folds, strict=True)
+            ]
+        )
         by_fold = scores.reshape(len(folds), -1)
         if self.refit:
             r, c = np.divmod(by_fold.sum(axis=0).argmax(), len(self.Cs_))
@@ -156,18 +173,34 @@ class LogisticRegressionCV(_Base):
         else:
             r, c = np.divmod(by_fold.argmax(axis=1), len(self.Cs_))
             self._set(paths[np.arange(len(folds)), r, c].mean(axis=0))
-        self._publish(float(self.Cs_[c].mean()), float(np.mean(np.array(ratios)[r])), paths, scores, given is not None)
+        self._publish(
+            float(self.Cs_[c].mean()),
+            float(np.mean(np.array(ratios)[r])),
+            paths,
+            scores,
+            given is not None,
+        )
         return self
 
-    def _path(self, X: Any, codes: Array, weights: Array | None, rows: Array, ratio: float) -> Array:
+    def _path(
+        self, X: Any, codes: Array, weights: Array | None, rows: Array, ratio: float
+    ) -> Array:
         codes, weights = codes[rows], None if weights is None else weights[rows]
         strengths = 1 / (self.Cs_ * (len(rows) if weights is None else weights.sum()))
-        found = api.path(X[rows], l1_ratio=ratio, strengths=strengths, standardize=False, **self._keywords(codes, weights))
+        found = api.path(
+            X[rows],
+            l1_ratio=ratio,
+            strengths=strengths,
+            standardize=False,
+            **self._keywords(codes, weights),
+        )
         estimates = found.estimates.reshape(len(strengths), -1, len(found.terms))
         estimates = np.pad(estimates, ((0, 0), (0, 0), (int(not self.fit_intercept), 0)))
         return np.array([self._symmetric(own, None, codes, weights) for own in estimates])
 
-    def _scores(self, X: Any, codes: Array, weights: Array | None, paths: Array, rows: Array) -> Array:
+    def _scores(
+        self, X: Any, codes: Array, weights: Array | None, paths: Array, rows: Array
+    ) -> Array:
         trial = LogisticRegression()
         trial.classes_, scorer = self.classes_, self._scorer(trial)
         extra = {} if weights is None else {"sample_weight": weights[rows]}
@@ -178,7 +211,9 @@ class LogisticRegressionCV(_Base):
         return scores
 
     def _scorer(self, estimator: Any) -> Any:
-        return check_scoring(estimator, "accuracy" if self.scoring in ("warn", None) else self.scoring)
+        return check_scoring(
+            estimator, "accuracy" if self.scoring in ("warn", None) else self.scoring
+        )
 
     def _publish(self, C: float, l1_ratio: float, paths: Array, scores: Array, mixed: bool) -> None:
         """In scikit-learn's shapes. `paths` is (folds, ratios, Cs, classes, 1 + features)."""
@@ -194,7 +229,10 @@ class LogisticRegressionCV(_Base):
         paths, scores = (a.swapaxes(1, 2) if mixed else a[:, 0] for a in (paths, scores))
         self.C_, self.l1_ratio_ = np.full(len(labels), C), np.full(len(labels), l1_ratio)
         self.coefs_paths_ = {label: paths[..., k, :] for k, label in enumerate(labels)}
-        self.scores_, self.n_iter_ = dict.fromkeys(labels, scores), np.ones((1, *scores.shape), np.int32)
+        self.scores_, self.n_iter_ = (
+            dict.fromkeys(labels, scores),
+            np.ones((1, *scores.shape), np.int32),
+        )
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """By `scoring`."""

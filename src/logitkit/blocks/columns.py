@@ -7,7 +7,7 @@ import numpy as np
 
 from logitkit.blocks import Array, Rows
 from logitkit.blocks.matrix import Explicit, Matrix
-from logitkit.blocks.mixed import Mixed
+from logitkit.blocks.mixed import COMPILED, Mixed
 from logitkit.blocks.moments import Moments, middle
 from logitkit.blocks.once import once
 
@@ -87,7 +87,7 @@ class Columns:
         at = self.dense_at
         dense = self._dense_matrix(centre[at], scale[at])
         mixed = Mixed(dense, np.append(0, at + 1), self.sparse, scale)
-        small = mixed.width <= 200 and mixed.rows * mixed.width < 3 * LARGE and len(at) > 0
+        small = mixed.rows * mixed.width * max(mixed.width, 30) < 100 * LARGE and len(at) > 0
         return Explicit(mixed.array(slice(None))) if small else mixed
 
     def _dense_matrix(self, centre: Array, scale: Array) -> Matrix:
@@ -142,11 +142,18 @@ def _dense_sums(values: Array, pivot: Array, weights: Array | None) -> Array:
 
 def _sparse_sums(sparse: Any, weights: Array | None) -> Array:
     rows, width = sparse.shape
-    w = np.ones(rows) if weights is None else weights
-    low, high = np.full(width, np.inf), np.full(width, -np.inf)
-    np.minimum.at(low, sparse.indices, sparse.data)
-    np.maximum.at(high, sparse.indices, sparse.data)
-    has_zeros = np.bincount(sparse.indices, minlength=width) < rows
+    w = np.ones(rows) if weights is None else np.array(weights)
+    sums = np.tile([np.inf, -np.inf, 0, 0, 0], (width, 1))
+    if sparse.nnz >= COMPILED:
+        from logitkit.blocks.sparse_kernels import add_sums
+
+        add_sums(sparse.indptr, sparse.indices, sparse.data, w, sums)
+    else:
+        np.minimum.at(sums[:, 0], sparse.indices, sparse.data)
+        np.maximum.at(sums[:, 1], sparse.indices, sparse.data)
+        sums.T[2:] = sparse.T @ w, sparse.power(2).T @ w, np.bincount(sparse.indices, minlength=width)
+    low, high, first, second, stored = sums.T
+    has_zeros = stored < rows
     np.minimum(low, 0, out=low, where=has_zeros)
     np.maximum(high, 0, out=high, where=has_zeros)
-    return np.array([low, high, sparse.T @ w, sparse.power(2).T @ w])
+    return np.array([low, high, first, second])

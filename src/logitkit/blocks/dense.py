@@ -6,7 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from logitkit.blocks import Array, Rows, kernels
-from logitkit.blocks.matrix import Matrix
+from logitkit.blocks.matrix import Fused, Matrix
 
 _NONE = np.empty(0)
 
@@ -40,6 +40,8 @@ def column_sums(values: Array, pivot: Array, weights: Array | None) -> Array:
 class Dense(Matrix):
     """Centres and scales one cache-sized tile at a time, so that the whole is never copied."""
 
+    fuses = True
+
     def __init__(self, values: Array, centre: Array, scale: Array) -> None:
         self.values, self.centre, self.inverse = values, centre, 1 / scale
         self.strips = Strips(values)
@@ -59,22 +61,20 @@ class Dense(Matrix):
             tile = buffer[: len(part) * columns]
             yield rows, tile.reshape(len(part), columns, order="C" if strips.by_rows else "F")
 
-    def binomial(
-        self, b: Array, y: Array, weights: Array | None, offset: Array | None
-    ) -> tuple[float, Array, Array]:
-        """The log-loss, its gradient and the log-odds, from one read of the matrix."""
+    def fused(self, b: Array, y: Array, weights: Array | None, offset: Array | None) -> Fused:
         strips = self.strips
         kernel = kernels.binomial_by_rows if strips.by_rows else kernels.binomial_by_columns
         z = np.full(self.rows, b[0]) if offset is None else offset + b[0]
-        w = _NONE if weights is None else np.ascontiguousarray(weights)
-        gradient = np.zeros(self.width - 1)
+        w = _NONE if weights is None else np.require(weights, float, "CW")
+        gradient, r = np.zeros(self.width - 1), np.empty(self.rows + 3)
+        r[self.rows :] = 0
         slopes, y = b[1:] * self.inverse, np.ascontiguousarray(y)
-        loss, total = kernel(strips.flat, strips.lead, self.centre, slopes, y, w, z, gradient)
-        return loss, np.append(total, gradient * self.inverse), z
+        loss, total = kernel(strips.flat, strips.lead, self.centre, slopes, y, w, z, r, gradient)
+        return loss, np.append(total, gradient * self.inverse), z, r[: self.rows]
 
     def times(self, b: Array) -> Array:
         if len(b) == 1:
-            return self.binomial(b[0], np.zeros(self.rows, np.uint8), None, None)[2][None]
+            return self.fused(b[0], np.zeros(self.rows, np.uint8), None, None)[2][None]
         result = np.empty((len(b), self.rows))
         for rows, tile in self._tiles():
             np.matmul(b[:, 1:], tile.T, out=result[:, rows])
@@ -107,4 +107,6 @@ class Dense(Matrix):
 
     def array(self, rows: Rows) -> Array:
         values = (self.values[rows] - self.centre) * self.inverse
-        return np.column_stack([np.ones(len(values)), values])
+        result = np.empty((len(values), self.width))
+        result[:, 0], result[:, 1:] = 1, values
+        return result

@@ -90,11 +90,15 @@ def logistic(z: Array, y: Array, w: Array, scratch: Array, r: Array) -> tuple[fl
 
 @compiled
 def binomial_by_rows(
-    x: Array, lead: int, centre: Array, b: Array, y: Array, w: Array, z: Array, gradient: Array
-) -> tuple[float, float]:
-    """Add the slopes' share to `z` and to `gradient`. Four rows share each load of `b`."""
+    x: Array, lead: int, centre: Array, b: Array, y: Array, w: Array, z: Array, r: Array,
+    gradient: Array,
+) -> tuple[float, float]:  # fmt: skip
+    """Add the slopes' share to `z` and to `gradient`, and put the residuals in `r`.
+
+    Four rows share each load of `b`, so `r` ends with three spare zeros.
+    """
     rows, columns = len(z), len(b)
-    scratch, r, spare = np.empty(_RUN), np.empty(_RUN + 3), np.empty(_RUN + 3)
+    scratch, spare = np.empty(_RUN), np.empty(_RUN + 3)
     loss = total = 0.0
     for start in range(0, rows, _RUN):
         stop = min(start + _RUN, rows)
@@ -114,15 +118,13 @@ def binomial_by_rows(
         run = z[start:stop]
         for k in range(len(run)):
             run[k] += spare[k]
-        run_loss, run_total = logistic(run, y[start:stop], w[start:stop], scratch, r)
+        run_loss, run_total = logistic(run, y[start:stop], w[start:stop], scratch, r[start:])
         loss, total = loss + run_loss, total + run_total
-        r[len(run)] = r[len(run) + 1] = r[len(run) + 2] = 0.0
         for i in range(start, stop, 4):
             x0, x1 = x[i * lead :], x[min(i + 1, last) * lead :]
             x2, x3 = x[min(i + 2, last) * lead :], x[min(i + 3, last) * lead :]
-            k = i - start
             _fetch_rows(x, lead, (stop + i) // 2 + _RUN, columns)
-            r0, r1, r2, r3 = r[k], r[k + 1], r[k + 2], r[k + 3]
+            r0, r1, r2, r3 = r[i], r[i + 1], r[i + 2], r[i + 3]
             for j in range(columns):
                 c = centre[j]
                 gradient[j] += (_less(x0[j], c) * r0 + _less(x1[j], c) * r1) + (
@@ -139,26 +141,47 @@ def _less(value: float, centre: float) -> float:
 
 @compiled
 def binomial_by_columns(
-    x: Array, lead: int, centre: Array, b: Array, y: Array, w: Array, z: Array, gradient: Array
-) -> tuple[float, float]:
-    """As `binomial_by_rows`. A column whose slope is 0 is read only once."""
+    x: Array, lead: int, centre: Array, b: Array, y: Array, w: Array, z: Array, r: Array,
+    gradient: Array,
+) -> tuple[float, float]:  # fmt: skip
+    """As `binomial_by_rows`, four columns at a time. One whose slope is 0 is read only once."""
     step = 1024 if len(b) <= 100 else 4096
-    scratch, r = np.empty(step), np.empty(step)
+    scratch, used, count = np.empty(step), np.empty(len(b), np.intp), 0
+    for j in range(len(b)):
+        used[count] = j
+        count += b[j] != 0
     loss = total = 0.0
     for start in range(0, len(z), step):
         stop = start + step
-        run = z[start:stop]
-        for j in range(len(b)):
-            column, c, slope = x[j * lead + start :], centre[j], b[j]
-            for i in range(len(run) if slope != 0 else 0):
-                run[i] += _less(column[i], c) * slope
-        run_loss, run_total = logistic(run, y[start:stop], w[start:stop], scratch, r)
-        loss, total = loss + run_loss, total + run_total
-        for j in range(len(b) - 1, -1, -1):
-            column, c, product = x[j * lead + start :], centre[j], 0.0
+        run, own = z[start:stop], r[start:stop]
+        for k in range(0, count, 4):
+            j0, j1 = used[k], used[min(k + 1, count - 1)]
+            j2, j3 = used[min(k + 2, count - 1)], used[min(k + 3, count - 1)]
+            x0, x1 = x[j0 * lead + start :], x[j1 * lead + start :]
+            x2, x3 = x[j2 * lead + start :], x[j3 * lead + start :]
+            c0, c1, c2, c3 = centre[j0], centre[j1], centre[j2], centre[j3]
+            b0, b1, b2, b3 = b[j0], b[j1] * (j1 > j0), b[j2] * (j2 > j1), b[j3] * (j3 > j2)
             for i in range(len(run)):
-                product += _less(column[i], c) * r[i]
-            gradient[j] += product
+                run[i] += (_less(x0[i], c0) * b0 + _less(x1[i], c1) * b1) + (
+                    _less(x2[i], c2) * b2 + _less(x3[i], c3) * b3
+                )
+        run_loss, run_total = logistic(run, y[start:stop], w[start:stop], scratch, own)
+        loss, total = loss + run_loss, total + run_total
+        for j0 in range(len(b) - 1, -1, -4):
+            j1, j2, j3 = max(j0 - 1, 0), max(j0 - 2, 0), max(j0 - 3, 0)
+            x0, x1 = x[j0 * lead + start :], x[j1 * lead + start :]
+            x2, x3 = x[j2 * lead + start :], x[j3 * lead + start :]
+            c0, c1, c2, c3 = centre[j0], centre[j1], centre[j2], centre[j3]
+            g0 = g1 = g2 = g3 = 0.0
+            for i in range(len(own)):
+                g0 += _less(x0[i], c0) * own[i]
+                g1 += _less(x1[i], c1) * own[i]
+                g2 += _less(x2[i], c2) * own[i]
+                g3 += _less(x3[i], c3) * own[i]
+            gradient[j0] += g0
+            gradient[j1] += g1 * (j1 < j0)
+            gradient[j2] += g2 * (j2 < j1)
+            gradient[j3] += g3 * (j3 < j2)
     return loss, total
 
 
@@ -218,35 +241,6 @@ def sums_by_columns(x: Array, lead: int, pivot: Array, w: Array, out: Array) -> 
         for i in range(256):
             out[0, j], out[1, j] = min(out[0, j], low[i]), max(out[1, j], high[i])
         out[2, j], out[3, j] = first, second
-
-
-@compiled
-def sparse_gram(
-    starts: Array, indices: Array, values: Array, inverse: Array, dense: Array, w: Array,
-    gram: Array, crossed: Array,
-) -> None:  # fmt: skip
-    """Sum products of sparse columns into `gram`, and those with dense columns into `crossed`."""
-    for i in range(len(w)):
-        row = dense[i]
-        for a in range(starts[i], starts[i + 1]):
-            j = indices[a]
-            weighted = w[i] * values[a] * inverse[j]
-            target, beside = gram[j + 1], crossed[j + 1]
-            for b in range(starts[i], a + 1):
-                target[indices[b] + 1] += weighted * values[b] * inverse[indices[b]]
-            for k in range(len(row)):
-                beside[k] += weighted * row[k]
-    for j in range(len(gram)):  # indices are sorted, so only the lower triangle has been filled
-        for k in range(j):
-            gram[k, j] = gram[j, k]
-
-
-@compiled
-def sparse_quadratic(starts: Array, indices: Array, values: Array, c: Array, out: Array) -> None:
-    for i in range(len(out)):
-        for a in range(starts[i], starts[i + 1]):
-            for b in range(starts[i], starts[i + 1]):
-                out[i] += values[a] * values[b] * c[indices[a], indices[b]]
 
 
 @compiled

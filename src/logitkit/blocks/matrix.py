@@ -6,6 +6,8 @@ import numpy as np
 
 from logitkit.blocks import Array, Rows
 
+Fused = tuple[float, Array, Array, Array]  # the loss, its gradient, the log-odds, the residuals
+
 
 class Matrix(ABC):
     """X, rows × width, centred and scaled, with ones in column 0.
@@ -15,6 +17,11 @@ class Matrix(ABC):
 
     rows: int
     width: int
+    fuses = False
+
+    def fused(self, b: Array, y: Array, weights: Array | None, offset: Array | None) -> Fused:
+        """Where a matrix `fuses`, it does a two-class pass in one read of its rows."""
+        raise NotImplementedError
 
     @abstractmethod
     def times(self, b: Array) -> Array:

@@ -20,7 +20,7 @@ from logitkit.design.variables import Category, Number, Variable
 from logitkit.errors import InputError, counted, listed, quoted
 from logitkit.options import pairs
 from logitkit.tables.census import ColumnType
-from logitkit.tables.table import Table
+from logitkit.tables.table import Table, positions
 
 _OUTER_KNOTS = {3: 0.1, 4: 0.05, 5: 0.05, 6: 0.05}  # Harrell's quantiles; 0.025 for more knots
 
@@ -89,7 +89,7 @@ def _numbers(
     names: list[str], moments: Moments, position: Mapping[str, int], types: dict[str, ColumnType]
 ) -> tuple[dict[str, Number], Array]:
     """The variables, and their standard deviations."""
-    at = np.fromiter(map(position.__getitem__, names), int)
+    at = positions(position, names)
     low, high, mean, sd = moments.low[at], moments.high[at], moments.mean[at], moments.sd[at]
     # Between 0 and 1, only a column of zeros and ones has the greatest possible variance.
     binary = (low == 0) & (high == 1) & (sd * sd >= mean * (1 - mean) * (1 - 1e-11))

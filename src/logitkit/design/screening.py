@@ -10,7 +10,7 @@ from logitkit import limits
 from logitkit.blocks import Array
 from logitkit.design.plan import Plan
 from logitkit.errors import InputError, quoted
-from logitkit.tables.table import Table
+from logitkit.tables.table import Table, positions
 
 ZERO_WEIGHT = ""  # the reason for dropping that is no column's name
 
@@ -39,8 +39,9 @@ def screened(table: Table, plan: Plan) -> Table:
 
 def _gaps(table: Table, plan: Plan) -> Iterator[tuple[str, Array]]:
     for name, labels in table.labels.items():
-        if labels.blank.any():
-            yield name, labels.blank[labels.codes]
+        for code in np.flatnonzero(labels.blank)[:1]:
+            alone = labels.blank.sum() == 1
+            yield name, labels.codes == code if alone else labels.blank[labels.codes]
     for name in [*outside(table, plan.numbers, -limits.MAGNITUDE, limits.MAGNITUDE), *table.others]:
         values = table.number(name)
         if (extreme := abs(values) > limits.MAGNITUDE).any():
@@ -58,7 +59,7 @@ def outside(table: Table, names: list[str], low: Array | float, high: Array | fl
     moments = table.numbers.moments(None) if names else None
     if moments is None:
         return []
-    at = np.fromiter(map(table.position.__getitem__, names), int)
+    at = positions(table.position, names)
     fine = (moments.low[at] >= low) & (moments.high[at] <= high) & np.isfinite(moments.mean[at])
     return [names[j] for j in np.flatnonzero(~fine)]
 

@@ -89,9 +89,8 @@ class Likelihood:
 
 @np.errstate(over="ignore", invalid="ignore")  # a trial step may be far too long
 def _sums(b: Array, hessian: bool, block: Block[Matrix]) -> tuple[float, Array, Array | None]:
-    fused = getattr(block.x, "binomial", None) if len(b) == 1 else None
-    if fused:
-        loss, gradient, z = fused(b[0], block.y, block.weights, block.offset)
+    if len(b) == 1 and block.x.fuses:
+        loss, gradient, z, _ = block.x.fused(b[0], block.y, block.weights, block.offset)
         z = z[None]
     else:
         z = rows.log_odds(block, b)

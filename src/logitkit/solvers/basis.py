@@ -41,9 +41,9 @@ class Basis:
 
     def block(self, block: Block[Columns]) -> Block[Matrix]:
         x = block.x.matrix(self.centre, self.scale)
-        return block.with_x(
-            Replaced(x, self.replaced, self.combinations) if len(self.replaced) else x
-        )
+        if len(self.replaced) and (used := np.isin(self.replaced, self.free)).any():
+            x = Replaced(x, self.replaced[used], self.combinations[used])
+        return block.with_x(x)
 
     def coefficients(self, theta: Array) -> Array:
         """Along the last axis, from the free columns' coefficients to the design's."""
@@ -61,7 +61,9 @@ class Basis:
 
     @property
     def aliased(self) -> Array:
-        return np.setdiff1d(np.arange(1, len(self.reach)), self.free)
+        fitted = np.zeros(len(self.reach), bool)
+        fitted[0] = fitted[self.free] = True
+        return np.flatnonzero(~fitted)
 
     @property
     def mixture(self) -> Array:

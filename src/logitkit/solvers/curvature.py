@@ -1,14 +1,16 @@
 """Two ways to divide by a Hessian: by its factor, or by conjugate gradients."""
 
-from functools import cached_property
+from collections.abc import Callable
 
 import numpy as np
 
 from logitkit.blocks import Array
+from logitkit.blocks.once import once
 from logitkit.objective import Product
 from logitkit.objective.factor import extended, inverse_root, least_pivot
 
 _FLOOR = 1e-30  # curvature of a parameter whose rows' weights have all underflowed
+_DAMPINGS = (0, *np.logspace(-14, 0, 8))  # of the diagonal, added until a factor exists
 _SLACK = 1e-10  # of the diagonal: lets a lasso slide along columns that are exactly dependent
 
 
@@ -24,27 +26,33 @@ class Factored:
         self.hessian, self.diagonal = hessian, np.maximum(hessian.diagonal(), _FLOOR)
         self.fixed = fixed
         self.steps: list[tuple[Array, Array]] = []
+        self._bends: list[Array] = []  # what each step was expected to do to the gradient
         self._order, self._partial_root = np.empty(0, int), np.empty((0, 0))
 
-    @cached_property
+    @once
     def _factor(self) -> tuple[Array, float]:
-        for damping in (0, *np.logspace(-14, 0, 8)):
+        for damping in _DAMPINGS:
             try:
-                damped = (
-                    self.hessian + np.diag(damping * self.diagonal) if damping else self.hessian
-                )
+                damped = self.hessian + np.diag(damping * self.diagonal) if damping else self.hessian
                 root = inverse_root(damped)
                 return root, 0.0 if damping else least_pivot(self.hessian, root)
             except np.linalg.LinAlgError:
                 continue
         return np.diag(self.diagonal**-0.5), 0.0
 
+    def for_classes(self, shares: Array) -> "Factored":
+        """From a Gram matrix, the Hessian where every row has these probabilities."""
+        among = np.diag(shares[1:]) - np.outer(shares[1:], shares[1:])
+        result = Factored(np.kron(among, self.hessian))
+        vars(result)["_factor"] = np.kron(Factored(among).root, self.root), self.least_pivot
+        return result
+
     @property
     def full_root(self) -> Array:
         """F, where FᵀF is the inverse of the Hessian as it was computed."""
         return self._factor[0]
 
-    @cached_property
+    @once
     def root(self) -> Array:
         """The same, within the directions that are not fixed."""
         root = self.full_root
@@ -54,9 +62,9 @@ class Factored:
         return np.asarray(root - barred @ (barred.T @ root))
 
     @property
-    def well_conditioned(self) -> bool:
-        """Whether a step has digits that can be trusted in every direction."""
-        return self._factor[1] > 1e-13
+    def least_pivot(self) -> float:
+        """The least share of any column's square that those before it leave; 0 if singular."""
+        return self._factor[1]
 
     def learn(self, step: Array, change: Array) -> None:
         if step @ change > 0:
@@ -64,22 +72,23 @@ class Factored:
 
     def forgetting(self) -> "Factored":
         """Drop the corrections, to start on another objective."""
-        self.steps = []
+        self.steps, self._bends = [], []
         return self
 
     def solve(self, gradient: Array) -> Array:
-        """Nocedal's two loops."""
-        shares = []
-        for step, change in reversed(self.steps):
-            shares.append(step @ gradient / (step @ change))
-            gradient = gradient - shares[-1] * change
-        result = (self.root @ gradient) @ self.root
-        for (step, change), share in zip(self.steps, reversed(shares), strict=True):
-            result += (share - change @ result / (step @ change)) * step
-        return np.asarray(result)
+        return _corrected(lambda v: (self.root @ v) @ self.root, self.steps, gradient)
 
     def times(self, v: Array) -> Array:
-        return np.asarray(self.hessian @ v)
+        for step, _ in self.steps[len(self._bends) :]:
+            self._bends.append(self._times(step))
+        return self._times(v)
+
+    def _times(self, v: Array) -> Array:
+        used = np.flatnonzero(v)
+        result = v[used] @ self.hessian[used] if 4 * len(used) < len(v) else self.hessian @ v
+        for (step, change), bend in zip(self.steps, self._bends, strict=False):
+            result += change * (change @ v / (step @ change)) - bend * (bend @ v / (step @ bend))
+        return np.asarray(result)
 
     def solve_within(self, active: Array, gradient: Array) -> Array:
         """With the other parameters held. The factor is kept, and redone only where it must be."""
@@ -102,8 +111,23 @@ class Factored:
                     continue
         self._order, self._partial_root = order, root
         result = np.zeros_like(gradient)
-        result[order] = (root @ gradient[order]) @ root
+        steps = [(s[order], c[order]) for s, c in self.steps if s[order] @ c[order] > 0]
+        result[order] = _corrected(lambda v: (root @ v) @ root, steps, gradient[order])
         return result
+
+
+def _corrected(
+    solve: Callable[[Array], Array], steps: list[tuple[Array, Array]], gradient: Array
+) -> Array:
+    """Nocedal's two loops."""
+    shares = []
+    for step, change in reversed(steps):
+        shares.append(step @ gradient / (step @ change))
+        gradient = gradient - shares[-1] * change
+    result = solve(gradient)
+    for (step, change), share in zip(steps, reversed(shares), strict=True):
+        result += (share - change @ result / (step @ change)) * step
+    return result
 
 
 class Iterative:

@@ -59,12 +59,15 @@ def minimise(
             step = lasso_step(point.theta, point.gradient, lasso, curvature)
             slope = point.gradient @ step + lasso @ (abs(point.theta + step) - abs(point.theta))
         previous, size = size, float(np.max(abs(step) / (abs(point.theta) + 1 / objective.reach)))
-        settled = size <= tolerance or (fresh and previous / 2 < size <= _ROUNDING)
+        gains.append(abs(slope) + 1e-300)
+        rate = _rate(gains[-min(age, 2) - 1 :])
+        # The step is taken, so what remains is the next one. That is worth knowing if it costs.
+        remaining = size * (min(max(rate, 0.05), 1) if cost and (fresh or rate) else 1)
+        settled = remaining <= tolerance or (fresh and previous / 2 < size <= _ROUNDING)
         if settled and (fresh or not exact):
             return Solution(point, step, curvature, True, costs)
-        gains.append(abs(slope) + 1e-300)
-        left = _steps_left(gains[-min(age, 2) - 1 :], size / tolerance)
-        refresh = not cost or settled or left > cost + 3 or (exact and left <= 1 and age > 0)
+        left = log(max(size / tolerance, 1)) / -log(rate) if 0 < rate < 1 else inf if rate else 0
+        refresh = not cost or settled or left > cost + 3 or (exact and age > 0 and left <= 1.8)
         new = (
             _line_search(objective, point, step, slope, refresh)
             if len(costs) <= iterations
@@ -96,12 +99,9 @@ def _curvature(
     return new
 
 
-def _steps_left(gains: list[float], factor: float) -> float:
-    """How many steps would shrink the step by `factor`, at the rate that its gain has fallen."""
-    if len(gains) < 2:
-        return 0
-    rate = (log(gains[0]) - log(gains[-1])) / (2 * (len(gains) - 1))
-    return log(max(factor, 1)) / rate if rate > 0 else inf
+def _rate(gains: list[float]) -> float:
+    """By what factor steps have been shrinking, from the falls in the loss that they promised."""
+    return float((gains[-1] / gains[0]) ** (0.5 / (len(gains) - 1))) if len(gains) > 1 else 0.0
 
 
 @np.errstate(over="ignore", invalid="ignore")

@@ -142,7 +142,7 @@ class Shrinkage:
         small = theta.size <= WRITTEN_OUT
         samples = [each.likelihood(self.basis) for each in self.problem.samples()] if small else []
         smaller = [self.objective(strengths[0], sample, everything) for sample in samples]
-        start, curvature = warm_start(smaller, theta.ravel())
+        start, curvature = warm_start(smaller, theta.ravel(), None), None
         if smaller:
             curvature = minimise(smaller[-1], start, iterations=0).curvature
         for strength in strengths:

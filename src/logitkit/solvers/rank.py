@@ -9,27 +9,18 @@ from dataclasses import replace
 import numpy as np
 
 from logitkit.blocks import Array
-from logitkit.blocks.block import Block
-from logitkit.blocks.matrix import Matrix
-from logitkit.blocks.source import Source
-from logitkit.objective.factor import inverse_root, least_pivot
+from logitkit.objective.likelihood import Likelihood
 from logitkit.solvers.basis import Basis
 
 DOUBTFUL = 1e-5  # share of a column's square that the earlier ones leave
 _TYPED = 1e-11  # of a column's spread: the residual of a sum that was saved with a dozen digits
 
 
-def mean_gram(blocks: Source[Block[Matrix]]) -> Array:
-    gram = blocks.reduce(lambda block: block.x.grams(np.ones((1, block.x.rows)))[0])
-    return np.asarray(gram / gram[0, 0])
-
-
-def clearly_independent(gram: Array, free: Array) -> bool:
-    own = gram if len(free) == len(gram) else gram[np.ix_(free, free)]
-    try:
-        return least_pivot(own, inverse_root(own)) > DOUBTFUL
-    except np.linalg.LinAlgError:
-        return False
+def mean_gram(likelihood: Likelihood) -> Array:
+    """Of the free columns, whatever the rows' weights."""
+    gram = likelihood.blocks.reduce(lambda block: block.x.grams(np.ones((1, block.x.rows)))[0])
+    free = likelihood.free
+    return np.asarray((gram if len(free) == len(gram) else gram[np.ix_(free, free)]) / max(gram[0, 0], 1))
 
 
 def untangled(basis: Basis, gram: Array, rounding: Array, rows: int) -> Basis | None:
@@ -38,16 +29,15 @@ def untangled(basis: Basis, gram: Array, rounding: Array, rows: int) -> Basis | 
     `rounding` is the error that each centred and scaled column may carry from its stored digits.
     """
     free, mixture, reach = basis.free, basis.mixture, basis.reach.copy()
-    own = gram[np.ix_(free, free)]
     noise = np.abs(mixture[free]) @ rounding + _TYPED * np.abs(mixture[free, free])
-    lower, good, aliased = _factor(own, noise)
+    lower, good, aliased = _factor(gram, noise)
     if good.all():
         return None
     root = np.linalg.inv(lower[np.ix_(good, good)].T).T
     doubtful = ~good & ~aliased
     residuals = mixture[free[doubtful]] - lower[doubtful][:, good] @ root @ mixture[free[good]]
     explained = (lower[doubtful] ** 2).sum(axis=1)
-    squares = np.maximum(own.diagonal()[doubtful] - explained, 1e-16 * explained)
+    squares = np.maximum(gram.diagonal()[doubtful] - explained, 1e-16 * explained)
     mixture[free[doubtful]] = residuals / np.sqrt(squares)[:, None]
     reach[free[doubtful]] = np.sqrt(rows)
     replaced = np.union1d(basis.replaced, free[doubtful])

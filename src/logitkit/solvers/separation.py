@@ -19,7 +19,7 @@ _SIGNS_UP_TO = 60  # separating dimensions, past which a program for each term t
 def is_finite(likelihood: Likelihood, point: Point, curvature: Factored) -> bool:
     """Stiemke's lemma. The probabilities that a full Newton step predicts, to first order, balance
     the gradient exactly. If they are all still positive, no direction separates the classes."""
-    if not curvature.well_conditioned:
+    if curvature.least_pivot < 1e-13:  # the step has no digits to trust in some direction
         return False
     step = -(curvature.root @ point.gradient) @ curvature.root
     if np.abs(step) @ likelihood.reach < 0.25:

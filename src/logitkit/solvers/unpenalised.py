@@ -43,13 +43,12 @@ def maximum_likelihood(problem: Problem, precision: Array, exact: bool) -> Optim
     """`precision` is the relative error of each column's stored values. With `exact`, the optimum
     comes with its Hessian."""
     samples = problem.samples()
-    basis, likelihood, smaller = _independent(problem, samples, precision)
+    basis, likelihood, smaller, gram = _independent(problem, samples, precision)
     theta, curvature = problem.start(basis).ravel(), None
     if smaller:
         spread, none = against_first(likelihood.classes), np.zeros(len(basis.free))
-        theta, _ = warm_start(
-            (Penalised(s, spread, none, written_out=True) for s in smaller), theta
-        )
+        objectives = (Penalised(sample, spread, none, written_out=True) for sample in smaller)
+        theta = warm_start(objectives, theta, gram.for_classes(problem.counts / problem.counts.sum()))
         theta, curvature = _proved_by(smaller[-1], theta)
     finite = curvature is not None  # rows that overlap in a sample overlap in the whole
     patience = 1_000 if finite else _PATIENCE
@@ -83,20 +82,22 @@ def with_firth(optimum: Optimum) -> Optimum:
 
 def _independent(
     problem: Problem, samples: list[Problem], precision: Array
-) -> tuple[Basis, Likelihood, list[Likelihood]]:
-    """Columns that are clearly independent in a sample are so in the whole."""
+) -> tuple[Basis, Likelihood, list[Likelihood], Factored]:
+    """A basis without aliased columns, the likelihoods in it, and a Gram matrix.
+
+    Columns that are clearly independent in a sample are so in the whole.
+    """
     moments = problem.moments
     basis = Basis.robust(moments, problem.intercept, problem.varying)
     *smaller, whole = (each.likelihood(basis) for each in [*samples, problem])
     for likelihood in [*smaller, whole]:
-        gram = rank.mean_gram(likelihood.blocks)
-        if rank.clearly_independent(gram, basis.free):
-            return basis, whole, smaller
+        if (gram := Factored(rank.mean_gram(likelihood))).least_pivot > rank.DOUBTFUL:
+            return basis, whole, smaller, gram
     rounding = _rounding(basis, precision, np.hypot(moments.mean, moments.sd))
-    while better := rank.untangled(basis, gram, rounding, problem.rows):
+    while better := rank.untangled(basis, gram.hessian, rounding, problem.rows):
         basis, whole = better, problem.likelihood(better)
-        gram = rank.mean_gram(whole.blocks)
-    return basis, whole, [sample.likelihood(basis) for sample in samples]
+        gram = Factored(rank.mean_gram(whole))
+    return basis, whole, [sample.likelihood(basis) for sample in samples], gram
 
 
 def _rounding(basis: Basis, precision: Array, sizes: Array) -> Array:

@@ -9,18 +9,17 @@ from logitkit.solvers.curvature import Curvature
 from logitkit.solvers.newton import minimise
 
 
-def warm_start(samples: Iterable[Penalised], theta: Array) -> tuple[Array, Curvature | None]:
+def warm_start(samples: Iterable[Penalised], theta: Array, curvature: Curvature | None) -> Array:
     """Fit each sample roughly, from where the smaller one ended.
 
     A sample may be separated where the data is not, so it gets a ridge that is felt only by a
     coefficient that moves some row's log-odds by ten or more.
     """
-    curvature = None
     for sample in samples:
         base = sample.likelihood
         ridge = sample.ridge + base.column_reach[base.free].clip(max=30) ** 2 / (100 * base.rows)
         solution = minimise(
-            replace(sample, ridge=ridge), theta, curvature, tolerance=0.05, iterations=30
+            replace(sample, ridge=ridge), theta, curvature, tolerance=0.01, iterations=30
         )
         theta, curvature = solution.theta, solution.curvature
-    return theta, curvature
+    return theta

@@ -66,7 +66,8 @@ def _held(table: Input, options: Reading, runner: Threads) -> Source[Part]:
     """Reading is put off until the first pass, so that the table's names can be checked first."""
     if table.size > (parse_size(options.memory) if options.memory else _budget(table.size)):
         return Stream(lambda: table.pieces, runner)
-    return Memory(runner.run(lambda piece: piece(), table.pieces), runner)
+    spread = runner.share if isinstance(table.pieces, list) else runner.run
+    return Memory(spread(lambda piece: piece(), table.pieces), runner)  # type: ignore[arg-type]
 
 
 def _budget(size: int) -> int:

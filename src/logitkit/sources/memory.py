@@ -4,12 +4,13 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import cache, cached_property
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any, ClassVar, TypeVar
 
 from logitkit import progress
+from logitkit.blocks.once import once
 from logitkit.blocks.source import Part, Result, Source
 
 Item = TypeVar("Item")
@@ -52,20 +53,50 @@ class _OneBlasThread:
 class Threads:
     """Runs a function over items, a few at a time, and gives the results in order."""
 
-    def __init__(self, pool: ThreadPoolExecutor | None = None, ahead: int = 0) -> None:
-        self.pool, self.ahead = pool, ahead
+    def __init__(self, pool: ThreadPoolExecutor | None = None, count: int = 1) -> None:
+        self.pool, self.count = pool, count
 
     def run(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        if self.pool is None or (isinstance(items, list) and len(items) == 1):
+        """For items that take work to make: this thread makes them while the pool uses them."""
+        if self.pool is None:
             yield from map(function, items)
             return
         pending: deque[Future[Result]] = deque()
         for item in items:
             pending.append(self.pool.submit(function, item))
-            if len(pending) > self.ahead:
+            if len(pending) > self.count + 1:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+    def share(self, function: Callable[[Item], Result], items: list[Item]) -> Iterator[Result]:
+        """For items at hand: this thread works too, which spares it a waking for every result."""
+        if self.pool is None or len(items) == 1:
+            yield from map(function, items)
+            return
+        for start in range(0, len(items), 8 * self.count):
+            queue = deque(enumerate(items[start : start + 8 * self.count]))
+            results: list[Any] = [None] * len(queue)
+            helpers = [self.pool.submit(_drain, function, queue, results) for _ in range(self.count - 1)]
+            try:
+                _drain(function, queue, results)
+            finally:
+                queue.clear()
+            wait(helpers)
+            for result in results:
+                if isinstance(result, Exception):
+                    raise result  # the first in the items' order, whichever thread was quickest
+                yield result
+
+
+def _drain(function: Callable[[Item], Any], queue: deque[tuple[int, Item]], results: list[Any]) -> None:
+    with suppress(IndexError):
+        while True:
+            k, item = queue.popleft()
+            try:
+                results[k] = function(item)
+            except Exception as error:
+                results[k] = error
 
 
 @contextmanager
@@ -74,7 +105,7 @@ def threads(count: int | None) -> Iterator[Threads]:
     pool = ThreadPoolExecutor(count, "logitkit") if count > 1 else None
     try:
         with _OneBlasThread.held():
-            yield Threads(pool, count + 1)
+            yield Threads(pool, count)
     finally:
         if pool:
             pool.shutdown(cancel_futures=True)
@@ -86,13 +117,13 @@ class Memory(Source[Part]):
     def __init__(self, parts: Iterable[Part], runner: Threads | None = None) -> None:
         self.pending, self.runner = parts, runner or Threads()
 
-    @cached_property
+    @once
     def parts(self) -> list[Part]:
         return list(self.pending)
 
     def each(self, function: Callable[[Part], Result]) -> Iterator[Result]:
         progress.report()
-        return self.runner.run(function, self.parts)
+        return self.runner.share(function, self.parts)
 
     def map(self, function: Callable[[Part], Result]) -> "Memory[Result]":
         return Memory(list(self.each(function)), self.runner)

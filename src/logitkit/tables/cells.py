@@ -37,8 +37,7 @@ class Cells:
         if self.codes is not None:
             return replace(self, codes=self.codes[rows])
         assert self.numbers is not None
-        chosen = np.arange(len(self.numbers))[rows]
-        text = None if self.text is None else self.text.take(chosen)
+        text = None if self.text is None else self.text.take(np.arange(len(self.text))[rows])
         return replace(self, numbers=self.numbers[rows], text=text)
 
     def distinct(self) -> tuple[Array, Any]:

@@ -113,12 +113,19 @@ def _census(cells: Cells, part: Part) -> Census:
             return Census(counts, first, {})
     codes, words = cells.distinct()
     rows = np.bincount(codes, minlength=len(words))
-    for kind, chosen in _kinds(numbers.trimmed(words)).items():
-        if count := int(rows[chosen].sum()):
-            counts[kind], row = count, chosen[codes].argmax()
-            first[kind] = Example(words[codes[row]].as_py(), where(part.place, part.lines[row]))
     declared = cells.kind in ("category", "code")
+    for kind, chosen in (_declared_kinds if declared else _kinds)(numbers.trimmed(words)).items():
+        if count := int(rows[chosen].sum()):
+            early = chosen[codes[:64]]
+            counts[kind], row = count, (early if early.any() else chosen[codes]).argmax()
+            first[kind] = Example(words[codes[row]].as_py(), where(part.place, part.lines[row]))
     return Census(counts, first, dict.fromkeys(words.to_pylist() if declared else []))
+
+
+def _declared_kinds(words: object) -> dict[str, Array]:
+    """A category's own levels are labels, whatever they look like."""
+    gaps = matches(words, numbers.GAP)
+    return {"gap": gaps, "text": ~gaps}
 
 
 def _kinds(words: object) -> dict[str, Array]:
@@ -181,7 +188,9 @@ class Typist:
                 f"The column {quoted(name)} holds {kind}s, but has {stray}. Correct or empty that "
                 f"cell, or read the column as categories with --categorical {quoted(name)}."
             )
-        return self.recall(name, ColumnType(kind, dash_is_level="plus" in column.first))
+        return self.recall(
+            name, ColumnType(kind, dash_is_level="plus" in column.first or bool(column.order))
+        )
 
     def recall(self, name: str, known: ColumnType) -> ColumnType:
         """A known type, in this file's spelling."""

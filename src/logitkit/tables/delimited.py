@@ -219,7 +219,9 @@ def _regular(data: bytes, dialect: Dialect, names: list[str | None]) -> pa.Table
         table = pyarrow.csv.read_csv(
             pa.py_buffer(data),
             pyarrow.csv.ReadOptions(column_names=keys, use_threads=False, block_size=len(data) + 1),
-            pyarrow.csv.ParseOptions(delimiter=dialect.delimiter, quote_char=dialect.quotes and '"'),
+            pyarrow.csv.ParseOptions(
+                delimiter=dialect.delimiter, quote_char=dialect.quotes and '"'
+            ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),
         )
     except pa.ArrowInvalid:

@@ -1,7 +1,7 @@
 """Rows whose columns have their types."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -65,12 +65,19 @@ class Table:
         return where(self.place, self.lines[chosen.argmax()])
 
 
+def positions(position: Mapping[str, int], names: Collection[str]) -> Array:
+    """Where these numeric features lie. Often they are all of them, and very many."""
+    if len(names) == len(position) and list(names) == list(position):
+        return np.arange(len(names))
+    return np.fromiter(map(position.__getitem__, names), int)
+
+
 def typed(part: Part, types: Mapping[str, ColumnType], position: Mapping[str, int]) -> Table:
     """Convert the columns in `types`, and gather those in `position` into one array."""
     labels, others, unreadable = {}, {}, {}
     for name, column_type in types.items():
         cells = part.columns[name]
-        if column_type.kind in ("text", "boolean"):
+        if column_type.kind in ("text", "boolean") or column_type.kind == cells.kind == "code":
             labels[name] = _text(cells, column_type)
             continue
         values, faults = _values(cells, column_type)
@@ -78,7 +85,7 @@ def typed(part: Part, types: Mapping[str, ColumnType], position: Mapping[str, in
             unreadable[name] = faults
         if column_type.numeric:
             others[name] = values.astype(float, copy=False)
-        elif cells.kind == "code" or (cells.text is not None and (abs(values) > 2**53).any()):
+        elif cells.text is not None and (abs(values) > 2**53).any():
             labels[name] = _text(cells, column_type)  # as floats, long codes would collide
         else:
             codes, words = number_labels(values)

@@ -57,7 +57,8 @@ def _roles(request: Request, table: Input) -> tuple[str, Formula]:
     for name in request.needed:
         if name not in known:
             raise not_found("column", name, table.names)
-    free = [name for name in table.names if name not in request.roles]
+    roles = request.roles
+    free = [name for name in table.names if name not in roles]
     target = request.target or (free or table.names)[-1]
     if target in request.roles or target in request.mentioned:
         raise InputError(f"The target {quoted(target)} cannot also have another role in the model.")
