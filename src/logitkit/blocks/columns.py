@@ -151,7 +151,11 @@ def _sparse_sums(sparse: Any, weights: Array | None) -> Array:
     else:
         np.minimum.at(sums[:, 0], sparse.indices, sparse.data)
         np.maximum.at(sums[:, 1], sparse.indices, sparse.data)
-        sums.T[2:] = sparse.T @ w, sparse.power(2).T @ w, np.bincount(sparse.indices, minlength=width)
+        sums.T[2:] = (
+            sparse.T @ w,
+            sparse.power(2).T @ w,
+            np.bincount(sparse.indices, minlength=width),
+        )
     low, high, first, second, stored = sums.T
     has_zeros = stored < rows
     np.minimum(low, 0, out=low, where=has_zeros)

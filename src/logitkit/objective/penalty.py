@@ -60,7 +60,9 @@ class Penalised:
 
     @property
     def hessian_cost(self) -> float:
-        return 0 if self.implicit else self.likelihood.hessian_cost
+        """A lasso factors only the part for the terms that it keeps."""
+        cost = self.likelihood.hessian_cost
+        return 0 if self.implicit else cost if self.absolute is None else min(cost, 25)
 
     @cached_property
     def lasso(self) -> Array | None:

@@ -33,7 +33,9 @@ class Factored:
     def _factor(self) -> tuple[Array, float]:
         for damping in _DAMPINGS:
             try:
-                damped = self.hessian + np.diag(damping * self.diagonal) if damping else self.hessian
+                damped = (
+                    self.hessian + np.diag(damping * self.diagonal) if damping else self.hessian
+                )
                 root = inverse_root(damped)
                 return root, 0.0 if damping else least_pivot(self.hessian, root)
             except np.linalg.LinAlgError:

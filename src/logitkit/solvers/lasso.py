@@ -8,22 +8,39 @@ exact, and correlated columns do not slow it as they slow coordinate descent.
 import numpy as np
 
 from logitkit.blocks import Array
-from logitkit.solvers.curvature import Curvature
+from logitkit.solvers.curvature import Curvature, Factored
+
+# A slope this small is rounding error, which dependent columns would turn into endless steps.
+_ROUNDING = 1e-14
 
 
-def lasso_step(theta: Array, gradient: Array, weights: Array, curvature: Curvature) -> Array:
+def lasso_step(
+    theta: Array, gradient: Array, weights: Array, curvature: Curvature
+) -> tuple[Array, bool]:
+    """The step, and whether it reaches the minimum, so that a short one means something."""
+    if isinstance(curvature, Factored) and curvature.steps:
+        # Corrections hold only while the same terms stay in, which takes few rounds.
+        step, solved = _rounds(theta, gradient, weights, curvature, 3)
+        if solved and gradient @ step + weights @ (np.abs(theta + step) - np.abs(theta)) <= 0:
+            return step, True
+    return _rounds(theta, gradient, weights, curvature.forgetting(), 100)
+
+
+def _rounds(
+    theta: Array, gradient: Array, weights: Array, curvature: Curvature, most: int
+) -> tuple[Array, bool]:
     b, penalised, first = theta, weights > 0, None
-    for _ in range(100):
+    for _ in range(most):
         signs = np.where(b != 0, np.sign(b), -np.sign(gradient))
         held = (b == 0) & (np.abs(gradient) <= weights * (1 + 1e-13))
         slope = np.where(held, 0, gradient + weights * signs)
         pull = slope**2 / curvature.diagonal
         first = pull.sum() if first is None else first
-        if pull.sum() <= first * curvature.accuracy**2 * 4:
-            break
+        if pull.sum() <= first * curvature.accuracy**2 * 4 or pull.max() <= _ROUNDING**2:
+            return b - theta, True
         entering = (b == 0) & penalised & ~held
-        if entering.sum() > (most := 20 + np.count_nonzero(b) // 2):
-            entering &= pull >= np.sort(pull[entering])[-most]
+        if entering.sum() > (room := 20 + np.count_nonzero(b) // 2):
+            entering &= pull >= np.sort(pull[entering])[-room]
         while True:
             step = -curvature.solve_within((b != 0) | ~penalised | entering, slope)
             if not (backward := entering & (step * signs < 0)).any():
@@ -31,7 +48,7 @@ def lasso_step(theta: Array, gradient: Array, weights: Array, curvature: Curvatu
             entering &= ~backward
         new, bend = _advance(b, step, gradient, weights, curvature)
         b, gradient = new, gradient + bend
-    return np.asarray(b - theta)
+    return b - theta, False
 
 
 def _advance(

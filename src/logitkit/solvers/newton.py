@@ -53,10 +53,10 @@ def minimise(
             curvature, age = _curvature(point.hessian, curvature, objective, fixed, gains), 0
         assert curvature is not None
         if lasso is None:
-            step = -curvature.solve(point.gradient)
+            step, solved = -curvature.solve(point.gradient), True
             slope = point.gradient @ step
         else:
-            step = lasso_step(point.theta, point.gradient, lasso, curvature)
+            step, solved = lasso_step(point.theta, point.gradient, lasso, curvature)
             slope = point.gradient @ step + lasso @ (abs(point.theta + step) - abs(point.theta))
         previous, size = size, float(np.max(abs(step) / (abs(point.theta) + 1 / objective.reach)))
         gains.append(abs(slope) + 1e-300)
@@ -64,17 +64,17 @@ def minimise(
         # The step is taken, so what remains is the next one. That is worth knowing if it costs.
         remaining = size * (min(max(rate, 0.05), 1) if cost and (fresh or rate) else 1)
         settled = remaining <= tolerance or (fresh and previous / 2 < size <= _ROUNDING)
-        if settled and (fresh or not exact):
+        if settled and solved and (fresh or not exact):
             return Solution(point, step, curvature, True, costs)
         left = log(max(size / tolerance, 1)) / -log(rate) if 0 < rate < 1 else inf if rate else 0
         refresh = not cost or settled or left > cost + 3 or (exact and age > 0 and left <= 1.8)
         new = (
-            _line_search(objective, point, step, slope, refresh)
+            _line_search(objective, point, step, slope, size, refresh)
             if len(costs) <= iterations
             else None
         )
         if new is None and (fresh or len(costs) > iterations):
-            return Solution(point, step, curvature, fresh and size <= _ROUNDING, costs)
+            return Solution(point, step, curvature, fresh and solved and size <= _ROUNDING, costs)
         new = new or objective.at(point.theta, hessian=True)
         curvature.learn(new.theta - point.theta, new.gradient - point.gradient)
         point, age = new, age + 1
@@ -106,7 +106,7 @@ def _rate(gains: list[float]) -> float:
 
 @np.errstate(over="ignore", invalid="ignore")
 def _line_search(
-    objective: Objective, start: Point, step: Array, slope: float, hessian: bool
+    objective: Objective, start: Point, step: Array, slope: float, size: float, hessian: bool
 ) -> Point | None:
     """Shorten the step until the loss falls. It has no cap, as a far outlier needs long ones.
 
@@ -121,4 +121,5 @@ def _line_search(
             return objective.at(new.theta, True) if hessian and length < 1 else new
         lowest = -slope * length / (2 * (rise - slope * length))  # of the parabola through both
         length *= min(max(lowest, 0.1), 0.5) if np.isfinite(lowest) else 0.01
+        length = min(length, 1e3 * (1 + abs(start.loss)) / size)  # where curvature has underflowed
     return None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -10,8 +10,6 @@ import numpy as np
 
 from logitkit import progress
 from logitkit.blocks import Array
-from logitkit.blocks.block import Block
-from logitkit.blocks.columns import Columns
 from logitkit.objective.likelihood import Likelihood
 from logitkit.objective.penalty import WRITTEN_OUT, Penalised, even_handed
 from logitkit.solvers.basis import Basis
@@ -108,7 +106,7 @@ class Shrinkage:
         at = free[free > 0] - 1
         own = np.arange(len(at) + 1)[len(at) + 1 - len(free) :]
         narrow = Basis(basis.centre[at], basis.scale[at], basis.reach[np.append(0, at + 1)], own)
-        blocks = self.problem.blocks.map(partial(_selected, at))
+        blocks = self.problem.selected(at)
         size = self.problem.size * len(at) // len(basis.reach)
         return replace(self.problem, blocks=blocks, size=size).likelihood(narrow)
 
@@ -163,25 +161,23 @@ class Shrinkage:
                 before, theta, np.log(last / strength) / fall if fall else 0, unit
             )
             before, bar = theta, max(2 * strength - last, strength * 0.7)  # the strong rule
+            kept = theta.any(axis=0) | (unit == 0)
             while True:
-                if (needed := ~chosen & (pull >= bar * unit)).any() or not chosen.any():
-                    chosen = _widened(chosen | needed, pull, unit, len(theta))
+                if (~chosen & (pull >= bar * unit)).any() or not chosen.any():
+                    chosen = _widened(kept, pull / np.maximum(bar * unit, 1e-300), len(theta))
                     likelihood, curvature = self._within(chosen), None
                 objective = self.objective(strength, likelihood, chosen)
                 rough = tolerance if wanted else _ON_THE_WAY
                 solution = minimise(objective, start[:, chosen].ravel(), curvature, tolerance=rough)
                 theta, curvature = np.zeros_like(start), solution.curvature.forgetting()
                 theta[:, chosen] = solution.theta.reshape(len(theta), -1)
-                start, pull, bar = theta, pull if chosen.all() else self._pull(theta), strength
+                start, kept, bar = theta, chosen, strength
+                pull = pull if chosen.all() else self._pull(theta)
                 if not (~chosen & (pull > strength * unit)).any():
                     break
             last, fall = strength, float(np.log(last / strength))
             if wanted:
                 yield theta, objective, solution
-
-
-def _selected(at: Array, block: Block[Columns]) -> Block[Columns]:
-    return block.with_x(block.x.select(at))
 
 
 def _with_stones(top: float, strengths: list[float]) -> Iterator[tuple[float, bool]]:
@@ -197,13 +193,15 @@ def _extrapolated(before: Array, theta: Array, ratio: float, unit: Array) -> Arr
     return np.where((guess * theta > 0) | (unit == 0), guess, 0)
 
 
-def _widened(needed: Array, pull: Array, unit: Array, groups: int) -> Array:
-    """Add the columns that are likeliest to be needed next, so that the set seldom changes."""
-    size = 2 * int(needed.sum()) + 20
-    if needed.sum() * groups < 0.8 * WRITTEN_OUT:
+def _widened(kept: Array, urge: Array, groups: int) -> Array:
+    """Add the columns whose urge to enter is over 1, and some more, so that the set seldom changes."""
+    count = int(kept.sum())
+    needed = count + min(np.count_nonzero(~kept & (urge >= 1)), count + 50)
+    size = 2 * needed + 20
+    if needed * groups < WRITTEN_OUT:
         size = min(size, WRITTEN_OUT // groups)
-    if size >= 0.7 * len(needed) and len(needed) * groups <= WRITTEN_OUT:
-        return np.ones_like(needed)
-    chosen = needed.copy()
-    chosen[np.argsort(np.where(needed, -np.inf, -pull / np.maximum(unit, 1e-300)))[:size]] = True
+    if size >= 0.8 * len(kept) and len(kept) * groups <= WRITTEN_OUT:
+        return np.ones_like(kept)
+    chosen = kept.copy()
+    chosen[np.argsort(np.where(kept, -np.inf, -urge), kind="stable")[:size]] = True
     return chosen

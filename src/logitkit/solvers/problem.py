@@ -26,12 +26,13 @@ class Problem:
     counts: Array
     rows: int
     size: int
+    offset: float  # the mean
 
     @classmethod
     def of(cls, blocks: Source[Block[Columns]], classes: int, intercept: bool) -> "Problem":
-        moments, counts, rows, size = blocks.reduce(partial(_totals, classes))
+        moments, counts, rows, size, offset = blocks.reduce(partial(_totals, classes))
         assert moments is not None
-        return cls(blocks, intercept, moments, counts, rows, size)
+        return cls(blocks, intercept, moments, counts, rows, size, offset / max(rows, 1))
 
     @property
     def varying(self) -> Array:
@@ -52,11 +53,15 @@ class Problem:
             self.rows,
         )
 
+    def selected(self, at: Array) -> Source[Block[Columns]]:
+        """Blocks with a copy of some of the columns, not counting the intercept's."""
+        return self.blocks.map(lambda block: block.with_x(block.x.select(at)))
+
     def start(self, basis: Basis) -> Array:
         """(classes − 1, free columns): the fit of the intercept alone."""
         theta = np.zeros((len(self.counts) - 1, len(basis.free)))
         if self.intercept and self.counts.all():
-            theta[:, 0] = np.log(self.counts[1:] / self.counts[0])
+            theta[:, 0] = np.log(self.counts[1:] / self.counts[0]) - self.offset
         return theta
 
     def samples(self) -> list["Problem"]:
@@ -79,13 +84,14 @@ class Problem:
         return samples
 
 
-def _totals(classes: int, block: Block[Columns]) -> tuple[Moments | None, Array, int, int]:
+def _totals(classes: int, block: Block[Columns]) -> tuple[Moments | None, Array, int, int, float]:
     if classes == 2 and block.weights is None:
         events = np.count_nonzero(block.y)
         counts = np.array([len(block.y) - events, events], float)
     else:
         counts = np.bincount(block.y, block.weights, classes).astype(float)
-    return block.x.moments(block.weights), counts, len(block.y), block.x.size
+    offset = 0.0 if block.offset is None else float(block.offset.sum())
+    return block.x.moments(block.weights), counts, len(block.y), block.x.size, offset
 
 
 def _thinned(

@@ -20,7 +20,9 @@ def mean_gram(likelihood: Likelihood) -> Array:
     """Of the free columns, whatever the rows' weights."""
     gram = likelihood.blocks.reduce(lambda block: block.x.grams(np.ones((1, block.x.rows)))[0])
     free = likelihood.free
-    return np.asarray((gram if len(free) == len(gram) else gram[np.ix_(free, free)]) / max(gram[0, 0], 1))
+    return np.asarray(
+        (gram if len(free) == len(gram) else gram[np.ix_(free, free)]) / max(gram[0, 0], 1)
+    )
 
 
 def untangled(basis: Basis, gram: Array, rounding: Array, rows: int) -> Basis | None:

@@ -48,7 +48,9 @@ def maximum_likelihood(problem: Problem, precision: Array, exact: bool) -> Optim
     if smaller:
         spread, none = against_first(likelihood.classes), np.zeros(len(basis.free))
         objectives = (Penalised(sample, spread, none, written_out=True) for sample in smaller)
-        theta = warm_start(objectives, theta, gram.for_classes(problem.counts / problem.counts.sum()))
+        theta = warm_start(
+            objectives, theta, gram.for_classes(problem.counts / problem.counts.sum())
+        )
         theta, curvature = _proved_by(smaller[-1], theta)
     finite = curvature is not None  # rows that overlap in a sample overlap in the whole
     patience = 1_000 if finite else _PATIENCE

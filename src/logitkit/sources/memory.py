@@ -77,7 +77,9 @@ class Threads:
         for start in range(0, len(items), 8 * self.count):
             queue = deque(enumerate(items[start : start + 8 * self.count]))
             results: list[Any] = [None] * len(queue)
-            helpers = [self.pool.submit(_drain, function, queue, results) for _ in range(self.count - 1)]
+            helpers = [
+                self.pool.submit(_drain, function, queue, results) for _ in range(self.count - 1)
+            ]
             try:
                 _drain(function, queue, results)
             finally:
@@ -89,7 +91,9 @@ class Threads:
                 yield result
 
 
-def _drain(function: Callable[[Item], Any], queue: deque[tuple[int, Item]], results: list[Any]) -> None:
+def _drain(
+    function: Callable[[Item], Any], queue: deque[tuple[int, Item]], results: list[Any]
+) -> None:
     with suppress(IndexError):
         while True:
             k, item = queue.popleft()

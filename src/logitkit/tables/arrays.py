@@ -23,6 +23,15 @@ def is_from(library: str, data: object) -> bool:
     return any(kind.__module__.startswith(library) for kind in type(data).__mro__)
 
 
+def own_names(data: Any) -> list[Any]:
+    """The columns of a frame or a dict; none for other data."""
+    if hasattr(type(data), "collect_schema"):
+        return list(data.collect_schema())
+    if hasattr(type(data), "column_names"):
+        return list(data.column_names)
+    return list(data if isinstance(data, Mapping) else getattr(data, "columns", ()))
+
+
 def open_object(
     data: Any, beside: Mapping[str, Any], options: Reading, expected: Expected, whole: bool
 ) -> tuple[Part, list[str]]:
@@ -34,8 +43,9 @@ def open_object(
         values = [[v] if np.ndim(v) == 0 else v for v in data.values()]
         names, columns = checked_names(list(data), options), list(map(column_cells, values))
         return _open_columns(dict(zip(names, columns, strict=True)), beside)
-    if hasattr(data, "columns") or hasattr(data, "to_frame"):
-        return _open_frame(data if hasattr(data, "columns") else data.to_frame(), beside, options)
+    data = data.to_frame() if hasattr(type(data), "to_frame") else data
+    if hasattr(type(data), "columns"):
+        return _open_frame(data, beside, options)
     sparse = hasattr(data, "tocsr")
     array = data if sparse else _as_array(data)
     if array.ndim == 1 and not sparse:  # one row to score, or one feature
@@ -110,8 +120,7 @@ def _frame_columns(frame: Any) -> dict[Any, Cells]:
 
 
 def _open_frame(frame: Any, beside: Mapping[str, Any], options: Reading) -> tuple[Part, list[str]]:
-    own = frame.column_names if hasattr(frame, "column_names") else list(frame.columns)
-    names = checked_names(own, options)
+    names = checked_names(own_names(frame), options)
     if is_from("pandas", frame):
         for name, values in beside.items():
             index = getattr(values, "index", None) if is_from("pandas", values) else None

@@ -26,7 +26,7 @@ from logitkit.solvers.unpenalised import Optimum
 from logitkit.workflow.description import describe
 from logitkit.workflow.estimation import ROUGH, Estimate, refitted
 from logitkit.workflow.preparation import Prepared
-from logitkit.workflow.separated import separated
+from logitkit.workflow.separated import check_unpenalised, separated
 from logitkit.workflow.training import Training
 
 _FEW_CLUSTERS = 30
@@ -196,6 +196,7 @@ def path_of(
 ) -> Path:
     """The strengths may come in any order."""
     design, shrinkage = training.design, training.shrinkage(penalty)
+    check_unpenalised(training, shrinkage.factors)
     strengths = shrinkage.grid() if strengths is None else strengths
     falling, at = np.unique(-strengths, return_inverse=True)
     fits = [

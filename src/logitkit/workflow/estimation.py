@@ -18,7 +18,7 @@ from logitkit.selection.validation import best, candidates, simplest
 from logitkit.solvers.unpenalised import Optimum, maximum_likelihood, with_firth
 from logitkit.tables.table import Table
 from logitkit.workflow.descending import descended
-from logitkit.workflow.separated import refusal
+from logitkit.workflow.separated import check_unpenalised, refusal
 from logitkit.workflow.training import Data, Training
 
 ROUGH = 1e-4  # the tolerance of fits that are only compared or drawn
@@ -110,7 +110,9 @@ def _penalised(data: Data, penalty: Penalty) -> Estimate:
             strengths = _by_strength(training, penalty, 100 if penalty.l1_ratio else 40)
     chosen = penalty.strength == "auto"
     strength = best(strengths).strength if chosen else float(penalty.strength)
-    (found,) = training.shrinkage(penalty).along([strength])
+    shrinkage = training.shrinkage(penalty)
+    check_unpenalised(training, shrinkage.factors)
+    (found,) = shrinkage.along([strength])
     used = PenaltyUsed(
         l1_ratio=float(penalty.l1_ratio),
         strength=strength,

@@ -39,9 +39,11 @@ def new_rows(
         )
     features = [name for name in equation.columns if name != target]
     with_target = equation.columns if target in equation.columns else [*features, target]
-    orders = [with_target] if labelled and y is None else [features]
-    if not labelled and (is_path(data) or target in equation.columns):
-        orders = [with_target, list(equation.inputs), features][:: 1 if is_path(data) else 2]
+    orders = [features, [name for name in features if name in types]]
+    if labelled and y is None:
+        orders = [with_target]
+    elif not labelled and (is_path(data) or target in equation.columns):
+        orders.insert(0, with_target)
     beside = {} if y is None else {target: y}
     whole = (
         not design.categories

@@ -7,6 +7,7 @@ from typing import Any
 from logitkit.design.formula import parse
 from logitkit.errors import InputError, quoted
 from logitkit.options import Options, pairs, several
+from logitkit.tables.arrays import own_names
 from logitkit.tables.layout import clean_name
 
 ROLES = ("frequency_weights", "sampling_weights", "offset", "trials", "cluster")
@@ -26,8 +27,7 @@ class Request:
     @classmethod
     def of(cls, data: Any, formula: str | None, y: Any, keywords: dict[str, Any]) -> "Request":
         keywords, beside = dict(keywords), {}
-        taken = getattr(data, "column_names", None) or getattr(data, "columns", ())
-        taken = set(map(str, data if isinstance(data, dict) else taken))
+        taken = set(map(str, own_names(data)))
         for role in ("target", *ROLES):
             if isinstance(given := keywords.get(role), str):
                 keywords[role] = clean_name(given)

@@ -3,11 +3,12 @@
 import numpy as np
 
 from logitkit.blocks import Array
-from logitkit.errors import InputError
+from logitkit.errors import InputError, listed
 from logitkit.inference.naming import functionals
 from logitkit.model.results import Infinite, Separated
 from logitkit.present.findings import describe_separation
-from logitkit.solvers.unpenalised import Optimum
+from logitkit.solvers.problem import Problem
+from logitkit.solvers.unpenalised import Optimum, maximum_likelihood
 from logitkit.workflow.training import Training
 
 
@@ -27,6 +28,19 @@ def separated(training: Training, optimum: Optimum) -> tuple[Separated | None, A
     ]
     kind = "complete" if found.complete else "quasi-complete"
     return Separated(kind, found.rows, infinite), unbounded.reshape(shape)  # type: ignore[arg-type]
+
+
+def check_unpenalised(training: Training, factors: Array) -> None:
+    """A penalty keeps estimates finite only if the terms that it spares do not separate."""
+    spared, whole = np.flatnonzero(factors[1:] == 0), training.problem
+    if not len(spared):
+        return
+    own = Problem.of(whole.selected(spared), len(whole.counts), whole.intercept)
+    if maximum_likelihood(own, training.precision[np.append(0, spared + 1)], False).separation:
+        raise InputError(
+            f"The terms with no penalty ({listed(training.design.names[j + 1] for j in spared)}) "
+            "separate the classes, so no finite estimate exists. Give a --penalty-factor above 0."
+        )
 
 
 def refusal(training: Training, optimum: Optimum) -> InputError:

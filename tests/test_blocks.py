@@ -1,0 +1,86 @@
+"""One contract for every kind of matrix, against plain NumPy."""
+
+import mpmath
+import numpy as np
+import pytest
+import scipy.sparse
+from scipy.special import expit
+from support import close, with_ones
+
+from logitkit.blocks import kernels
+from logitkit.blocks.columns import Columns
+from logitkit.blocks.histogram import BINS, Histogram
+from logitkit.blocks.matrix import Replaced
+from logitkit.blocks.mixed import Mixed
+
+
+def stored(kind, values):
+    if kind in ("sparse", "mixed"):
+        at = np.array([1, 4] if kind == "mixed" else [], int)
+        rest = values * ~np.isin(np.arange(values.shape[1]), at)
+        return Columns(values[:, at], scipy.sparse.csr_array(rest), at, large=True)
+    arrange = {"columns": np.asfortranarray, "float32": np.float32}.get(kind, np.array)
+    return Columns(arrange(values), large=kind != "small")
+
+
+@pytest.mark.parametrize("rows", [1, 67, 90_001])
+@pytest.mark.parametrize(
+    "kind", ["small", "rows", "columns", "float32", "sparse", "mixed", "replaced"]
+)
+def test_every_matrix_keeps_the_contract(kind, rows):
+    rng = np.random.default_rng(rows)
+    values = np.float32(rng.normal(size=(rows, 7)) * (rng.random((rows, 7)) < 0.5)).astype(float)
+    columns, scale, centre = stored(kind, values), rng.uniform(1, 2, 7), np.zeros(7)
+    centre[columns.stored_densely] = 0.3
+    x, plain = columns.matrix(centre, scale), with_ones((values - centre) / scale)
+    if kind == "mixed":
+        at = columns.dense_at
+        dense = Columns(columns.dense, large=True).matrix(centre[at], scale[at])
+        x = Mixed(dense, np.append(0, at + 1), columns.sparse, scale)
+    if kind == "replaced":
+        x = Replaced(x, np.array([2, 5]), mixture := rng.normal(size=(2, 8)))
+        plain[:, [2, 5]] = plain @ mixture.T
+    c, near = np.cov(rng.normal(size=(8, 20))), {"rtol": 1e-9, "atol": 1e-9}
+    for k in (1, 3):
+        b, w = rng.normal(size=(k, 8)) * (np.arange(8) != 3), rng.random((k, rows))
+        grams = np.array([(plain.T * own) @ plain for own in w])
+        close(x.times(b), b @ plain.T, **near)
+        close(x.transposed_times(w), w @ plain, **near)
+        close(x.grams(w), grams, **near)
+        close(x.gram_diagonals(w), grams.diagonal(axis1=1, axis2=2), **near)
+    close(x.quadratic(c), ((plain @ c) * plain).sum(axis=1), **near)
+    close(x.array(slice(0, 5)), plain[:5], **near)
+    if x.fuses:
+        y, z = rng.integers(2, size=rows, dtype=np.uint8), plain @ b[0] + w[1]
+        loss, gradient, _, _ = x.fused(b[0], y, w[0], w[1])
+        close(loss, w[0] @ (np.logaddexp(0, z) - y * z), 1e-11)
+        close(gradient, (w[0] * (expit(z) - y)) @ plain, **near)
+    found, mean = columns.moments(w[0]), np.average(values, 0, w[0])
+    close([found.low, found.high, found.mean], [values.min(0), values.max(0), mean], **near)
+    close(found.squares, w[0] @ (values - mean) ** 2, **near)
+
+
+def test_the_compiled_series_are_accurate_to_the_last_digits():
+    z = np.concatenate([np.linspace(-700, 700, 201), np.random.default_rng(0).normal(0, 2, 200)])
+    losses, residuals = np.empty((2, len(z)))
+    kernels.logistic(z, np.ones(len(z), np.uint8), np.empty(0), losses, residuals)
+    with mpmath.workdps(40):
+        close(losses, [float(mpmath.log1p(mpmath.exp(-v))) for v in z], 1e-15)
+        close(residuals, [float(-1 / (1 + mpmath.exp(v))) for v in z], 1e-15)
+
+
+def test_a_bounded_histogram_is_small_accurate_and_blind_to_parts():
+    values, shares = np.random.default_rng(0).lognormal(size=300_000), np.array([0.05, 0.5, 0.95])
+
+    def of(parts, bounded):
+        first, *rest = (
+            Histogram.of(v, np.ones((1, len(v))), bounded) for v in np.array_split(values, parts)
+        )
+        for other in rest:
+            first = first.merge(other)
+        return first
+
+    close(of(3, False).quantiles(shares), np.quantile(values, shares), 1e-14)
+    coarse = of(7, True)
+    assert len(coarse.bins[0]) <= BINS and (coarse.bins[0] == of(2, True).bins[0]).all()
+    close(coarse.quantiles(shares), np.quantile(values, shares), 2.0 ** (coarse.dropped - 52))

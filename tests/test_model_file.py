@@ -1,0 +1,84 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import EXAMPLES, close, refused, study
+
+import logitkit
+from logitkit.model.storage import VERSION
+
+SAVED = Path(__file__).parent / "models"
+
+
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+def test_a_file_of_every_version_opens_whole(version, tmp_path):
+    wanted = json.loads((SAVED / f"v{version}.expected.json").read_text())
+    assert len(wanted) >= 3
+    for name, own in wanted.items():
+        model = logitkit.load(SAVED / f"v{version}.{name}.json")
+        close(model.predict_proba(pd.DataFrame(own["rows"])), own["probabilities"], 1e-12)
+        assert model.to_dict().items() >= own["summary"].items()
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        (
+            "kind ~ a*g + spline(b, 3)",
+            {"tests": True, "effects": True, "cv": 2, "diagnostics": True},
+        ),
+        ("y ~ a + b", {"degree": "auto"}),
+        ("y ~ a", {"solver": "gd", "learning_rate": 1e3, "iterations": 9}),
+        ("y ~ a + C(site)*flag", {"robust": True}),
+        ("y ~ 1", {"covariance": False, "trials": "w"}),
+    ],
+)
+def test_a_saved_model_is_the_same_model(formula, options, tmp_path):
+    fit = logitkit.fit(study(), formula, out=tmp_path / "m.json", **options)
+    loaded = logitkit.load(tmp_path / "m.json")
+    assert (loaded.to_dict(), loaded.summary()) == (fit.to_dict(), fit.summary())
+    np.testing.assert_array_equal(loaded.predict_proba(study(1)), fit.model.predict_proba(study(1)))
+
+
+def places(value, at=()):
+    yield at
+    children = (
+        value.items()
+        if isinstance(value, dict)
+        else enumerate(value[:2])
+        if isinstance(value, list)
+        else []
+    )
+    for key, child in children:
+        yield from places(child, (*at, key))
+
+
+def test_damage_anywhere_is_refused_or_harmless(saved):
+    text, rows = (
+        (SAVED / "v1.clinical.json").read_text(),
+        pd.read_csv(EXAMPLES / "patients.csv")[:3],
+    )
+    outcomes = []
+    for k, (*parents, last) in enumerate(list(places(json.loads(text)))[1:]):
+        content = holder = json.loads(text)
+        for key in parents:
+            holder = holder[key]
+        holder[last] = [None, "x", -7, [], 99][k % 5]
+        try:
+            model = logitkit.load(saved(json.dumps(content), "m.json"))
+            outcomes.append(bool(model.summary() and model.tables and len(model.predict(rows))))
+        except logitkit.InputError:
+            outcomes.append(False)
+    assert sum(outcomes) < len(outcomes) / 2
+
+
+def test_other_files_are_named_for_what_they_are(saved):
+    text = (SAVED / "v1.clinical.json").read_text()
+    refused(
+        "newer", saved(text.replace('"version":1', f'"version":{VERSION + 1}')), call=logitkit.load
+    )
+    refused("damaged", saved(text[:900]), call=logitkit.load)
+    refused("not a logitkit model", EXAMPLES / "chips.csv", call=logitkit.load)
+    refused("Cannot read", "nowhere.json", call=logitkit.load)

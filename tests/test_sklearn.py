@@ -1,0 +1,79 @@
+import inspect
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import linear_model
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import parametrize_with_checks
+from support import close, numbers
+
+from logitkit.sklearn import LogisticRegression, LogisticRegressionCV
+
+pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
+
+
+@parametrize_with_checks([LogisticRegression(), LogisticRegressionCV(cv=3)])
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("ours", [LogisticRegression, LogisticRegressionCV])
+def test_parameters_and_defaults_are_scikit_learns(ours):
+    theirs = inspect.signature(getattr(linear_model, ours.__name__)).parameters
+    assert theirs.keys() <= ours().get_params().keys()
+    assert ours().get_params().get("C", 1.0) == 1.0
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"C": 0.05, "class_weight": "balanced"}, {"fit_intercept": False}, {"C": np.inf},
+     {"C": 0.1, "l1_ratio": 1}, {"C": 0.1, "l1_ratio": 0.5}],
+)  # fmt: skip
+def test_it_reaches_the_same_optimum(settings, classes):
+    x, y = numbers(1, 150, 5, classes)
+    y, weights = np.array(["b", "a", "c"])[y], np.random.default_rng(0).uniform(0.5, 2, 150)
+    solver = "saga" if "l1_ratio" in settings else "newton-cg"
+    theirs = linear_model.LogisticRegression(**settings, solver=solver, tol=1e-11, max_iter=10_000)
+    theirs.fit(x, y, weights)
+    ours = LogisticRegression(**settings).fit(x, y, weights)
+    close(ours.coef_, theirs.coef_, 1e-5, 1e-7)
+    close(ours.predict_log_proba(x), theirs.predict_log_proba(x), 1e-5)
+    assert (ours.predict(x) == theirs.predict(x)).all()
+
+
+@pytest.mark.parametrize(("legacy", "classes"), [(True, 2), (True, 3), (False, 3)])
+def test_cross_validation_has_the_same_attributes(legacy, classes):
+    x, y = numbers(2, 150, 5, classes)
+    settings = {"Cs": 4, "cv": 3, "scoring": "neg_log_loss", "use_legacy_attributes": legacy}
+    theirs = linear_model.LogisticRegressionCV(**settings, solver="newton-cg", tol=1e-11).fit(x, y)
+    ours = LogisticRegressionCV(**settings).fit(x, y)
+    for name in ("C_", "Cs_", "coef_", "intercept_", "scores_", "coefs_paths_"):
+        found, wanted = (getattr(each, name) for each in (ours, theirs))
+        found, wanted = (list(v.values()) if isinstance(v, dict) else v for v in (found, wanted))
+        assert np.shape(found) == np.shape(wanted)
+        close(found, wanted, 1e-4, 1e-6)
+
+
+def test_it_works_in_a_search_over_a_text_pipeline():
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=120)
+    texts = [
+        " ".join([*(f"w{k}" for k in rng.integers(300, size=8)), ["hello", "prize"][t]]) for t in y
+    ]
+    pipeline = make_pipeline(CountVectorizer(), LogisticRegression(l1_ratio=1))
+    search = GridSearchCV(pipeline, {"logisticregression__C": [0.001, 1]}, cv=2, n_jobs=2).fit(
+        texts, y
+    )
+    assert pickle.loads(pickle.dumps(search)).predict(["a prize", "hello there"]).tolist() == [1, 0]
+
+
+def test_the_whole_fit_is_exposed_with_the_columns_names():
+    x, y = numbers()
+    estimator = LogisticRegression(C=np.inf).fit(pd.DataFrame(x, columns=["u", "v", "w"]), y)
+    assert estimator.fit_.terms == ["Intercept", "u", "v", "w"]
+    assert estimator.fit_.covariance.shape == (4, 4)
