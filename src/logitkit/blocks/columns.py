@@ -137,7 +137,10 @@ class Columns:
 def _dense_sums(values: Array, pivot: Array, weights: Array | None) -> Array:
     w = np.ones(len(values)) if weights is None else weights
     shifted = values - pivot
-    return np.array([values.min(axis=0), values.max(axis=0), w @ shifted, w @ (shifted * shifted)])
+    first = w @ shifted
+    return np.array(
+        [values.min(axis=0), values.max(axis=0), first, w @ np.square(shifted, shifted)]
+    )
 
 
 def _sparse_sums(sparse: Any, weights: Array | None) -> Array:

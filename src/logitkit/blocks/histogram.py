@@ -54,8 +54,9 @@ class Histogram:
         new = values[1:] != values[:-1]
         if new.all():
             return values, weights.astype(float, copy=False)
-        starts = np.append(0, np.flatnonzero(new) + 1)
-        return values[starts], np.add.reduceat(weights, starts, axis=1, dtype=float)
+        first = np.append(True, new)
+        bins = np.cumsum(first) - 1
+        return values[first], np.array([np.bincount(bins, own) for own in weights])
 
     def quantiles(self, shares: Array) -> Array:
         """Interpolated as R and NumPy do by default, a weight k counting as k rows."""

@@ -56,7 +56,7 @@ def metrics(found: Scores, level: float | None) -> Metrics:
     `level` is that of DeLong's interval, which needs rows that are independent.
     """
     weight = found.confusion.sum()
-    ranked = [_Ranked.of(h) for h in found.ranks if h.bins[1].sum(axis=1).all()]
+    ranked = [_Ranked.of(h) for h in found.ranks if h.bins[1].any(axis=1).all()]
     auc, error, precision = (
         float(np.mean([r[k] for r in ranked])) if ranked else None for k in range(3)
     )
@@ -87,14 +87,15 @@ class _Ranked(NamedTuple):
         """DeLong's placements: the share of the other class that each row outranks."""
         others, events = ranks.bins[1]
         lower, lower_events = np.cumsum(others), np.cumsum(events)
-        n, m = lower[-1], lower_events[-1]
-        beaten, beating = (lower - others / 2) / n, 1 - (lower_events - events / 2) / m
-        auc = events @ beaten / m
-        variance = -1.0
+        n, m, at = lower[-1], lower_events[-1], np.flatnonzero(events)
+        others_tied, own = others[at], events[at]
+        beaten = (lower[at] - others_tied / 2) / n
+        auc, variance = own @ beaten / m, -1.0
         if min(m, n) > 1:
-            variance = events @ (beaten - auc) ** 2 / (m * (m - 1))
-            variance += others @ (beating - auc) ** 2 / (n * (n - 1))
-        found, false = m - lower_events + events, n - lower + others
-        precision = events @ (found / np.maximum(found + false, 1e-300)) / m
-        error = events @ others / (2 * m * n) if ranks.dropped else 0.0
+            gaps = (lower_events - events / 2) * (1 / m) + (auc - 1)
+            variance = own @ (beaten - auc) ** 2 / (m * (m - 1))
+            variance += others @ (gaps * gaps) / (n * (n - 1))
+        found, false = m - lower_events[at] + own, n - lower[at] + others_tied
+        precision = own @ (found / (found + false)) / m
+        error = own @ others_tied / (2 * m * n) if ranks.dropped else 0.0
         return cls(float(auc), float(error), float(precision), float(variance))

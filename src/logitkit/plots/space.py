@@ -100,9 +100,8 @@ def effects(fit: Analysis, ax: Axes | None = None, variable: str | None = None) 
         for k in range(equation.binary, len(p)):
             at = np.arange(len(codes)) + (0 if equation.binary else 0.5 * (k / (len(p) - 1) - 0.5))
             bars = None if band is None else np.abs(band[:, k] - p[k])
-            ax.errorbar(
-                at, p[k], bars, linestyle="", label=text(equation.classes[k]), **style.dots(k)
-            )
+            look = {"color": "black", "marker": "o"} if equation.binary else style.dots(k)
+            ax.errorbar(at, p[k], bars, linestyle="", label=text(equation.classes[k]), **look)
         _level_ticks(ax, [levels[code] for code in codes])
     ax.set_ylim(-0.03, 1.03)
     legend = None if equation.binary else ""
@@ -148,7 +147,7 @@ def _span(slices: Slices, number: Number, count: int, margin: float = 0) -> Arra
 
 def _scatter(ax: Axes, slices: Slices, x: Array, y: Array) -> None:
     classes, outcomes = slices.equation.classes, slices.outcomes
-    size, alpha = (26, 0.9) if len(x) <= 500 else (9, 0.6)
+    size, alpha = (32, 0.95) if len(x) <= 500 else (9, 0.6)
     for k in (
         np.argsort(slices.equation.outcome.target.counts)[::-1]
         if len(x) > 500

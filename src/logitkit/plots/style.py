@@ -15,7 +15,7 @@ COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 MARKERS = "o^sDvPX*p<>"
 DASHES = ["-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1))]
 GREY = "#666666"
-SIZE = (6.4, 4.8)
+SIZE = (6.4, 5.0)
 _CHINESE = (
     "Noto Sans CJK SC", "Noto Sans CJK JP", "Source Han Sans SC", "Microsoft YaHei", "PingFang SC",
     "Hiragino Sans GB", "SimHei", "WenQuanYi Micro Hei", "WenQuanYi Zen Hei", "Arial Unicode MS",
@@ -63,28 +63,20 @@ def _fonts() -> list[str]:
 
 def finish(ax: Axes, title: str, x: str, y: str, note: str = "", legend: str | None = None) -> Axes:
     """`note` goes under the title. A legend is drawn if `legend` is a title for it, or empty."""
-    lines = textwrap.wrap(note, 88, max_lines=3, placeholder=" …")
+    lines = textwrap.wrap(note, 76, max_lines=3, placeholder=" …")
     ax.set_title(title, loc="left", fontsize=12, pad=8 + 11.5 * len(lines))
-    ax.annotate(
-        "\n".join(lines),
-        (0, 1),
-        (0, 5),
-        "axes fraction",
-        "offset points",
-        fontsize=8.5,
-        color=GREY,
-        va="bottom",
-    )
+    look: dict[str, Any] = {"fontsize": 8.5, "color": GREY, "va": "bottom", "in_layout": False}
+    ax.annotate("\n".join(lines), (0, 1), (0, 5), "axes fraction", "offset points", **look)
     ax.set_xlabel(x)
     ax.set_ylabel(y)
     ax.spines[["top", "right"]].set_visible(False)
     if legend is not None and (count := len(ax.get_legend_handles_labels()[1])):
-        outside = (
-            {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False} if count > 4 else {}
-        )
-        ax.legend(
-            title=legend or None, fontsize=8.5, title_fontsize=8.5, ncols=1 + count // 22, **outside
-        )
+        place: dict[str, Any] = {}
+        if count > 4:
+            place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": 1 + count // 22}
+        elif legend:  # the classes of points, any of which it might hide
+            place = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.13), "ncols": count}
+        ax.legend(title=legend or None, fontsize=9, title_fontsize=9, frameon=not place, **place)
     for item in ax.findobj(Text):
         if not item.get_text().isascii():
             item.set_fontfamily([*item.get_fontfamily(), *_fonts()])

@@ -21,7 +21,7 @@ def odds_ratio(log_odds: float) -> str:
     if abs(log_odds) > 700:
         return ">1e300" if log_odds > 0 else "<1e-300"
     ratio = math.exp(log_odds)
-    if 0 < abs(log_odds) < 0.05:
+    if 0 < abs(log_odds) < 0.1:
         return f"{ratio:.{min(-math.floor(math.log10(abs(log_odds))) + 1, 6)}f}"
     if not 1e-3 <= ratio < 1e5:
         return f"{ratio:.1e}"

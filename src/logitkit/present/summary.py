@@ -53,7 +53,7 @@ def _shown(results: Results, c: int) -> Array:
     sizes = np.abs(table.estimate[c] / np.where(table.se[c] > 0, table.se[c], 1))
     rows = (
         np.flatnonzero(sizes)
-        if results.penalty and len(sizes) > _LARGEST
+        if results.penalty and (sizes == 0).sum() > _LARGEST
         else np.arange(len(sizes))
     )
     if len(rows) <= _ALL_UP_TO:

@@ -63,11 +63,11 @@ def opened(
 
 
 def _held(table: Input, options: Reading, runner: Threads) -> Source[Part]:
-    """Reading is put off until the first pass, so that the table's names can be checked first."""
-    if table.size > (parse_size(options.memory) if options.memory else _budget(table.size)):
-        return Stream(lambda: table.pieces, runner)
-    spread = runner.share if isinstance(table.pieces, list) else runner.run
-    return Memory(spread(lambda piece: piece(), table.pieces), runner)  # type: ignore[arg-type]
+    """A file is read in the first pass, so that its names can be checked before that."""
+    if isinstance(table.pieces, list):
+        return Memory(table.pieces, runner).map(lambda piece: piece())
+    budget = parse_size(options.memory) if options.memory else _budget(table.size)
+    return Stream(lambda: table.pieces, runner, fits=table.size <= budget)
 
 
 def _budget(size: int) -> int:

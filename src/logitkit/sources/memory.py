@@ -10,7 +10,6 @@ from functools import cache
 from typing import Any, ClassVar, TypeVar
 
 from logitkit import progress
-from logitkit.blocks.once import once
 from logitkit.blocks.source import Part, Result, Source
 
 Item = TypeVar("Item")
@@ -118,12 +117,8 @@ def threads(count: int | None) -> Iterator[Threads]:
 class Memory(Source[Part]):
     in_memory = True
 
-    def __init__(self, parts: Iterable[Part], runner: Threads | None = None) -> None:
-        self.pending, self.runner = parts, runner or Threads()
-
-    @once
-    def parts(self) -> list[Part]:
-        return list(self.pending)
+    def __init__(self, parts: list[Part], runner: Threads | None = None) -> None:
+        self.parts, self.runner = parts, runner or Threads()
 
     def each(self, function: Callable[[Part], Result]) -> Iterator[Result]:
         progress.report()

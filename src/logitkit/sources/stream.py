@@ -11,14 +11,19 @@ from typing import IO, Any
 from logitkit import progress
 from logitkit.blocks.source import Part, Result, Source
 from logitkit.errors import InputError
-from logitkit.sources.memory import Threads
+from logitkit.sources.memory import Memory, Threads
 
 
 class Stream(Source[Part]):
-    """`loaders` starts a pass. It gives, for each part, a function that a thread calls to get it."""
+    """`loaders` starts a pass, giving a function for each part that a thread calls to get it.
 
-    def __init__(self, loaders: Callable[[], Iterable[Callable[[], Part]]], runner: Threads):
-        self.loaders, self.runner = loaders, runner
+    Parts are kept on disk, unless they all `fit` in memory.
+    """
+
+    def __init__(
+        self, loaders: Callable[[], Iterable[Callable[[], Part]]], runner: Threads, fits: bool
+    ):
+        self.loaders, self.runner, self.fits = loaders, runner, fits
 
     def each(self, function: Callable[[Part], Result]) -> Iterator[Result]:
         def work(load: Callable[[], Any]) -> tuple[int, Result]:
@@ -33,15 +38,22 @@ class Stream(Source[Part]):
         progress.passed(rows)
 
     def map(self, function: Callable[[Part], Result]) -> Source[Result]:
-        return _Mapped(self, function, self.runner)
+        return _Mapped(self, function)
 
     def keep(self) -> Source[Part]:
-        return _Cached(self, self.runner)
+        return (
+            Memory(list(self.each(lambda part: part)), self.runner) if self.fits else _Cached(self)
+        )
 
 
 class _Mapped(Stream[Part]):
-    def __init__(self, parent: Source[Any], function: Callable[[Any], Part], runner: Threads):
-        self.parent, self.function, self.runner = parent, function, runner
+    def __init__(self, parent: Stream[Any], function: Callable[[Any], Part]) -> None:
+        self.parent, self.function, self.runner, self.fits = (
+            parent,
+            function,
+            parent.runner,
+            parent.fits,
+        )
 
     def each(self, function: Callable[[Part], Result]) -> Iterator[Result]:
         return self.parent.each(lambda part: function(self.function(part)))
@@ -53,9 +65,9 @@ class _Cached(Stream[Part]):
     The file has no name, so no one else can open it, and it goes however the process ends.
     """
 
-    def __init__(self, parent: Source[Part], runner: Threads) -> None:
+    def __init__(self, parent: Stream[Part]) -> None:
         self.parent: Source[Part] | None = parent
-        self.runner = runner
+        self.runner, self.fits = parent.runner, False
 
     def each(self, function: Callable[[Part], Result]) -> Iterator[Result]:
         if self.parent is None:

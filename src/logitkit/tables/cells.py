@@ -16,7 +16,9 @@ from logitkit import limits
 from logitkit.blocks import Array, Rows
 from logitkit.blocks.columns import Columns
 from logitkit.errors import InputError, quoted
-from logitkit.tables.numbers import GAP, matches, plain_numbers, trimmed
+from logitkit.tables.numbers import GAP, SURELY_POINT, matches, plain_numbers, trimmed
+
+HEAD = 32  # cells that may show a column's decimal mark
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Cells:
     text: Any = None
     codes: Array | None = None
     kind: str = ""
+    head: Sequence[str] = ()
 
     def take(self, rows: Rows) -> "Cells":
         if self.codes is not None:
@@ -49,6 +52,14 @@ class Cells:
         assert self.numbers is not None
         codes, words = number_labels(self.numbers)
         return codes, pa.array(words, pa.string())
+
+    def lightened(self) -> "Cells":
+        """Measurements with a plain decimal point need not keep their text, which is most of
+        their size. The first few cells stay, as the evidence."""
+        head = self.text[:HEAD].to_pylist() if self.numbers is not None and self.text else []
+        if len(set(head)) < HEAD - 4 or not any(map(SURELY_POINT.fullmatch, head)):
+            return self
+        return Cells(self.numbers, head=head)
 
     def gaps(self) -> Array:
         if self.numbers is not None:

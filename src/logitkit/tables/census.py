@@ -1,6 +1,5 @@
 """What each column means, decided from all of its cells by counts that merge."""
 
-import re
 from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import Literal, NamedTuple
@@ -13,11 +12,10 @@ from logitkit.blocks import Array
 from logitkit.errors import InputError, quoted
 from logitkit.options import Reading
 from logitkit.tables import dates, numbers
-from logitkit.tables.cells import Cells, Part, where
+from logitkit.tables.cells import HEAD, Cells, Part, where
 from logitkit.tables.numbers import matches
 
 NUMERIC_SHARE = 0.95  # from which the other cells of a column are mistakes, not levels
-_SURELY_POINT = re.compile(r"\s*[-+]?(?:\d*\.(?:\d\d?|\d{4,})|0?\.\d+|\d{4,}\.\d+)\s*")
 
 
 class ColumnType(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -102,8 +100,10 @@ def _census(cells: Cells, part: Part) -> Census:
     counts: Counter[str] = Counter({f"declared {cells.kind}": 1} if cells.kind else {})
     first: dict[str, Example] = {}
     if cells.numbers is not None:
-        head = [] if cells.text is None else cells.text[:32].to_pylist()
-        sure = next((i for i, word in enumerate(head) if _SURELY_POINT.fullmatch(word)), None)
+        head = cells.head if cells.text is None else cells.text[:HEAD].to_pylist()
+        sure = next(
+            (i for i, word in enumerate(head) if numbers.SURELY_POINT.fullmatch(word)), None
+        )
         if sure is not None:
             first["."] = Example(head[sure], where(part.place, part.lines[sure]))
         if not head or first or not pc.any(pc.match_substring(cells.text, ".")).as_py():

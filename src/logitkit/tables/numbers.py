@@ -1,5 +1,6 @@
 """How people write numbers and gaps. Each function takes an Arrow array of distinct cells."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ GAP = (
 )
 DASH = r"^(?:-{1,3}|–|—|−)$"  # a gap, unless the column also has "+"
 GAP_AMONG_NUMBERS = r"^(?i:none|unknown|missing|nil)$"  # among text, these are levels
+SURELY_POINT = re.compile(r"\s*[-+]?(?:\d*\.(?:\d\d?|\d{4,})|0?\.\d+|\d{4,}\.\d+)\s*")
 ZERO_PADDED = r"^0\d+$"
 PADDING = " \t\r\n\xa0\u202f\u3000\u200b\ufeff"
 

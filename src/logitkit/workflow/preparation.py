@@ -90,14 +90,10 @@ def _with_target(target: str, wanted: set[str], from_file: bool, part: Part) -> 
             codes, words = cells.distinct()
             empty &= numbers.matches(numbers.trimmed(words), "^$")[codes]
         count -= int(empty.sum())
-    part = replace(
-        part, columns={n: c for n, c in part.columns.items() if n in wanted}, original=None
-    )
-    return (
-        replace(part.take(np.flatnonzero(~gaps)), dropped=Counter({target: count}))
-        if gaps.any()
-        else part
-    )
+    part = replace(part, columns={n: c for n, c in part.columns.items() if n in wanted})
+    part = part.take(np.flatnonzero(~gaps)) if gaps.any() else part
+    columns = {name: cells.lightened() for name, cells in part.columns.items()}
+    return replace(part, columns=columns, original=None, dropped=+Counter({target: count}))
 
 
 def _survey(part: Part) -> tuple[dict[str, Census], int, int, int]:

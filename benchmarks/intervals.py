@@ -1,0 +1,65 @@
+"""How often 95% intervals for a slope cover its true value, in seeded simulations."""
+
+import warnings
+
+import numpy as np
+from harness import heading, row
+from scipy.special import expit
+from scipy.stats import norm
+
+import logitkit
+
+RUNS, SLOPE = 2_000, 0.8
+
+
+def independent(rng, rows):
+    x = rng.normal(size=(rows, 2))
+    return {"x": x[:, 0], "other": x[:, 1], "y": rng.random(rows) < expit(x @ [SLOPE, -0.5] - 0.3)}
+
+
+def with_a_rare_exposure(rng):
+    x = (np.arange(60) < 8).astype(float)
+    return {"x": x, "y": rng.random(60) < expit(0.5 + SLOPE * x)}
+
+
+def clustered(rng, clusters=100, size=10):
+    """A Gaussian copula ties a cluster's outcomes together, and keeps each row's probability."""
+    group = np.repeat(np.arange(clusters), size)
+    x = rng.normal(size=clusters)[group]
+    shared = np.sqrt(0.4) * rng.normal(size=clusters)[group] + np.sqrt(0.6) * rng.normal(
+        size=len(x)
+    )
+    return {"x": x, "group": group, "y": norm.cdf(shared) < expit(SLOPE * x - 0.3)}
+
+
+CASES = [
+    ("Wald", "400 rows", lambda rng: independent(rng, 400), {}),
+    ("Profile", "80 rows", lambda rng: independent(rng, 80), {"ci": "profile"}),
+    (
+        "Firth, profile",
+        "40 rows",
+        lambda rng: independent(rng, 40),
+        {"firth": True, "ci": "profile"},
+    ),
+    (
+        "Firth, profile",
+        "60 rows, 8 exposed",
+        with_a_rare_exposure,
+        {"firth": True, "ci": "profile"},
+    ),
+    ("Clustered", "100 clusters of 10", clustered, {"cluster": "group"}),
+    ("Wald, ignoring the clusters", "100 clusters of 10", clustered, {}),
+]
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", logitkit.FitWarning)
+    print(f"{RUNS:,} runs each; the standard error of a coverage near 95% is 0.5 points.\n")
+    heading("Interval", "Data", "Coverage", "Separated samples")
+    for seed, (name, about, simulate, options) in enumerate(CASES):
+        rng, covered, separated = np.random.default_rng(seed), 0, 0
+        for _ in range(RUNS):
+            data = simulate(rng)
+            found = logitkit.fit(data, "y ~ x" + " + other" * ("other" in data), **options).results
+            covered += found.coefficients.low[0, 1] <= SLOPE <= found.coefficients.high[0, 1]
+            separated += found.separation is not None
+        row(name, about, f"{covered / RUNS:.1%}", f"{separated / RUNS:.1%}")
