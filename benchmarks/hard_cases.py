@@ -1,7 +1,8 @@
 """Score each tool on the hard cases in tests/hard, unpenalised and otherwise at its defaults.
 
 Where a finite estimate exists, a tool is right if every estimate is within 1% of the exact
-value: a lenient bar, set for the peers' default tolerances. With aliased columns any equivalent estimates do.
+value: a lenient bar, set for the peers' default tolerances.
+With aliased columns any equivalent estimates do.
 Where none exists, it is right if it says why: a warning or an error that names the cause.
 """
 
@@ -73,7 +74,7 @@ def is_close(estimates, case, x, names):
 
 
 def verdict(tool, case):
-    table = pd.read_csv(HARD / case["args"][0], float_precision="round_trip")
+    table = pd.read_csv(HARD / case["args"][0])
     y, weights, offset = (
         table.pop(n).to_numpy() if n in table else None for n in ("y", "weight", "offset")
     )

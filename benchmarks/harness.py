@@ -12,7 +12,8 @@ import pyarrow.csv
 # The process reports its own peak: the figure that a parent is given includes the parent's.
 _MEASURED = """
 import atexit, sys
-atexit.register(lambda: print(*(l for l in open("/proc/self/status") if "VmHWM" in l), file=sys.stderr))
+peak = lambda: next(line for line in open("/proc/self/status") if "VmHWM" in line)
+atexit.register(lambda: print(peak(), file=sys.stderr))
 """
 COMMAND = "from logitkit.cli import run; run()"
 

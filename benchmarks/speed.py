@@ -273,7 +273,10 @@ import time; sys.path.insert(0, sys.argv[1])
 import workloads, logitkit
 x, y = getattr(workloads, sys.argv[2])()
 options = {"penalty": logitkit.Penalty(0, 1 / len(y), False)} if sys.argv[2] == "sparse" else {}
-marks = [time.perf_counter()] + [(logitkit.fit(x, y=y, **options), time.perf_counter())[1] for _ in "12"]
+marks = [time.perf_counter()]
+for _ in range(2):
+    logitkit.fit(x, y=y, **options)
+    marks.append(time.perf_counter())
 print(2 * marks[1] - marks[0] - marks[2])
 """
 

@@ -70,7 +70,7 @@ def sparse(seed: int = 0) -> tuple[scipy.sparse.csr_matrix, Array]:
 
 
 def lasso(seed: int = 0) -> tuple[Array, Array]:
-    """10k x 1,000 with 30 true effects, column-major; fit 100 strengths down to 1% of the largest."""
+    """10k x 1,000 with 30 true effects, column-major; 100 strengths down to 1% of the largest."""
     rng = np.random.default_rng(seed)
     x = correlated(rng, 10_000, 1_000)
     effects = np.zeros(1_000)

@@ -79,7 +79,9 @@ def test_the_report_opens_in_a_browser_and_fits_a_phone(tmp_path):
     logitkit.fit(HOSTILE, "y ~ `$\\bad{$` + b + `_<script>`", report=tmp_path / "report.html")
     assert not re.search(r'(src|href)="(?!data:)', (tmp_path / "report.html").read_text())
     (tmp_path / "probe.html").write_text(PROBE)
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync --disable-component-update --disable-background-networking --allow-file-access-from-files --dump-dom"
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync"
+    flags += " --disable-component-update --disable-background-networking"
+    flags += " --allow-file-access-from-files --dump-dom"
     command = [
         browser,
         *flags.split(),

@@ -21,7 +21,8 @@ MODEL = logitkit.fit(DATA, "y ~ a + log(b) + g").model
 
 def test_every_row_keeps_its_place_and_gets_its_note(cli, saved):
     MODEL.save("m.json")
-    text = 'note,g,b,a\n=1+1,mid,2,-0.50\n"x, y",new,2,0\n-3,TOP ,2,\n@x,low,0,0\n,low,2,oops\n,low,2000,0\n,,2,inf\n'
+    text = 'note,g,b,a\n=1+1,mid,2,-0.50\n"x, y",new,2,0\n-3,TOP ,2,\n@x,low,0,0\n'
+    text += ",low,2,oops\n,low,2000,0\n,,2,inf\n"
     status, out, said = cli("predict", "m.json", saved(text))
     rows = list(csv.DictReader(io.StringIO(out)))
     assert status == 0 and list(rows[0]) == [

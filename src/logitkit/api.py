@@ -1,11 +1,11 @@
 """The functions that users call."""
 
 import warnings
-from collections.abc import Sequence
 from pathlib import Path as FilePath
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from logitkit import files, progress
 from logitkit.errors import FitWarning, InputError
@@ -17,14 +17,15 @@ from logitkit.model.analysis import Path
 from logitkit.model.results import Test
 from logitkit.options import Judging
 from logitkit.present import findings, paper
-from logitkit.workflow.conclusions import conclude, path_of
+from logitkit.workflow.conclusions import conclude
 from logitkit.workflow.estimation import estimate
 from logitkit.workflow.evaluation import assess
+from logitkit.workflow.paths import path_of
 from logitkit.workflow.preparation import prepared
 from logitkit.workflow.request import Request
 from logitkit.workflow.training import Data, Training
 
-_PATH_TOLERANCE = 1e-6  # of the last step at each strength, which leaves an error near 1e-7
+_PATH_TOLERANCE = 1e-6
 
 
 def fit(
@@ -80,7 +81,7 @@ def path(
     *,
     y: Any = None,
     l1_ratio: float = 1.0,
-    strengths: Sequence[float] | None = None,
+    strengths: ArrayLike | None = None,
     **options: Any,
 ) -> Path:
     """Penalised estimates at each of the strengths: by default 100, from one that keeps no term."""

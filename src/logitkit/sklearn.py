@@ -37,7 +37,8 @@ class _Base(LinearClassifierMixin, SparseCoefMixin, BaseEstimator):  # type: ign
         return tags
 
     def _keep(self, parameters: dict[str, Any]) -> None:
-        vars(self).update({k: v for k, v in parameters.items() if k not in ("self", "__class__")})
+        for name in parameters.keys() - {"self"}:
+            setattr(self, name, parameters[name])
 
     def _checked(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Array, Array | None]:
         """The matrix, the classes' codes and the weights. Gaps must be refused, not dropped."""
@@ -153,7 +154,7 @@ class LogisticRegressionCV(_Base):
             np.logspace(-4, 4, self.Cs)
             if isinstance(self.Cs, Integral)
             else np.array(self.Cs, float)
-        )  # type: ignore[call-overload]
+        )
         self.l1_ratios_ = np.array([None] if given is None else given)
         folds = list(check_cv(self.cv, codes, classifier=True).split(X, codes, groups))
         paths = np.array(
@@ -169,7 +170,7 @@ class LogisticRegressionCV(_Base):
         by_fold = scores.reshape(len(folds), -1)
         if self.refit:
             r, c = np.divmod(by_fold.sum(axis=0).argmax(), len(self.Cs_))
-            self._fit(X, codes, weights, self.Cs_[c], ratios[r])
+            self._fit(X, codes, weights, float(self.Cs_[c]), ratios[r])
         else:
             r, c = np.divmod(by_fold.argmax(axis=1), len(self.Cs_))
             self._set(paths[np.arange(len(folds)), r, c].mean(axis=0))

@@ -65,7 +65,7 @@ class Dense(Matrix):
         strips = self.strips
         kernel = kernels.binomial_by_rows if strips.by_rows else kernels.binomial_by_columns
         z = np.full(self.rows, b[0]) if offset is None else offset + b[0]
-        w = _NONE if weights is None else np.require(weights, float, "CW")
+        w = _NONE if weights is None else np.require(weights, float, ["C", "W"])
         gradient, r = np.zeros(self.width - 1), np.empty(self.rows + 3)
         r[self.rows :] = 0
         slopes, y = b[1:] * self.inverse, np.ascontiguousarray(y)

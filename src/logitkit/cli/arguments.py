@@ -93,12 +93,9 @@ def _add_options(parser: argparse.ArgumentParser, kind: type[Reading]) -> None:
         how: dict[str, Any] = {"metavar": value.metavar, "type": partial(_checked, value)}
         how |= {"action": "append"} if value.repeats else {}
         if value is SWITCH:
-            actions = {
-                None: argparse.BooleanOptionalAction,
-                True: "store_false",
-                False: "store_true",
-            }
-            how, name = {"action": actions[entry.default]}, f"no_{name}" if entry.default else name  # type: ignore[index]
+            two_way = argparse.BooleanOptionalAction if entry.default is None else "store_true"
+            how = {"action": "store_false" if entry.default else two_way}
+            name = f"no_{name}" if entry.default else name
         group = groups[entry.metadata["group"]]
         group.add_argument(
             flag(name), dest=entry.name, default=None, help=entry.metadata["about"], **how

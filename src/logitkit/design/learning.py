@@ -42,10 +42,10 @@ def learn_design(
     ranks = _histograms(tables, plan, list(dict.fromkeys(splined + imputed)))
     with_gaps = [name for name in imputed if np.isnan(numbers[name].mean)]
     for name in imputed:
-        variables[name] = _imputed(numbers[name], ranks[name])
+        variables[name] = numbers[name] = _imputed(numbers[name], ranks[name])
     if with_gaps:
         terms = terms + [(Factor(name, "gap"),) for name in with_gaps]
-        filled = listed(f"{name} ({variables[name].fill:.6g})" for name in with_gaps)  # type: ignore[union-attr]
+        filled = listed(f"{name} ({numbers[name].fill:.6g})" for name in with_gaps)
         notes.append(f"Filled gaps with the median, and added a term that marks them: {filled}.")
     if plan.categories or not plan.simple:
         terms = _coded(
@@ -152,7 +152,7 @@ def _placed(term: Term, variables: dict[str, Variable], ranks: dict[str, Histogr
 
 def _coded(terms: list[Term], variables: dict[str, Variable], intercept: bool) -> list[Term]:
     """A category leaves out its reference where the term without it is in the model, as in R."""
-    present = {frozenset(term) for term in terms} | ({frozenset()} if intercept else set())
+    present = {frozenset(term) for term in [*terms, *[()] * intercept]}
 
     def coded(term: Term) -> Iterator[Factor]:
         for factor in term:

@@ -73,11 +73,8 @@ def learn_category(
         spellings |= {word: codes[k] for word, k in forms.items() if k in codes}
     counts = [float(groups[k].total()) for k in keys]
     category = Category(name, [shown[k] for k in keys], counts, spellings, column_type, exact_up_to)
-    merged = [
-        f"{listed(quoted(word) for word in sorted(groups[k]) if word != shown[k])} as {quoted(shown[k])}"
-        for k in keys
-        if len(groups[k]) > 1
-    ]
+    others = {shown[k]: sorted(groups[k].keys() - {shown[k]}) for k in keys}
+    merged = [f"{listed(map(quoted, own))} as {quoted(to)}" for to, own in others.items() if own]
     if len(used) > len(groups) and not merged:
         return category, [f"In {name}, merged labels that differ only in their padding."]
     return category, [f"In {name}, merged spellings: read {listed(merged, 4)}."] if merged else []

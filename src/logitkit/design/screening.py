@@ -46,10 +46,12 @@ def _gaps(table: Table, plan: Plan) -> Iterator[tuple[str, Array]]:
         values = table.number(name)
         if (extreme := abs(values) > limits.MAGNITUDE).any():
             value = values[extreme][0]
+            what = (
+                "an infinite value" if np.isinf(value) else f"{value:g}, past the limit of 1e150,"
+            )
             raise InputError(
-                f"The column {quoted(name)} has "
-                f"{'an infinite value' if np.isinf(value) else f'{value:g}, past the limit of 1e150,'}"
-                f" at {table.first(extreme)}. Correct or empty that cell."
+                f"The column {quoted(name)} has {what} at {table.first(extreme)}. Correct or "
+                "empty that cell."
             )
         yield name, np.isnan(values)
 

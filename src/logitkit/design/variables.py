@@ -5,6 +5,7 @@ from functools import cached_property
 
 import msgspec
 import numpy as np
+from numpy.typing import DTypeLike
 
 from logitkit import limits
 from logitkit.blocks import Array
@@ -65,7 +66,7 @@ class Category(msgspec.Struct, frozen=True, tag="category", tag_field="is", dict
         level = {GAP: self.missing, UNSEEN: self.other}.get(code)
         return code if level is None else level
 
-    def codes(self, labels: Labels, dtype: type = np.int32) -> Array:
+    def codes(self, labels: Labels, dtype: DTypeLike = np.int32) -> Array:
         known = np.array(list(map(self.settled, self.as_seen(labels).tolist()))).astype(dtype)
         return known.take(labels.codes)
 

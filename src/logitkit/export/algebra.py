@@ -142,7 +142,7 @@ def _addends(equation: Equation, b: Array, language: Language) -> Iterator[Node]
             if lookup and isinstance(category := lookup[1], Category):
                 weight = language.by_level(category, np.append(np.zeros(lookup[0].skip), own[at]))
             else:
-                weight = language.constant(own[at])
+                weight = language.constant(own.item(at))
             yield reduce(mul, (columns[k] for columns, k in zip(choices, at, strict=True)), weight)
 
 

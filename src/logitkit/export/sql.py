@@ -60,8 +60,8 @@ class _Sql(Language):
             seconds = exp.Anonymous(this="STRFTIME", expressions=[exp.Literal.string("%s"), column])
             return self.apply("Div", Node(self, _cast(seconds, "double")), 86400.0)
         if dated:
-            seconds = exp.Extract(this=exp.var("EPOCH"), expression=_cast(column, "timestamp"))
-            return self.apply("Div", Node(self, _cast(seconds, "double")), 86400.0)
+            epoch = exp.Extract(this=exp.var("EPOCH"), expression=_cast(column, "timestamp"))
+            return self.apply("Div", Node(self, _cast(epoch, "double")), 86400.0)
         number = _cast(column, "double")
         if self.dialect == "sqlite":  # it casts any text to 0
             return Node(

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -58,7 +58,7 @@ def _inflation(design: Design, optimum: Optimum, root: Array) -> list[Inflation]
     if not len(columns):
         return []
     flat = named.reshape(len(root), -1)
-    upper = np.linalg.qr(flat / np.linalg.norm(flat, axis=0), mode="r")
+    upper: Any = np.linalg.qr(flat / np.linalg.norm(flat, axis=0), mode="r")
     inverse = np.linalg.pinv(upper, rcond=0).T
     found = []
     for k, term in enumerate(design.terms):

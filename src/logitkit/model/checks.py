@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,16 +36,26 @@ def flags(design: Design, table: Table) -> list[Flag]:
     least = {f.variable: -np.inf for term in design.terms for f in term if f.kind == "log"}
     for factor in (f for term in design.terms for f in term if f.kind == "log") if least else []:
         least[factor.variable] = max(least[factor.variable], -factor.shift)
-    suspects = {*outside(table, [number.name for number in numbers], *usual(numbers)), *least}
-    for number in [n for n in numbers if n.name in suspects] + [*filter(None, [design.offset])]:
-        found += _of_number(number, table, least.get(number.name, -np.inf))
+    (lower, upper), names = _usual(numbers), [number.name for number in numbers]
+    suspects = {*outside(table, names, lower, upper), *least}
+    for number, bounds in zip(numbers, zip(lower, upper, strict=True), strict=True):
+        if number.name in suspects:
+            found += _of_number(number, table, least.get(number.name, -np.inf), bounds)
+    if design.offset:
+        found += _of_number(design.offset, table, -np.inf, _usual([design.offset]))
     return [flag._replace(rows=np.flatnonzero(flag.rows)) for flag in found if flag.rows.any()]
 
 
-def usual(numbers: list[Number]) -> tuple[Array, Array]:
+def _usual(numbers: list[Number]) -> tuple[Array, Array]:
     """Half the training range past each end of it. A column that stayed well clear of zero is
-    also suspect at a tenth of its least size, which is what a larger unit does to it."""
+    also suspect at a tenth of its least size, which is what a larger unit does to it.
+
+    Thousands of columns, such as counts of words, show too little of their own ranges,
+    so they share one.
+    """
     low, high, mean = np.array([(n.low, n.high, n.mean) for n in numbers]).reshape(-1, 3).T
+    if len(numbers) > 1_000:
+        low[:], high[:] = low.min(), high.max()
     lower, upper = low - (high - low) / 2, high + (high - low) / 2
     lower = np.where((low > 0) & (low > mean / 50), np.maximum(lower, low / 10), lower)
     return lower, np.where((high < 0) & (high < mean / 50), np.minimum(upper, high / 10), upper)
@@ -64,10 +74,10 @@ def _of_category(category: Category, table: Table) -> Iterator[Flag]:
             yield Flag(kinds[level is not None], name, (seen == code)[labels.codes] & ~unreadable)
 
 
-def _of_number(number: Number, table: Table, least: float) -> Iterator[Flag]:
+def _of_number(number: Number, table: Table, least: float, bounds: Any) -> Iterator[Flag]:
     name, values = number.name, table.number(number.name)
     unreadable = table.unreadable.get(name, np.zeros(len(table), bool))
-    extreme, (lower, upper) = np.abs(values) > limits.MAGNITUDE, usual([number])
+    extreme, (lower, upper) = np.abs(values) > limits.MAGNITUDE, bounds
     logless = (values <= least) & ~extreme
     far = ((values < lower) | (values > upper)) & ~extreme & ~logless
     gaps = np.isnan(values) & ~unreadable

@@ -7,6 +7,8 @@ import msgspec
 
 from logitkit.blocks import Array
 
+Method = Literal["mle", "firth", "penalized", "gradient_descent"]
+
 
 def finite(value: float) -> float | None:
     return float(value) if math.isfinite(value) else None
@@ -155,7 +157,7 @@ class Diagnostics(Record, frozen=True):
 class Results(Record, frozen=True, kw_only=True):
     """`counts` has, for each category, the weight of every class at every level."""
 
-    method: Literal["mle", "firth", "penalized", "gradient_descent"]
+    method: Method
     converged: bool
     degree: int
     rows: Rows

@@ -41,7 +41,7 @@ class Likelihood:
 
     @cached_property
     def reach(self) -> Array:
-        return self.column_reach[self.positions % self.width]
+        return self.column_reach.take(self.positions % self.width)
 
     @property
     def hessian_cost(self) -> float:

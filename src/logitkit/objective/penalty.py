@@ -100,7 +100,7 @@ class Penalised:
                 full = np.einsum(
                     "ca,cidj,db->aibj", self.mixing, by_class, self.mixing, optimize=True
                 )
-            return full.reshape(len(ridge), -1) + np.diag(ridge)
+            return np.asarray(full.reshape(len(ridge), -1) + np.diag(ridge))
         times, diagonals = self.likelihood.product(plain.theta)
         return Product(
             lambda v: self.pulled_back(times(self.differences(v))) + ridge * v,

@@ -22,7 +22,7 @@ CAPTIONS = {
     "degree": "How well each degree predicts rows that it has not seen.",
     "path": "The estimates grow as the penalty weakens, from left to right.",
     "roc": "The nearer the top left corner, the better events are told from the rest.",
-    "calibration": "Points on the dotted line mean that the probabilities can be taken at their word.",
+    "calibration": "On the dotted line, the probabilities can be taken at their word.",
     "effects": "The probability along each of the strongest variables, the others being typical.",
 }
 

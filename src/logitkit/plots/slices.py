@@ -14,6 +14,7 @@ from logitkit.errors import listed, not_found
 from logitkit.inference.distributions import normal_quantile
 from logitkit.model.analysis import Analysis
 from logitkit.objective.rows import probabilities
+from logitkit.options import several
 from logitkit.plots.style import NotApplicable
 
 
@@ -31,10 +32,9 @@ class Slices:
     def ranked(self) -> list[Variable]:
         """The variables, from the one that moves the log-odds most."""
         design = self.design
-        moments = reduce(
-            merge, (columns(design, Values.of(t)).moments(None) for t in self.fit.sample)
-        )
-        sizes = np.append(0, np.abs(self.equation.coefficients[:, 1:]).max(axis=0) * moments.sd)  # type: ignore[union-attr]
+        parts = (columns(design, Values.of(table)).moments(None) for table in self.fit.sample)
+        moments: Any = reduce(merge, parts)
+        sizes = np.append(0, np.abs(self.equation.coefficients[:, 1:]).max(axis=0) * moments.sd)
         by_term = np.add.reduceat(sizes**2, design.starts[:-1]) if design.terms else sizes
         return sorted(
             design.variables.values(), key=lambda v: -by_term[design.terms_with[v.name]].sum()
@@ -48,10 +48,10 @@ class Slices:
     def numbers(self, names: list[str] | None) -> list[Number]:
         """Those named, or the two that matter most, in the data's order."""
         if names is not None:
-            chosen = [self.named(name) for name in ([names] if isinstance(names, str) else names)]
+            chosen = list(map(self.named, several(names)))
             if not 1 <= len(chosen) <= 2 or not all(isinstance(v, Number) for v in chosen):
                 raise NotApplicable("Name one or two numeric variables as the features.")
-            return chosen  # type: ignore[return-value]
+            return [v for v in chosen if isinstance(v, Number)]
         varied = [v for v in self.ranked if isinstance(v, Number) and v.low < v.high]
         best = {v.name for v in ([v for v in varied if not v.binary] or varied)[:2]}
         return [number for number in self.design.numbers if number.name in best]
@@ -77,14 +77,14 @@ class Slices:
             columns(self.design, Values(1, None, given)).matrix().array(slice(None))[0]
         )
 
-    def _along(self, given: dict[str, Any]) -> tuple[Array, Array, list[int]]:
+    def _along(self, given: dict[str, Any]) -> tuple[Array, Columns, list[int]]:
         """The log-odds, the columns that change, and their places."""
         design, at = self.design.part(list(given))
         typical = {name: _typical(variable) for name, variable in design.variables.items()}
         x = columns(design, Values(len(next(iter(given.values()))), None, typical | given))
         b, row, offset = self.equation.coefficients, self._typical_row, self.design.offset
         rest = b @ row - b[:, at] @ row[at] + (offset.mean if offset else 0)
-        return x.times(b[:, at]) + rest[:, None], x, at  # type: ignore[return-value]
+        return x.times(b[:, at]) + rest[:, None], x, at
 
     def probabilities(self, given: dict[str, Any]) -> Array:
         return probabilities(self._along(given)[0])
@@ -96,7 +96,7 @@ class Slices:
             return None
         z, x, at = self._along(given)
         full = np.tile(self._typical_row, (z.shape[1], 1))
-        full[:, at] = x.matrix().array(slice(None))[:, 1:]  # type: ignore[attr-defined]
+        full[:, at] = x.matrix().array(slice(None))[:, 1:]
         return self.equation.interval(Columns(full[:, 1:]), z, normal_quantile(results.level))
 
     def held(self, shown: list[str]) -> str:

@@ -23,7 +23,9 @@ def data(fit: Analysis, ax: Axes | None = None, features: list[str] | None = Non
     ax = style.axes(ax)
     if len(numbers) == 2:
         _scatter(ax, slices, *map(slices.observed, numbers))
-        return style.finish(ax, "The data", *map(_label, numbers), slices.sampled, target)
+        return style.finish(
+            ax, "The data", _label(numbers[0]), _label(numbers[1]), slices.sampled, target
+        )
     grouped = fit.equation.outcome.trials
     jitter = np.random.default_rng(0).uniform(-0.2, 0.2, len(slices.outcomes))
     _scatter(ax, slices, slices.observed(numbers[0]), slices.outcomes + (0 if grouped else jitter))
@@ -75,7 +77,9 @@ def boundary(fit: Analysis, ax: Axes | None = None, features: list[str] | None =
         ax.contour(x, y, lead, [0], colors="black", linewidths=1.4)
     _scatter(ax, slices, *map(slices.observed, numbers))
     ax.set(xlim=(x.min(), x.max()), ylim=(y.min(), y.max()))
-    return style.finish(ax, "Decision boundary", *map(_label, numbers), note, target)
+    return style.finish(
+        ax, "Decision boundary", _label(numbers[0]), _label(numbers[1]), note, target
+    )
 
 
 def effects(fit: Analysis, ax: Axes | None = None, variable: str | None = None) -> Axes:
@@ -177,7 +181,7 @@ def _curves(ax: Axes, slices: Slices, number: Number) -> None:
             if equation.binary
             else style.line(k) | {"label": text(equation.classes[k])}
         )
-        ax.plot(x, p[k], linewidth=1.8, **look)  # type: ignore[arg-type]
+        ax.plot(x, p[k], linewidth=1.8, **look)
         if band is not None:
             ax.fill_between(x, *band[:, k], color=look["color"], alpha=0.13, linewidth=0)
     ax.set_xlim(x[0] - 0.03 * np.ptp(x), x[-1] + 0.03 * np.ptp(x))

@@ -7,7 +7,7 @@ import numpy as np
 from logitkit.design.variables import Category
 from logitkit.errors import counted, listed
 from logitkit.model.equation import Equation
-from logitkit.model.results import Descent, Results, Separated
+from logitkit.model.results import Descent, PenaltyUsed, Results, Separated
 from logitkit.present import figures
 
 
@@ -61,8 +61,9 @@ def _descent(run: Descent) -> Iterator[str]:
     if run.optimal_cost is not None and run.farthest:
         term, ours, best = run.farthest
         yield (
-            f"It ended at cost {run.cost:.6g}, which is {run.cost - run.optimal_cost:.2g} above the "
-            f"optimum. {term} is {figures.estimate(ours)}, and belongs at {figures.estimate(best)}."
+            f"It ended at cost {run.cost:.6g}, which is {run.cost - run.optimal_cost:.2g} above "
+            f"the optimum. {term} is {figures.estimate(ours)}, and belongs at "
+            f"{figures.estimate(best)}."
         )
     yield (
         f"Any rate under {run.safe_rate:.3g} is safe here: it lowers the cost at every step. "
@@ -111,19 +112,20 @@ def rows(equation: Equation, results: Results) -> str:
     return f"{said}; {found.dropped:,} dropped: {listed(reasons)}."
 
 
+def _penalty(used: PenaltyUsed) -> str:
+    mix = f"elastic net (L1 ratio {used.l1_ratio:g})"
+    kind = "ridge" if used.l1_ratio == 0 else "lasso" if used.l1_ratio == 1 else mix
+    scale = "standardised" if used.standardize else "raw"
+    return f"{kind} of strength {used.strength:.3g} on {scale} columns"
+
+
 def method(results: Results) -> str:
-    said = {"mle": "maximum likelihood", "firth": "Firth's penalised likelihood"}.get(
-        results.method, ""
-    )
+    named = {"mle": "maximum likelihood", "firth": "Firth's penalised likelihood"}
+    said = _penalty(results.penalty) if results.penalty else named.get(results.method, "")
     if run := results.descent:
         columns = "scaled columns" if run.scaled else "the columns as given"
-        said = f"gradient descent, {counted(run.iterations, 'step')} at rate {run.rate:.3g} on {columns}"
-    if penalty := results.penalty:
-        kind = {0: "ridge", 1: "lasso"}.get(
-            penalty.l1_ratio, f"elastic net (L1 ratio {penalty.l1_ratio:g})"
-        )  # type: ignore[call-overload]
-        scale = "standardised" if penalty.standardize else "raw"
-        said += f"{', with a ' if said else ''}{kind} of strength {penalty.strength:.3g} on {scale} columns"
+        steps = f"{counted(run.iterations, 'step')} at rate {run.rate:.3g} on {columns}"
+        said = f"gradient descent, {steps}" + (said and f", with a {said}")
     degree = f", degree {results.degree}" if results.degree > 1 else ""
     errors = {
         "robust": "; robust (HC0) errors",
@@ -165,7 +167,8 @@ def readings(equation: Equation, results: Results, most: int = 5) -> list[str]:
             step = 10 ** np.floor(np.log10((variable.high - variable.low) / 3))
             change = f"Each rise of {step:,.10g} in {variable.name}"
         ratio, low, high = (
-            figures.odds_ratio(step * v[c, j]) for v in (table.estimate, table.low, table.high)
+            figures.odds_ratio(float(step * v[c, j]))
+            for v in (table.estimate, table.low, table.high)
         )
         of = "the odds" if equation.binary else f"the odds of {equation.classes[c + 1]}"
         said.append(
@@ -187,7 +190,7 @@ def quality(results: Results) -> list[str]:
         f"{totals.max() / totals.sum():.0%} of the time."
     )
     if judged.auc is not None and len(totals) == 2:
-        said += f" It gives an event a higher probability than a non-event in {judged.auc:.0%} of pairs."
+        said += f" It ranks an event above a non-event in {judged.auc:.0%} of pairs."
     return [
         said + ("" if results.cv else " Training rows flatter a model: --cv 5 judges it on others.")
     ]

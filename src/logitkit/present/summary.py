@@ -33,10 +33,10 @@ def opening(equation: Equation, results: Results) -> list[Section]:
 
 def body(equation: Equation, results: Results) -> Iterator[Section]:
     for c in range(len(equation.classes) - 1):
-        title = (
-            "" if equation.binary else f"{equation.classes[c + 1]} against {equation.classes[0]}"
+        against = f" for {equation.classes[c + 1]} against {equation.classes[0]}" * (
+            not equation.binary
         )
-        yield Section(title, list(_coefficients(results, c)))
+        yield Section(f"Estimates{against}", list(_coefficients(results, c)))
     if results.tests is not None:
         yield tests(results.tests, "Tests of each variable, with every term that it is in")
     if results.effects is not None:
@@ -82,7 +82,8 @@ def _coefficients(results: Results, c: int) -> Iterator[str | Grid]:
             if largest
             else "that are not 0"
         )
-        yield f"Of {len(table.terms):,} terms, {zeros:,} are 0. Shown: the {len(shown)} {which}. --json has all."
+        of_all = f"Of {len(table.terms):,} terms, {zeros:,} are 0. " if zeros else ""
+        yield f"{of_all}Shown: the {len(shown)} {which}. --json has all {len(table.terms):,}."
     if table.profiled[c].any():
         kind = "penalised profile likelihood" if results.method == "firth" else "profile likelihood"
         yield (
@@ -169,11 +170,11 @@ def _quality(results: Results) -> Section:
     items.append(f"Log-likelihood {estimate(results.loglik)}{aic}.")
     if results.cv and results.cv.unscored:
         items.append(
-            f"Not scored when held out, for a level unseen in training: {counted(results.cv.unscored, 'row')}."
+            f"{counted(results.cv.unscored, 'held-out row')} not scored, for an unseen level."
         )
     if error := max((own.auc_error for own in columns.values()), default=0):
         items.append(f"The AUC is from a histogram, and is within {error:.1g} of the exact one.")
-    return Section("", items)
+    return Section("Quality of the fit", items)
 
 
 def _diagnostics(found: Diagnostics) -> Iterator[Section]:

@@ -27,9 +27,10 @@ def folds(
     else:
         units, assign = _stratified(tables, outcome, count, salt)
     if units < count:
+        unit = "cluster" if cluster else "row"
         raise InputError(
-            f"{count} folds need as many {'clusters' if cluster else 'rows'}, but the data has "
-            f"{counted(units, 'cluster' if cluster else 'row')}. Give a smaller --cv, or a --strength."
+            f"{count} folds need as many {unit}s, but the data has {counted(units, unit)}. "
+            "Give a smaller --cv."
         )
     for fold in range(count):
         with progress.stage(f"fold {fold + 1} of {count}"):

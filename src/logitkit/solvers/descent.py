@@ -69,7 +69,8 @@ def _compiled_steps(
     x = np.ascontiguousarray(block.x.array(slice(None)).T[objective.likelihood.free])
     offset = np.zeros(len(block.y)) if block.offset is None else np.array(block.offset)
     shares = block.w / objective.likelihood.weight
-    return descent_steps(x, np.array(block.y), shares, offset, objective.ridge, theta, rate, costs)
+    y = np.array(block.y)
+    return int(descent_steps(x, y, shares, offset, objective.ridge, theta, rate, costs))
 
 
 def steepest_curvature(objective: Penalised) -> float:

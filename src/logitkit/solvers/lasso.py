@@ -16,14 +16,20 @@ _ROUNDING = 1e-14
 
 def lasso_step(
     theta: Array, gradient: Array, weights: Array, curvature: Curvature
-) -> tuple[Array, bool]:
-    """The step, and whether it reaches the minimum, so that a short one means something."""
+) -> tuple[Array, float, bool]:
+    """The step, the slope along it, and whether it reaches the quadratic's minimum."""
+
+    def attempt(rounds: int) -> tuple[Array, float, bool]:
+        step, solved = _rounds(theta, gradient, weights, curvature, rounds)
+        return step, float(gradient @ step + weights @ (abs(theta + step) - abs(theta))), solved
+
     if isinstance(curvature, Factored) and curvature.steps:
         # Corrections hold only while the same terms stay in, which takes few rounds.
-        step, solved = _rounds(theta, gradient, weights, curvature, 3)
-        if solved and gradient @ step + weights @ (np.abs(theta + step) - np.abs(theta)) <= 0:
-            return step, True
-    return _rounds(theta, gradient, weights, curvature.forgetting(), 100)
+        step, slope, solved = attempt(3)
+        if solved and slope <= 0:
+            return step, slope, True
+        curvature.forgetting()
+    return attempt(100)
 
 
 def _rounds(

@@ -45,19 +45,14 @@ def minimise(
     be small beside the parameter, or too small to move any row's log-odds. With `exact`, the last
     point has its own Hessian. The linear functions `fixed` keep the values that they start with.
     """
-    cost, lasso = objective.hessian_cost, objective.lasso
+    cost = objective.hessian_cost
     point = objective.at(theta, hessian=curvature is None or not cost)
     costs, gains, size, age = [point.loss], list[float](), inf, 0
     while True:
         if fresh := point.hessian is not None:
             curvature, age = _curvature(point.hessian, curvature, objective, fixed, gains), 0
         assert curvature is not None
-        if lasso is None:
-            step, solved = -curvature.solve(point.gradient), True
-            slope = point.gradient @ step
-        else:
-            step, solved = lasso_step(point.theta, point.gradient, lasso, curvature)
-            slope = point.gradient @ step + lasso @ (abs(point.theta + step) - abs(point.theta))
+        step, slope, solved = _step(point, curvature, objective.lasso)
         previous, size = size, float(np.max(abs(step) / (abs(point.theta) + 1 / objective.reach)))
         gains.append(abs(slope) + 1e-300)
         rate = _rate(gains[-min(age, 2) - 1 :])
@@ -66,19 +61,27 @@ def minimise(
         settled = remaining <= tolerance or (fresh and previous / 2 < size <= _ROUNDING)
         if settled and solved and (fresh or not exact):
             return Solution(point, step, curvature, True, costs)
-        left = log(max(size / tolerance, 1)) / -log(rate) if 0 < rate < 1 else inf if rate else 0
-        refresh = not cost or settled or left > cost + 3 or (exact and age > 0 and left <= 1.8)
-        new = (
-            _line_search(objective, point, step, slope, size, refresh)
-            if len(costs) <= iterations
-            else None
+        if len(costs) > iterations:
+            return Solution(point, step, curvature, False, costs)
+        left = _steps_left(rate, size / tolerance)
+        ending = settled or (exact and age > 0 and left <= 1.8)  # so the next point may be the last
+        new = _line_search(
+            objective, point, step, slope, size, not cost or ending or left > cost + 3
         )
-        if new is None and (fresh or len(costs) > iterations):
-            return Solution(point, step, curvature, fresh and solved and size <= _ROUNDING, costs)
+        if new is None and fresh:
+            return Solution(point, step, curvature, solved and size <= _ROUNDING, costs)
         new = new or objective.at(point.theta, hessian=True)
         curvature.learn(new.theta - point.theta, new.gradient - point.gradient)
         point, age = new, age + 1
         costs.append(point.loss)
+
+
+def _step(point: Point, curvature: Curvature, lasso: Array | None) -> tuple[Array, float, bool]:
+    """The step, the loss's slope along it, and whether it is the whole of Newton's step."""
+    if lasso is None:
+        step = -curvature.solve(point.gradient)
+        return step, float(point.gradient @ step), True
+    return lasso_step(point.theta, point.gradient, lasso, curvature)
 
 
 def _curvature(
@@ -102,6 +105,11 @@ def _curvature(
 def _rate(gains: list[float]) -> float:
     """By what factor steps have been shrinking, from the falls in the loss that they promised."""
     return float((gains[-1] / gains[0]) ** (0.5 / (len(gains) - 1))) if len(gains) > 1 else 0.0
+
+
+def _steps_left(rate: float, factor: float) -> float:
+    """To shrink the step by `factor`. A rate of 0 is one that is not known yet."""
+    return inf if rate >= 1 else log(max(factor, 1)) / -log(rate) if rate else 0
 
 
 @np.errstate(over="ignore", invalid="ignore")

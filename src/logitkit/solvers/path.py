@@ -36,7 +36,7 @@ class Shrunk(NamedTuple):
 
 @dataclass(frozen=True)
 class Shrinkage:
-    """The one definition of the penalty's scale. `factors` has one for each column of the design."""
+    """The one definition of the penalty's scale. `factors` has one for each design column."""
 
     problem: Problem
     l1_ratio: float
@@ -111,7 +111,7 @@ class Shrinkage:
         return replace(self.problem, blocks=blocks, size=size).likelihood(narrow)
 
     def greatest(self) -> float:
-        """The strength at which a lasso keeps no term, or at which a ridge keeps next to nothing."""
+        """The strength at which a lasso keeps no term, or a ridge keeps next to nothing."""
         unit = replace(self, l1_ratio=1.0).weights(self.basis)[1]
         pulls = self._null[1][unit > 0] / unit[unit > 0]
         if not self.l1_ratio and not self.standardize:  # a ridge acts by the squares of the units
@@ -166,6 +166,8 @@ class Shrinkage:
                 if (~chosen & (pull >= bar * unit)).any() or not chosen.any():
                     chosen = _widened(kept, pull / np.maximum(bar * unit, 1e-300), len(theta))
                     likelihood, curvature = self._within(chosen), None
+                if chosen.sum() ** 2 < 10 * len(chosen):  # its Hessian costs less than the check
+                    curvature = None
                 objective = self.objective(strength, likelihood, chosen)
                 rough = tolerance if wanted else _ON_THE_WAY
                 solution = minimise(objective, start[:, chosen].ravel(), curvature, tolerance=rough)
@@ -194,9 +196,9 @@ def _extrapolated(before: Array, theta: Array, ratio: float, unit: Array) -> Arr
 
 
 def _widened(kept: Array, urge: Array, groups: int) -> Array:
-    """Add the columns whose urge to enter is over 1, and some more, so that the set seldom changes."""
+    """Add the columns whose urge to enter is over 1, and more, so that the set seldom changes."""
     count = int(kept.sum())
-    needed = count + min(np.count_nonzero(~kept & (urge >= 1)), count + 50)
+    needed = count + min(int(np.sum(~kept & (urge >= 1))), count + 50)
     size = 2 * needed + 20
     if needed * groups < WRITTEN_OUT:
         size = min(size, WRITTEN_OUT // groups)

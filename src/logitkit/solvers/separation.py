@@ -101,7 +101,7 @@ def find_separation(margins: Margins, point: Point, tolerance: float) -> Separat
     """
     likelihood = margins.likelihood
     assert isinstance(point.hessian, np.ndarray)
-    decrement = point.gradient @ Factored(point.hessian).solve(point.gradient)
+    decrement = float(point.gradient @ Factored(point.hessian).solve(point.gradient))
     least = 100 * likelihood.weight * max(decrement, 1e-13)
     axes, _ = _null_space(margins.gram(margins.likely(point.theta, least)), 1e-9)
     if not len(axes):

@@ -14,6 +14,7 @@ from logitkit import progress
 from logitkit.blocks.source import Part, Result, Source, merge
 from logitkit.errors import InputError
 from logitkit.options import Options, Reading
+from logitkit.sources.memory import cores
 from logitkit.tables import cells
 from logitkit.tables.arrays import in_parts, open_object
 from logitkit.tables.layout import Expected
@@ -38,9 +39,9 @@ def connected(options: Reading) -> Iterator[Any]:
         if client is None and address is None:
             local = distributed.LocalCluster(
                 n_workers=workers or 1,
-                threads_per_worker=options.threads or 1,
+                threads_per_worker=options.threads or (1 if workers else cores()),
                 processes=bool(workers),
-                protocol="tcp://" if workers else "inproc://",
+                protocol="tcp://",
                 host="127.0.0.1",
                 dashboard_address=None,
                 scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},

@@ -88,8 +88,9 @@ def _open_path(
     if name == "-" or (path.exists() and not path.is_file() and not path.is_dir()):
         if remote:
             raise InputError("Workers cannot read a pipe. Save the data to a file, and name that.")
-        copy = stack.enter_context(tempfile.NamedTemporaryFile(prefix="logitkit-"))
-        shutil.copyfileobj(sys.stdin.buffer if name == "-" else stack.enter_context(path.open("rb")), copy)  # fmt: skip
+        pipe = sys.stdin.buffer if name == "-" else stack.enter_context(path.open("rb"))
+        copy = stack.enter_context(tempfile.NamedTemporaryFile(prefix="logitkit-"))  # noqa: SIM115
+        shutil.copyfileobj(pipe, copy)
         copy.flush()
         name, path = "standard input" if name == "-" else name, Path(copy.name)
     in_flight = 12 * ((options.threads or cores()) + 2)  # copies of a part's bytes at one time

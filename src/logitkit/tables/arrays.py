@@ -77,7 +77,7 @@ def _as_array(data: Any) -> Array:
         array = data if np.ma.isMaskedArray(data) else np.asarray(data)
     except ValueError:
         raise InputError("The rows of the data are not all of one length.") from None
-    return array  # type: ignore[no-any-return]
+    return array
 
 
 def column_cells(values: Any) -> Cells:

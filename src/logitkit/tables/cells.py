@@ -64,7 +64,7 @@ class Cells:
     def gaps(self) -> Array:
         if self.numbers is not None:
             return np.isnan(self.numbers)
-        return matches(trimmed(self.text), GAP)[self.codes]  # type: ignore[index]
+        return matches(trimmed(self.text), GAP)[self.codes]
 
 
 def label(value: object) -> str:
@@ -80,8 +80,8 @@ def number_labels(values: Array) -> tuple[Array, list[str]]:
         codes = (values - int(low) if low else values).astype(np.uint8)
         if low == int(low) and (values.dtype.kind != "f" or (codes + low == values).all()):
             return codes, [str(k) for k in range(int(low), int(high) + 1)]
-    distinct, codes = np.unique(values, return_inverse=True)
-    return codes, [label(value) for value in distinct]
+    distinct, at = np.unique(values, return_inverse=True)
+    return at, [label(value) for value in distinct]
 
 
 def _encoded(text: Any) -> tuple[Array, Any]:

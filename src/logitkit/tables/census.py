@@ -68,7 +68,7 @@ class Census(NamedTuple):
     def kind(self) -> Literal["number", "date", "code", "text", "boolean"]:
         for declared in ("code", "boolean"):
             if self.counts[f"declared {declared}"]:
-                return declared  # type: ignore[return-value]
+                return declared
         if self.counts["declared category"] or self.counts["zero-padded"]:
             return "text"
         return "number" if self.mostly("number") else "date" if self.mostly("date") else "text"
@@ -183,7 +183,8 @@ class Typist:
         if categorical and kind in ("number", "date"):
             kind = "code" if kind == "number" and not strays else "text"
         elif strays:
-            stray = next(column.first[k] for k in ("text", "date", "number") if k != kind and k in column.first)  # fmt: skip
+            odd = [k for k in ("text", "date", "number") if k != kind and k in column.first]
+            stray = column.first[odd[0]]
             raise InputError(
                 f"The column {quoted(name)} holds {kind}s, but has {stray}. Correct or empty that "
                 f"cell, or read the column as categories with --categorical {quoted(name)}."

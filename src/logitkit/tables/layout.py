@@ -5,11 +5,13 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 
 from logitkit import limits
+from logitkit.blocks import Array
 from logitkit.errors import InputError, counted, quoted
 from logitkit.options import Reading
 from logitkit.tables import dates, numbers
@@ -109,7 +111,7 @@ class _Grid:
             for i in self.live
             if 2 * self.filled[i] > self.used and len(self.rows[i]) >= self.width - 1
         ] or self.live
-        for row, below in zip(solid, solid[1:], strict=False):
+        for row, below in pairwise(solid):
             apart = below > row + 1 or self.filled[row] < self.filled[below]
             wordy = self.numeric.any() and self.word[below, self.numeric].all()
             if not (apart and wordy) or self.value[row, self.numeric].all():
@@ -181,7 +183,7 @@ def find_layout(
     return Layout(cell_names, start + named, named or bool(options.names), notes)
 
 
-def _header(grid: _Grid, start: int, full: np.ndarray) -> Row:  # type: ignore[type-arg]
+def _header(grid: _Grid, start: int, full: Array) -> Row:
     """The header's cells. R writes no name above its row names, so its header is one short."""
     cells = grid.rows[start]
     first_column = [grid.rows[i][0] for i in grid.live if i > start]

@@ -1,6 +1,7 @@
 """How people write numbers and gaps. Each function takes an Arrow array of distinct cells."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -65,7 +66,8 @@ def read_numbers(words: Any, decimal: str) -> Array:
 
 def plain_numbers(text: Any) -> Array | None:
     """A whole column's values if it has only numbers as programs write them, and common gaps."""
-    for clean in (lambda cells: cells, _without_gaps):
+    cleaners: list[Callable[[Any], Any]] = [lambda cells: cells, _without_gaps]
+    for clean in cleaners:
         try:
             clean(text[:32]).cast("float64")  # fail early on a column of text
             cleaned = clean(text)

@@ -109,7 +109,7 @@ def open_files(files: list[File], for_cluster: bool) -> Input:
 
 
 def _folder_keys(file: File) -> dict[str, str]:
-    """Columns that Spark and Arrow keep in the names of subfolders, as in year=2024/part.parquet."""
+    """Columns that Spark and Arrow keep in subfolders' names, as in year=2024/part.parquet."""
     pairs = (name.partition("=") for name in Path(file.name).parent.parts)
     blank = "__HIVE_DEFAULT_PARTITION__"
     return {unquote(key): unquote(value).replace(blank, "") for key, sign, value in pairs if sign}

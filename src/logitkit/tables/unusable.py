@@ -12,7 +12,10 @@ from logitkit.tables.cells import Cells, Part
 from logitkit.tables.census import Census
 from logitkit.tables.hashing import hash_numbers, hash_words
 
-_THINGS = "account|case|client|customer|employee|loan|member|order|passenger|patient|person|record|row|sample|student|subject|user"  # noqa: E501
+_THINGS = (
+    "account|case|client|customer|employee|loan|member|order|passenger|patient|person|record|row"
+    "|sample|student|subject|user"
+)
 _ID_NAME = re.compile(
     r"(?i:(?:.*[\W_])?(?:id|uuid|guid)|id[\W_].*|index|idx|key|row|obs|no\.?|nr\.?|#|row.?names?"
     rf"|unnamed: \d+|(?:{_THINGS})[\W_]?(?:id|no|nr|number))|.*[a-z\d](?:Id|ID)|column\d+|编号|序号"

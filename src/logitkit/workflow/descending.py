@@ -28,7 +28,8 @@ def descended(
     goal = None if exact is None else _parameters(exact, basis, objective)
 
     def distances(theta: Array) -> Array:
-        return np.asarray(np.abs(theta - goal) / (np.abs(goal) + 1 / objective.reach))  # type: ignore[arg-type]
+        assert goal is not None
+        return np.asarray(np.abs(theta - goal) / (np.abs(goal) + 1 / objective.reach))
 
     steepest = steepest_curvature(objective)
     rate = options.learning_rate or 1 / steepest

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from logitkit import progress
 from logitkit.blocks import Array
 from logitkit.design.outcome import Encoded
 from logitkit.design.values import Values
@@ -30,7 +31,10 @@ def describe(training: Training, equation: Equation) -> Description:
     shares = (
         np.maximum(drawn, DRAWN_OF_A_CLASS * problem.counts.sum() / problem.counts) / problem.rows
     )
-    return training.rows.reduce(partial(_describe, equation, shares, not training.rows.in_memory))
+    with progress.stage("metrics"):
+        return training.rows.reduce(
+            partial(_describe, equation, shares, not training.rows.in_memory)
+        )
 
 
 def _describe(equation: Equation, shares: Array, bounded: bool, encoded: Encoded) -> Description:

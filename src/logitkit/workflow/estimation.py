@@ -11,7 +11,7 @@ from logitkit.blocks import Array
 from logitkit.blocks.source import Source
 from logitkit.design.formula import monomial_count
 from logitkit.design.terms import Design
-from logitkit.model.results import Candidate, Descent, PenaltyUsed
+from logitkit.model.results import Candidate, Descent, Method, PenaltyUsed
 from logitkit.options import Penalty
 from logitkit.selection.folds import folds
 from logitkit.selection.validation import best, candidates, simplest
@@ -27,10 +27,10 @@ _HIGHEST_DEGREE, _MOST_MONOMIALS = 6, 500  # that --degree auto tries
 
 @dataclass(frozen=True)
 class Estimate:
-    """`loss` is the mean log-loss without any penalty. `optimum` is there unless it is penalised."""
+    """`loss` is the mean log-loss without any penalty. A penalised fit has no `optimum`."""
 
     training: Training
-    method: str
+    method: Method
     coefficients: Array
     converged: bool
     loss: float
@@ -82,7 +82,8 @@ def _unpenalised(training: Training, exact: bool) -> Estimate:
         raise refusal(training, optimum)
     firth = bool(options.firth or optimum.separation) and options.solver != "gd"
     optimum = with_firth(optimum) if firth else optimum
-    method, solution = "firth" if firth else "mle", optimum.solution
+    method: Method = "firth" if firth else "mle"
+    solution = optimum.solution
     costs = np.array(solution.costs)
     return Estimate(
         training,

@@ -84,6 +84,6 @@ def _unlabelled(table: Table, outcome: Outcome) -> Any:
     if (unknown := (codes == UNSEEN) | table.unreadable.get(target.name, False)).any():
         raise InputError(
             f"The target {quoted(target.name)} at {table.first(unknown)} is none of the model's "
-            f"classes, which are {listed(map(quoted, outcome.classes))}. Correct or empty that cell."
+            f"classes, which are {listed(map(quoted, outcome.classes))}. Correct or empty it."
         )
     return skipped | (codes == GAP)

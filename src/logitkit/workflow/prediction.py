@@ -92,9 +92,8 @@ def _predict(
 def _as_written(cells: Cells) -> Any:
     if cells.numbers is not None and cells.text is not None:
         return cells.text
-    return pa.DictionaryArray.from_arrays(
-        *(lambda codes, words: (codes.astype("int32"), words))(*cells.distinct())
-    )
+    codes, words = cells.distinct()
+    return pa.DictionaryArray.from_arrays(codes.astype("int32"), words)
 
 
 def _decoded(table: Any, plain: set[str]) -> Any:

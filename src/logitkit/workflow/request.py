@@ -15,7 +15,7 @@ ROLES = ("frequency_weights", "sampling_weights", "offset", "trials", "cluster")
 
 @dataclass(frozen=True)
 class Request:
-    """`target` is None where the last column is meant. `mentioned` has the formula's other names."""
+    """`target` is None for the last column. `mentioned` has the formula's other names."""
 
     data: Any
     formula: str | None

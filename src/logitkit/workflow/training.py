@@ -50,6 +50,11 @@ class Data:
         )
 
     @property
+    def binomial_constant(self) -> float:
+        """The log of the number of orders that grouped trials could have come in."""
+        return 0.0 if self.tally.trials is None else self.tally.trials[2] * self.weight_scale
+
+    @property
     def weight_scale(self) -> float:
         """Sampling weights have a mean of 1."""
         return self.tally.rows / self.tally.weight if self.plan.options.sampling_weights else 1.0

@@ -1,0 +1,49 @@
+"""Run the examples in a page of the docs. As a script, it redraws the tutorial's pictures."""
+
+import contextlib
+import io
+import re
+import shlex
+import shutil
+import tempfile
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+from support import EXAMPLES, ROOT
+
+from logitkit.cli import main
+
+_PIECES = re.compile(r"^```(\w+)\n(.*?)^```|^!\[.*?\]\((images/[^)]+)\)", re.DOTALL | re.MULTILINE)
+
+
+def run(page, folder, draw=False):
+    """Run each Python block and logitkit command. A text block must be part of what the last said.
+
+    Gives the number of blocks that were run.
+    """
+    shutil.copytree(EXAMPLES, Path(folder, "examples"))
+    names, said, count = {}, io.StringIO(), 0
+    with contextlib.chdir(folder):
+        for kind, body, picture in _PIECES.findall(page.read_text("utf-8")):
+            if picture and draw:
+                plt.savefig(page.parent / picture, dpi=110)
+            elif kind == "text":
+                assert body in said.getvalue(), said.getvalue()
+            elif kind in ("python", "sh"):
+                plt.close("all")
+                said, count = io.StringIO(), count + 1
+                with contextlib.redirect_stdout(said), contextlib.redirect_stderr(said):
+                    exec(body, names) if kind == "python" else _commands(body, said)
+    return count
+
+
+def _commands(body, said):
+    for line in body.replace("\\\n", "").splitlines():
+        program, *arguments = shlex.split(line.split("&&")[-1], comments=True)
+        if program.endswith("logitkit"):
+            assert main(arguments) == 0, said.getvalue()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        run(ROOT / "docs" / "tutorial.md", scratch, draw=True)

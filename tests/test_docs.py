@@ -1,0 +1,31 @@
+import re
+import runpy
+
+import documents
+import pytest
+from support import EXAMPLES, ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if "```" in p.read_text("utf-8")], ids=lambda p: p.stem
+)
+def test_the_examples_run_and_print_what_is_shown(page, tmp_path):
+    assert documents.run(page, tmp_path) > 0
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for path, heading in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert (
+            not heading or f"# {heading.replace('-', ' ')}\n" in target.read_text("utf-8").lower()
+        )
+
+
+def test_the_example_data_is_what_its_script_writes(tmp_path):
+    runpy.run_path(EXAMPLES / "make_data.py")["write"](tmp_path)
+    written = {path.name: path.read_text() for path in tmp_path.iterdir()}
+    assert written == {path.name: path.read_text() for path in EXAMPLES.glob("*.csv")}
