@@ -118,3 +118,11 @@ def test_sqlite_does_not_take_text_for_zero():
         )
         found = [row[-1] for row in database.execute(model.to_sql())]
     assert found == [pytest.approx(model.predict_proba([1.5])[0]), None, None]
+
+
+def test_exports_use_the_names_and_types_of_the_training_table():
+    frame = study().assign(code=lambda f: np.float32(f.w / 10)).rename(columns={"a": "Age  (yrs) "})
+    model = logitkit.fit(frame, "y ~ `Age (yrs)` + C(code)").model
+    found = duckdb.from_df(frame).query("rows", model.to_sql("duckdb", "rows")).df().probability
+    close(found, model.predict_proba(frame), 1e-9)
+    assert onnx.load_from_string(model.to_onnx()).graph.input[0].name == "Age  (yrs) "

@@ -215,3 +215,76 @@ def test_new_rows_are_typed_as_the_training_rows_were(saved):
     model = logitkit.fit(saved(frame.to_csv(index=False, sep=";", decimal=","))).model
     found = model.predict_proba(saved("amount;größe;town\n1,250;0;02\n", "new.csv"))
     close(found, model.predict_proba({"amount": 1.25, "größe": 0, "town": "02"}))
+
+
+SIMPLE = CLEAN[["größe", "answer"]].assign(answer=(CLEAN.answer == "yes") * 1)
+ROWS = SIMPLE.to_csv(index=False, header=False)
+
+
+@pytest.mark.parametrize(
+    "above", ["Exported,2024-01-01\nRows,60\n\n", "Admissions, 2024\n", "Survey,\n,\n"]
+)
+def test_titles_that_have_a_delimiter(saved, above):
+    same_fit(saved(f"{above}größe,answer\n{ROWS}"), SIMPLE)
+
+
+@pytest.mark.parametrize("header", ["0,1", "1,2", "0.5,class"])
+def test_a_header_of_numbers_is_not_fitted_as_a_row(saved, header):
+    refused("--header", saved(f"{header}\n{ROWS}"))
+
+
+def test_a_header_with_blank_names(saved):
+    frame = CLEAN.assign(town=CLEAN.index % 7).set_axis(["a", "column2", "column3", "y"], axis=1)
+    same_fit(saved("a,,,y\n" + frame.to_csv(index=False, header=False)), frame)
+
+
+def test_new_files_with_few_columns_or_rows(saved):
+    model = logitkit.fit(SIMPLE).model
+    close(model.predict_proba(saved("größe\n0,5\n1 200,5\n")), model.predict_proba([0.5, 1200.5]))
+    model = logitkit.fit(
+        CLEAN.set_axis(["2019", "2020", "town", "y"], axis=1), "y ~ `2019` + `2020`"
+    ).model
+    close(model.predict_proba(saved("2020,2019\n1,500\n")), model.predict_proba([500, 1]))
+    found = logitkit.fit(CLEAN).model.predict_proba(saved(",,\n,,Köln\n41,0.5,Köln\n42,0.5,Köln\n"))
+    assert np.isnan(found).tolist() == [True, True, False, False]
+
+
+def test_a_decimal_mark_is_not_carried_over_to_another_dialect(saved):
+    model = logitkit.fit(saved(CLEAN.to_csv(index=False, sep=";", decimal=","))).model
+    refused("--decimal", saved("amount,größe,town\n1.625,0,Köln\n"), call=model.predict_proba)
+
+
+@pytest.mark.parametrize(
+    ("form", "order"), [("%y/%m/%d", "ymd"), ("%d/%m/%y", "dmy"), ("%m.%d.%Y", None)]
+)
+def test_short_years_need_a_flag(saved, form, order):
+    frame = CLEAN.assign(day=pd.date_range("2023-01-01", periods=60, freq="5D"))
+    path = saved(frame.to_csv(date_format=form))
+    close(
+        logitkit.fit(path, "answer ~ day", date_order=order).estimates,
+        logitkit.fit(frame, "answer ~ day").estimates,
+    )
+    if order:
+        refused("--date-order", path, "answer ~ day")
+
+
+def test_accountants_numbers_and_other_debris(saved):
+    frame = CLEAN.assign(amount=CLEAN.amount.mask(CLEAN.index % 4 == 0, 0).fillna(1))
+    written = [
+        " $-   " if v == 0 else f"{-v:,.2f}-" if v < 0 else f"${v:,.2f}" for v in frame.amount
+    ]
+    same_fit(saved(frame.assign(amount=written, town=frame.town + "\0").to_csv(index=False)), frame)
+
+
+def test_codes_that_are_merged_by_value_are_reported(saved):
+    path = saved(CLEAN.assign(town=["1.1", "1.10", "1.2"] * 20).to_csv(index=False))
+    assert "'1.10' at line 3" in logitkit.fit(path, categorical="town").to_dict()["notes"][0]
+
+
+def test_unusual_objects():
+    same_fit(CLEAN.to_dict("records"))
+    same_fit(CLEAN.to_records(index=False))
+    frame = CLEAN.assign(band=pd.cut(CLEAN.größe, [0, 0.5, 1]), key=[10**20 + k for k in range(60)])
+    fit = logitkit.fit(frame, "answer ~ band + größe")
+    assert fit.terms[1] == "band=(0.5, 1.0]"
+    close(fit.model.predict_proba(frame.iloc[3]), fit.model.predict_proba(frame)[3])

@@ -163,3 +163,13 @@ def test_evaluate_accounts_for_every_row():
 def test_evaluating_the_training_rows_gives_the_training_metrics(options):
     fit = logitkit.fit(DATA, "y ~ a + g", **options)
     close(logitkit.evaluate(fit.model, DATA).results.metrics.log_loss, fit.results.metrics.log_loss)
+
+
+def test_workbooks_and_json_lines_are_scored_to_csv(tmp_path):
+    NEW.to_excel(tmp_path / "new.xlsx", index=False)
+    NEW.to_json(tmp_path / "new.jsonl", orient="records", lines=True, double_precision=15)
+    for name in ("new.xlsx", "new.jsonl"):
+        MODEL.save_predictions(tmp_path / name, tmp_path / "out.csv")
+        found = pd.read_csv(tmp_path / "out.csv")
+        pd.testing.assert_frame_equal(found[list(NEW)], NEW)
+        close(found.probability, MODEL.predict_proba(NEW))

@@ -112,7 +112,7 @@ class Reading:
     sheet: str | None = option("Reading", text("NAME"), "the workbook's sheet (default: the first)")
     delimiter: str | None = option("Reading", text("CHAR"), "one character, or tab, or space")
     decimal: str | None = option("Reading", one_of(".", ","), "the decimal mark")
-    date_order: str | None = option("Reading", one_of("dmy", "mdy"), "how to read 01/02/2024")
+    date_order: str | None = option("Reading", one_of("dmy", "mdy", "ymd"), "how to read 01/02/03")
     encoding: str | None = option("Reading", text("NAME"), "such as utf-8, cp1252 or gbk")
     quotes: bool = option("Reading", SWITCH, 'read " as an ordinary character', True)
     threads: int | None = option("Scale", whole(1, 1024), "threads to use (default: every core)")

@@ -81,6 +81,6 @@ def tidy(word: str) -> str:
 def key(word: str, exact_up_to: int) -> str:
     """What two spellings of one level have in common."""
     word = tidy(word)
-    folded = word.casefold()
+    folded = unicodedata.normalize("NFKC", word).casefold()
     plain_word = folded == "no" and exact_up_to == SHORT
     return folded if len(word) > exact_up_to or plain_word else word

@@ -39,6 +39,9 @@ class Node:
 class Language(ABC):
     """Whatever `predict` would not score must come out as the language's missing value."""
 
+    def __init__(self, equation: Equation) -> None:
+        self.sources = {name: equation.written.get(name, name) for name in equation.inputs}
+
     @abstractmethod
     def constant(self, value: float) -> Node:
         """NaN stands for the missing value."""
@@ -98,6 +101,8 @@ class Language(ABC):
         if not is_numeric(category):
             return self.by_text(category, found, of(UNSEEN))
         known = {float(word): found[word] for word, code in category.spellings.items() if code >= 0}
+        singles = {float(np.float32(k)): value for k, value in known.items() if k % 1}
+        known = singles | known  # a code such as 0.2 may be stored as float32
         x = self.raw(category)
         return self.apply("Where", self.is_gap(x), of(GAP), self.by_number(x, known, of(UNSEEN)))
 

@@ -15,11 +15,12 @@ from logitkit.model.equation import Equation
 class _Graph(Language):
     """A node's value is its name. What has been built once is not built again."""
 
-    def __init__(self, taken: list[str]) -> None:
+    def __init__(self, equation: Equation) -> None:
+        super().__init__(equation)
         self.nodes: list[Any] = []
         self.built: dict[object, str] = {}
         self.prefix = "_"
-        while any(name.startswith(self.prefix) for name in taken):
+        while any(name.startswith(self.prefix) for name in self.sources.values()):
             self.prefix += "_"
 
     def _node(self, key: object, operator: str, inputs: Any = (), **attributes: Any) -> str:
@@ -43,7 +44,7 @@ class _Graph(Language):
         return self._node((name, *operands), name, operands)
 
     def raw(self, variable: Number | Category) -> Node:
-        return Node(self, variable.name)
+        return Node(self, self.sources[variable.name])
 
     def is_gap(self, x: Node) -> Node:
         return self.apply("IsNaN", x)
@@ -52,7 +53,7 @@ class _Graph(Language):
         index = self._node(
             ("index", category.name),
             "LabelEncoder",
-            [category.name],
+            [self.sources[category.name]],
             domain="ai.onnx.ml",
             keys_strings=list(values),
             values_int64s=list(range(len(values))),
@@ -85,14 +86,14 @@ def to_onnx(equation: Equation) -> bytes:
         raise InputError("A model with only an intercept has no inputs for ONNX.")
     if clash := set(outputs) & set(equation.inputs):
         raise InputError(f"The column {quoted(clash.pop())} has the name of an output. Rename it.")
-    graph = _Graph(list(equation.inputs))
+    graph = _Graph(equation)
     shares = algebra.probabilities(equation, algebra.log_odds(equation, graph), graph)
     ends = [helper.make_node("Identity", [node.value], [name]) for name, node in shares.items()]
     worded = {c.name for c in equation.design.categories if not algebra.is_numeric(c)}
 
     def column(name: str) -> Any:
         kind = TensorProto.STRING if name in worded else TensorProto.DOUBLE
-        return helper.make_tensor_value_info(name, kind, ["rows"])
+        return helper.make_tensor_value_info(graph.sources.get(name, name), kind, ["rows"])
 
     whole = helper.make_graph(
         graph.nodes + ends, "logitkit", [*map(column, equation.inputs)], [*map(column, outputs)]

@@ -31,7 +31,8 @@ def _column(name: str) -> Any:
 
 
 class _Sql(Language):
-    def __init__(self, dialect: str) -> None:
+    def __init__(self, equation: Equation, dialect: str) -> None:
+        super().__init__(equation)
         self.dialect = dialect
 
     def constant(self, value: float) -> Node:
@@ -55,7 +56,7 @@ class _Sql(Language):
         return joined if name in ("Less", "Greater") else exp.Paren(this=joined)
 
     def raw(self, variable: Number | Category) -> Node:
-        column, dated = _column(variable.name), variable.type.kind == "date"
+        column, dated = _column(self.sources[variable.name]), variable.type.kind == "date"
         if self.dialect == "sqlite" and dated:
             seconds = exp.Anonymous(this="STRFTIME", expressions=[exp.Literal.string("%s"), column])
             return self.apply("Div", Node(self, _cast(seconds, "double")), 86400.0)
@@ -81,7 +82,8 @@ class _Sql(Language):
 
     def by_text(self, category: Category, values: dict[str, float], otherwise: float) -> Node:
         text = exp.Coalesce(
-            this=_cast(_column(category.name), "text"), expressions=[exp.Literal.string("")]
+            this=_cast(_column(self.sources[category.name]), "text"),
+            expressions=[exp.Literal.string("")],
         )
         cases = [
             (exp.Literal.string(word), value) for word, value in values.items() if "\0" not in word
@@ -98,7 +100,7 @@ def to_sql(equation: Equation, dialect: str, table: str) -> str:
     """A dot in `table` follows its schema."""
     if dialect.lower() not in DIALECTS:
         raise not_found("dialect", dialect, DIALECTS)
-    language = _Sql(DIALECTS[dialect.lower()])
+    language = _Sql(equation, DIALECTS[dialect.lower()])
     z = algebra.log_odds(equation, language)
     names = [f"logitkit_log_odds{'' if equation.binary else f'_{c + 1}'}" for c in range(len(z))]
     shares = algebra.probabilities(equation, [Node(language, _column(n)) for n in names], language)

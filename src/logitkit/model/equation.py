@@ -26,6 +26,7 @@ class Equation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     means: Array
     columns: list[str]
     root: Array | None = None
+    written: dict[str, str] = {}  # a column's name in the training table, where it was tidied
 
     @property
     def classes(self) -> list[str]:

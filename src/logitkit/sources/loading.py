@@ -14,9 +14,9 @@ from logitkit.errors import InputError
 from logitkit.options import Options, Reading, parse_size
 from logitkit.sources.memory import Memory, Threads, cores, threads
 from logitkit.sources.stream import Stream
-from logitkit.tables.arrays import in_parts, is_from, open_object
+from logitkit.tables.arrays import in_parts, is_from, open_object, own_names
 from logitkit.tables.cells import Input, Part
-from logitkit.tables.layout import Expected
+from logitkit.tables.layout import Expected, untidy
 from logitkit.tables.paths import list_files, open_files
 from logitkit.tables.request import File
 
@@ -51,6 +51,7 @@ def opened(
             )
         elif not collection:
             table = in_parts(*open_object(data, beside, options, expected, whole))
+            table.written = untidy(own_names(data))
         if remote or collection:
             from logitkit.sources import cluster
 

@@ -27,6 +27,8 @@ def own_names(data: Any) -> list[Any]:
     """The columns of a frame or a dict; none for other data."""
     if hasattr(type(data), "collect_schema"):
         return list(data.collect_schema())
+    if isinstance(data, list) and data and isinstance(data[0], Mapping):
+        return list(data[0])
     if hasattr(type(data), "column_names"):
         return list(data.column_names)
     return list(data if isinstance(data, Mapping) else getattr(data, "columns", ()))
@@ -39,6 +41,7 @@ def open_object(
 
     `beside` has columns given apart, such as y. With `whole`, an array stays one matrix.
     """
+    data = _as_named_columns(data, expected)
     if isinstance(data, Mapping):
         values = [[v] if np.ndim(v) == 0 else v for v in data.values()]
         names, columns = checked_names(list(data), options), list(map(column_cells, values))
@@ -70,6 +73,18 @@ def open_object(
         return Part(_beside(beside, len(lines), names), lines, ROW, as_columns(array)), names
     array = array.astype(np.uint8) if array.dtype.kind == "b" else array
     return _open_columns({name: from_numpy(array[:, j]) for j, name in enumerate(names)}, beside)
+
+
+def _as_named_columns(data: Any, expected: Expected) -> Any:
+    """A dict of columns, from records or from one row of a pandas frame. Other data stays."""
+    if isinstance(data, list) and data and all(isinstance(row, Mapping) for row in data):
+        keys = dict.fromkeys(key for row in data for key in row)
+        return {key: np.array([row.get(key) for row in data], object) for key in keys}
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        return {name: data[name] for name in data.dtype.names}
+    if is_from("pandas", data) and data.ndim == 1 and expected.orders:
+        return data.to_dict() if set(expected.needed) <= set(data.index) else data
+    return data
 
 
 def _as_array(data: Any) -> Array:
@@ -110,9 +125,13 @@ def _frame_columns(frame: Any) -> dict[Any, Cells]:
                 narwhals.is_ordered_categorical(series) or "polars" not in type(frame).__module__
             )
             series = series if ordered else series.cast(narwhals.String)  # Polars' order is chance
+        elif series.dtype in (narwhals.Categorical, narwhals.Enum) and is_from("pandas", frame):
+            own = series.to_native().cat  # whose levels may be intervals, as from pd.cut
+            if own.categories.dtype.kind == "O":
+                series = narwhals.from_native(own.rename_categories(str), series_only=True)
         try:
             columns[series.name] = from_arrow(series.to_arrow())
-        except (pa.ArrowException, TypeError):  # Python objects of several types
+        except (pa.ArrowException, TypeError, OverflowError):  # Python objects of several types
             gaps, values = series.is_null().to_list(), series.to_list()
             pairs = zip(gaps, values, strict=True)
             columns[series.name] = from_objects([None if gap else value for gap, value in pairs])

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import date
+from datetime import date, timedelta
 from numbers import Real
 from typing import Any
 
@@ -149,6 +149,8 @@ def written(value: object) -> str:
     if isinstance(value, Real) and not isinstance(value, bool):
         text = label(value)
         return text + "0" if re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text) else text
+    if isinstance(value, timedelta):
+        return written(value / timedelta(days=1))
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     return "" if value is None else value.isoformat() if isinstance(value, date) else str(value)
@@ -197,6 +199,7 @@ class Input:
 
     `size` estimates the bytes that fitting it in memory would take. `features` names the columns
     of the parts' `matrix`, and `zero_elsewhere` says that a column which is absent is all zeros.
+    `written` has the names that were tidied, as they were.
     """
 
     names: list[str]
@@ -204,7 +207,7 @@ class Input:
     size: int = 0
     notes: list[str] = field(default_factory=list)
     features: list[str] = field(default_factory=list)
-    named: bool = True
+    written: dict[str, str] = field(default_factory=dict)
     sparse: bool = False
     zero_elsewhere: bool = False
     semicolons: bool = False

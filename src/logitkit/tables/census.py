@@ -23,7 +23,7 @@ class ColumnType(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown
 
     kind: Literal["number", "date", "code", "text", "boolean"] = "number"
     decimal: Literal[".", ","] | None = None
-    date_order: Literal["dmy", "mdy"] | None = None
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
     dash_is_level: bool = False
 
     @property
@@ -82,8 +82,15 @@ class Census(NamedTuple):
             + (0 if text and self.counts["plus"] else self.counts["dash"])
         )
 
-    def remarks(self, name: str) -> list[str]:
+    def remarks(self, name: str, labelled: bool) -> list[str]:
         """How the column was read, where that could surprise."""
+        if labelled:
+            odd = self.first.get("respelled") if self.kind == "number" else None
+            return (
+                [f"Told the levels of {name} apart by value, not spelling: see {odd}."]
+                if odd
+                else []
+            )
         if self.kind == "number" and "percent" in self.first:
             return [f"Read the percentages in {name} as fractions: 12% is 0.12."]
         if self.kind != "text" or 2 * self.counts["number"] <= self.present or self.order:
@@ -92,14 +99,17 @@ class Census(NamedTuple):
         return [f"Read {name} as categories, not numbers, as it has {example}."]
 
 
-def take_census(part: Part, names: Iterable[str]) -> dict[str, Census]:
-    return {name: _census(part.columns[name], part) for name in names}
+def take_census(
+    part: Part, names: Iterable[str], labelled: Collection[str] = ()
+) -> dict[str, Census]:
+    """The cells of `labelled` columns are all looked at, even if they are plain numbers."""
+    return {name: _census(part.columns[name], part, name in labelled) for name in names}
 
 
-def _census(cells: Cells, part: Part) -> Census:
+def _census(cells: Cells, part: Part, labelled: bool) -> Census:
     counts: Counter[str] = Counter({f"declared {cells.kind}": 1} if cells.kind else {})
     first: dict[str, Example] = {}
-    if cells.numbers is not None:
+    if cells.numbers is not None and not (labelled and cells.text is not None):
         head = cells.head if cells.text is None else cells.text[:HEAD].to_pylist()
         sure = next(
             (i for i, word in enumerate(head) if numbers.SURELY_POINT.fullmatch(word)), None
@@ -155,10 +165,12 @@ def _kinds(words: object) -> dict[str, Array]:
         "two-way": two_way,
         "whole": point & comma & ~two_way,
         "zero-padded": among(point & comma, numbers.ZERO_PADDED),
+        "respelled": among(number, r"[.,]\d*[1-9]0+$|\d[eE]"),
         "percent": among(signed, "%"),
         "plus": among(kinds["text"], r"^\++$"),
         "dmy": among(kinds["date"], dates.DAY_FIRST),
         "mdy": among(kinds["date"], dates.MONTH_FIRST),
+        "ymd": among(kinds["date"], dates.YEAR_FIRST),
         "two-way date": among(kinds["date"], dates.EITHER_FIRST),
     }
     kinds["not percent"] = among(number & ~kinds["percent"], "[1-9]")
@@ -222,10 +234,12 @@ class Typist:
             )
         if given or len(marks) == 1:
             return given or marks.pop()
-        if "two-way" not in first or known.decimal:
+        if "two-way" not in first:
             return known.decimal
-        example = first["two-way"]
-        if "." in example.text and not self.semicolons and "whole" not in first:
+        example, habit = first["two-way"], "," if self.semicolons else "."
+        if known.decimal and (known.decimal == habit or known.decimal in example.text):
+            return known.decimal
+        if habit == "." and "." in example.text and "whole" not in first and not known.decimal:
             return "."
         raise InputError(
             f"The column {quoted(name)} has {example}, where the mark may be a decimal mark or "
@@ -234,12 +248,12 @@ class Typist:
 
     def _date_order(self, name: str, known: ColumnType) -> str | None:
         first = self.census[name].first
-        orders = self._evidence(name, ("dmy", "mdy"), "dates")
+        orders = self._evidence(name, ("dmy", "mdy", "ymd"), "dates")
         order = self.options.date_order or (orders.pop() if len(orders) == 1 else known.date_order)
         if order is None and "two-way date" in first:
             raise InputError(
-                f"The column {quoted(name)} has {first['two-way date']}, where the day or the "
-                "month may come first. Say which: --date-order dmy or --date-order mdy."
+                f"The column {quoted(name)} has {first['two-way date']}, which can be read in "
+                "more than one order. Say which: --date-order dmy, mdy or ymd."
             )
         return order
 

@@ -11,14 +11,17 @@ _YEAR = r"(?:\d{4}|\d\d)"
 _FORMS = (
     rf"\d{{4}}[-/.年]\d\d?[-/.月]{_DAY}日?",
     rf"{_DAY}[-/]{_DAY}[-/]{_YEAR}",
+    rf"\d\d[-/]\d\d?[-/]{_DAY}",
     rf"{_DAY}\.\d\d?\.{_YEAR}",
     rf"{_DAY}[- ]{_MONTH}[- ]{_YEAR}",
     rf"{_MONTH} {_DAY},? \d{{4}}",
 )
 _TIME = r"(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([AaPp][Mm])? ?(?:Z|UTC|([-+])(\d\d):?(\d\d)?)?"
 DATE = rf"^({'|'.join(_FORMS)})(?:(?:T|,? ){_TIME})?$"
-DAY_FIRST = r"^(?:1[3-9]|[23]\d)[-/]\d\d?[-/]"
-MONTH_FIRST = r"^\d\d?[-/](?:1[3-9]|[23]\d)[-/]"
+# 23/04/11 proves nothing: it may start with the year.
+DAY_FIRST = r"^(?:1[3-9]|[23]\d)[-/]\d\d?[-/](?:\d{4}|00|3[2-9]|[4-9]\d)"
+MONTH_FIRST = r"^\d\d?[-/.](?:1[3-9]|[23]\d)[-/.]"
+YEAR_FIRST = r"^(?:00|3[2-9]|[4-9]\d)[-/]"
 EITHER_FIRST = r"^\d\d?[-/]\d\d?[-/]"
 
 
@@ -29,9 +32,10 @@ def read_date(word: str, order: str) -> float:
         return math.nan
     written, hour, minute, second, half, sign, zone_hour, zone_minute = match.groups()
     a, b, c = re.findall(r"\d+|[A-Za-z]+", written)
-    if len(a) == 4 and a.isdigit():
+    short = order == "ymd" and len(c) <= 2 and re.match(EITHER_FIRST, written)
+    if short or (len(a) == 4 and a.isdigit()):
         year, month, day = a, b, c
-    elif a.isalpha() or (order == "mdy" and re.match(EITHER_FIRST, written)):
+    elif a.isalpha() or (order == "mdy" and b.isdigit()):
         month, day, year = a, b, c
     else:
         day, month, year = a, b, c

@@ -16,7 +16,7 @@ import pyarrow.csv
 from logitkit import limits
 from logitkit.errors import InputError, counted, quoted
 from logitkit.tables.cells import Input, Part, Piece, from_arrow, where
-from logitkit.tables.layout import HEAD, Layout, Row, find_layout
+from logitkit.tables.layout import HEAD, Layout, Row, clean_name, find_layout
 from logitkit.tables.request import File
 
 _ENCODINGS = [
@@ -128,7 +128,7 @@ def open_delimited(file: File) -> Input:
         pieces,
         size=5 * file.unpacked_size,
         notes=notes + layout.notes,
-        named=layout.named,
+        written=layout.written,
         semicolons=dialect.delimiter == ";",
     )
 
@@ -136,10 +136,12 @@ def open_delimited(file: File) -> Input:
 def _dialect(lines: list[str], declared: str | None, file: File) -> Dialect:
     given, live = file.options.delimiter, [line for line in lines if line.strip()]
     delimiter = {"tab": "\t", "\\t": "\t", "space": " "}.get(given or "", given) or declared
+    if delimiter is None and live and [clean_name(live[0]).strip('"')] == [*file.expected.needed]:
+        delimiter = "\x1f"  # the header is the one name needed, so no cell is to be split
     if delimiter is None:
         import clevercsv
 
-        sample = "".join(line[:1000].rstrip("\n") + "\n" for line in live[:30])
+        sample = "".join(line[:1000].rstrip("\n") + "\n" for line in live[:30]).replace("\0", "")
         found = clevercsv.Sniffer().detect(sample, delimiters=list(",;\t| ")) if live else None
         delimiter = (found and found.delimiter) or ","
     if len(delimiter.encode()) != 1 or delimiter in '"\r\n':

@@ -13,7 +13,7 @@ import pyarrow as pa
 from logitkit import limits
 from logitkit.errors import InputError, listed, not_found, quoted
 from logitkit.tables.cells import Input, Part, Piece, from_arrow, from_objects, where, written
-from logitkit.tables.layout import HEAD, checked_names, find_layout
+from logitkit.tables.layout import HEAD, checked_names, find_layout, untidy
 from logitkit.tables.request import File
 
 
@@ -49,7 +49,7 @@ def open_workbook(file: File) -> Input:
         others = listed(quoted(name) for name in book.sheet_names if name != sheet.name)
         layout.notes.append(f"Read the sheet {quoted(sheet.name)}, not {others}: see --sheet.")
     pieces = [partial(Part, columns, lines, place)]
-    return Input(layout.columns, pieces, notes=layout.notes, named=layout.named)
+    return Input(layout.columns, pieces, notes=layout.notes, written=layout.written)
 
 
 def arrow_part(table: Any, names: Sequence[str], first: int, place: str) -> Part:
@@ -86,7 +86,9 @@ def open_parquet(file: File, whole_groups: bool) -> Input:
             raise file.unreadable(error, "Parquet") from error
 
     empty = partial(arrow_part, schema.empty_table().select(stored), names, 1, place)
-    return Input(names, pieces() if shape.num_rows else [empty], size=4 * size)
+    return Input(
+        names, pieces() if shape.num_rows else [empty], size=4 * size, written=untidy(stored)
+    )
 
 
 def _parquet(file: File) -> Any:
@@ -121,7 +123,7 @@ def open_json_lines(file: File) -> Input:
         raise InputError("The file is empty: it has no rows to read.")
     names = dict(zip(keys, checked_names(list(keys), file.options), strict=True))
     pieces = (partial(_json_part, lines, at, names, file.place) for at, lines in _line_runs(file))
-    return Input(list(names.values()), pieces, size=2 * file.unpacked_size)
+    return Input(list(names.values()), pieces, size=2 * file.unpacked_size, written=untidy(keys))
 
 
 def _merged_keys(keys: dict[str, Any], record: dict[str, Any]) -> dict[str, Any]:

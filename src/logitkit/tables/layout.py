@@ -3,9 +3,8 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +17,7 @@ from logitkit.tables import dates, numbers
 from logitkit.tables.cells import where
 
 HEAD = 200  # rows that show a table's layout
+_TITLES = 20  # rows that may come before a header
 UNNAMED = "column{}"
 Row = list[str]
 
@@ -36,7 +36,7 @@ class Layout:
 
     names: list[str | None]
     start: int  # the index of the first row of data
-    named: bool
+    written: dict[str, str]
     notes: list[str]
 
     @property
@@ -46,6 +46,11 @@ class Layout:
 
 def clean_name(name: object) -> str:
     return " ".join(unicodedata.normalize("NFC", str(name)).replace("\ufeff", "").split())
+
+
+def untidy(names: Iterable[object]) -> dict[str, str]:
+    """The names that cleaning changes, by their clean form."""
+    return {clean_name(name): str(name) for name in names if clean_name(name) != str(name)}
 
 
 def default_names(count: int, expected: Expected) -> list[str]:
@@ -104,25 +109,62 @@ class _Grid:
         self.numeric = self.value[body].sum(axis=0) > self.word[body].sum(axis=0)
         self.used = int((self.cells[body] != "").any(axis=0).sum())
 
-    def first_row(self) -> int:
-        """The first row that is not a title: titles are short, or stand apart from a header."""
+    def first_row(self, needed: Collection[str]) -> int:
+        """The first row that is not a title."""
+        if named := [i for i in self.live[:_TITLES] if self._has_names(i, needed)]:
+            return named[0]
         solid = [
             i
             for i in self.live
             if 2 * self.filled[i] > self.used and len(self.rows[i]) >= self.width - 1
         ] or self.live
-        for row, below in pairwise(solid):
-            apart = below > row + 1 or self.filled[row] < self.filled[below]
-            wordy = self.numeric.any() and self.word[below, self.numeric].all()
-            if not (apart and wordy) or self.value[row, self.numeric].all():
-                return row
-        return solid[-1]
+        wordy = [
+            i for i in solid[:_TITLES] if self.numeric.any() and self.word[i, self.numeric].all()
+        ]
+        first = next((i for i in solid if not self._is_title(i, wordy)), solid[-1])
+        above = first - 1
+        if above in self.live and self._is_data(first) and not self._is_data(above):
+            # Straight above the data, a row of two or more names is a header with some left blank.
+            return (
+                above if self.filled[above] > 1 and len(self.rows[above]) == self.width else first
+            )
+        return first
+
+    def _has_names(self, i: int, needed: Collection[str]) -> bool:
+        """Whether the row has every name, and not as labels that recur below it."""
+        cells = self.rows[i]
+        if not needed or not set(needed) <= set(map(clean_name, cells)):
+            return False
+        at = [j for j, cell in enumerate(cells[: self.width]) if clean_name(cell) in needed]
+        column = self.cells[:, at]
+        return len(at) > 1 or not at or (column == column[i]).sum() == 1
+
+    def _is_title(self, i: int, wordy: list[int]) -> bool:
+        """A title is above a row of names, and is shorter or stands apart from it."""
+        header = next((k for k in wordy if k > i), None)
+        if header is None:
+            return False
+        apart = not all(self.filled[i:header])
+        if i in wordy:
+            following = next(k for k in self.live if k > i)
+            return header == following and (apart or self.filled[i] < self.filled[header])
+        return apart or len(self.rows[i]) < self.width or not self._is_data(i)
+
+    def _is_data(self, i: int) -> bool:
+        """Whether it is as wide as the table, with no word where numbers belong."""
+        fits = self.numeric.any() and not self.word[i, self.numeric].any()
+        return bool(fits and len(self.rows[i]) == self.width)
+
+    def first_data(self, start: int) -> int:
+        """With no header, rows that are mostly gaps may come before the first full one."""
+        while start and (self._is_data(start - 1) or self.value[start - 1, self.numeric].any()):
+            start -= 1
+        return start
 
     def is_header(self, i: int, needed: Collection[str]) -> bool | None:
         """None where the row could be either."""
         row, below = self.cells[i], self.cells[[k for k in self.live if k > i]]
-        names = {clean_name(cell).casefold() for cell in row[self.word[i]]}
-        if names & {name.casefold() for name in needed}:
+        if self._has_names(i, needed):
             return True
         if not len(below):
             return not self.value[i].any()
@@ -130,6 +172,8 @@ class _Grid:
         if self.width > 2 and list(row) in (counting, ["", *counting[:-1]]):
             return True  # as pandas names the columns of an array
         recurs = (below == row).any(axis=0) & (row != "")
+        if list(row) == counting and not recurs[0]:
+            return None
         if self.word[i, self.numeric].any():
             decimals = [re.fullmatch(r"-?\d+[.,]\d+", cell) for cell in row[self.numeric]]
             like_data = any(decimals) or (recurs & self.value[i]).any()
@@ -138,10 +182,9 @@ class _Grid:
             return False
         if not self.numeric.any():
             return True
-        # Numbers above numbers are data, unless each column of a few labels starts with another.
-        few = [j for j in np.flatnonzero(self.word[i]) if 10 * len(set(below[:, j])) <= len(below)]
-        years = all(re.fullmatch(r"\d+", cell) for cell in row[self.numeric])
-        return None if few and years and not recurs.any() else False
+        # Numbers above numbers are data, unless a column of a few values starts with another.
+        few = any(10 * len(set(column)) <= len(below) for column in below.T[row != ""])
+        return None if few and not recurs.any() else False
 
 
 def find_layout(
@@ -153,18 +196,16 @@ def find_layout(
     if not any(cell.strip() for row in rows for cell in row):
         raise InputError("The file is empty: it has no rows to read.")
     grid = _Grid(rows)
-    start = grid.first_row()
+    needed = set(() if options.names or options.header is False else expected.needed)
+    start = grid.first_row(needed)
     at = where(place, lines[start])
-    needed = () if options.names else expected.needed
     named = grid.is_header(start, needed) if options.header is None else options.header
     if named is None:
         raise InputError(
             f"The row at {at} could be names or data: {quoted(', '.join(grid.rows[start]))}. "
             "Say which: --header or --no-header."
         )
-    if not named:
-        data = (i for i in grid.live if len(rows[i]) == grid.width or grid.value[i].any())
-        start = next((i for i in data if grid.value[i, grid.numeric].any() or i >= start), start)
+    start = start if named else grid.first_data(start)
     titles = [" ".join(filter(None, grid.rows[i])) for i in grid.live if i < start]
     notes = [f"Skipped above the table: {quoted(' / '.join(titles))}."] if titles else []
     full = (grid.cells[start + named :] != "").any(axis=0)
@@ -180,7 +221,7 @@ def find_layout(
         own = [""] * len(kept) if options.names else default_names(len(kept), expected)
     names = dict(zip(kept, checked_names(own, options, f" at {at}"), strict=True))
     cell_names = [names.get(j) for j in range(max(grid.width, kept[-1] + 1))]
-    return Layout(cell_names, start + named, named or bool(options.names), notes)
+    return Layout(cell_names, start + named, untidy(own), notes)
 
 
 def _header(grid: _Grid, start: int, full: Array) -> Row:

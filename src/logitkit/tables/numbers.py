@@ -19,7 +19,7 @@ DASH = r"^(?:-{1,3}|–|—|−)$"  # a gap, unless the column also has "+"
 GAP_AMONG_NUMBERS = r"^(?i:none|unknown|missing|nil)$"  # among text, these are levels
 SURELY_POINT = re.compile(r"\s*[-+]?(?:\d*\.(?:\d\d?|\d{4,})|0?\.\d+|\d{4,}\.\d+)\s*")
 ZERO_PADDED = r"^0\d+$"
-PADDING = " \t\r\n\xa0\u202f\u3000\u200b\ufeff"
+PADDING = "\0 \t\r\n\xa0\u202f\u3000\u200b\ufeff"
 
 UNIT = r"(?:(?:US|R|A|C|NZ|HK)?\p{Sc}|%|USD|EUR|GBP|CHF|JPY|CNY|INR|kr\.?|zł|元)"
 _SPACE = r"[ \x{a0}\x{202f}\x{2009}]"
@@ -33,6 +33,7 @@ def _pattern(decimal: str, thousands: str) -> str:
     digits = rf"(?:(?:{whole}(?:{decimal}\d*)?|{decimal}\d+)(?:[eE][-+−]?\d+)?|(?i:inf|infinity))"
     before, after, sign = rf"{UNIT}{_SPACE}*", rf"{_SPACE}*{UNIT}", "[-+−–]"
     signed = rf"(?:{sign}?(?:{before})?|{before}{sign}){digits}(?:{after})?"
+    signed += rf"|{whole}(?:{decimal}\d+)?-|{before}-"  # as accountants write a debit, and nothing
     return rf"^(?:{signed}|(?:{before})?\((?:{before})?{digits}(?:{after})?\))$"
 
 
@@ -60,6 +61,7 @@ def read_numbers(words: Any, decimal: str) -> Array:
         digits = pc.replace_substring_regex(written, "[−–(]", "-")
         noise = rf"{UNIT}|{_SPACE}|['’){',' if decimal == '.' else '.'}]"
         digits = pc.replace_substring(pc.replace_substring_regex(digits, noise, ""), ",", ".")
+        digits = pc.replace_substring_regex(digits, "^(.*)-$", r"-0\1")
         values[others] = digits.cast("float64").to_numpy() / np.where(matches(written, "%"), 100, 1)
     return values
 

@@ -118,6 +118,8 @@ def _values(cells: Cells, column_type: ColumnType) -> tuple[Array, Array | None]
         if cells.text is None or not (dated or comma):
             return cells.numbers, None
     codes, words = cells.distinct()
+    if cells.kind == "boolean" and not dated:
+        return np.array([0, 1, np.nan])[codes], None
     words = numbers.trimmed(words)
     if dated:
         order = column_type.date_order or "dmy"

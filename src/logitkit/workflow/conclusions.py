@@ -36,7 +36,9 @@ def conclude(prepared: Prepared, found: Estimate, drawn: bool) -> Analysis:
             errors = Uncertainty.of(design, optimum, options, unbounded)
     table, notes = _coefficients(found, errors)
     means, root = np.append(1, problem.moments.mean), errors.design_root if errors else None
-    equation = Equation(design, data.outcome, found.coefficients, means, prepared.columns, root)
+    equation = Equation(
+        design, data.outcome, found.coefficients, means, prepared.columns, root, prepared.written
+    )
     seen = describe(training, equation) if options.covariance else None
     if errors and seen and (options.diagnostics or drawn):
         checks = diagnostics(design, errors.optimum, problem.counts, seen.scores.ranks)

@@ -83,15 +83,15 @@ def _predict(
         while free in added or (free != name and free in names):
             free = f"input_{free}"
         columns[free] = originals[name] if originals else _as_written(cells)
-        if cells.numbers is not None and not originals:
+        if cells.numbers is not None and cells.text is not None and not originals:
             plain.add(free)
     table = pa.table(columns | added)
     return table.column_names, finish(table, plain), len(table), flags
 
 
 def _as_written(cells: Cells) -> Any:
-    if cells.numbers is not None and cells.text is not None:
-        return cells.text
+    if cells.numbers is not None:
+        return pa.array(cells.numbers, mask=cells.gaps()) if cells.text is None else cells.text
     codes, words = cells.distinct()
     return pa.DictionaryArray.from_arrays(codes.astype("int32"), words)
 

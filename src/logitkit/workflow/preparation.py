@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,6 +35,7 @@ class Prepared:
     plan: Plan
     read: int
     columns: list[str]
+    written: dict[str, str]
     left_out: dict[str, str]
     notes: list[str]
 
@@ -68,7 +70,7 @@ def _roles(request: Request, table: Input) -> tuple[str, Formula]:
     else:
         formula = parse(request.formula, others)
         used = dict.fromkeys(factor.variable for term in formula.terms for factor in term)
-        formula = replace(formula, mentioned=list(used))
+        formula = replace(formula, target=target, mentioned=list(used))
     formula.categorical.update(request.categorical)
     if table.features and (
         odd := {target, *request.roles, *formula.categorical} & set(table.features)
@@ -96,69 +98,87 @@ def _with_target(target: str, wanted: set[str], from_file: bool, part: Part) -> 
     return replace(part, columns=columns, original=None, dropped=+Counter({target: count}))
 
 
-def _survey(part: Part) -> tuple[dict[str, Census], int, int, int]:
+class _Survey(NamedTuple):
+    census: dict[str, Census]
+    rows: int
+    without_target: int
+    single: int  # parts whose matrix is float32
+
+
+def _survey(labelled: set[str], part: Part) -> _Survey:
     single = part.matrix is not None and part.matrix.dense.dtype == np.float32
-    return take_census(part, part.columns), len(part.lines), part.dropped.total(), single
+    census = take_census(part, part.columns, labelled)
+    return _Survey(census, len(part.lines), part.dropped.total(), single)
 
 
 def _prepare(
     request: Request, table: Input, parts: Source[Part], target: str, formula: Formula
 ) -> Prepared:
-    options = request.options
-    census, rows, dropped, single = parts.reduce(_survey)
-    if not rows:
-        cause = (
-            f"the target {quoted(target)} is missing in every row" if dropped else "it has no rows"
-        )
-        raise InputError(f"The table is empty: {cause}.")
-    left_out = {}
-    if not request.every_column:
-        doubtful = {
-            n: census[n] for n in formula.mentioned if n in census and n not in formula.categorical
-        }
-        left_out = unusable(parts, doubtful, rows, options.min_level_count > 1)
-    variables = [name for name in formula.mentioned if name not in left_out]
-    if request.formula is None and not variables:
-        reasons = listed(f"{name} ({reason})" for name, reason in left_out.items())
+    found = parts.reduce(partial(_survey, formula.categorical))
+    if not found.rows:
+        missing = f"the target {quoted(target)} is missing in every row"
         raise InputError(
-            f"There is no column to predict {quoted(target)} from"
-            + (f": left out {reasons}. Name one in a formula to use it anyway." if reasons else
-               ". If the cells were not told apart, give --delimiter.")
-        )  # fmt: skip
+            f"The table is empty: {missing if found.without_target else 'it has no rows'}."
+        )
+    left_out = {} if request.every_column else _left_out(request, parts, found, formula)
+    plan = _plan(request, table, found, formula, left_out)
+    _check(plan, found.census, table.sparse)
+    tables = parts.map(lambda part: screened(typed(part, plan.types, plan.position), plan)).keep()
+    notes = [
+        note
+        for name, column in found.census.items()
+        if name != target and name not in request.roles
+        for note in column.remarks(name, name in formula.categorical)
+    ]
+    own = [name for name in table.names if name not in request.beside]
+    written = {name: was for name, was in table.written.items() if name in found.census}
+    return Prepared(
+        tables, plan, found.rows + found.without_target, own, written, left_out, table.notes + notes
+    )
+
+
+def _left_out(
+    request: Request, parts: Source[Part], found: _Survey, formula: Formula
+) -> dict[str, str]:
+    open_to_doubt = (
+        n for n in formula.mentioned if n in found.census and n not in formula.categorical
+    )
+    census = {name: found.census[name] for name in open_to_doubt}
+    left_out = unusable(parts, census, found.rows, request.options.min_level_count > 1)
+    if len(left_out) == len(formula.mentioned):
+        reasons = listed(f"{name} ({reason})" for name, reason in left_out.items())
+        way_out = f": left out {reasons}. Name one in a formula to use it anyway."
+        unsplit = ". If the cells were not told apart, give --delimiter."
+        raise InputError(f"There is no column to predict from{way_out if reasons else unsplit}")
+    return left_out
+
+
+def _plan(
+    request: Request, table: Input, found: _Survey, formula: Formula, left_out: dict[str, str]
+) -> Plan:
+    options, target = request.options, str(formula.target)
+    variables = [name for name in formula.mentioned if name not in left_out]
+    census = {name: column for name, column in found.census.items() if name not in left_out}
     labelled = {*formula.categorical, *([] if options.trials else [target])}
     if options.cluster and options.cluster not in variables:
         labelled.add(options.cluster)
-    typist = Typist(census, options, table.semicolons)
-    names = [name for name in census if name not in left_out]
-    types = {name: typist.learn(name, name in labelled) for name in names}
+    typist = Typist(found.census, options, table.semicolons)
+    types = {name: typist.learn(name, name in labelled) for name in census}
     terms = plain_terms(variables) if left_out else formula.terms
-    simple = request.formula is None or terms == plain_terms(variables)
     features = table.features or [name for name in variables if types[name].numeric]
-    plan = Plan(
+    single = {name for name, column in census.items() if column.counts["declared float32"]}
+    return Plan(
         target=target,
         variables=variables,
         terms=terms,
         intercept=formula.intercept and options.intercept,
         types=types,
-        orders={name: list(census[name].order) for name in names if census[name].order},
+        orders={name: list(column.order) for name, column in census.items() if column.order},
         position={name: j for j, name in enumerate(features)},
-        simple=simple,
-        single={
-            *(features if single else ()),
-            *(n for n in variables if n in census and census[n].counts["declared float32"]),
-        },
+        simple=request.formula is None or terms == plain_terms(variables),
+        single=set(features) if found.single else single,
         options=options,
     )
-    _check(plan, census, table.sparse)
-    tables = parts.map(lambda part: screened(typed(part, types, plan.position), plan)).keep()
-    notes = [
-        note
-        for name in variables
-        if name in census and name not in labelled
-        for note in census[name].remarks(name)
-    ]
-    columns = [name for name in table.names if name not in request.beside]
-    return Prepared(tables, plan, rows + dropped, columns, left_out, table.notes + notes)
 
 
 def _check(plan: Plan, census: dict[str, Census], sparse: bool) -> None:

@@ -29,7 +29,7 @@ class Request:
         keywords, beside = dict(keywords), {}
         taken = set(map(str, own_names(data)))
         for role in ("target", *ROLES):
-            if isinstance(given := keywords.get(role), str):
+            if isinstance(given := keywords.get(role), str | int):
                 keywords[role] = clean_name(given)
             elif given is not None and role != "target":
                 keywords[role] = _free(role, taken)
