@@ -190,6 +190,8 @@ def test_clusters_stay_whole_in_folds():
     leaky = logitkit.fit(copies.drop(columns="id"), cv=5).results.cv.log_loss
     honest = logitkit.fit(copies, cluster="id", cv=5).results.cv
     assert leaky < np.log(2) < honest.log_loss and honest.auc_ci is None
+    lenient = logitkit.fit(copies.drop(columns="id"), penalty="l2").results.penalty.strength
+    assert logitkit.fit(copies, cluster="id", penalty="l2").results.penalty.strength > 10 * lenient
 
 
 def test_diagnostics_match_statsmodels():
@@ -233,3 +235,41 @@ def test_every_table_converts_to_a_data_frame():
         "coefficients": 8, "tests": 2, "effects": 9, "odds_ratios": 8, "inflation": 2,
         "influential": 5, "metrics": 2,
     }  # fmt: skip
+
+
+def test_a_table_of_counts_is_cross_validated_as_its_rows_are():
+    counts = DATA.groupby(["g", "flag", "y"]).size().rename("n").reset_index()
+    rows = counts.loc[counts.index.repeat(counts.n)]
+    short = logitkit.fit(counts, "y ~ g + flag", frequency_weights="n", penalty="l2", cv=2)
+    long = logitkit.fit(rows, "y ~ g + flag", penalty="l2", cv=2)
+    close(short.estimates, long.estimates, 1e-6)
+    close(short.results.cv.log_loss, long.results.cv.log_loss, 1e-6)
+
+
+def test_a_sandwich_that_rests_on_one_unit_is_withheld():
+    saturated = logitkit.fit(
+        {"g": ["a", "b"], "s": [10, 11], "n": [20, 20]}, "s ~ g", trials="n", robust=True
+    )
+    assert np.isnan(column(saturated, "p")).all()
+    frame = DATA.assign(arm=(DATA.site == 0) * 1)
+    fit = logitkit.fit(frame, "y ~ a + arm", cluster="site", tests=True, effects=True)
+    for table in ("coefficients", "tests", "effects"):
+        assert np.isnan(column(fit, "p", table))[-2:].tolist() == [False, True]
+    within = logitkit.fit(DATA, "y ~ a + b + C(h)", cluster="h")
+    assert np.isnan(column(within, "se"))[1:].tolist() == [False] * 2 + [True] * 6
+    few = logitkit.fit(DATA.assign(site=DATA.site % 6), "y ~ a + b + g + h", cluster="site")
+    assert not np.isnan(column(few, "se")).any()
+
+
+@pytest.mark.parametrize(
+    "other", [{"frequency_weights": np.full(500, 2)}, {"offset": DATA["shift"].to_numpy()}]
+)
+def test_fits_with_other_weights_or_offsets_are_not_compared(other):
+    small = logitkit.fit(DATA, "y ~ a", frequency_weights=np.ones(500), offset=np.zeros(500))
+    refused("same weights", small, logitkit.fit(DATA, "y ~ a + b", **other), call=logitkit.compare)
+
+
+def test_an_effect_that_needs_an_empty_cell_has_no_estimate():
+    fit = logitkit.fit(DATA[(DATA.g != "top") | (DATA.flag == 0)], "y ~ a + g*flag", effects=True)
+    assert {e.term for e in fit.results.effects if e.estimate is None} == {"g=top", "flag"}
+    assert fit.tables["odds_ratios"].to_pandas().rows[-2:].isna().all()

@@ -151,3 +151,12 @@ def test_libsvm_files_may_differ_in_their_features(saved):
     close(model.predict_proba(saved("1 2:1", "fewer.svm")), wanted)
     close(model.predict_proba(saved("1 0:3 2:1 9:5", "more.svm")), wanted)
     refused(["line 2", "index:value"], saved("1 1:2\n0 1:x", "bad.svm"))
+
+
+def test_without_an_intercept_a_column_of_ones_serves_as_one():
+    x, y = numbers()
+    found = logitkit.fit(
+        np.column_stack([np.ones(len(y)), x]), y=y, intercept=False, penalty=Penalty(1, 0.02)
+    )
+    close(found.estimates, logitkit.fit(x, y=y, penalty=Penalty(1, 0.02)).estimates, 1e-6)
+    refused("nothing to fit", 0 * x, y=y, intercept=False, penalty="l2")

@@ -77,3 +77,10 @@ def test_the_whole_fit_is_exposed_with_the_columns_names():
     estimator = LogisticRegression(C=np.inf).fit(pd.DataFrame(x, columns=["u", "v", "w"]), y)
     assert estimator.fit_.terms == ["Intercept", "u", "v", "w"]
     assert estimator.fit_.covariance.shape == (4, 4)
+
+
+def test_a_multinomial_lasso_path_keeps_its_zeros():
+    x, y = numbers(1, 150, 5, 3)
+    everything = [(np.arange(150), np.arange(150))]
+    found = LogisticRegressionCV(Cs=[0.05], l1_ratios=[1], cv=everything, refit=False).fit(x, y)
+    close(found.coef_, LogisticRegression(C=0.05, l1_ratio=1).fit(x, y).coef_, 1e-4)

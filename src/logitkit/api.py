@@ -14,8 +14,10 @@ from logitkit.fitted import Evaluation, Fit, Model
 from logitkit.inference import hypotheses
 from logitkit.model import storage
 from logitkit.model.analysis import Path
-from logitkit.model.results import Test
+from logitkit.model.equation import Equation
+from logitkit.model.results import Results, Test
 from logitkit.options import Judging
+from logitkit.options.values import POSITIVE
 from logitkit.present import findings, paper
 from logitkit.workflow.conclusions import conclude
 from logitkit.workflow.estimation import estimate
@@ -85,11 +87,9 @@ def path(
     **options: Any,
 ) -> Path:
     """Penalised estimates at each of the strengths: by default 100, from one that keeps no term."""
-    given = None if strengths is None else np.array(strengths, float, ndmin=1)
-    if given is not None and not (
-        given.ndim == 1 and len(given) and ((given > 0) & (given < np.inf)).all()
-    ):
-        raise InputError("The strengths must be a list of numbers above 0.")
+    given = None if strengths is None else np.ravel(strengths)
+    if given is not None and not (len(given) and all(map(POSITIVE.accepts, given.tolist()))):
+        raise InputError("The strengths must be a list of numbers above 0, or be left out.")
     if odd := {"penalty", "strength", "solver"} & set(options) or (
         options.get("degree") == "auto" and {"degree='auto'"}
     ):
@@ -122,16 +122,27 @@ def load(path: PathLike) -> Model:
 
 
 def evaluate(
-    model: Model | Fit, data: Any, *, y: Any = None, report: PathLike | None = None, **options: Any
+    model: Model | Fit | PathLike,
+    data: Any,
+    *,
+    y: Any = None,
+    report: PathLike | None = None,
+    **options: Any,
 ) -> Evaluation:
     """Judge a model on labelled rows. The keywords are the flags of `logitkit evaluate`."""
     files.check_outputs([report], [data])
-    result = Evaluation(**vars(assess(model.equation, model.results, data, y, Judging.of(options))))
+    result = Evaluation(**vars(assess(*_parts(model), data, y, Judging.of(options))))
     if report is not None:
         result.save_report(report)
     return result
 
 
-def compare(first: Model | Fit, second: Model | Fit) -> Test:
+def compare(first: Model | Fit | PathLike, second: Model | Fit | PathLike) -> Test:
     """The likelihood-ratio test of two nested fits of the same rows."""
-    return hypotheses.compare((first.equation, first.results), (second.equation, second.results))
+    return hypotheses.compare(_parts(first), _parts(second))
+
+
+def _parts(model: Model | Fit | PathLike) -> tuple[Equation, Results]:
+    return (
+        (model.equation, model.results) if isinstance(model, Model | Fit) else storage.load(model)
+    )

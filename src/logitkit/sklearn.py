@@ -4,7 +4,7 @@ They minimise the same objective, C × Σ weighted log-loss + penalty, and alway
 So `solver`, `tol`, `max_iter` and the like are accepted, and change nothing.
 """
 
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
@@ -19,8 +19,10 @@ from sklearn.utils.validation import _check_sample_weight, validate_data
 from logitkit import api
 from logitkit.blocks import Array
 from logitkit.errors import InputError
+from logitkit.fitted import Fit
 from logitkit.objective.rows import probabilities, with_reference
 from logitkit.options import Penalty
+from logitkit.tables.layout import clean_name
 
 __all__ = ["LogisticRegression", "LogisticRegressionCV"]
 _ABSENT = -1e3  # the intercept of a class that has no weight, whose probability is then exactly 0
@@ -30,6 +32,7 @@ class _Base(LinearClassifierMixin, SparseCoefMixin, BaseEstimator):  # type: ign
     """After `fit`, `fit_` is the whole `logitkit.Fit`, whose classes index `classes_`."""
 
     classes_: Array
+    fit_: Fit
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -60,21 +63,19 @@ class _Base(LinearClassifierMixin, SparseCoefMixin, BaseEstimator):  # type: ign
         return {"l1": 1.0, "l2": 0.0}.get(self.penalty, l1_ratio or 0.0)
 
     def _keywords(self, codes: Array, weights: Array | None) -> dict[str, Any]:
-        names = getattr(self, "feature_names_in_", None)
-        distinct = names is not None and len(
-            {" ".join(n.split()) for n in names} - {"y", "", "frequency_weights"}
-        ) == len(names)
+        names = list(getattr(self, "feature_names_in_", []))
+        usable = set(map(clean_name, names)) - {"", "y", "frequency_weights"}
         return {
             "y": codes,
             "frequency_weights": weights,
-            "names": list(names) if distinct else None,  # type: ignore[arg-type]
+            "names": names if 0 < len(usable) == len(names) else None,
             "intercept": bool(self.fit_intercept),
             "categorical": "y",
             "rare_classes": True,
         }
 
     def _fit(self, X: Any, codes: Array, weights: Array | None, C: float, l1_ratio: float) -> None:
-        if not C > 0:
+        if not (isinstance(C, Real) and C > 0):
             raise InputError(f"C must be above 0, not {C!r}.")
         total = len(codes) if weights is None else weights.sum()
         free = np.inf == C or self.penalty is None
@@ -187,7 +188,9 @@ class LogisticRegressionCV(_Base):
         self, X: Any, codes: Array, weights: Array | None, rows: Array, ratio: float
     ) -> Array:
         codes, weights = codes[rows], None if weights is None else weights[rows]
-        strengths = 1 / (self.Cs_ * (len(rows) if weights is None else weights.sum()))
+        strengths = 1 / (
+            self.Cs_.clip(max=1e12) * (len(rows) if weights is None else weights.sum())
+        )
         found = api.path(
             X[rows],
             l1_ratio=ratio,
@@ -197,7 +200,12 @@ class LogisticRegressionCV(_Base):
         )
         estimates = found.estimates.reshape(len(strengths), -1, len(found.terms))
         estimates = np.pad(estimates, ((0, 0), (0, 0), (int(not self.fit_intercept), 0)))
-        return np.array([self._symmetric(own, None, codes, weights) for own in estimates])
+        return np.array(
+            [
+                self._symmetric(*own, codes, weights)
+                for own in zip(estimates, found.first_class, strict=True)
+            ]
+        )
 
     def _scores(
         self, X: Any, codes: Array, weights: Array | None, paths: Array, rows: Array

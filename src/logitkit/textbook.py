@@ -19,6 +19,7 @@ from logitkit.errors import FitWarning, InputError
 from logitkit.objective.likelihood import Likelihood
 from logitkit.objective.penalty import Penalised, against_first
 from logitkit.objective.rows import probabilities
+from logitkit.options.values import POSITIVE
 from logitkit.solvers.descent import descend
 from logitkit.sources.memory import Memory
 
@@ -51,7 +52,7 @@ def gradient_descent(
     """Repeat θ ← θ − rate × ∇J(θ). Gives the last θ, and the cost after each step."""
     if not (isinstance(iterations, Integral) and 0 <= iterations <= limits.ITERATIONS):
         raise InputError(f"iterations must be a whole number from 0 to {limits.ITERATIONS:,}.")
-    if not 0 < rate < np.inf:
+    if not POSITIVE.accepts(rate):
         raise InputError(f"The rate must be a number above 0, not {rate}.")
     objective, flat = _objective(theta, X, y, lam)
     last, costs = descend(objective, flat, float(rate), int(iterations))

@@ -7,11 +7,12 @@ from functools import partial
 from typing import Any
 
 import logitkit
-from logitkit.options import SWITCH, Judging, Options, Reading, Scoring, Value, flag
+from logitkit.options import Judging, Options, Reading, Scoring
+from logitkit.options.values import SWITCH, Value, flag
 
 _EXAMPLES = """examples:
   logitkit fit data.csv                       the last column on all the others
-  logitkit fit data.csv 'admit ~ gre + C(rank)' --out model.json --report report.html
+  logitkit fit data.csv 'admit ~ gre + C(rank)' --out model.json --report r.html
   logitkit predict model.json new.csv --out scored.csv"""
 _GROUPS = ["Reading", "Roles", "Features", "Method", "Inference", "Scoring", "Judging", "Scale"]
 _JSON = {"action": "store_true", "help": "print JSON in place of the summary"}

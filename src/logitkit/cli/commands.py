@@ -35,11 +35,11 @@ def predict(model: str, data: str, out: str | None, **settings: Any) -> Printed:
 
 def evaluate(model: str, data: str, json: bool, report: str | None, **settings: Any) -> Printed:
     files.check_outputs([report], [model])
-    return _printed(api.evaluate(api.load(model), data, report=report, **settings), json), []
+    return _printed(api.evaluate(model, data, report=report, **settings), json), []
 
 
 def compare(model: str, larger: str, json: bool) -> Printed:
-    test = api.compare(api.load(model), api.load(larger))
+    test = api.compare(model, larger)
     text = as_text([summary.tests([test], "Test of the added terms")]).rstrip()
     return dumps(records.plain(test), indent=2) if json else text, []
 

@@ -18,9 +18,9 @@ from logitkit.design.tally import Tally, locate
 from logitkit.design.terms import Design, Factor, Term
 from logitkit.design.variables import Category, Number, Variable
 from logitkit.errors import InputError, counted, listed, quoted
-from logitkit.options import pairs
-from logitkit.tables.census import ColumnType
+from logitkit.options.values import pairs
 from logitkit.tables.table import Table, positions
+from logitkit.tables.types import ColumnType
 
 _OUTER_KNOTS = {3: 0.1, 4: 0.05, 5: 0.05, 6: 0.05}  # Harrell's quantiles; 0.025 for more knots
 
@@ -45,7 +45,10 @@ def learn_design(
         variables[name] = numbers[name] = _imputed(numbers[name], ranks[name])
     if with_gaps:
         terms = terms + [(Factor(name, "gap"),) for name in with_gaps]
-        filled = listed(f"{name} ({numbers[name].fill:.6g})" for name in with_gaps)
+        gaps = {name: found.weight - ranks[name].bins[1].sum() for name in with_gaps}
+        filled = listed(
+            f"{n} ({gaps[n] / found.weight:.1%} of rows, with {numbers[n].fill:.6g})" for n in gaps
+        )
         notes.append(f"Filled gaps with the median, and added a term that marks them: {filled}.")
     if plan.categories or not plan.simple:
         terms = _coded(

@@ -13,8 +13,8 @@ from logitkit.blocks import Array
 from logitkit.design.variables import GAP, NEVER, SHORT, Category, key, tidy
 from logitkit.errors import InputError, listed, not_found, quoted
 from logitkit.tables.cells import label
-from logitkit.tables.census import ColumnType
 from logitkit.tables.table import Labels
+from logitkit.tables.types import ColumnType
 
 OTHER, MISSING = "(other)", "(missing)"
 _YES_NO = ({"y", "n", "yes", "no"}, {"t", "f", "true", "false"})

@@ -17,7 +17,7 @@ from logitkit.design.terms import Design
 from logitkit.design.values import Values, columns
 from logitkit.design.variables import SHORT, Category, key
 from logitkit.errors import InputError, counted, listed, quoted
-from logitkit.options import pairs, several
+from logitkit.options.values import pairs, several
 from logitkit.tables.hashing import hash_numbers, hash_words
 from logitkit.tables.table import Table
 

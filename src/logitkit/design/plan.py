@@ -5,7 +5,7 @@ from functools import cached_property
 
 from logitkit.design.terms import Factor, Term
 from logitkit.options import Options
-from logitkit.tables.census import ColumnType
+from logitkit.tables.types import ColumnType
 
 
 @dataclass(frozen=True)

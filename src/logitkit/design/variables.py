@@ -9,9 +9,9 @@ from numpy.typing import DTypeLike
 
 from logitkit import limits
 from logitkit.blocks import Array
-from logitkit.tables.census import ColumnType
 from logitkit.tables.numbers import PADDING
 from logitkit.tables.table import Labels
+from logitkit.tables.types import ColumnType
 
 GAP, UNSEEN = -1, -2  # codes of cells that have no level
 SHORT = 2  # letters in a code whose case may carry meaning

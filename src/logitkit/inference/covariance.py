@@ -19,13 +19,34 @@ def model_root(optimum: Optimum) -> Array:
     """From the inverse of the Fisher information."""
     hessian, curvature = optimum.point.hessian, optimum.solution.curvature
     assert isinstance(hessian, np.ndarray)
-    known = isinstance(curvature, Factored) and curvature.hessian is hessian
-    root = curvature.root if known else Factored(hessian).root  # type: ignore[union-attr]
-    return np.asarray(root / np.sqrt(optimum.likelihood.weight))
+    if not (isinstance(curvature, Factored) and curvature.hessian is hessian):
+        curvature = Factored(hessian)
+    return np.asarray(curvature.root / np.sqrt(optimum.likelihood.weight))
 
 
-def sandwich_root(optimum: Optimum, options: Options) -> tuple[Array, int | None]:
-    """HC0, or clustered with the factor G / (G − 1). Also gives G."""
+class Sandwich(NamedTuple):
+    """HC0, or clustered with the factor G / (G − 1).
+
+    The scores say nothing of a direction that lies within one cluster, as they sum to zero there.
+    Such directions are `blind`, as rows in the coordinates that the model's own root `bread` gives.
+    """
+
+    root: Array
+    clusters: int | None
+    bread: Array
+    blind: Array
+
+    def misses(self, functions: Array) -> bool:
+        """Whether some combination of these functions of the parameters is much in those."""
+        if not len(self.blind):
+            return False
+        share = np.linalg.norm(self.blind @ np.linalg.qr(self.bread @ functions.T)[0], 2) ** 2
+        # With fewer clusters than parameters, every function is partly so, and no worse for it.
+        spanned = ((self.clusters or np.inf) - 1) / len(self.bread)
+        return bool(share > (0.2 if spanned >= 1 else 1 - spanned / 10))
+
+
+def sandwich(optimum: Optimum, options: Options) -> Sandwich:
     likelihood, clusters = optimum.likelihood, None
     b = likelihood.coefficients(optimum.solution.theta)
     if options.cluster:
@@ -40,7 +61,8 @@ def sandwich_root(optimum: Optimum, options: Options) -> tuple[Array, int | None
         meat = likelihood.blocks.reduce(partial(_by_row, b, 2 if options.sampling_weights else 1))
     bread = model_root(optimum)
     values, vectors = np.linalg.eigh(bread @ likelihood.restricted(meat) @ bread.T)
-    return (vectors * np.sqrt(values.clip(0))).T @ bread, clusters
+    root = (vectors * np.sqrt(values.clip(0))).T @ bread
+    return Sandwich(root, clusters, bread, vectors.T[values < 1e-3])
 
 
 def residuals(b: Array, block: Block[Matrix]) -> Array:

@@ -1,8 +1,8 @@
 """Average marginal effects on each class's probability, with delta-method errors."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,9 +22,15 @@ from logitkit.objective.rows import probabilities, with_reference
 
 
 def effects(
-    equation: Equation, rows: Source[Encoded], weight: float, level: float, withheld: set[str]
+    equation: Equation,
+    rows: Source[Encoded],
+    weight: float,
+    level: float,
+    withheld: set[str],
+    idle: Array,
 ) -> list[Effect]:
-    """The `withheld` variables get no standard error."""
+    """The `withheld` variables get no standard error. The rows of `idle` are changes in the
+    coefficients that the data cannot see; an effect that they move has no estimate."""
     variables = equation.design.variables.values()
     names = [(v.name, name) for v in variables for name in _names(v)]
     if len(names) > limits.EFFECTS:
@@ -34,18 +40,20 @@ def effects(
     if not names:
         return []
     estimates, gradients = (total / weight for total in rows.reduce(partial(_totals, equation)))
+    moved = np.abs(gradients @ idle.T) > 1e-7 * (np.abs(gradients) @ np.abs(idle.T))
+    estimates[moved.any(axis=(1, 2, 3))] = np.nan
     errors = np.full(estimates.shape, np.nan)
     if equation.root is not None:
         errors = np.linalg.norm(np.tensordot(gradients, equation.root, ((2, 3), (1, 2))), axis=2)
     found = []
     for c in range(equation.binary, len(equation.classes)):
         for (variable, name), value, se in zip(names, estimates[:, c], errors[:, c], strict=True):
-            known = variable not in withheld and se > 0
+            known = variable not in withheld and se > 0 and np.isfinite(value)
             margin = normal_quantile(level) * se
             p = finite(two_sided(np.array(value / se)).item()) if known else None
             ci = (float(value - margin), float(value + margin)) if known else None
             of_class = None if equation.binary else equation.classes[c]
-            found.append(Effect(name, float(value), float(se) if known else None, p, ci, of_class))
+            found.append(Effect(name, finite(value), float(se) if known else None, p, ci, of_class))
     return found
 
 
@@ -66,8 +74,8 @@ class _Rows(NamedTuple):
     at: list[int]
     b: Array
 
-    def own(self, values: Values, part: object = np.real) -> Matrix:
-        return columns(self.design, values, part).matrix()  # type: ignore[arg-type]
+    def own(self, values: Values, part: Callable[[Any], Any] = np.real) -> Matrix:
+        return columns(self.design, values, part).matrix()
 
 
 def _totals(equation: Equation, encoded: Encoded) -> tuple[Array, Array]:

@@ -1,13 +1,15 @@
 """Tests of whole variables, and of one fit against a larger one."""
 
-from math import isclose, nan
+from math import nan
 
 import numpy as np
 
 from logitkit import progress
 from logitkit.blocks import Array
 from logitkit.design.terms import Design, Factor
+from logitkit.design.variables import Number
 from logitkit.errors import InputError, listed
+from logitkit.inference.covariance import Sandwich
 from logitkit.inference.distributions import chi_squared_tail
 from logitkit.inference.profile import hold
 from logitkit.model.equation import Equation
@@ -16,8 +18,8 @@ from logitkit.solvers.basis import Basis
 from logitkit.solvers.unpenalised import Optimum
 
 
-def variable_tests(design: Design, optimum: Optimum, sandwich: Array | None) -> list[Test]:
-    """Each variable with every term that it is part of. Given a sandwich's root, by Wald's test."""
+def variable_tests(design: Design, optimum: Optimum, sandwich: Sandwich | None) -> list[Test]:
+    """Each variable with every term that it is part of. Given a sandwich, by Wald's test."""
     columns = _columns_in(optimum.basis)
     tests = []
     for name, terms in design.terms_with.items():
@@ -41,7 +43,7 @@ def _beyond(columns: Array) -> Array:
     return np.asarray(vectors[:, np.count_nonzero(sizes > 1e-10) :].T)
 
 
-def _test(name: str, fixed: Array, optimum: Optimum, sandwich: Array | None) -> Test:
+def _test(name: str, fixed: Array, optimum: Optimum, sandwich: Sandwich | None) -> Test:
     df, statistic = len(fixed), nan
     if sandwich is None:
         kind = (
@@ -50,15 +52,14 @@ def _test(name: str, fixed: Array, optimum: Optimum, sandwich: Array | None) -> 
         statistic = hold(optimum, fixed, np.zeros(df)).statistic if df else nan
     else:
         kind = "Wald"
-        separation = optimum.separation
-        if df and not (separation and np.abs(fixed @ separation.cone.axes.T).max() > 1e-7):
-            spread = sandwich @ fixed.T
-            lengths = np.linalg.norm(spread, axis=0)
-            _, sizes, axes = np.linalg.svd(spread / lengths, full_matrices=False)
-            if sizes[-1] > 1e-6:  # else there are too few clusters for so many columns
-                statistic = np.sum((axes @ (fixed @ optimum.solution.theta / lengths) / sizes) ** 2)
+        loose = optimum.separation.cone.axes if optimum.separation else fixed[:0]
+        if df and np.abs(fixed @ loose.T).max(initial=0) < 1e-7 and not sandwich.misses(fixed):
+            upper = np.linalg.qr(sandwich.root @ fixed.T, mode="r")
+            statistic = np.sum(
+                np.linalg.solve(np.transpose(upper), fixed @ optimum.solution.theta) ** 2
+            )
     p = None if finite(statistic) is None else chi_squared_tail(statistic, df)
-    return Test(name, df, finite(statistic), p, kind)  # type: ignore[arg-type]
+    return Test(name, df, finite(statistic), p, kind)
 
 
 def compare(first: tuple[Equation, Results], second: tuple[Equation, Results]) -> Test:
@@ -72,36 +73,40 @@ def compare(first: tuple[Equation, Results], second: tuple[Equation, Results]) -
                 "A likelihood-ratio test needs two plain maximum-likelihood fits: no penalty, "
                 "Firth, robust errors or --no-covariance. Use --tests on the larger model."
             )
-    same = [
-        (
-            e.outcome.target.name,
-            sorted(e.classes),
-            e.outcome.weights,
-            e.outcome.trials,
-            r.rows.used,
-            r.rows.checksum,
-        )
-        for e, r in (first, second)
-    ]
-    shared = [(n, large.design.variables.get(n.name)) for n in small.design.numbers]
-    if same[0] != same[1] or any(
-        not isclose(a.mean, getattr(b, "mean", a.mean), rel_tol=1e-9, abs_tol=1e-9)
-        for a, b in shared
-    ):
+    if not _same_data(first, second):
         raise InputError(
             f"The two fits are not of the same target and rows ({fewer.rows.used:,} and "
-            f"{more.rows.used:,} used). Drop the rows with gaps first, or use --tests."
+            f"{more.rows.used:,} used), with the same weights, offset and columns. If gaps are the "
+            "cause, drop those rows first, or use --tests."
         )
     df = more.coefficients.estimate.size - fewer.coefficients.estimate.size
     if not df or not _nested(small.design, large.design):
         raise InputError(
-            "Neither model is the other with terms added, so no test applies. Compare their AIC, "
-            "or their --cv log-loss."
+            "Neither model is written as the other with terms added. If one does contain the "
+            "other, write it so. If not, no test applies: compare their AIC or --cv log-loss."
         )
     assert more.loglik is not None and fewer.loglik is not None
     added = [term for term in more.coefficients.terms if term not in fewer.coefficients.terms]
     statistic = max(2 * (more.loglik - fewer.loglik), 0)
-    return Test(listed(added), df, statistic, chi_squared_tail(statistic, df), "likelihood ratio")
+    name = listed(added) if len(added) * (len(large.classes) - 1) == df else "the larger model"
+    return Test(name, df, statistic, chi_squared_tail(statistic, df), "likelihood ratio")
+
+
+def _same_data(first: tuple[Equation, Results], second: tuple[Equation, Results]) -> bool:
+    """As far as their totals and ranges can tell."""
+    shared = [
+        n.name for n in first[0].design.numbers if isinstance(second[0].inputs.get(n.name), Number)
+    ]
+
+    def marks(equation: Equation, results: Results) -> tuple[object, list[float]]:
+        target, offset = equation.outcome.target, equation.design.offset
+        numbers = [*map(equation.inputs.get, shared), offset or Number("", 0, 0, 0)]
+        figures = [v for n in numbers if isinstance(n, Number) for v in (n.low, n.high, n.mean)]
+        exact = (target.name, sorted(target.levels), results.rows.used, results.rows.checksum)
+        return exact, [*sorted(target.counts), results.rows.weight, *figures]
+
+    (exact, figures), (other_exact, others) = marks(*first), marks(*second)
+    return exact == other_exact and np.allclose(figures, others, rtol=1e-9, atol=1e-12)
 
 
 def _nested(small: Design, large: Design) -> bool:
@@ -117,6 +122,5 @@ def _nested(small: Design, large: Design) -> bool:
         set(category.levels) <= set(getattr(large.variables.get(category.name), "levels", ()))
         for category in small.categories
     )
-    offsets = {design.offset and design.offset.name for design in (small, large)}
     contained = finer and all(term in offered for term in wanted)
-    return contained and small.intercept <= large.intercept and len(offsets) == 1
+    return contained and small.intercept <= large.intercept

@@ -18,7 +18,7 @@ def as_named(design: Design, b: Array, basis: Basis | None) -> Array:
         return named[..., 1 - design.intercept :]
     aliased = basis.aliased
     if named[..., aliased].any():  # multiplying out gave them a part: hand it to their equals
-        nothing = multiplied_out(design, basis.unscaled(basis.mixture[aliased]).T).T
+        nothing = multiplied_out(design, basis.idle.T).T
         named = named - named[..., aliased] @ np.linalg.solve(nothing[:, aliased], nothing)
     return named[..., basis.free]
 

@@ -18,6 +18,7 @@ class Path:
     terms: list[str]
     estimates: Array
     converged: Array
+    first_class: Array  # its own coefficients at each strength, under a multinomial penalty
 
 
 @dataclass(frozen=True, eq=False, repr=False)

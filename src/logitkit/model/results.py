@@ -7,6 +7,7 @@ import msgspec
 
 from logitkit.blocks import Array
 
+Behaviour = Literal["converged", "still falling", "oscillates", "diverges"]
 Method = Literal["mle", "firth", "penalized", "gradient_descent"]
 
 
@@ -62,12 +63,14 @@ class Test(Record, frozen=True):
     df: int
     statistic: float | None
     p: float | None
-    test: Literal["likelihood ratio", "penalised likelihood ratio", "Wald"]
+    test: str
 
 
 class Effect(Record, frozen=True):
+    """Aliased terms can leave an effect with no estimate."""
+
     term: str
-    estimate: float
+    estimate: float | None
     se: float | None
     p: float | None
     ci: tuple[float, float] | None
@@ -124,7 +127,7 @@ class Descent(Record, frozen=True):
     rate: float
     iterations: int
     scaled: bool
-    behaviour: Literal["converged", "still falling", "oscillates", "diverges"]
+    behaviour: Behaviour
     rises: int
     last_rise: int
     cost: float

@@ -45,18 +45,18 @@ def roc(fit: Analysis | Assessment, ax: Axes | None = None) -> Axes:
 def calibration(fit: Analysis | Assessment, ax: Axes | None = None) -> Axes:
     """The share of events against the mean probability, in groups of equal size."""
     classes, ax, top = _classes(fit), style.axes(ax), 0.0
+    bars = fit.results.metrics and fit.results.metrics.auc_ci  # both need independent rows
     for k, name, ranks in classes:
         weight, expected, seen = groups(ranks).T
         middle = (seen * weight + 1.92) / (weight + 3.84)  # Wilson's 95% interval
         half = 1.96 * np.sqrt(seen * (1 - seen) * weight + 0.96) / (weight + 3.84)
-        if fit.equation.binary:
+        if bars:
             ax.vlines(expected, middle - half, middle + half, color=style.colour(k), alpha=0.45)
         ax.plot(expected, seen, linewidth=1, markersize=5, label=name, **style.dots(k))
         top = max(top, expected.max(), seen.max())
     ax.plot([0, top], [0, top], color=style.GREY, linewidth=0.8, linestyle=":")
-    note, legend = (
-        (_note(fit) + " Bars are 95% intervals.", None) if fit.equation.binary else (_note(fit), "")
-    )
+    note = _note(fit) + (" Bars are 95% intervals." if bars else "")
+    legend = None if fit.equation.binary else ""
     return style.finish(
         ax, "Calibration", "Mean predicted probability", "Observed share", note, legend
     )

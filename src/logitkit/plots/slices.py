@@ -14,12 +14,14 @@ from logitkit.errors import listed, not_found
 from logitkit.inference.distributions import normal_quantile
 from logitkit.model.analysis import Analysis
 from logitkit.objective.rows import probabilities
-from logitkit.options import several
+from logitkit.options.values import several
 from logitkit.plots.style import NotApplicable
 
 
 def _typical(variable: Variable) -> float:
-    return int(np.argmax(variable.counts)) if isinstance(variable, Category) else variable.mean
+    if isinstance(variable, Category):
+        return int(np.argmax(variable.counts))
+    return round(variable.mean) if variable.binary else variable.mean
 
 
 class Slices:
@@ -37,7 +39,8 @@ class Slices:
         sizes = np.append(0, np.abs(self.equation.coefficients[:, 1:]).max(axis=0) * moments.sd)
         by_term = np.add.reduceat(sizes**2, design.starts[:-1]) if design.terms else sizes
         return sorted(
-            design.variables.values(), key=lambda v: -by_term[design.terms_with[v.name]].sum()
+            (v for v in design.variables.values() if not isinstance(v, Number) or v.low < v.high),
+            key=lambda v: -by_term[design.terms_with[v.name]].sum(),
         )
 
     def named(self, name: str) -> Variable:
@@ -52,7 +55,7 @@ class Slices:
             if not 1 <= len(chosen) <= 2 or not all(isinstance(v, Number) for v in chosen):
                 raise NotApplicable("Name one or two numeric variables as the features.")
             return [v for v in chosen if isinstance(v, Number)]
-        varied = [v for v in self.ranked if isinstance(v, Number) and v.low < v.high]
+        varied = [v for v in self.ranked if isinstance(v, Number)]
         best = {v.name for v in ([v for v in varied if not v.binary] or varied)[:2]}
         return [number for number in self.design.numbers if number.name in best]
 
@@ -71,7 +74,7 @@ class Slices:
     @cached_property
     def _typical_row(self) -> Array:
         if self.design.plain:
-            return self.equation.means
+            return np.array([1.0, *map(_typical, self.design.variables.values())])
         given = {name: _typical(variable) for name, variable in self.design.variables.items()}
         return np.asarray(
             columns(self.design, Values(1, None, given)).matrix().array(slice(None))[0]
@@ -107,7 +110,7 @@ class Slices:
         values = (
             f"{v.name} = {v.levels[int(_typical(v))]}"
             if isinstance(v, Category)
-            else f"{v.name} = {v.mean:.4g}"
+            else f"{v.name} = {_typical(v):.4g}"
             for v in others
         )
         return f"At {listed(values)}." if others else ""

@@ -65,6 +65,8 @@ def _descent(run: Descent) -> Iterator[str]:
             f"the optimum. {term} is {figures.estimate(ours)}, and belongs at "
             f"{figures.estimate(best)}."
         )
+    if run.optimal_cost is None and not run.rises:
+        return
     yield (
         f"Any rate under {run.safe_rate:.3g} is safe here: it lowers the cost at every step. "
         + ("Give more --iterations, or leave out --solver gd." if run.scaled else

@@ -38,11 +38,12 @@ def _records(equation: Equation, results: Results, c: int) -> Iterator[dict[str,
         if len(term) == 1 and isinstance(variable, Category):
             names, levels = ["", *names][1 - term[0].skip :], variable.levels
         first = design.terms_with[variable.name][0] == k and len(term) == 1
+        whole = totals if len(term) == 1 and term[0].kind != "gap" else None
         for i, name in enumerate(names):
             counts = (
                 np.array(results.counts[variable.name])[:, i]
                 if levels and results.counts
-                else totals
+                else whole
             )
             own = [
                 v[c, at[name]] if name in at else np.nan
@@ -107,6 +108,8 @@ def _footnote(equation: Equation, results: Results) -> str:
         f"Ratios of {findings.event(equation)}, for one unit of a number.",
     ]
     said += [findings.method(results), f"Intervals: {kind}." if results.errors else ""]
+    if not equation.design.intercept:
+        said.append("There is no intercept, so levels without a reference show odds, not ratios.")
     if results.tests:
         said.append(f"p (variable): {results.tests[0].test} test of all the variable's terms.")
     return " ".join(filter(None, said))

@@ -97,7 +97,7 @@ def tests(found: list[Test], title: str) -> Section:
     rows = [[test.term, str(test.df), estimate(test.statistic), p_value(test.p)] for test in found]
     items: list[str | Grid] = [Grid(["Variable", "df", "Chi-squared", "p"], rows)]
     if any(test.p is None for test in found):
-        items.append("Blank: aliased, separated under robust errors, or with too few clusters.")
+        items.append("Blank: the variable is aliased, or has no valid robust errors.")
     return Section(f"{title} ({found[0].test})" if found else title, items)
 
 
@@ -112,9 +112,10 @@ def _effects(results: Results) -> Section:
         for effect in results.effects or []
     ]
     head = ["Variable", "Effect", "Std err", "p", f"{percent(results.level)} interval"]
-    return Section(
-        "Average marginal effects on the probability", [Grid(head, rows).without_blanks()]
-    )
+    items: list[str | Grid] = [Grid(head, rows).without_blanks()]
+    if any(effect.estimate is None for effect in results.effects or []):
+        items.append("Blank: the data cannot tell this effect, as a term that it needs is aliased.")
+    return Section("Average marginal effects on the probability", items)
 
 
 def _choices(penalty: PenaltyUsed) -> Iterator[Section]:

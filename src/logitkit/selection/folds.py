@@ -1,6 +1,7 @@
 """Seeded folds, which do not depend on how the rows are split into parts."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -10,22 +11,25 @@ from logitkit import progress
 from logitkit.blocks import Array
 from logitkit.blocks.source import Source
 from logitkit.design.outcome import Outcome, cluster_keys
+from logitkit.design.plan import Plan
 from logitkit.errors import InputError, counted
 from logitkit.tables.hashing import scrambled
 from logitkit.tables.table import Table
 
-Assigner = Callable[[Table], Array]
+Dealer = Callable[[Table, int], Array]  # how many of each row's copies a fold holds
 
 
 def folds(
-    tables: Source[Table], outcome: Outcome, cluster: str | None, count: int, seed: int
+    tables: Source[Table], plan: Plan, outcome: Outcome, count: int, or_fewer: bool = False
 ) -> Iterator[tuple[Source[Table], Source[Table]]]:
     """The training rows and the held-out rows of each fold."""
-    salt = scrambled(np.array([seed + 1], np.uint64))
-    if cluster:
-        units, assign = _by_cluster(tables, cluster, count, salt)
+    salt, copies = scrambled(np.array([plan.options.seed + 1], np.uint64)), None
+    if cluster := plan.options.cluster:
+        units, deal = _by_cluster(tables, cluster, count, salt)
     else:
-        units, assign = _stratified(tables, outcome, count, salt)
+        copies = _copies_column(tables, plan)
+        units, deal = _stratified(tables, outcome, copies, count, salt)
+    count = max(min(count, units), 2) if or_fewer else count
     if units < count:
         unit = "cluster" if cluster else "row"
         raise InputError(
@@ -35,45 +39,70 @@ def folds(
     for fold in range(count):
         with progress.stage(f"fold {fold + 1} of {count}"):
             training, held = (
-                tables.map(partial(_side, assign, fold, own)) for own in (False, True)
+                tables.map(partial(_side, deal, copies, fold, own)) for own in (False, True)
             )
             yield training, held
 
 
-def _side(assign: Assigner, fold: int, own: bool, table: Table) -> Table:
-    return table.take(np.flatnonzero((assign(table) == fold) == own))
+def _copies_column(tables: Source[Table], plan: Plan) -> str | None:
+    """Whole frequency weights are dealt out as the copies that they stand for. To hold out a whole
+    cell of a table of counts would train on its opposite."""
+    name = plan.options.frequency_weights
+    if name is None or name in plan.position or plan.options.trials:
+        return None
+    odd = tables.reduce(lambda t: int(np.sum((t.number(name) % 1 > 0) | (t.number(name) > 1e12))))
+    return None if odd else name
+
+
+def _copies(table: Table, column: str | None) -> Array:
+    return table.number(column).astype(np.int64) if column else np.ones(len(table), np.int64)
+
+
+def _side(deal: Dealer, column: str | None, fold: int, own: bool, table: Table) -> Table:
+    copies = deal(table, fold) if own else _copies(table, column) - deal(table, fold)
+    table = replace(table, others=table.others | {column: copies * 1.0}) if column else table
+    return table.take(np.flatnonzero(copies))
 
 
 def _stratified(
-    tables: Source[Table], outcome: Outcome, count: int, salt: Array
-) -> tuple[int, Assigner]:
+    tables: Source[Table], outcome: Outcome, column: str | None, count: int, salt: Array
+) -> tuple[int, Dealer]:
     """Deal each run of `count` rows of a class to all the folds, starting from a random one.
 
     The rows that a class has left over carry on from where the last class's ended.
     """
     classes = len(outcome.classes)
-    parts = list(
-        tables.each(lambda t: (_identity(t), np.bincount(outcome.codes(t), minlength=classes)))
+
+    def sizes_of(table: Table) -> tuple[object, Array]:
+        return _identity(table), np.bincount(outcome.codes(table), _copies(table, column), classes)
+
+    identities, by_part = zip(*tables.each(sizes_of), strict=True)
+    sizes = np.array(by_part, np.int64)
+    totals, starts = (
+        sizes.sum(axis=0),
+        dict(zip(identities, np.cumsum(sizes, axis=0) - sizes, strict=True)),
     )
-    sizes = np.array([own for _, own in parts])
-    totals, before = sizes.sum(axis=0), np.cumsum(sizes, axis=0) - sizes
-    starts = {identity: own for (identity, _), own in zip(parts, before, strict=True)}
 
-    def assign(table: Table) -> Array:
-        y, rank = outcome.codes(table), np.empty(len(table), int)
-        for code, start in enumerate(starts[_identity(table)]):
-            rank[y == code] = start + np.arange(np.count_nonzero(y == code))
-        runs, within = np.divmod(rank, count)
+    def dealt(y: Array, ranks: Array, fold: int) -> Array:
+        """How many rows of its class, before each rank, the fold has had."""
+        runs, within = np.divmod(ranks, count)
         random = scrambled((runs * classes + y).astype(np.uint64) + salt) % np.uint64(count)
-        carried = (np.cumsum(totals) - totals)[y]
-        return np.asarray(
-            (within + np.where(runs < totals[y] // count, random.astype(int), carried)) % count
+        first = np.where(
+            runs < totals[y] // count, random.astype(int), (np.cumsum(totals) - totals)[y]
         )
+        return np.asarray(runs + ((fold - first) % count < within))
 
-    return int(totals.sum()), assign
+    def deal(table: Table, fold: int) -> Array:
+        y, copies = outcome.codes(table), _copies(table, column)
+        ends = np.empty_like(copies)
+        for code, start in enumerate(starts[_identity(table)]):
+            ends[y == code] = start + np.cumsum(copies[y == code])
+        return np.asarray(dealt(y, ends, fold) - dealt(y, ends - copies, fold))
+
+    return int(totals.sum()), deal
 
 
-def _identity(table: Table) -> tuple[object, ...]:
+def _identity(table: Table) -> object:
     return (table.place, *table.lines[:1].tolist())
 
 
@@ -84,13 +113,11 @@ class _Keys(NamedTuple):
         return _Keys(np.union1d(self.keys, other.keys))
 
 
-def _by_cluster(
-    tables: Source[Table], cluster: str, count: int, salt: Array
-) -> tuple[int, Assigner]:
+def _by_cluster(tables: Source[Table], cluster: str, count: int, salt: Array) -> tuple[int, Dealer]:
     """Deal whole clusters to the folds in a random order."""
 
     def shuffled(table: Table) -> Array:
         return scrambled(cluster_keys(table, cluster) + salt)
 
     keys = tables.reduce(lambda table: _Keys(np.unique(shuffled(table)))).keys
-    return len(keys), lambda table: np.searchsorted(keys, shuffled(table)) % count
+    return len(keys), lambda table, fold: np.searchsorted(keys, shuffled(table)) % count == fold

@@ -66,6 +66,11 @@ class Basis:
         return np.flatnonzero(~fitted)
 
     @property
+    def idle(self) -> Array:
+        """For each aliased column, coefficients of the design that add up to 0 in every row."""
+        return self.unscaled(self.mixture[self.aliased])
+
+    @property
     def mixture(self) -> Array:
         """Each of the solver's columns, as a row of shares of the centred and scaled ones."""
         mixture = np.eye(len(self.reach))

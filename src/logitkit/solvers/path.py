@@ -45,10 +45,7 @@ class Shrinkage:
 
     @cached_property
     def basis(self) -> Basis:
-        problem, free = self.problem, self.problem.varying
-        if self.standardize:
-            free = free[np.append(True, problem.moments.sd > 0)[free]]
-        return Basis.robust(problem.moments, problem.intercept, free)
+        return Basis.robust(self.problem.moments, self.problem.intercept, self.problem.varying)
 
     @cached_property
     def likelihood(self) -> Likelihood:
@@ -120,7 +117,7 @@ class Shrinkage:
 
     def grid(self, count: int = 100) -> Array:
         """Strengths that fall evenly on a log scale, as far as the data can inform them."""
-        wide = len(self.basis.free) > self.problem.rows
+        wide = len(self.basis.free) > max(self.problem.rows, self.problem.counts.sum())
         span = (1e-2 if wide else 1e-4) * min(max(self.l1_ratio, 0.001) * 10, 1) ** (
             2 if wide else 1.5
         )
@@ -202,7 +199,7 @@ def _widened(kept: Array, urge: Array, groups: int) -> Array:
     size = 2 * needed + 20
     if needed * groups < WRITTEN_OUT:
         size = min(size, WRITTEN_OUT // groups)
-    if size >= 0.8 * len(kept) and len(kept) * groups <= WRITTEN_OUT:
+    if size >= 0.5 * len(kept) and len(kept) * groups <= WRITTEN_OUT:
         return np.ones_like(kept)
     chosen = kept.copy()
     chosen[np.argsort(np.where(kept, -np.inf, -urge), kind="stable")[:size]] = True

@@ -10,8 +10,8 @@ from logitkit.blocks import Array, Rows
 from logitkit.blocks.columns import Columns
 from logitkit.tables import numbers
 from logitkit.tables.cells import Cells, Part, number_labels, where
-from logitkit.tables.census import ColumnType
 from logitkit.tables.dates import read_date, write_date
+from logitkit.tables.types import ColumnType
 
 
 @dataclass(frozen=True)

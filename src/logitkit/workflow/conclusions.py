@@ -59,7 +59,7 @@ def conclude(prepared: Prepared, found: Estimate, drawn: bool) -> Analysis:
         errors=errors.kind if errors else None,
         clusters=errors.clusters if errors else None,
         tests=errors.tests() if errors and options.tests else None,
-        effects=_effects(training, equation, errors) if options.effects else None,
+        effects=_effects(found, equation, errors) if options.effects else None,
         metrics=metrics(seen.scores, _auc_level(data)) if seen else None,
         cv=_cross_validated(data, options.cv) if options.cv else None,
         penalty=found.penalty,
@@ -90,10 +90,12 @@ def _coefficients(found: Estimate, errors: Uncertainty | None) -> tuple[Coeffici
     return errors.table(terms, estimates) if errors else (wald(terms, estimates, None, 0), [])
 
 
-def _effects(training: Training, equation: Equation, errors: Uncertainty | None) -> list[Effect]:
+def _effects(found: Estimate, equation: Equation, errors: Uncertainty | None) -> list[Effect]:
+    training, withheld = found.training, errors.withheld if errors else set()
     weight, level = training.problem.counts.sum(), training.data.plan.options.level
+    idle = found.optimum.basis.idle if found.optimum else found.coefficients[:0]
     with progress.stage("effects"):
-        return effects(equation, training.rows, weight, level, errors.withheld if errors else set())
+        return effects(equation, training.rows, weight, level, withheld, idle)
 
 
 def _auc_level(data: Data) -> float | None:
@@ -103,6 +105,5 @@ def _auc_level(data: Data) -> float | None:
 
 
 def _cross_validated(data: Data, count: int) -> HeldOut:
-    options = data.plan.options
-    split = folds(data.tables, data.outcome, options.cluster, count, options.seed)
+    split = folds(data.tables, data.plan, data.outcome, count)
     return held_out(split, partial(refitted, data), data.outcome, _auc_level(data))

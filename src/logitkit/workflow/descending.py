@@ -4,7 +4,7 @@ import numpy as np
 
 from logitkit.blocks import Array
 from logitkit.inference.naming import as_named
-from logitkit.model.results import Descent
+from logitkit.model.results import Behaviour, Descent
 from logitkit.objective.penalty import Penalised, against_first
 from logitkit.options import Penalty
 from logitkit.solvers.basis import Basis
@@ -47,7 +47,7 @@ def descended(
     rises = np.flatnonzero(np.diff(costs) > 1e-12 * costs[:-1]) + 1
     late = len(costs) * 9 // 10
     if goal is not None and distances(theta).max() < _CLOSE:
-        behaviour = "converged"
+        behaviour: Behaviour = "converged"
     elif len(costs) <= planned or costs[late:].min() > costs[0] * 2:
         behaviour = "diverges"
     else:
@@ -62,7 +62,7 @@ def descended(
         rate=float(rate),
         iterations=len(costs) - 1,
         scaled=scaled,
-        behaviour=behaviour,  # type: ignore[arg-type]
+        behaviour=behaviour,
         rises=len(rises),
         last_rise=int(rises.max(initial=0)),
         cost=float(costs[-1]),
@@ -78,7 +78,7 @@ def _objective(
 ) -> tuple[Basis, Penalised]:
     problem, moments = training.problem, training.problem.moments
     shrinkage = training.shrinkage(penalty) if penalty else None
-    free = (shrinkage or optimum).basis.free  # type: ignore[union-attr]
+    free = optimum.basis.free if optimum else problem.varying
     centre = np.zeros(len(moments.mean))
     scale = np.ones(len(centre))
     if scaled:

@@ -136,11 +136,12 @@ def _penalised(data: Data, penalty: Penalty) -> Estimate:
 
 
 def _by_strength(training: Training, penalty: Penalty, count: int) -> list[Candidate]:
-    data, options = training.data, training.data.plan.options
+    data = training.data
     open_choice = penalty.strength == "auto"
     grid = training.shrinkage(penalty).grid(count) if open_choice else np.array([penalty.strength])
-    fold_count = min(10 if data.tally.rows < 1_000 else 5, data.tally.rows)
-    split = folds(data.tables, data.outcome, None, fold_count, options.seed)
+    split = folds(
+        data.tables, data.plan, data.outcome, 10 if data.size < 1_000 else 5, or_fewer=True
+    )
     return candidates(
         split, partial(_fold_path, training, penalty, grid), data.outcome, training.degree, grid
     )

@@ -13,9 +13,10 @@ from logitkit.model.equation import Equation
 from logitkit.options import Reading
 from logitkit.sources.loading import SMALL, is_path, opened
 from logitkit.tables.cells import Input, Part
-from logitkit.tables.census import ColumnType, Typist, take_census
+from logitkit.tables.census import take_census
 from logitkit.tables.layout import Expected
 from logitkit.tables.table import Table, typed
+from logitkit.tables.types import ColumnType, Typist
 
 
 @dataclass(frozen=True)

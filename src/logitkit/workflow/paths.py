@@ -22,12 +22,12 @@ def path_of(
     strengths = shrinkage.grid() if strengths is None else strengths
     falling, at = np.unique(-strengths, return_inverse=True)
     fits = [
-        (as_named(design, fit.coefficients, None), fit.solution.converged)
+        (as_named(design, fit.coefficients, None), fit.solution.converged, fit.by_class[0].copy())
         for fit in shrinkage.along(-falling, tolerance)
     ]
-    estimates, converged = (np.array(own)[at] for own in zip(*fits, strict=True))
+    estimates, converged, first = (np.array(own)[at] for own in zip(*fits, strict=True))
     estimates = estimates[:, 0] if estimates.shape[1] == 1 else estimates
-    return Path(strengths, design.names[1 - design.intercept :], estimates, converged)
+    return Path(strengths, design.names[1 - design.intercept :], estimates, converged, first)
 
 
 def path_to_draw(training: Training, penalty: Penalty, used: PenaltyUsed) -> Path:

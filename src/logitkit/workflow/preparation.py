@@ -18,9 +18,10 @@ from logitkit.errors import InputError, listed, not_found, quoted
 from logitkit.sources.loading import is_path, opened
 from logitkit.tables import numbers
 from logitkit.tables.cells import Input, Part
-from logitkit.tables.census import Census, Typist, take_census
+from logitkit.tables.census import Census, take_census
 from logitkit.tables.layout import Expected
 from logitkit.tables.table import Table, typed
+from logitkit.tables.types import Typist
 from logitkit.tables.unusable import unusable
 from logitkit.workflow.request import Request
 

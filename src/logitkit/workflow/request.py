@@ -6,7 +6,8 @@ from typing import Any
 
 from logitkit.design.formula import parse
 from logitkit.errors import InputError, quoted
-from logitkit.options import Options, pairs, several
+from logitkit.options import Options
+from logitkit.options.values import pairs, several
 from logitkit.tables.arrays import own_names
 from logitkit.tables.layout import clean_name
 

@@ -26,8 +26,8 @@ def separated(training: Training, optimum: Optimum) -> tuple[Separated | None, A
         for (c, j), sign in np.ndenumerate(signs.reshape(shape))
         if sign
     ]
-    kind = "complete" if found.complete else "quasi-complete"
-    return Separated(kind, found.rows, infinite), unbounded.reshape(shape)  # type: ignore[arg-type]
+    finding = Separated("complete" if found.complete else "quasi-complete", found.rows, infinite)
+    return finding, unbounded.reshape(shape)
 
 
 def check_unpenalised(training: Training, factors: Array) -> None:

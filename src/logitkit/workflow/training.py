@@ -50,6 +50,12 @@ class Data:
         )
 
     @property
+    def size(self) -> float:
+        """The rows, counting the copies that frequency weights stand for."""
+        copies = self.tally.weight if self.plan.options.frequency_weights else 0
+        return max(self.tally.rows, copies)
+
+    @property
     def binomial_constant(self) -> float:
         """The log of the number of orders that grouped trials could have come in."""
         return 0.0 if self.tally.trials is None else self.tally.trials[2] * self.weight_scale
@@ -107,8 +113,7 @@ class Training:
 
 def _check_size(data: Data, design: Design) -> None:
     found, terms = data.tally, design.width - 1 + design.intercept
-    copies = found.weight if data.plan.options.frequency_weights else 0
-    rows = max(found.rows, copies, 0 if found.trials is None else found.trials[:2].sum())
+    rows = max(data.size, 0 if found.trials is None else found.trials[:2].sum())
     if terms > rows:
         raise InputError(
             f"The model has {counted(terms, 'term')} but only {counted(rows, 'row')}: too few rows "
@@ -125,9 +130,11 @@ def _check_values(problem: Problem, design: Design, outcome: Outcome) -> None:
     if not problem.counts.all():
         raise InputError(
             f"The class {quoted(outcome.classes[problem.counts.argmin()])} has too few rows or "
-            "clusters to cross-validate: one fold holds them all. Leave out --cv, and give a "
-            "--strength and a --degree."
+            "clusters to cross-validate: one fold holds them all. Leave out --cv; and under a "
+            "penalty, give a --strength."
         )
+    if not len(problem.varying):
+        raise InputError("There is nothing to fit: no intercept, and every column is all zeros.")
     moments = problem.moments
     sound = np.maximum(moments.high, -moments.low) <= limits.MAGNITUDE
     if not (sound := sound & np.isfinite(moments.squares)).all():

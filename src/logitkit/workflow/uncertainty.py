@@ -1,6 +1,7 @@
 """How sure an unpenalised optimum is: for each term, the figures that are valid for it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -9,7 +10,7 @@ from logitkit.blocks import Array
 from logitkit.design.terms import Design
 from logitkit.errors import counted, listed
 from logitkit.inference import intervals, profile
-from logitkit.inference.covariance import model_root, sandwich_root
+from logitkit.inference.covariance import Sandwich, model_root, sandwich
 from logitkit.inference.hypotheses import variable_tests
 from logitkit.inference.naming import as_named, functionals
 from logitkit.model.results import Coefficients, Test
@@ -21,15 +22,16 @@ _FEW_CLUSTERS = 30
 
 @dataclass(frozen=True)
 class Uncertainty:
-    """The roots are of the covariance: of the solver's parameters, of the design's coefficients
-    and of the named terms. `unbounded` marks the estimates that separation leaves infinite."""
+    """The roots are of the covariance of the design's coefficients, and of the named terms.
+
+    `unbounded` marks the estimates that separation leaves infinite.
+    """
 
     design: Design
     optimum: Optimum
     options: Options
     unbounded: Array
-    clusters: int | None
-    solver_root: Array
+    sandwich: Sandwich | None
     design_root: Array
     named_root: Array
 
@@ -37,32 +39,41 @@ class Uncertainty:
     def of(
         cls, design: Design, optimum: Optimum, options: Options, unbounded: Array
     ) -> "Uncertainty":
-        root, clusters = (
-            sandwich_root(optimum, options) if options.sandwich else (model_root(optimum), None)
-        )
-        basis = optimum.basis
+        robust, basis = sandwich(optimum, options) if options.sandwich else None, optimum.basis
+        root = robust.root if robust else model_root(optimum)
         own = basis.coefficients(root.reshape(len(root), -1, len(basis.free)))
-        return cls(
-            design, optimum, options, unbounded, clusters, root, own, as_named(design, own, basis)
-        )
+        return cls(design, optimum, options, unbounded, robust, own, as_named(design, own, basis))
+
+    @property
+    def clusters(self) -> int | None:
+        return self.sandwich.clusters if self.sandwich else None
 
     @property
     def kind(self) -> Literal["model", "robust", "clustered"]:
-        return "clustered" if self.clusters else "robust" if self.options.sandwich else "model"
+        return "clustered" if self.clusters else "robust" if self.sandwich else "model"
+
+    @cached_property
+    def _functionals(self) -> Array:
+        return functionals(self.design, self.optimum.basis, self.optimum.likelihood.classes)
+
+    @cached_property
+    def _unsupported(self) -> Array:
+        """The estimates for which a sandwich would be falsely small."""
+        if self.sandwich is None:
+            return np.zeros_like(self.unbounded)
+        missed = [self.sandwich.misses(row[None]) for row in self._functionals]
+        return np.asarray(self.unbounded | np.reshape(missed, self.unbounded.shape))
 
     @property
     def withheld(self) -> set[str]:
-        """The variables that a sandwich says nothing of, as they are in a separated term."""
-        if not self.options.sandwich:
-            return set()
-        design, loose = self.design, set(self.optimum.basis.free[self.unbounded.any(axis=0)])
+        """The variables in those estimates' terms."""
+        design, loose = self.design, set(self.optimum.basis.free[self._unsupported.any(axis=0)])
         return {
             name for name, own in design.terms_with.items() if loose & set(design.columns_of(own))
         }
 
     def tests(self) -> list[Test]:
-        sandwich = self.solver_root if self.options.sandwich else None
-        return variable_tests(self.design, self.optimum, sandwich)
+        return variable_tests(self.design, self.optimum, self.sandwich)
 
     def table(self, terms: list[str], estimates: Array) -> tuple[Coefficients, list[str]]:
         """The table, and notes on what it lacks."""
@@ -75,12 +86,14 @@ class Uncertainty:
                 f"With only {counted(self.clusters, 'cluster')}, clustered standard errors tend "
                 "to be too small. Read the p-values with caution."
             )
-        loose = listed(name for name, own in zip(terms, unbounded.T, strict=True) if own.any())
-        if loose and options.sandwich:
-            intervals.withhold(table, unbounded, errors_too=True)
+        marked = self._unsupported | unbounded
+        loose = listed(name for name, own in zip(terms, marked.T, strict=True) if own.any())
+        if loose and self.sandwich:
+            intervals.withhold(table, marked, errors_too=True)
             notes.append(
-                f"There is no standard error, p-value or interval for {loose}: under separation "
-                "the sandwich would be falsely small."
+                f"There is no standard error, p-value or interval for {loose}: the sandwich would "
+                "be falsely small for a term that is separated, or that rests on a single "
+                f"{'cluster' if self.clusters else 'row'}."
             )
         elif loose and options.ci == "wald":
             notes.append(f"Wald's p-values and intervals mislead for {loose}. Use --ci profile.")
@@ -91,8 +104,6 @@ class Uncertainty:
                 "profiling them takes long. Give --ci profile to do so."
             )
         elif loose or options.ci == "profile":
-            rows = functionals(self.design, optimum.basis, optimum.likelihood.classes)
-            intervals.by_profile(
-                table, unbounded | (options.ci == "profile"), optimum, rows, options.level
-            )
+            chosen = unbounded | (options.ci == "profile")
+            intervals.by_profile(table, chosen, optimum, self._functionals, options.level)
         return table, notes

@@ -1,79 +1,31 @@
 """Every setting, defined once: a field here is a Python keyword and a command-line flag."""
 
 import math
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from numbers import Integral, Real
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, Self
 
 from logitkit import limits
 from logitkit.errors import InputError, listed, not_found
-
-
-class Value(NamedTuple):
-    """The values that an option takes: how they are typed, described and recognised."""
-
-    metavar: str
-    wanted: str
-    accepts: Callable[[Any], bool]
-    parse: Callable[[str], Any] = str
-    repeats: bool = False
-
-
-def one_of(*choices: str) -> Value:
-    return Value("|".join(choices), "one of " + ", ".join(choices), lambda v: v in choices)
-
-
-def whole(low: int, high: float = math.inf) -> Value:
-    wanted = f"a whole number from {low} " + ("up" if high == math.inf else f"to {high:,}")
-    return Value("N", wanted, lambda v: isinstance(v, Integral) and low <= int(v) <= high, int)
-
-
-def real(wanted: str, within: Callable[[float], bool]) -> Value:
-    return Value("X", wanted, lambda v: isinstance(v, Real) and within(float(v)), float)
-
-
-def or_auto(value: Value) -> Value:
-    return Value(
-        f"{value.metavar}|auto",
-        f"{value.wanted}, or auto",
-        lambda v: v == "auto" or value.accepts(v),
-        lambda text: text if text == "auto" else value.parse(text),
-    )
-
-
-def text(metavar: str, repeats: bool = False) -> Value:
-    return Value(metavar, "text", lambda v: repeats or isinstance(v, str), repeats=repeats)
-
-
-def parse_size(size: str | int) -> int:
-    """Bytes from "256MB", "1.5 GiB" or a plain count; 0 if it is none of these."""
-    match = re.fullmatch(r"(\d+\.?\d*) *([kmgt]?)(i?)b?", str(size).strip().lower())
-    if not match:
-        return 0
-    return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
-
-
-SWITCH = Value("", "True or False", lambda v: v in (True, False))
-COLUMN = text("COL")
-POSITIVE = real("a number above 0", lambda v: 0 < v < math.inf)
-FRACTION = real("a number from 0 to 1", lambda v: 0 <= v <= 1)
-LEVEL = real("between 0 and 1", lambda v: 0 < v < 1)
-SIZE = Value("SIZE", "a size of 1MB or more, such as 256MB", lambda v: parse_size(v) >= 10**6)
-
-
-def option(group: str, value: Value, about: str, default: Any = None) -> Any:
-    return field(default=default, metadata={"group": group, "value": value, "about": about})
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-def check(name: str, setting: object, value: Value) -> None:
-    if setting is not None and not value.accepts(setting):
-        raise InputError(f"{flag(name)} must be {value.wanted}, not {setting!r}.")
+from logitkit.options.values import (
+    COLUMN,
+    FRACTION,
+    LEVEL,
+    POSITIVE,
+    SIZE,
+    SWITCH,
+    Pairs,
+    Value,
+    check,
+    flag,
+    one_of,
+    option,
+    or_auto,
+    pairs,
+    real,
+    text,
+    whole,
+)
 
 
 @dataclass(frozen=True)
@@ -166,7 +118,6 @@ class Judging(Reading):
 
 
 _PENALTY = one_of("l1", "l2", "elasticnet")
-Pairs = Mapping[str, Any] | Sequence[str] | str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -243,10 +194,11 @@ class Options(Reading):
         descent, penalised = self.solver == "gd", self.penalty is not None
         automatic, profile = self.degree == "auto", self.ci == "profile"
         tuned = self.strength or self.penalty_factor or not self.standardize
+        folded = self.cv or automatic or (self.shrinkage and self.shrinkage.strength == "auto")
         asked = [
             flag(name)
             for name in ("ci", "tests", "robust", "cluster", "diagnostics")
-            if getattr(self, name)
+            if getattr(self, name) and not (name == "cluster" and folded)  # they shape the folds
         ]
         for broken, message in [
             (
@@ -329,16 +281,3 @@ class Options(Reading):
             raise InputError("--penalty-factor must be COL=NUMBER, such as age=0.") from None
         ratio = {"l1": 1.0, "l2": 0.0}.get(self.penalty, mix)
         return Penalty(ratio, self.strength or "auto", self.standardize, factors)
-
-
-def several(setting: Sequence[str] | str) -> list[str]:
-    return [setting] if isinstance(setting, str) else [str(item) for item in setting]
-
-
-def pairs(name: str, setting: Pairs) -> dict[str, Any]:
-    """A mapping, given as one or as "KEY=VALUE" texts."""
-    if isinstance(setting, Mapping):
-        return {str(key): value for key, value in setting.items()}
-    if lone := [item for item in several(setting) if "=" not in item]:
-        raise InputError(f"{flag(name)} takes a column, = and a value, not {lone[0]!r}.")
-    return dict(item.split("=", 1) for item in several(setting))

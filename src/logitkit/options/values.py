@@ -1,0 +1,90 @@
+"""The kinds of value that an option takes: how each is typed, described and checked."""
+
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import field
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+from logitkit.errors import InputError
+
+Pairs = Mapping[str, Any] | Sequence[str] | str
+
+
+class Value(NamedTuple):
+    """The values that an option takes: how they are typed, described and recognised."""
+
+    metavar: str
+    wanted: str
+    accepts: Callable[[Any], bool]
+    parse: Callable[[str], Any] = str
+    repeats: bool = False
+
+
+def one_of(*choices: str) -> Value:
+    return Value("|".join(choices), "one of " + ", ".join(choices), lambda v: v in choices)
+
+
+def whole(low: int, high: float = math.inf) -> Value:
+    wanted = f"a whole number from {low} " + ("up" if high == math.inf else f"to {high:,}")
+    return Value("N", wanted, lambda v: isinstance(v, Integral) and low <= int(v) <= high, int)
+
+
+def real(wanted: str, within: Callable[[float], bool]) -> Value:
+    return Value("X", wanted, lambda v: isinstance(v, Real) and within(float(v)), float)
+
+
+def or_auto(value: Value) -> Value:
+    return Value(
+        f"{value.metavar}|auto",
+        f"{value.wanted}, or auto",
+        lambda v: v == "auto" or value.accepts(v),
+        lambda text: text if text == "auto" else value.parse(text),
+    )
+
+
+def text(metavar: str, repeats: bool = False) -> Value:
+    return Value(metavar, "text", lambda v: repeats or isinstance(v, str), repeats=repeats)
+
+
+def parse_size(size: str | int) -> int:
+    """Bytes from "256MB", "1.5 GiB" or a plain count; 0 if it is none of these."""
+    match = re.fullmatch(r"(\d+\.?\d*) *([kmgt]?)(i?)b?", str(size).strip().lower())
+    if not match:
+        return 0
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
+
+
+SWITCH = Value("", "True or False", lambda v: v in (True, False))
+COLUMN = text("COL")
+POSITIVE = real("a number above 0", lambda v: 0 < v < math.inf)
+FRACTION = real("a number from 0 to 1", lambda v: 0 <= v <= 1)
+LEVEL = real("between 0 and 1", lambda v: 0 < v < 1)
+SIZE = Value("SIZE", "a size of 1MB or more, such as 256MB", lambda v: parse_size(v) >= 10**6)
+
+
+def option(group: str, value: Value, about: str, default: Any = None) -> Any:
+    return field(default=default, metadata={"group": group, "value": value, "about": about})
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def check(name: str, setting: object, value: Value) -> None:
+    if setting is not None and not value.accepts(setting):
+        raise InputError(f"{flag(name)} must be {value.wanted}, not {setting!r}.")
+
+
+def several(setting: Sequence[str] | str) -> list[str]:
+    return [setting] if isinstance(setting, str) else [str(item) for item in setting]
+
+
+def pairs(name: str, setting: Pairs) -> dict[str, Any]:
+    """A mapping, given as one or as "KEY=VALUE" texts."""
+    if isinstance(setting, Mapping):
+        return {str(key): value for key, value in setting.items()}
+    if lone := [item for item in several(setting) if "=" not in item]:
+        raise InputError(f"{flag(name)} takes a column, = and a value, not {lone[0]!r}.")
+    return dict(item.split("=", 1) for item in several(setting))
