@@ -204,3 +204,9 @@ def test_columns_given_apart_are_checked():
     refused("another order", DATA[["a"]], y=DATA.y[::-1])
     refused("also given apart", DATA[["a", "y"]], y=DATA.y)
     assert logitkit.fit({"x": DATA.a, "y": DATA.b}, y=DATA.y.to_numpy()).terms[1:] == ["x", "y"]
+
+
+def test_many_numbered_classes_are_told_from_a_measurement():
+    x, _ = numbers(0, 800, 1)
+    assert len(logitkit.fit(x, y=np.arange(800) % 40).classes) == 40
+    refused("continuous", x, y=18 + np.arange(800) % 40)

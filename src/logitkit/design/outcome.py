@@ -55,7 +55,7 @@ def learn_outcome(tables: Source[Table], found: Tally, plan: Plan) -> tuple[Outc
         _check_two(name, [target.levels[k] for k in np.flatnonzero(counts)])
         return Outcome(target, options.trials, plan.weights), []
     seen = found.spellings[name]
-    _check_discrete(name, [word for word, count in seen.labels.items() if count], plan)
+    _check_discrete(name, {word: count for word, count in seen.labels.items() if count}, plan)
     order = plan.orders.get(name, [])
     target, notes = levels.learn_category(name, seen, plan.types[name], order, options.case)
     _check_two(name, target.levels)
@@ -84,10 +84,18 @@ def _check_two(name: str, classes: list[str]) -> None:
         )
 
 
-def _check_discrete(name: str, words: list[str], plan: Plan) -> None:
-    declared = name in plan.orders or name in several(plan.options.categorical)
-    numeric = plan.types[name].kind == "code" and not declared and len(words) > 2
-    if numeric and (len(words) > MANY or not all(word.lstrip("-").isdigit() for word in words)):
+def _is_measured(counts: dict[str, float]) -> bool:
+    """Whether numbers look like a measurement, not like classes numbered from 0 or 1."""
+    if not all(word.lstrip("-").isdigit() for word in counts):
+        return True
+    numbered = max(map(int, counts)) <= len(counts) and min(map(int, counts)) >= 0
+    even = min(counts.values()) >= max(10, sum(counts.values()) / len(counts) / 5)
+    return len(counts) > MANY and not (numbered and even)
+
+
+def _check_discrete(name: str, counts: dict[str, float], plan: Plan) -> None:
+    words, declared = list(counts), name in plan.orders or name in several(plan.options.categorical)
+    if plan.types[name].kind == "code" and not declared and len(words) > 2 and _is_measured(counts):
         raise InputError(
             f"The target {quoted(name)} looks continuous, with values such as "
             f"{listed(words[:: len(words) // 3][:3])}, but logistic regression needs classes. Name "

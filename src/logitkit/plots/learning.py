@@ -29,7 +29,7 @@ def cost(fit: Analysis, ax: Axes | None = None) -> Axes:
     note = (
         f"Gradient descent at rate {run.rate:.3g}: {run.behaviour}."
         if run
-        else "Newton's method, on all the rows."
+        else "Newton's method. On large data, it starts from the fit to a sample."
     )
     extra = fit.results.penalty or fit.results.method == "firth"
     label = "Mean log-loss" + (" plus the penalty" if extra else "")

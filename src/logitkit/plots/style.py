@@ -76,6 +76,7 @@ def finish(ax: Axes, title: str, x: str, y: str, note: str = "", legend: str | N
             place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": 1 + count // 22}
         elif legend:  # the classes of points, any of which it might hide
             place = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.13), "ncols": count}
+            place["markerscale"] = 1.4
         ax.legend(title=legend or None, fontsize=9, title_fontsize=9, frameon=not place, **place)
     for item in ax.findobj(Text):
         if not item.get_text().isascii():

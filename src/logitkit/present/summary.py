@@ -82,8 +82,12 @@ def _coefficients(results: Results, c: int) -> Iterator[str | Grid]:
             if largest
             else "that are not 0"
         )
-        of_all = f"Of {len(table.terms):,} terms, {zeros:,} are 0. " if zeros else ""
-        yield f"{of_all}Shown: the {len(shown)} {which}. --json has all {len(table.terms):,}."
+        of_all = (
+            f"Of {len(table.terms):,} terms, {zeros:,} are 0. "
+            if zeros
+            else f"{len(table.terms):,} terms. "
+        )
+        yield f"{of_all}Shown: the {len(shown)} {which}. --json has them all."
     if table.profiled[c].any():
         kind = "penalised profile likelihood" if results.method == "firth" else "profile likelihood"
         yield (

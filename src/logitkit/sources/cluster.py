@@ -1,6 +1,7 @@
 """Parts on the workers of a Dask cluster, which read them and keep them."""
 
 import logging
+import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -53,6 +54,8 @@ def connected(options: Reading) -> Iterator[Any]:
                 distributed.Client(address, timeout=10, set_as_default=False)
             )
             client.wait_for_workers(1, timeout=60)
+            if workers:  # Ctrl-C reaches them too, but it is for us to stop them
+                client.run(_ignore_interrupts)
         except (OSError, ValueError) as error:
             raise InputError(
                 f"Cannot use the Dask scheduler at {address}: {error}. Check the address, and "
@@ -65,6 +68,10 @@ def connected(options: Reading) -> Iterator[Any]:
                 "Workers died again and again on the same rows, as they do when memory runs out. "
                 "Add workers, or leave out the cluster to stream the data from disk."
             ) from error
+
+
+def _ignore_interrupts() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 class Cluster(Source[Part]):
