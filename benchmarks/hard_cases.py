@@ -74,7 +74,7 @@ def is_close(estimates, case, x, names):
 
 
 def verdict(tool, case):
-    table = pd.read_csv(HARD / case["args"][0])
+    table = pd.read_csv(HARD / case["args"][0], engine="pyarrow")
     y, weights, offset = (
         table.pop(n).to_numpy() if n in table else None for n in ("y", "weight", "offset")
     )

@@ -52,6 +52,7 @@ def test_descent_takes_the_plain_steps(steps):
 
 def test_features_and_boundaries():
     close(map_features(FEATURES, 4), PolynomialFeatures(4).fit_transform(FEATURES))
+    close(map_features([FEATURES[:, 0], FEATURES[:, 1]], 2), map_features(FEATURES.tolist(), 2))
     close(boundary([-3, 1, 1], [0, 1, 3]), [3, 2, 0])
     with pytest.warns(logitkit.FitWarning, match="vertical line x₁ = 2"):
         assert boundary([-4, 2, 0], [1, 3]).tolist() == [np.inf, -np.inf]

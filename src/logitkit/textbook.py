@@ -65,14 +65,16 @@ def gradient_descent(
 def map_features(columns: ArrayLike, degree: int = 1) -> Array:
     """Ones, then every monomial up to the degree: 1, x₁, x₂, x₁², x₁x₂, x₂², …
 
-    `columns` has a row for each example. A flat array is one feature.
+    `columns` is a table with a row for each example, or a list of arrays, one for each feature.
+    A flat array is one feature.
     """
+    apart = isinstance(columns, list | tuple) and all(getattr(c, "ndim", 0) for c in columns)
     x = _numbers(columns, "The features")
+    x = x.reshape(len(x), -1).T if apart and x.size else x
     x = x[:, None] if x.ndim == 1 else x
     if x.ndim != 2 or not (isinstance(degree, Integral) and 1 <= degree <= limits.POWER):
         raise InputError(
-            f"map_features takes an m × n array and a degree from 1 to {limits.POWER}. "
-            "Join separate features first, as with np.column_stack([x1, x2])."
+            f"map_features takes an m × n array and a degree from 1 to {limits.POWER}."
         )
     names = [str(j) for j in range(x.shape[1])]
     terms = with_monomials(plain_terms(names), names, degree) if degree > 1 else plain_terms(names)

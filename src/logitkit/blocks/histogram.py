@@ -49,7 +49,11 @@ class Histogram:
         if self.dropped:
             shift = np.uint64(self.dropped)
             values = (values.view(np.uint64) >> shift << shift).view(float)
-        order = values.argsort()
+        if flags := weights.dtype == bool:  # one for each value: sort each kind's alone, and merge
+            runs = [np.sort(values.compress(own)) for own in weights]
+            values = np.concatenate(runs)
+            weights = np.eye(len(runs), dtype=bool).repeat([len(run) for run in runs], axis=1)
+        order = values.argsort(kind="stable" if flags else None)
         values, weights = values[order], weights.take(order, axis=1)
         new = values[1:] != values[:-1]
         if new.all():

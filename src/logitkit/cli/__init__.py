@@ -1,5 +1,6 @@
 """The command: results to standard output, progress and messages to standard error."""
 
+import logging
 import os
 import signal
 import sys
@@ -55,6 +56,7 @@ def run() -> None:
     try:
         sys.exit(main())
     except KeyboardInterrupt:
+        logging.disable()  # a cluster's client would report each task that was cut off
         _say(["logitkit: Stopped."])
         sys.exit(130)
     except OSError as error:  # standard output was closed, as by head, or its disk is full

@@ -30,46 +30,52 @@ def learn_design(
 ) -> tuple[Design, list[str]]:
     """The design, and notes on what was done to the data."""
     options, notes = plan.options, list[str]()
-    variables: dict[str, Variable] = dict.fromkeys(plan.variables)  # type: ignore[assignment]
-    for name in plan.categories:
-        variables[name] = _category(name, found, plan, notes)
     assert found.moments is not None
     numbers, spreads = _numbers(plan.numbers, found.moments, plan.position, plan.types)
-    variables |= numbers
     terms = with_monomials(plan.terms, plan.linear, degree) if degree > 1 else plan.terms
     splined = [] if plan.simple else [f.variable for term in terms for f in term if f.knots]
     imputed = plan.numbers if options.missing == "impute" else []
     ranks = _histograms(tables, plan, list(dict.fromkeys(splined + imputed)))
-    with_gaps = [name for name in imputed if np.isnan(numbers[name].mean)]
-    for name in imputed:
-        variables[name] = numbers[name] = _imputed(numbers[name], ranks[name])
-    if with_gaps:
-        terms = terms + [(Factor(name, "gap"),) for name in with_gaps]
-        gaps = {name: found.weight - ranks[name].bins[1].sum() for name in with_gaps}
-        filled = listed(
-            f"{n} ({gaps[n] / found.weight:.1%} of rows, with {numbers[n].fill:.6g})" for n in gaps
-        )
-        notes.append(f"Filled gaps with the median, and added a term that marks them: {filled}.")
+    if imputed:
+        terms = terms + _impute(numbers, ranks, found.weight, notes)
+    learned = numbers | {name: _category(name, found, plan, notes) for name in plan.categories}
+    variables: dict[str, Variable] = {name: learned[name] for name in plan.variables}
     if plan.categories or not plan.simple:
         terms = _coded(
-            [_placed(term, variables, ranks) for term in terms], variables, plan.intercept
+            [_placed(term, variables, ranks) for term in terms], plan.intercept, variables
         )
         _check_logs(tables, terms, variables)
-    offset = None
-    if options.offset and found.offset:
-        offset = _numbers([options.offset], found.offset, {options.offset: 0}, plan.types)[0][
-            options.offset
-        ]
-    design = Design(variables, terms, plan.intercept, offset)
+    design = Design(variables, terms, plan.intercept, _offset(found, plan))
     _check_width(design)
-    as_given = options.learning_rate or (options.penalty is not None and options.degree != "auto")
-    if as_given or design.plain:
+    # A penalty, or descent at a given rate, is defined on the columns as they are.
+    automatic = options.degree == "auto"
+    if design.plain or options.learning_rate or (options.penalty is not None and not automatic):
         return design, notes
-    near = 0 if options.degree == "auto" else 2  # standard deviations from zero
-    far = [
-        n for n, sd in zip(numbers, spreads, strict=True) if not abs(numbers[n].mean) < near * sd
+    near = [
+        abs(n.mean) < 2 * sd and not automatic
+        for n, sd in zip(numbers.values(), spreads, strict=True)
     ]
-    return with_origins(design, far), notes
+    return with_origins(design, [n for n, own in zip(numbers, near, strict=True) if not own]), notes
+
+
+def _offset(found: Tally, plan: Plan) -> Number | None:
+    if not (found.offset and (name := plan.options.offset)):
+        return None
+    return _numbers([name], found.offset, {name: 0}, plan.types)[0][name]
+
+
+def _impute(
+    numbers: dict[str, Number], ranks: dict[str, Histogram], weight: float, notes: list[str]
+) -> list[Term]:
+    """Give every number its median, and give a term for each that has gaps."""
+    with_gaps = [name for name, number in numbers.items() if np.isnan(number.mean)]
+    numbers.update({name: _imputed(number, ranks[name]) for name, number in numbers.items()})
+    shares = {name: 1 - ranks[name].bins[1].sum() / weight for name in with_gaps}
+    if filled := listed(
+        f"{n} ({s:.1%} of rows, with {numbers[n].fill:.6g})" for n, s in shares.items()
+    ):
+        notes.append(f"Filled gaps with the median, and added a term that marks them: {filled}.")
+    return [(Factor(name, "gap"),) for name in with_gaps]
 
 
 def _category(name: str, found: Tally, plan: Plan, notes: list[str]) -> Category:
@@ -121,11 +127,7 @@ def _imputed(number: Number, ranks: Histogram) -> Number:
     number = replace(number, fill=float(ranks.quantiles(np.array([0.5]))[0]))
     if not np.isnan(number.mean):
         return number
-    low, high, mean = (
-        float(values[0]),
-        float(values[-1]),
-        float(np.average(values, weights=weights)),
-    )
+    (low, high), mean = values[[0, -1]].tolist(), float(np.average(values, weights=weights))
     return replace(number, low=low, high=high, mean=mean, binary=values.tolist() == [0, 1])
 
 
@@ -153,7 +155,7 @@ def _placed(term: Term, variables: dict[str, Variable], ranks: dict[str, Histogr
     return tuple(map(placed, term))
 
 
-def _coded(terms: list[Term], variables: dict[str, Variable], intercept: bool) -> list[Term]:
+def _coded(terms: list[Term], intercept: bool, variables: dict[str, Variable]) -> list[Term]:
     """A category leaves out its reference where the term without it is in the model, as in R."""
     present = {frozenset(term) for term in [*terms, *[()] * intercept]}
 

@@ -30,7 +30,7 @@ def hold(optimum: Optimum, fixed: Array, values: Array, near: Solution | None = 
     starts = [near.theta + _tangents(near, fixed) @ (values - fixed @ near.theta)]
     if not values.any():  # far from the optimum, a straight line can be worse than no guess
         starts = sorted([*starts, np.zeros_like(near.theta)], key=lambda at: objective.at(at).loss)
-    if not isfinite(objective.at(starts[0]).loss if not objective.exact_hessian else 0):
+    if not objective.exact_hessian and objective.at(starts[0]).loss == inf:  # no information left
         return Held(nan, near)
     assert isinstance(near.curvature, Factored)
     steering = Factored(near.curvature.hessian, fixed)
@@ -58,11 +58,7 @@ def limit(optimum: Optimum, term: Array, first: float, quantile: float) -> float
         guess = distance + (quantile - root) / slope if slope > 0 else inf
         if abs(guess - distance) <= 1e-5 * distance or above - below <= 1e-9 * distance:
             return estimate + first * (guess if below <= guess <= above else distance)
-        distance = (
-            min(guess, 4 * distance)
-            if below < guess < above
-            else min((below + above) / 2, 4 * distance)
-        )
+        distance = min(guess if below < guess < above else (below + above) / 2, 4 * distance)
     return nan
 
 

@@ -130,7 +130,10 @@ def _frame_columns(frame: Any) -> dict[Any, Cells]:
             if own.categories.dtype.kind == "O":
                 series = narwhals.from_native(own.rename_categories(str), series_only=True)
         try:
-            columns[series.name] = from_arrow(series.to_arrow())
+            direct = series.dtype == narwhals.Float64
+            columns[series.name] = (
+                from_numpy(series.to_numpy()) if direct else from_arrow(series.to_arrow())
+            )
         except (pa.ArrowException, TypeError, OverflowError):  # Python objects of several types
             gaps, values = series.is_null().to_list(), series.to_list()
             pairs = zip(gaps, values, strict=True)

@@ -88,7 +88,7 @@ def _objective(
     basis = Basis.of(moments, centre, np.where(scale > 0, scale, 1), free)
     likelihood = problem.likelihood(basis)
     if shrinkage and penalty:
-        ridge = float(penalty.strength) * shrinkage.weights(basis)[0]
+        ridge = float(penalty.strength) * shrinkage.weights_in(basis)[0]
         return basis, Penalised(likelihood, shrinkage.spread, ridge)
     return basis, Penalised(likelihood, against_first(len(problem.counts)), np.zeros(len(free)))
 

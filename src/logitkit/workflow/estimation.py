@@ -15,6 +15,7 @@ from logitkit.model.results import Candidate, Descent, Method, PenaltyUsed
 from logitkit.options import Penalty
 from logitkit.selection.folds import folds
 from logitkit.selection.validation import best, candidates, simplest
+from logitkit.solvers.path import along
 from logitkit.solvers.unpenalised import Optimum, maximum_likelihood, with_firth
 from logitkit.tables.table import Table
 from logitkit.workflow.descending import descended
@@ -113,7 +114,7 @@ def _penalised(data: Data, penalty: Penalty) -> Estimate:
     strength = best(strengths).strength if chosen else float(penalty.strength)
     shrinkage = training.shrinkage(penalty)
     check_unpenalised(training, shrinkage.factors)
-    (found,) = shrinkage.along([strength])
+    (found,) = along(shrinkage, [strength])
     used = PenaltyUsed(
         l1_ratio=float(penalty.l1_ratio),
         strength=strength,
@@ -153,9 +154,8 @@ def _fold_path(
     training = Training.of(
         Data.of(tables, whole.data.plan.for_folds(), whole.data.outcome), whole.degree
     )
-    return training.design, [
-        fit.coefficients for fit in training.shrinkage(penalty).along(grid, ROUGH)
-    ]
+    path = along(training.shrinkage(penalty), grid, ROUGH)
+    return training.design, [fit.coefficients for fit in path]
 
 
 def _by_degree(data: Data, penalty: Penalty) -> Iterator[tuple[int, list[Candidate]]]:

@@ -32,45 +32,40 @@ def new_rows(
 ) -> Iterator[NewRows]:
     """A file of any size is streamed. With `labelled`, the target and its weights are read too."""
     outcome, design = equation.outcome, equation.design
-    target = outcome.target.name
     types = {name: variable.type for name, variable in equation.inputs.items()}
     if labelled:
-        types |= {target: outcome.target.type} | dict.fromkeys(
-            filter(None, [outcome.trials]), ColumnType()
-        )
-    features = [name for name in equation.columns if name != target]
-    with_target = equation.columns if target in equation.columns else [*features, target]
-    orders = [features, [name for name in features if name in types]]
-    if labelled and y is None:
-        orders = [with_target]
-    elif not labelled and (is_path(data) or target in equation.columns):
-        orders.insert(0, with_target)
-    beside = {} if y is None else {target: y}
-    whole = (
-        not design.categories
-        and design.offset is None
-        and not outcome.trials
-        and (y is not None or not labelled)
-    )
+        types[outcome.target.name] = outcome.target.type
+        types |= {outcome.trials: ColumnType()} if outcome.trials else {}
+    beside, inside = ({} if y is None else {outcome.target.name: y}), labelled and y is None
+    expected = Expected(list(types), _orders(equation, inside, not labelled, is_path(data)))
+    whole = not (design.categories or design.offset or outcome.trials or inside)
     options = replace(options, memory=options.memory or 8 * SMALL)
-    with opened(data, beside, options, Expected(list(types), orders), whole) as (table, parts):
+    with opened(data, beside, options, expected, whole) as (table, parts):
         if labelled and outcome.weights in table.names:
             types[outcome.weights] = ColumnType()
-        absent = _absent(table, equation, list(types))
-        position = {
-            name: j
-            for j, name in enumerate(table.features + absent or [n.name for n in design.numbers])
-        }
-        types = {
-            name: own for name, own in types.items() if not (table.features and name in position)
-        }
+        in_matrix = table.features + _absent(table, equation, list(types))
+        position = {name: j for j, name in enumerate(in_matrix or [n.name for n in design.numbers])}
+        names = [name for name in types if not (in_matrix and name in position)]
         with progress.stage("reading"):
             parts = parts.keep()
-            typist = Typist(
-                parts.reduce(partial(take_census, names=list(types))), options, table.semicolons
-            )
-        types = {name: typist.recall(name, known) for name, known in types.items()}
+            census = parts.reduce(partial(take_census, names=names))
+        typist = Typist(census, options, table.semicolons)
+        types = {name: typist.recall(name, types[name]) for name in names}
         yield NewRows(table, parts, partial(_typed, types, position))
+
+
+def _orders(
+    equation: Equation, has_target: bool, may_have: bool, from_file: bool
+) -> list[list[str]]:
+    """The names that columns without any may stand for: the training table's, or fewer of them."""
+    target, used = equation.outcome.target.name, equation.inputs
+    features = [name for name in equation.columns if name != target]
+    among_them = len(features) < len(equation.columns)
+    with_target = equation.columns if among_them else [*features, target]
+    if has_target:
+        return [with_target]
+    optional = [with_target] if may_have and (from_file or among_them) else []
+    return [*optional, features, [name for name in features if name in used]]
 
 
 def _absent(table: Input, equation: Equation, needed: list[str]) -> list[str]:

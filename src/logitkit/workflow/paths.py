@@ -8,6 +8,7 @@ from logitkit.inference.naming import as_named
 from logitkit.model.analysis import Path
 from logitkit.model.results import PenaltyUsed
 from logitkit.options import Penalty
+from logitkit.solvers.path import along
 from logitkit.workflow.estimation import ROUGH
 from logitkit.workflow.separated import check_unpenalised
 from logitkit.workflow.training import Training
@@ -23,7 +24,7 @@ def path_of(
     falling, at = np.unique(-strengths, return_inverse=True)
     fits = [
         (as_named(design, fit.coefficients, None), fit.solution.converged, fit.by_class[0].copy())
-        for fit in shrinkage.along(-falling, tolerance)
+        for fit in along(shrinkage, -falling, tolerance)
     ]
     estimates, converged, first = (np.array(own)[at] for own in zip(*fits, strict=True))
     estimates = estimates[:, 0] if estimates.shape[1] == 1 else estimates

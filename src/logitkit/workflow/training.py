@@ -17,8 +17,8 @@ from logitkit.design.tally import Tally, tally
 from logitkit.design.terms import Design
 from logitkit.errors import InputError, counted, listed, quoted
 from logitkit.options import Penalty
-from logitkit.solvers.path import Shrinkage
 from logitkit.solvers.problem import Problem
+from logitkit.solvers.shrinkage import Shrinkage
 from logitkit.tables.table import Table
 
 

@@ -1,0 +1,103 @@
+"""The one definition of a penalty's scale, and the strengths that are worth trying."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from logitkit.blocks import Array
+from logitkit.objective.likelihood import Likelihood
+from logitkit.objective.penalty import Penalised, even_handed
+from logitkit.solvers.basis import Basis
+from logitkit.solvers.newton import minimise
+from logitkit.solvers.problem import Problem
+
+ALL = slice(None)
+
+
+@dataclass(frozen=True)
+class Shrinkage:
+    """`factors` has one for each column of the design. Parameters are (groups, free columns)."""
+
+    problem: Problem
+    l1_ratio: float
+    standardize: bool
+    factors: Array
+
+    @cached_property
+    def basis(self) -> Basis:
+        return Basis.robust(self.problem.moments, self.problem.intercept, self.problem.varying)
+
+    @cached_property
+    def likelihood(self) -> Likelihood:
+        return self.problem.likelihood(self.basis)
+
+    @cached_property
+    def spread(self) -> Array:
+        return even_handed(len(self.problem.counts), self.l1_ratio > 0)
+
+    def weights_in(self, basis: Basis) -> tuple[Array, Array]:
+        """The ridge's and the lasso's, at strength 1, for the free columns of a basis."""
+        units = np.append(0, (self.problem.moments.sd if self.standardize else 1) / basis.scale)
+        ridge, lasso = (self.factors * units**power for power in (2, 1))
+        return (1 - self.l1_ratio) * ridge[basis.free], self.l1_ratio * lasso[basis.free]
+
+    @cached_property
+    def weights(self) -> tuple[Array, Array]:
+        return self.weights_in(self.basis)
+
+    def objective(
+        self, strength: float, likelihood: Likelihood, chosen: Array | slice = ALL
+    ) -> Penalised:
+        ridge, lasso = (strength * weights[chosen] for weights in self.weights)
+        return Penalised(likelihood, self.spread, ridge, lasso if self.l1_ratio else None)
+
+    def within(self, chosen: Array) -> Likelihood:
+        """The likelihood of a copy of some of the free columns."""
+        if chosen.all():
+            return self.likelihood
+        basis, free = self.basis, self.basis.free[chosen]
+        at = free[free > 0] - 1
+        own = np.arange(len(at) + 1)[len(at) + 1 - len(free) :]
+        narrow = Basis(basis.centre[at], basis.scale[at], basis.reach[np.append(0, at + 1)], own)
+        size = self.problem.size * len(at) // len(basis.reach)
+        return replace(self.problem, blocks=self.problem.selected(at), size=size).likelihood(narrow)
+
+    def start(self) -> Array:
+        start = self.problem.start(self.basis)
+        if self.spread.shape[1] > len(start):
+            return np.vstack([np.zeros_like(start[0]), start])
+        return np.linalg.solve(self.spread[1:] - self.spread[0], start)
+
+    def pull(self, theta: Array) -> Array:
+        """The log-loss's steepest slope, over the classes, along each column."""
+        gradient = self.objective(0, self.likelihood).at(theta.ravel()).gradient
+        return np.asarray(np.abs(gradient.reshape(theta.shape)).max(axis=0))
+
+    @cached_property
+    def null(self) -> tuple[Array, Array]:
+        """The fit of the unpenalised columns alone, and its pull."""
+        spared, theta = (self.weights[0] == 0) & (self.weights[1] == 0), self.start()
+        if spared.any():
+            objective = self.objective(1, self.within(spared), spared)
+            found = minimise(objective, theta[:, spared].ravel(), iterations=50)
+            theta[:, spared] = found.theta.reshape(len(theta), -1)
+        return theta, self.pull(theta)
+
+    def greatest(self) -> float:
+        """The strength at which a lasso keeps no term, or a ridge keeps next to nothing."""
+        if not self.l1_ratio and not self.standardize:  # a ridge acts by the squares of the units
+            return float(100 * max(self.problem.moments.sd.max(initial=0) ** 2, 1e-12))
+        unit = replace(self, l1_ratio=1.0).weights_in(self.basis)[1]
+        pulls = self.null[1][unit > 0] / unit[unit > 0]
+        return max(float(pulls.max(initial=0)), 1e-12) * (1 + 1e-9) / max(self.l1_ratio, 0.01)
+
+    def grid(self, count: int = 100) -> Array:
+        """Strengths that fall evenly on a log scale, as far as the data can inform them.
+
+        A ridge lets go more slowly than a lasso, so the nearer to one, the longer the fall.
+        """
+        ridge_like = float(np.clip(10 * self.l1_ratio, 0.01, 1))
+        wide = len(self.basis.free) > max(self.problem.rows, self.problem.counts.sum())
+        span = 1e-2 * ridge_like**2 if wide else 1e-4 * ridge_like**1.5
+        return self.greatest() * np.geomspace(1, span, count)
