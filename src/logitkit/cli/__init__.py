@@ -47,16 +47,21 @@ class _WithoutPandas:
             raise ModuleNotFoundError("The logitkit command does not use pandas.", name=name)
 
 
+def _interrupt(number: int, frame: object) -> None:
+    logging.disable()  # a cluster's client would report each task that is cut off
+    raise KeyboardInterrupt
+
+
 def run() -> None:
     """The entry point: `main`, with what only a whole process may do."""
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    signal.signal(signal.SIGINT, _interrupt)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     if not any(argument.startswith(("--workers", "--scheduler")) for argument in sys.argv):
         sys.meta_path.insert(0, _WithoutPandas())
     try:
         sys.exit(main())
     except KeyboardInterrupt:
-        logging.disable()  # a cluster's client would report each task that was cut off
         _say(["logitkit: Stopped."])
         sys.exit(130)
     except OSError as error:  # standard output was closed, as by head, or its disk is full
