@@ -90,10 +90,10 @@ def path(
     given = None if strengths is None else np.ravel(strengths)
     if given is not None and not (len(given) and all(map(POSITIVE.accepts, given.tolist()))):
         raise InputError("The strengths must be a list of numbers above 0, or be left out.")
-    if odd := {"penalty", "strength", "solver"} & set(options) or (
-        options.get("degree") == "auto" and {"degree='auto'"}
-    ):
-        raise InputError(f"A path takes l1_ratio, strengths and a fixed degree, not {min(odd)}.")
+    odd = {"penalty", "strength", "solver"} & set(options)
+    if odd or options.get("degree") == "auto":
+        refused = min(odd, default="degree='auto'")
+        raise InputError(f"A path takes l1_ratio, strengths and a fixed degree, not {refused}.")
     request = Request.of(
         data, formula, y, options | {"penalty": "elasticnet", "l1_ratio": l1_ratio}
     )
@@ -102,14 +102,11 @@ def path(
     with progress.stage("path"), prepared(request) as rows:
         training = Training.of(Data.of(rows.tables, rows.plan), int(request.options.degree))
         found = path_of(training, penalty, given, _PATH_TOLERANCE)
-    said = ["The path did not converge at every strength: see `converged`."] * (
-        not found.converged.all()
-    )
-    said += (
-        [f"Dropped {dropped:,} rows with gaps."]
-        if (dropped := rows.read - training.data.tally.rows)
-        else []
-    )
+    said = []
+    if not found.converged.all():
+        said.append("The path did not converge at every strength: see `converged`.")
+    if dropped := rows.read - training.data.tally.rows:
+        said.append(f"Dropped {dropped:,} rows with gaps.")
     said += [f"Left out {', '.join(rows.left_out)}."] if rows.left_out else []
     if said:
         warnings.warn(" ".join(said), FitWarning, stacklevel=2)

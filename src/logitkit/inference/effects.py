@@ -18,7 +18,7 @@ from logitkit.errors import InputError
 from logitkit.inference.distributions import normal_quantile, two_sided
 from logitkit.model.equation import Equation
 from logitkit.model.results import Effect, finite
-from logitkit.objective.rows import probabilities, with_reference
+from logitkit.objective.rows import log_odds, probabilities, with_reference
 
 
 def effects(
@@ -82,7 +82,7 @@ def _totals(equation: Equation, encoded: Encoded) -> tuple[Array, Array]:
     """Weighted sums of each effect, (effects, classes), and of its gradient by the coefficients."""
     design, block = equation.design, encoded.block
     values, x = Values.of(encoded.table), block.x.matrix()
-    z = x.times(equation.coefficients) + (0 if block.offset is None else block.offset)
+    z = log_odds(block.with_x(x), equation.coefficients)
     found: list[tuple[Array, Array]] = []
     for name, variable in design.variables.items():
         own, at = design.part([name])

@@ -33,9 +33,9 @@ class Flag(NamedTuple):
 def flags(design: Design, table: Table) -> list[Flag]:
     found = [flag for category in design.categories for flag in _of_category(category, table)]
     numbers = design.numbers
-    least = {f.variable: -np.inf for term in design.terms for f in term if f.kind == "log"}
-    for factor in (f for term in design.terms for f in term if f.kind == "log") if least else []:
-        least[factor.variable] = max(least[factor.variable], -factor.shift)
+    least: dict[str, float] = {}
+    for factor in (f for term in design.terms for f in term if f.kind == "log"):
+        least[factor.variable] = max(least.get(factor.variable, -np.inf), -factor.shift)
     (lower, upper), names = _usual(numbers), [number.name for number in numbers]
     suspects = {*outside(table, names, lower, upper), *least}
     for number, bounds in zip(numbers, zip(lower, upper, strict=True), strict=True):

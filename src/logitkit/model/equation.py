@@ -7,9 +7,9 @@ from logitkit.blocks import Array
 from logitkit.blocks.columns import Columns
 from logitkit.design.outcome import Outcome
 from logitkit.design.terms import Design
-from logitkit.design.values import Values, columns
+from logitkit.design.values import Values
 from logitkit.design.variables import Variable
-from logitkit.objective.rows import probabilities
+from logitkit.objective.rows import probabilities, with_reference
 
 
 class Equation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -46,8 +46,8 @@ class Equation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         """Names for a figure that the event has, or that each of several classes has."""
         return [stem] if self.binary else [f"{stem}_{name}" for name in self.classes]
 
-    def log_odds(self, values: Values, x: Columns | None = None) -> Array:
-        z = linear(x or columns(self.design, values), self.coefficients)
+    def log_odds(self, values: Values, x: Columns) -> Array:
+        z = linear(x, self.coefficients)
         return z + values.number(self.design.offset) if self.design.offset else z
 
     def interval(self, x: Columns, z: Array, quantile: float) -> Array:
@@ -59,7 +59,7 @@ class Equation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         for rows in (slice(start, start + step) for start in range(0, z.shape[1], step)):
             draws = linear(x.take(rows), flat).reshape(len(self.root), len(z), -1)
             draws = np.concatenate([np.zeros_like(draws[:, :1]), draws], axis=1)
-            full = np.vstack([np.zeros_like(z[:1, rows]), z[:, rows]])
+            full = with_reference(z[:, rows])
             for c in range(len(full)):
                 rest = np.delete(full, c, axis=0)
                 level = np.logaddexp.reduce(rest)

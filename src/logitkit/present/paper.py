@@ -39,12 +39,9 @@ def _records(equation: Equation, results: Results, c: int) -> Iterator[dict[str,
             names, levels = ["", *names][1 - term[0].skip :], variable.levels
         first = design.terms_with[variable.name][0] == k and len(term) == 1
         whole = totals if len(term) == 1 and term[0].kind != "gap" else None
+        by_level = np.array(results.counts[variable.name]) if levels and results.counts else None
         for i, name in enumerate(names):
-            counts = (
-                np.array(results.counts[variable.name])[:, i]
-                if levels and results.counts
-                else whole
-            )
+            counts = whole if by_level is None else by_level[:, i]
             own = [
                 v[c, at[name]] if name in at else np.nan
                 for v in (table.estimate, table.low, table.high, table.p)
