@@ -177,3 +177,19 @@ def test_a_full_disk_and_a_changing_file_are_named(tmp_path, monkeypatch):
 def test_predictions_stream_in_order(folder, tmp_path):
     model = logitkit.fit(DATA, "y ~ a + g").model
     np.testing.assert_allclose(model.predict_proba(folder, memory="1MB"), model.predict_proba(DATA))
+
+
+def test_measurements_that_turn_to_text_in_a_later_part_keep_their_levels(tmp_path):
+    doses = [f"{k / 10:.2f}" for k in range(10, 50)]
+    cells = [*doses * 12, *[*doses, *["high"] * 9] * 12]
+    data = study(5, len(cells)).assign(dose=cells)[["dose", "y"]]
+    (parts := tmp_path / "parts").mkdir()
+    data[:480].to_csv(parts / "0.csv", index=False)
+    data[480:].to_csv(parts / "1.csv", index=False)
+    data.to_csv(tmp_path / "whole.csv", index=False)
+    with pytest.raises(logitkit.InputError, match=r"'dose'.*'high'.*--categorical"):
+        logitkit.fit(parts)
+    split, whole = logitkit.fit(parts, categorical=["dose"]), logitkit.fit(tmp_path / "whole.csv")
+    assert split.terms == whole.terms
+    assert len(split.terms) == len(doses) + 1
+    np.testing.assert_allclose(split.estimates, whole.estimates, atol=1e-8)

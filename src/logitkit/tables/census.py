@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from logitkit.blocks import Array
-from logitkit.errors import quoted
+from logitkit.errors import InputError, quoted
 from logitkit.tables import dates, numbers
 from logitkit.tables.cells import HEAD, Cells, Part, where
 from logitkit.tables.numbers import matches
@@ -80,8 +80,19 @@ class Census(NamedTuple):
             return [f"Read the percentages in {name} as fractions: 12% is 0.12."]
         if self.kind != "text" or 2 * self.counts["number"] <= self.present or self.order:
             return []
-        example = self.first.get("zero-padded") or self.first.get("text") or self.first["date"]
-        return [f"Read {name} as categories, not numbers, as it has {example}."]
+        return [f"Read {name} as categories, not numbers, as it has {self._no_number}."]
+
+    def check_spelling_kept(self, name: str) -> None:
+        """Levels are told apart by their text, which a part of plain measurements has shed."""
+        if self.kind == "text" and self.counts["lightened"]:
+            raise InputError(
+                f"The column {quoted(name)} has long runs of decimal numbers, but also "
+                f"{self._no_number or 'categories'}. Correct it, or give --categorical for it."
+            )
+
+    @property
+    def _no_number(self) -> Example | None:
+        return self.first.get("zero-padded") or self.first.get("text") or self.first.get("date")
 
 
 def take_census(
@@ -104,7 +115,7 @@ def _census(cells: Cells, part: Part, labelled: bool) -> Census:
         if not head or first or not pc.any(pc.match_substring(cells.text, ".")).as_py():
             gaps = int(np.count_nonzero(cells.gaps()))
             counts["date" if cells.kind == "date" else "number"] = len(cells.numbers) - gaps
-            counts["gap"] = gaps
+            counts["gap"], counts["lightened"] = gaps, bool(cells.head)
             return Census(counts, first, {})
     codes, words = cells.distinct()
     rows = np.bincount(codes, minlength=len(words))

@@ -48,7 +48,8 @@ def prepared(request: Request) -> Iterator[Prepared]:
         target, formula = _roles(request, table)
         wanted = {target, *request.roles, *formula.mentioned}
         with progress.stage("reading"):
-            parts = parts.map(partial(_with_target, target, wanted, is_path(request.data))).keep()
+            trim = partial(_with_target, target, wanted, formula.categorical, is_path(request.data))
+            parts = parts.map(trim).keep()
             result = _prepare(request, table, parts, target, formula)
         del parts  # and with it the text of the cells
         yield result
@@ -83,7 +84,9 @@ def _roles(request: Request, table: Input) -> tuple[str, Formula]:
     return target, formula
 
 
-def _with_target(target: str, wanted: set[str], from_file: bool, part: Part) -> Part:
+def _with_target(
+    target: str, wanted: set[str], labelled: set[str], from_file: bool, part: Part
+) -> Part:
     """Drop rows with no target, such as totals, before they can sway a column's type."""
     gaps = part.columns[target].gaps()
     count = int(np.count_nonzero(gaps))
@@ -95,7 +98,9 @@ def _with_target(target: str, wanted: set[str], from_file: bool, part: Part) -> 
         count -= int(empty.sum())
     part = replace(part, columns={n: c for n, c in part.columns.items() if n in wanted})
     part = part.take(np.flatnonzero(~gaps)) if gaps.any() else part
-    columns = {name: cells.lightened() for name, cells in part.columns.items()}
+    columns = {
+        n: cells if n in labelled else cells.lightened() for n, cells in part.columns.items()
+    }
     return replace(part, columns=columns, original=None, dropped=+Counter({target: count}))
 
 
@@ -122,6 +127,9 @@ def _prepare(
             f"The table is empty: {missing if found.without_target else 'it has no rows'}."
         )
     left_out = {} if request.every_column else _left_out(request, parts, found, formula)
+    for name, column in found.census.items():
+        if name not in left_out:
+            column.check_spelling_kept(name)
     plan = _plan(request, table, found, formula, left_out)
     _check(plan, found.census, table.sparse)
     tables = parts.map(lambda part: screened(typed(part, plan.types, plan.position), plan)).keep()
