@@ -18,8 +18,17 @@ def test_a_file_of_every_version_opens_whole(version, tmp_path):
     assert len(wanted) >= 3
     for name, own in wanted.items():
         model = logitkit.load(SAVED / f"v{version}.{name}.json")
-        close(model.predict_proba(pd.DataFrame(own["rows"])), own["probabilities"], 1e-12)
+        rows = pd.DataFrame(own["rows"])
+        close(model.predict_proba(rows), np.array(own["probabilities"], float), 1e-12)
         assert model.to_dict().items() >= own["summary"].items()
+        assert model.summary() == own["text"]
+        scored = model.predict(rows, **own["options"]).to_pydict()
+        assert scored.keys() == own["predictions"].keys()
+        for column, values in own["predictions"].items():
+            assert scored[column] == pytest.approx(values, rel=1e-9, abs=1e-12), (name, column)
+        model.save(tmp_path / "again.json")
+        again = logitkit.load(tmp_path / "again.json")
+        assert again.predict(rows, **own["options"]).to_pydict() == scored
 
 
 @pytest.mark.parametrize(
