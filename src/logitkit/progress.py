@@ -28,6 +28,11 @@ def report(*details: str) -> None:
         log.info(": ".join([*_stages.get(), *details]))
 
 
+def notice(text: str, level: int = logging.INFO) -> None:
+    """Say something that the command prints at once, and only once."""
+    log.log(level, text, extra={"notice": True})
+
+
 def passing(rows: int, seconds: float) -> None:
     report(
         f"pass {_passes.get() + 1}, {rows:,} rows, {rows / max(seconds, 1e-9):,.0f} rows a second"

@@ -80,7 +80,9 @@ class _Base(LinearClassifierMixin, SparseCoefMixin, BaseEstimator):  # type: ign
         total = len(codes) if weights is None else weights.sum()
         free = np.inf == C or self.penalty is None
         penalty = None if free else Penalty(l1_ratio, 1 / (C * (total or 1)), standardize=False)
-        self.fit_ = found = api.fit(X, penalty=penalty, **self._keywords(codes, weights))
+        self.fit_ = found = api.fit(
+            X, penalty=penalty, profiles=False, **self._keywords(codes, weights)
+        )
         self._set(self._symmetric(found.equation.coefficients, found.first_class, codes, weights))
 
     def _symmetric(

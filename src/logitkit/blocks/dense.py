@@ -106,7 +106,12 @@ class Dense(Matrix):
         return result
 
     def array(self, rows: Rows) -> Array:
-        values = (self.values[rows] - self.centre) * self.inverse
+        values = self.values[rows]
         result = np.empty((len(values), self.width))
-        result[:, 0], result[:, 1:] = 1, values
+        if isinstance(rows, slice) and rows.step is None:
+            strips, start = self.strips, rows.indices(self.rows)[0]
+            steps = (strips.lead, 1) if strips.by_rows else (1, strips.lead)
+            kernels.written_out(strips.flat, *steps, start, self.centre, self.inverse, result)
+        else:
+            result[:, 0], result[:, 1:] = 1, (values - self.centre) * self.inverse
         return result

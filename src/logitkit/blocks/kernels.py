@@ -205,6 +205,18 @@ def tile_by_columns(
             target[i] = (column[i] - c) * s * factors[i]
 
 
+@in_order
+def written_out(
+    x: Array, down: int, across: int, start: int, centre: Array, inverse: Array, out: Array
+) -> None:
+    """Fill the rows of `out` with a one, then a centred and scaled row of `x`, in either layout."""
+    for i in range(len(out)):
+        row = x[(start + i) * down :]
+        out[i, 0] = 1.0
+        for j in range(len(centre)):
+            out[i, j + 1] = (row[np.uintp(j * across)] - centre[j]) * inverse[j]
+
+
 @compiled
 def sums_by_rows(x: Array, lead: int, pivot: Array, w: Array, out: Array) -> None:
     low, high, first, second = out[0], out[1], out[2], out[3]

@@ -93,7 +93,8 @@ class Mixed(Matrix):
         for rows, csr, dense in self._runs():
             for k, weights in enumerate(w[:, rows]):
                 _kernels().add_products(*csr, dense, weights, lower[k], crossed[k])
-                corner[k] += (dense.T * weights) @ dense
+                weighted = dense * np.sqrt(weights)[:, None]
+                corner[k] += weighted.T @ weighted
         result = np.empty((len(w), self.width, self.width))
         for k, gram in enumerate(result):
             _kernels().mirror(lower[k], self.inverse, gram)
@@ -103,11 +104,11 @@ class Mixed(Matrix):
 
     def quadratic(self, c: Array) -> Array:
         scaled = c[1:] * self.inverse[:, None]
-        crossed = (self.sparse @ scaled[:, self.at] * self.dense.array(slice(None))).sum(axis=1)
-        result: Array = self.dense.quadratic(c[np.ix_(self.at, self.at)]) + 2 * crossed
-        _kernels().add_quadratic(
-            *self.csr, np.ascontiguousarray(scaled[:, 1:] * self.inverse), result
-        )
+        inner, crossed = scaled[:, 1:] * self.inverse, np.ascontiguousarray(scaled[:, self.at])
+        corner, result = c[np.ix_(self.at, self.at)], np.empty(self.rows)
+        for rows, csr, dense in self._runs():
+            result[rows] = np.einsum("ij,ij->i", dense @ corner, dense)
+            _kernels().add_quadratic(*csr, dense, inner, crossed, result[rows])
         return result
 
     def array(self, rows: Rows) -> Array:

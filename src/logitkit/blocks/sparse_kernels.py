@@ -60,12 +60,17 @@ def add_products(
 
 
 @compiled
-def add_quadratic(starts: Array, indices: Array, values: Array, c: Array, out: Array) -> None:
+def add_quadratic(
+    starts: Array, indices: Array, values: Array, dense: Array, c: Array, crossed: Array, out: Array
+) -> None:
+    """Add xᵀcx for the sparse columns, and twice their products with `dense` through `crossed`."""
     for i in range(len(out)):
         first, last, total = uintp(starts[i]), uintp(starts[i + 1]), 0.0
         for a in range(first, last):
             for b in range(first, last):
                 total += values[a] * values[b] * c[uintp(indices[a]), uintp(indices[b])]
+            for k in range(dense.shape[1]):
+                total += 2 * values[a] * crossed[uintp(indices[a]), k] * dense[i, k]
         out[i] += total
 
 

@@ -11,7 +11,7 @@ from logitkit.design.variables import Number
 from logitkit.errors import InputError, listed
 from logitkit.inference.covariance import Sandwich
 from logitkit.inference.distributions import chi_squared_tail
-from logitkit.inference.profile import hold
+from logitkit.inference.profile import at_zero
 from logitkit.model.equation import Equation
 from logitkit.model.results import Results, Test, finite
 from logitkit.solvers.basis import Basis
@@ -49,7 +49,7 @@ def _test(name: str, fixed: Array, optimum: Optimum, sandwich: Sandwich | None) 
         kind = (
             "likelihood ratio" if optimum.objective.exact_hessian else "penalised likelihood ratio"
         )
-        statistic = hold(optimum, fixed, np.zeros(df)).statistic if df else nan
+        statistic = at_zero(optimum, fixed) if df else nan
     else:
         kind = "Wald"
         loose = optimum.separation.cone.axes if optimum.separation else fixed[:0]

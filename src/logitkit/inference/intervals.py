@@ -26,17 +26,37 @@ def withhold(table: Coefficients, chosen: Array, errors_too: bool) -> None:
 
 
 def by_profile(
-    table: Coefficients, chosen: Array, optimum: Optimum, functionals: Array, level: float
-) -> None:
-    """Put profile limits and likelihood-ratio p-values in place of the chosen Wald figures."""
-    quantile = normal_quantile(level)
-    for at in zip(*np.nonzero(chosen), strict=True):
-        term, wald_margin = (
-            functionals[np.ravel_multi_index(at, chosen.shape)],
-            quantile * table.se[at],
-        )
-        with progress.stage(f"profile of {table.terms[at[1]]}"):
-            table.low[at] = profile.limit(optimum, term, -wald_margin, quantile)
-            table.high[at] = profile.limit(optimum, term, wald_margin, quantile)
-            statistic = profile.hold(optimum, term[None], np.zeros(1)).statistic
-        table.p[at], table.profiled[at] = two_sided(np.sqrt([statistic]))[0], 1
+    table: Coefficients,
+    chosen: Array,
+    optimum: Optimum,
+    functionals: Array,
+    level: float,
+    budget: float = np.inf,
+) -> bool:
+    """Put profile limits and likelihood-ratio p-values in place of the chosen Wald figures.
+
+    Gives False, and changes nothing, if Firth's would take more work than the `budget`.
+    """
+    quantile, places = normal_quantile(level), list(zip(*np.nonzero(chosen), strict=True))
+    terms, search, figures = functionals[chosen.ravel()], optimum.search, []
+    if search and search.profile_work(len(optimum.solution.costs)) * len(places) > budget:
+        return False
+    last = search.objective.done + 1.25 * budget if search else np.inf
+    sides = [
+        [
+            profile.limits(optimum, term, sign * quantile * table.se[at], quantile)
+            for sign in (-1, 1)
+        ]
+        for at, term in zip(places, terms, strict=True)
+    ]
+    for sweep in range(2):  # the second starts from the maxima that the first has found
+        for k, (at, term) in enumerate(zip(places, terms, strict=True)):
+            with progress.stage(f"profile of {table.terms[at[1]]}"):
+                limits = [next(side, np.nan) for side in sides[k]]
+                if sweep:
+                    figures.append((*limits, profile.at_zero(optimum, term[None])))
+            if search and search.objective.done > last:
+                return False
+    table.low[chosen], table.high[chosen], statistics = np.transpose(figures)
+    table.p[chosen], table.profiled[chosen] = two_sided(np.sqrt(statistics)), 1
+    return True

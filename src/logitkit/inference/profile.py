@@ -1,14 +1,15 @@
 """Profile likelihood: the best fit with some linear functions of the parameters held."""
 
+from collections.abc import Iterator
 from math import inf, isfinite, nan, sqrt
 from typing import NamedTuple
-
-import numpy as np
 
 from logitkit.blocks import Array
 from logitkit.solvers.curvature import Factored
 from logitkit.solvers.newton import Solution, minimise
 from logitkit.solvers.unpenalised import Optimum
+
+_TOLERANCE = 3e-4  # of the last step, whose gain is counted; the statistic is good to its square
 
 
 class Held(NamedTuple):
@@ -19,57 +20,68 @@ class Held(NamedTuple):
 
 
 def _tangents(solution: Solution, fixed: Array) -> Array:
-    """How the best parameters move with each of the held functions."""
     assert isinstance(solution.curvature, Factored)
-    root = solution.curvature.full_root
-    return np.asarray(root.T @ np.linalg.pinv(fixed @ root.T, rcond=0))
+    return solution.curvature.tangents(fixed)
 
 
-def hold(optimum: Optimum, fixed: Array, values: Array, near: Solution | None = None) -> Held:
-    objective, near = optimum.objective, near or optimum.solution
-    starts = [near.theta + _tangents(near, fixed) @ (values - fixed @ near.theta)]
-    if not values.any():  # far from the optimum, a straight line can be worse than no guess
-        starts = sorted([*starts, np.zeros_like(near.theta)], key=lambda at: objective.at(at).loss)
-    if not objective.exact_hessian and objective.at(starts[0]).loss == inf:  # no information left
-        return Held(nan, near)
+def _held(optimum: Optimum, solution: Solution) -> Held:
+    point = solution.point
+    rise = point.loss + point.gradient @ solution.step / 2 - optimum.solution.point.loss
+    return Held(
+        max(2 * optimum.likelihood.weight * rise, 0) if solution.converged else nan, solution
+    )
+
+
+def _follow(optimum: Optimum, fixed: Array, starts: list[Array], near: Solution) -> Held:
+    """The maximum that is reached from the best of the starts."""
+    objective = optimum.objective
+    start = min(starts, key=lambda at: objective.at(at).loss) if starts[1:] else starts[0]
     assert isinstance(near.curvature, Factored)
     steering = Factored(near.curvature.hessian, fixed)
-    found = minimise(objective, starts[0], steering, tolerance=1e-6, iterations=300, fixed=fixed)
-    rise = found.point.loss + found.point.gradient @ found.step / 2 - optimum.solution.point.loss
-    return Held(max(2 * optimum.likelihood.weight * rise, 0) if found.converged else nan, found)
+    return _held(
+        optimum,
+        minimise(objective, start, steering, tolerance=_TOLERANCE, iterations=300, fixed=fixed),
+    )
 
 
-def limit(optimum: Optimum, term: Array, first: float, quantile: float) -> float:
+def _highest(optimum: Optimum, fixed: Array, held: Held) -> Held:
+    if optimum.search is None:
+        return held
+    return _held(optimum, optimum.search.holding(held.solution, fixed, _TOLERANCE))
+
+
+def at_zero(optimum: Optimum, fixed: Array) -> float:
+    """The likelihood-ratio statistic for all the functions being 0."""
+    near = optimum.solution
+    # Far from the optimum, a straight line can be worse than no guess.
+    guesses = [near.theta, optimum.search.null if optimum.search else 0 * near.theta]
+    starts = [guess - _tangents(near, fixed) @ (fixed @ guess) for guess in guesses]
+    return _highest(optimum, fixed, _follow(optimum, fixed, starts, near)).statistic
+
+
+def limits(optimum: Optimum, term: Array, first: float, quantile: float) -> Iterator[float]:
     """Where the root of the statistic reaches `quantile`, by Newton's method within a bracket.
 
-    `first` is the first distance from the estimate to try, and its sign says on which side.
+    `first` is the first distance from the estimate to try, and its sign says on which side. Under
+    Firth's penalty, each limit yielded comes after one more search for a higher maximum there,
+    which is then followed further out. It yields nothing if there is no limit to be found.
     """
     estimate, fixed = float(term @ optimum.solution.theta), term[None]
     below, above, distance, near = 0.0, inf, 1.0, optimum.solution
-    for _ in range(60):
-        statistic, solution = hold(optimum, fixed, np.array([estimate + distance * first]), near)
-        if not isfinite(statistic):
+    for _ in range(100):
+        move = _tangents(near, fixed)[:, 0] * (estimate + distance * first - term @ near.theta)
+        held = _follow(optimum, fixed, [near.theta + move], near)
+        if not isfinite(held.statistic):
             distance = (below + distance) / 2
             continue
-        root, near = sqrt(statistic), solution
+        root, near = sqrt(held.statistic), held.solution
         below, above = (distance, above) if root < quantile else (below, distance)
-        pull = first * float(solution.point.gradient @ _tangents(solution, fixed)[:, 0])
+        pull = first * float(near.point.gradient @ _tangents(near, fixed)[:, 0])
         slope = optimum.likelihood.weight * pull / max(root, 1e-12)
         guess = distance + (quantile - root) / slope if slope > 0 else inf
-        if abs(guess - distance) <= 1e-5 * distance or above - below <= 1e-9 * distance:
-            return estimate + first * (guess if below <= guess <= above else distance)
+        if abs(guess - distance) <= 1e-4 * distance or above - below <= 1e-9 * distance:
+            bar = min(held.statistic, quantile**2) - 1e-3
+            while not (highest := _highest(optimum, fixed, held)).statistic < bar:
+                yield estimate + first * (guess if below <= guess <= above else distance)
+            below, above, near, guess = distance, inf, highest.solution, 1.05 * distance
         distance = min(guess if below < guess < above else (below + above) / 2, 4 * distance)
-    return nan
-
-
-def affordable(optimum: Optimum, terms: int) -> bool:
-    """Whether profiling this many terms takes seconds, so that it can be done unasked."""
-    likelihood = optimum.likelihood
-    parameters, pairs = len(likelihood.reach), likelihood.classes * (likelihood.classes - 1) / 2
-    per_row = max(
-        (likelihood.size / likelihood.rows) ** 2,
-        likelihood.width**2 if likelihood.width <= 200 else 0,
-        400,
-    )
-    evaluation = pairs * (likelihood.rows * per_row + 5e6) + 2 * parameters**3
-    return terms * evaluation * (1 if likelihood.blocks.in_memory else 4) < 1e10

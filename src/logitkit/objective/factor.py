@@ -20,7 +20,7 @@ def extended(root: Array, rows: Array) -> Array:
     corner = inverse_root(rows[:, known:] - below @ below.T)
     result = np.zeros((rows.shape[1], rows.shape[1]))
     result[:known, :known], result[known:, known:] = root, corner
-    result[known:, :known] = -corner @ below @ root
+    result[known:, :known] = -(corner @ below) @ root
     return result
 
 

@@ -177,6 +177,7 @@ class Options(Reading):
     iterations: int | None = option("Method", whole(1, limits.ITERATIONS), "steps of gd")
 
     ci: str | None = option("Inference", one_of("wald", "profile"), "how to find intervals")
+    profiles: bool = option("Inference", SWITCH, "leave separated terms without intervals", True)
     level: float = option("Inference", LEVEL, "confidence level (0.95)", 0.95)
     tests: bool = option("Inference", SWITCH, "test each variable as a whole", False)
     effects: bool = option("Inference", SWITCH, "average marginal effects", False)
@@ -210,6 +211,7 @@ class Options(Reading):
                 "--robust cannot be combined with both --trials and --frequency-weights. "
                 "Repeat the rows in place of the weights.",
             ),
+            (self.ci and not self.profiles, "Give --ci or --no-profiles, not both."),
             (self.workers and self.scheduler, "Give --workers or --scheduler, not both."),
             (
                 self.trials and self.positive is not None,

@@ -63,6 +63,10 @@ class Factored:
         barred = np.linalg.qr(root @ self.fixed.T)[0]
         return np.asarray(root - barred @ (barred.T @ root))
 
+    def tangents(self, fixed: Array) -> Array:
+        """(parameters, functions): how the quadratic's minimum moves with each function held."""
+        return np.asarray(self.full_root.T @ np.linalg.pinv(fixed @ self.full_root.T, rcond=0))
+
     @property
     def least_pivot(self) -> float:
         """The least share of any column's square that those before it leave; 0 if singular."""

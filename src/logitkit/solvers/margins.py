@@ -92,6 +92,45 @@ class Margins:
         return lowest.constraints[:, self.likelihood.positions]
 
 
+class Loose(NamedTuple):
+    """Constraints as rows, with their log-odds; and the greatest variance of any row's log-odds."""
+
+    constraints: Array
+    log_odds: Array
+    variance: float
+
+
+def loosest(likelihood: Likelihood, theta: Array, covariance: Array, most: int) -> Loose:
+    """The rows that would add most information, for least loss of likelihood, at even odds."""
+    b, padded = likelihood.coefficients(theta), likelihood.padded(covariance)
+    lowest, greatest = likelihood.blocks.reduce(partial(_loosest, b, padded, most))
+    chosen = lowest.constraints
+    return Loose(chosen[:, likelihood.positions], chosen[:, -1], max(greatest))
+
+
+@np.errstate(all="ignore")
+def _loosest(
+    b: Array, covariance: Array, most: int, block: Block[Matrix]
+) -> tuple[_Lowest, list[float]]:
+    z = rows.with_reference(rows.log_odds(block, b))
+    z, variance = z[block.y, np.arange(len(block.y))] - z, np.zeros_like(z)
+    for j, later, of_pair in rows.pair_variances(block.x, covariance):
+        variance[j] += of_pair * (block.y == later)
+        variance[later] += of_pair * (block.y == j)
+    price = z * z / (2 * variance) - np.log1p(block.weighted(variance) / 4) / 2
+    other, at = np.nonzero((z > 3) & (price < 3))
+    prices, first = np.unique(price[other, at], return_index=True)
+    other, at = other[first[:most]], at[first[:most]]
+    chosen = np.column_stack([_constraints(block.x, block.y, len(z), other, at), z[other, at]])
+    return _Lowest(prices[:most], chosen, most), [float(variance.max(initial=0))]
+
+
+def _constraints(x: Matrix, y: Array, classes: int, other: Array, at: Array) -> Array:
+    sides = np.eye(classes)[:, 1:]
+    products = (sides[y[at]] - sides[other])[:, :, None] * x.array(at)[:, None]
+    return np.asarray(products.reshape(len(at), (classes - 1) * x.width))
+
+
 def _normed(identity: Array, block: Block[Matrix]) -> Normed:
     lengths = np.sqrt(np.abs(block.x.quadratic(identity)))
     return block.with_x((block.x, 1 / np.where(lengths > 0, lengths, 1)))
@@ -140,8 +179,5 @@ def _lowest(measure: Chooser, most: int, block: Normed) -> _Lowest:
     other, at = np.nonzero(margins < 0)
     values, first = np.unique(margins[other, at], return_index=True)  # equal rows count once
     other, at = other[first[:most]], at[first[:most]]
-    sides = np.eye(len(margins))[:, 1:]
-    constraints = (sides[block.y[at]] - sides[other])[:, :, None] * (
-        x.array(at) * inverse[at, None]
-    )[:, None]
-    return _Lowest(values[:most], constraints.reshape(len(at), (len(margins) - 1) * x.width), most)
+    constraints = _constraints(x, block.y, len(margins), other, at) * inverse[at, None]
+    return _Lowest(values[:most], constraints, most)

@@ -1,5 +1,6 @@
 """Newton's method with a line search: the one loop behind every exact fit."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf, log
 
@@ -38,12 +39,14 @@ def minimise(
     iterations: int = 1_000,
     exact: bool = False,
     fixed: Array | None = None,
+    give_up: Callable[[Point, Array], bool] | None = None,
 ) -> Solution:
     """Steer by `curvature` for as long as that is cheaper than computing the Hessian again.
 
     It stops on the size of the step, never on the change in the loss: each parameter's step must
     be small beside the parameter, or too small to move any row's log-odds. With `exact`, the last
     point has its own Hessian. The linear functions `fixed` keep the values that they start with.
+    `give_up` is asked at each point, with the step from it.
     """
     cost = objective.hessian_cost
     point = objective.at(theta, hessian=curvature is None or not cost)
@@ -61,7 +64,7 @@ def minimise(
         settled = remaining <= tolerance or (fresh and previous / 2 < size <= _ROUNDING)
         if settled and solved and (fresh or not exact):
             return Solution(point, step, curvature, True, costs)
-        if len(costs) > iterations:
+        if len(costs) > iterations or (give_up and give_up(point, step)):
             return Solution(point, step, curvature, False, costs)
         left = _steps_left(rate, size / tolerance)
         ending = settled or (exact and age > 0 and left <= 1.8)  # so the next point may be the last

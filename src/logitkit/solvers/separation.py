@@ -8,12 +8,23 @@ import numpy as np
 from logitkit.blocks import Array
 from logitkit.blocks.block import Block
 from logitkit.blocks.matrix import Matrix
+from logitkit.errors import InputError
 from logitkit.objective import Point, rows
 from logitkit.objective.likelihood import Likelihood
 from logitkit.solvers.curvature import Factored
 from logitkit.solvers.margins import LOOSE, Margins
 
 _SIGNS_UP_TO = 60  # separating dimensions, past which a program for each term takes too long
+
+
+class Undecided(InputError):
+    """A linear program failed, so separation is neither shown nor ruled out."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "The fit finds no finite optimum, and the search for a direction that separates the "
+            "classes failed. Look for extreme values, use fewer terms, or add --penalty l2."
+        )
 
 
 def is_finite(likelihood: Likelihood, point: Point, curvature: Factored) -> bool:
@@ -46,22 +57,34 @@ class Cone:
         self.cuts = np.empty((0, len(axes)))
 
     def farthest(self, aim: Array) -> Array:
-        """The direction that goes farthest along `aim`; zeros if none goes along it at all."""
-        from scipy.optimize import linprog
+        """The direction that goes farthest along `aim`; zeros if none goes along it at all.
 
+        Raises Undecided where that cannot be told.
+        """
         along = self.axes @ aim
         along = along / np.linalg.norm(along)
         for _ in range(200):
-            limits, options = np.zeros(len(self.cuts)), {"primal_feasibility_tolerance": 1e-10}
-            found = linprog(-along, -self.cuts, limits, bounds=(-1, 1), options=options)
-            if found.status != 0 or -found.fun < 1e-7:
-                break
-            direction: Array = found.x @ self.axes
+            best = self._within_cuts(along)
+            if along @ best < 1e-7:
+                return np.zeros_like(aim)
+            direction: Array = best @ self.axes
             cuts = self.margins.violated(direction, 100 + 2 * len(along)) @ self.axes.T
             if not len(cuts):
                 return direction
             self.cuts = np.vstack([self.cuts, cuts / np.linalg.norm(cuts, axis=1)[:, None]])
-        return np.zeros_like(aim)
+        raise Undecided
+
+    def _within_cuts(self, along: Array) -> Array:
+        from scipy.optimize import linprog
+
+        limits, options = np.zeros(len(self.cuts)), {"primal_feasibility_tolerance": 1e-10}
+        for method in ("highs-ds", "highs-ipm"):
+            program = linprog(
+                -along, -self.cuts, limits, bounds=(-1, 1), method=method, options=options
+            )
+            if program.status == 0:
+                return np.asarray(program.x)
+        raise Undecided
 
 
 @dataclass(frozen=True)
@@ -87,8 +110,11 @@ class Separation:
         found = signs_along(self.direction)
         forced = found.copy()
         for j in np.flatnonzero(found) if 1 < len(axes) <= _SIGNS_UP_TO else []:
-            if forced[j] and (back := self.cone.farthest(-forced[j] * terms[j])).any():
-                forced[signs_along(back) * forced < 0] = 0
+            try:
+                if forced[j] and (back := self.cone.farthest(-forced[j] * terms[j])).any():
+                    forced[signs_along(back) * forced < 0] = 0
+            except Undecided:
+                forced[j] = 0
         return unbounded, (forced if forced.any() else found).astype(int)
 
 

@@ -7,19 +7,20 @@ import numpy as np
 from logitkit import progress
 from logitkit.blocks import Array
 from logitkit.objective import Objective, Point
-from logitkit.objective.firth import Firth
 from logitkit.objective.likelihood import Likelihood
 from logitkit.objective.penalty import Penalised, against_first
 from logitkit.solvers import rank
 from logitkit.solvers.basis import Basis
 from logitkit.solvers.curvature import Factored
 from logitkit.solvers.margins import LOOSE, Margins
+from logitkit.solvers.maxima import Search, firth_estimate
 from logitkit.solvers.newton import Solution, minimise
 from logitkit.solvers.problem import Problem
-from logitkit.solvers.separation import Separation, find_separation, is_finite
+from logitkit.solvers.separation import Separation, Undecided, find_separation, is_finite
 from logitkit.solvers.warm import warm_start
 
 _PATIENCE = 25  # Newton steps, after which separation is looked for
+_FLAT = 1e-5  # or a promised gain in the log-likelihood, below which it is
 _STRICT = 1e-13  # a tie, while Newton's method may yet show that the rows overlap by a hair
 
 
@@ -33,6 +34,7 @@ class Optimum:
     solution: Solution
     point: Point
     separation: Separation | None
+    search: Search | None = None  # for higher maxima, under Firth's penalty
 
     @property
     def coefficients(self) -> Array:
@@ -53,10 +55,17 @@ def maximum_likelihood(problem: Problem, precision: Array, exact: bool) -> Optim
         )
         theta, curvature = _proved_by(smaller[-1], theta)
     finite = curvature is not None  # rows that overlap in a sample overlap in the whole
-    patience = 1_000 if finite else _PATIENCE
-    solution = minimise(
-        likelihood, theta, curvature, iterations=patience, exact=exact or not finite
-    )
+
+    def flattens(point: Point, step: Array) -> bool:
+        """Long steps that gain next to nothing are the mark of separation."""
+        gain = abs(point.gradient @ step) * likelihood.weight
+        long = abs(step) @ likelihood.reach > 0.5
+        return bool(point.hessian is not None and gain < _FLAT and long)
+
+    if finite:
+        solution = minimise(likelihood, theta, curvature, exact=exact)
+    else:
+        solution = minimise(likelihood, theta, iterations=_PATIENCE, exact=True, give_up=flattens)
     separation = None
     for tolerance in (_STRICT, LOOSE):
         if finite or (finite := _is_finite(likelihood, solution)):
@@ -64,8 +73,13 @@ def maximum_likelihood(problem: Problem, precision: Array, exact: bool) -> Optim
         with progress.stage("looking for separation"):
             rounding = np.abs(basis.mixture) @ _rounding(basis, precision / 30, basis.centre)
             point = likelihood.at(solution.theta, hessian=True)
-            if separation := find_separation(Margins(likelihood, rounding), point, tolerance):
-                break
+            try:
+                separation = find_separation(Margins(likelihood, rounding), point, tolerance)
+            except Undecided:
+                if tolerance == LOOSE:
+                    raise
+        if separation:
+            break
         if tolerance == _STRICT:
             more = minimise(likelihood, solution.theta, exact=True)
             solution = replace(more, costs=solution.costs + more.costs[1:])
@@ -73,13 +87,18 @@ def maximum_likelihood(problem: Problem, precision: Array, exact: bool) -> Optim
     return Optimum(basis, likelihood, likelihood, solution, solution.point, separation)
 
 
-def with_firth(optimum: Optimum) -> Optimum:
-    likelihood, finite = optimum.likelihood, optimum.solution.converged
-    start = optimum.solution.theta if finite else np.zeros(len(likelihood.reach))
+def with_firth(optimum: Optimum, null: Array) -> Optimum:
+    """Firth's estimate in place of the likelihood's. `null` is the fit of the intercept alone."""
+    likelihood, axes = (
+        optimum.likelihood,
+        optimum.separation.cone.axes if optimum.separation else None,
+    )
     with progress.stage("Firth's estimate"):
-        solution = minimise(Firth(likelihood), start, tolerance=1e-9)
+        search, solution = firth_estimate(likelihood, optimum.solution, axes, null)
     point = likelihood.at(solution.theta, hessian=True)
-    return replace(optimum, objective=Firth(likelihood), solution=solution, point=point)
+    return replace(
+        optimum, objective=search.objective, solution=solution, point=point, search=search
+    )
 
 
 def _independent(

@@ -82,7 +82,8 @@ def _unpenalised(training: Training, exact: bool) -> Estimate:
     if optimum.separation and options.on_separation == "error":
         raise refusal(training, optimum)
     firth = bool(options.firth or optimum.separation) and options.solver != "gd"
-    optimum = with_firth(optimum) if firth else optimum
+    if firth:
+        optimum = with_firth(optimum, training.problem.start(optimum.basis).ravel())
     method: Method = "firth" if firth else "mle"
     solution = optimum.solution
     costs = np.array(solution.costs)

@@ -9,7 +9,7 @@ import numpy as np
 from logitkit.blocks import Array
 from logitkit.design.terms import Design
 from logitkit.errors import counted, listed
-from logitkit.inference import intervals, profile
+from logitkit.inference import intervals
 from logitkit.inference.covariance import Sandwich, model_root, sandwich
 from logitkit.inference.hypotheses import variable_tests
 from logitkit.inference.naming import as_named, functionals
@@ -18,6 +18,7 @@ from logitkit.options import Options
 from logitkit.solvers.unpenalised import Optimum
 
 _FEW_CLUSTERS = 30
+_UNASKED = 6e10  # work on profiles that were not asked for: about three seconds
 
 
 @dataclass(frozen=True)
@@ -97,13 +98,17 @@ class Uncertainty:
             )
         elif loose and options.ci == "wald":
             notes.append(f"Wald's p-values and intervals mislead for {loose}. Use --ci profile.")
-        elif loose and options.ci is None and not profile.affordable(optimum, unbounded.sum()):
-            intervals.withhold(table, unbounded, errors_too=False)
-            notes.append(
-                f"There is no p-value or interval for {loose}: Wald's would mislead, and "
-                "profiling them takes long. Give --ci profile to do so."
-            )
         elif loose or options.ci == "profile":
-            chosen = unbounded | (options.ci == "profile")
-            intervals.by_profile(table, chosen, optimum, self._functionals, options.level)
+            chosen, budget = (
+                unbounded | (options.ci == "profile"),
+                np.inf if options.ci else _UNASKED * options.profiles,
+            )
+            if not intervals.by_profile(
+                table, chosen, optimum, self._functionals, options.level, budget
+            ):
+                intervals.withhold(table, unbounded, errors_too=False)
+                notes.append(
+                    f"There is no p-value or interval for {loose}: Wald's would mislead, and "
+                    "profiling them takes long. Give --ci profile to do so."
+                )
         return table, notes
