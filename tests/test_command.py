@@ -6,8 +6,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import EXAMPLES, study
+from support import EXAMPLES, refused, study
 
+import logitkit
 from logitkit import files
 
 PATIENTS = EXAMPLES / "patients.csv"
@@ -71,9 +72,47 @@ def test_an_input_is_never_overwritten(cli):
     assert Path("t.csv").read_bytes() == PATIENTS.read_bytes()
 
 
+def test_no_method_writes_over_what_its_result_was_made_from(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "parts").mkdir()
+    data, file = tmp_path / "parts" / "t.csv", tmp_path / "m.md"
+    data.write_bytes(PATIENTS.read_bytes())
+    fit = logitkit.fit("~/parts/t.csv", "relapse ~ age", out="~/m.md")
+    before, model = file.read_bytes(), logitkit.load(file)
+    judged = logitkit.evaluate("~/m.md", "~/parts")
+    for call, *paths in [
+        (lambda path: logitkit.fit("~/parts/t.csv", table=path), data),
+        (lambda path: logitkit.fit("~/parts", plots=path), data.parent / "plots"),
+        (lambda path: logitkit.evaluate(model, data, report=path), data, "~/m.md"),
+        (lambda path: model.save_predictions("~/parts/t.csv", path), data, file),
+        (judged.save_report, data, file),
+        (model.save_table, file),
+        *((save, data) for save in (fit.save_table, fit.save_report, fit.model.save)),
+    ]:
+        for path in paths:
+            refused("already uses", path, call=call)
+    model.save(file)
+    assert (data.read_bytes(), file.read_bytes()) == (PATIENTS.read_bytes(), before)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs these signals")
+@pytest.mark.parametrize("name", ["SIGHUP", "SIGTERM"])
+def test_a_signal_in_mid_write_leaves_nothing(cli, name):
+    cli("fit", PATIENTS, "relapse ~ age", "--out", "m.json")
+    script = f"""
+import pathlib, signal
+from logitkit.cli import run
+signal.signal(signal.{name}, signal.SIG_DFL)
+pathlib.Path.replace = lambda *arguments: signal.raise_signal(signal.{name})
+run()"""
+    command = [sys.executable, "-c", script, "predict", "m.json", PATIENTS, "--out", "p.csv"]
+    assert subprocess.run(command).returncode == 128 + getattr(signal, name)
+    assert os.listdir() == ["m.json"]
+
+
 def test_an_interrupted_write_leaves_the_old_file(tmp_path):
     (tmp_path / "out").write_text("old")
-    with pytest.raises(KeyboardInterrupt), files.replacing(tmp_path / "out") as scratch:
+    with pytest.raises(KeyboardInterrupt), files.replacing(tmp_path / "out", ()) as scratch:
         scratch.write_text("half")
         raise KeyboardInterrupt
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]

@@ -1,7 +1,6 @@
 """The functions that users call."""
 
 import warnings
-from pathlib import Path as FilePath
 from typing import Any
 
 import numpy as np
@@ -14,8 +13,7 @@ from logitkit.fitted import Evaluation, Fit, Model
 from logitkit.inference import hypotheses
 from logitkit.model import storage
 from logitkit.model.analysis import Path
-from logitkit.model.equation import Equation
-from logitkit.model.results import Results, Test
+from logitkit.model.results import Test
 from logitkit.options import Judging
 from logitkit.options.values import POSITIVE
 from logitkit.present import findings, paper
@@ -52,9 +50,10 @@ def fit(
     """
     request = Request.of(data, formula, y, options)
     drawn = report is not None or plots is not None
-    files.check_outputs([out, report, table], [data])
-    if plots is not None and FilePath(plots).exists() and not FilePath(plots).is_dir():
-        raise InputError(f"--plots needs a folder, and {plots} is a file.")
+    inputs = files.inputs(data)
+    files.check_outputs([out, report, table], inputs)
+    if plots is not None:
+        files.check_folder(plots, inputs)
     if drawn and not request.options.covariance:
         raise InputError("--report and --plots cannot be combined with --no-covariance.")
     if table is not None:
@@ -62,7 +61,7 @@ def fit(
         request = request.with_tests()
     with progress.stage("fit"), prepared(request) as rows:
         found = estimate(Data.of(rows.tables, rows.plan), exact=request.options.covariance)
-        result = Fit(**vars(conclude(rows, found, drawn)))
+        result = Fit(**vars(conclude(rows, found, drawn)), inputs=inputs)
     saves = [
         (out, result.model.save),
         (table, result.save_table),
@@ -115,7 +114,7 @@ def path(
 
 def load(path: PathLike) -> Model:
     """Open a saved model."""
-    return Model(*storage.load(path))
+    return Model(*storage.load(path), files.inputs(path), loaded=True)
 
 
 def evaluate(
@@ -127,8 +126,11 @@ def evaluate(
     **options: Any,
 ) -> Evaluation:
     """Judge a model on labelled rows. The keywords are the flags of `logitkit evaluate`."""
-    files.check_outputs([report], [data])
-    result = Evaluation(**vars(assess(*_parts(model), data, y, Judging.of(options))))
+    model = _model(model)
+    inputs = model.inputs + files.inputs(data)
+    files.check_outputs([report], inputs)
+    judged = assess(model.equation, model.results, data, y, Judging.of(options))
+    result = Evaluation(**vars(judged), inputs=inputs)
     if report is not None:
         result.save_report(report)
     return result
@@ -136,10 +138,15 @@ def evaluate(
 
 def compare(first: Model | Fit | PathLike, second: Model | Fit | PathLike) -> Test:
     """The likelihood-ratio test of two nested fits of the same rows."""
-    return hypotheses.compare(_parts(first), _parts(second))
+    one, other = _model(first), _model(second)
+    return hypotheses.compare((one.equation, one.results), (other.equation, other.results))
 
 
-def _parts(model: Model | Fit | PathLike) -> tuple[Equation, Results]:
+def _model(model: Model | Fit | PathLike) -> Model:
     return (
-        (model.equation, model.results) if isinstance(model, Model | Fit) else storage.load(model)
+        model
+        if isinstance(model, Model)
+        else model.model
+        if isinstance(model, Fit)
+        else load(model)
     )

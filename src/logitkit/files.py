@@ -9,15 +9,62 @@ from pathlib import Path
 from logitkit.errors import InputError
 
 PathLike = str | os.PathLike[str]
+Inputs = tuple[Path, ...]  # the files and folders that a result was made from
+
+
+def inputs(*given: object) -> Inputs:
+    """Where those of the arguments that are paths lead, whatever the working folder is later."""
+    paths = (path for path in given if isinstance(path, str | os.PathLike))
+    return tuple(_place("/dev/stdin" if path == "-" else path).resolve() for path in paths)
+
+
+def _place(path: PathLike) -> Path:
+    return Path(os.path.expanduser(path))
+
+
+def check_outputs(outputs: Iterable[PathLike | None], protected: Inputs) -> None:
+    """Refuse an output that cannot be written, or would replace an input or another output.
+
+    Every write checks this. Call it before long work too, to refuse at once.
+    """
+    taken = list(protected)
+    for output in (output for output in outputs if output is not None):
+        path = _place(output)
+        if path.is_dir():
+            raise InputError(f"Cannot write {output}: it is a folder. Name a file.")
+        if not path.resolve().parent.is_dir():
+            raise InputError(f"Cannot write {output}: there is no folder {path.parent}.")
+        for other in [] if _is_device(path) else taken:
+            same = path.exists() and other.exists() and path.samefile(other)
+            if same or path.resolve().is_relative_to(other):
+                raise InputError(
+                    f"Cannot write {output}: this work already uses {other}. Choose another name."
+                )
+        taken.append(path.resolve())
+
+
+def check_folder(folder: PathLike, protected: Inputs) -> Path:
+    """The folder for several outputs, which must not lie in a folder of data."""
+    path = _place(folder)
+    if path.exists() and not path.is_dir():
+        raise InputError(f"--plots needs a folder, and {folder} is a file.")
+    for other in filter(path.resolve().is_relative_to, protected):
+        raise InputError(f"Cannot write in {folder}: this work already uses {other} as its data.")
+    return path
+
+
+def _is_device(path: Path) -> bool:
+    return path.exists() and not path.is_file() and not path.is_dir()
 
 
 @contextmanager
-def replacing(path: PathLike) -> Iterator[Path]:
+def replacing(path: PathLike, protected: Inputs) -> Iterator[Path]:
     """Give a scratch file that takes the place of `path` only if the work inside succeeds."""
-    if Path(path).exists() and not Path(path).is_file() and not Path(path).is_dir():
-        yield Path(path)  # a device or a pipe, such as /dev/null, must not be replaced
+    check_outputs([path], protected)
+    if _is_device(_place(path)):
+        yield _place(path)  # a device or a pipe, such as /dev/null, must not be replaced
         return
-    target = Path(path).resolve()
+    target = _place(path).resolve()
     scratch = target.with_name(f".{secrets.token_hex(6)}.partial")
     try:
         scratch.touch()
@@ -32,23 +79,6 @@ def replacing(path: PathLike) -> Iterator[Path]:
             scratch.unlink()
 
 
-def write(path: PathLike, content: str | bytes) -> None:
-    with replacing(path) as scratch:
+def write(path: PathLike, content: str | bytes, protected: Inputs) -> None:
+    with replacing(path, protected) as scratch:
         scratch.write_bytes(content.encode() if isinstance(content, str) else content)
-
-
-def check_outputs(outputs: Iterable[PathLike | None], inputs: Iterable[object]) -> None:
-    """Refuse, before any work, an output that cannot be written or would replace other data."""
-    taken = [Path(path) for path in inputs if isinstance(path, str | os.PathLike)]
-    for path in (Path(output) for output in outputs if output is not None):
-        if path.is_dir():
-            raise InputError(f"Cannot write {path}: it is a folder. Name a file.")
-        if not path.resolve().parent.is_dir():
-            raise InputError(f"Cannot write {path}: there is no folder {path.parent}.")
-        for other in taken:
-            same = path.exists() and other.exists() and path.samefile(other)
-            if same or path.resolve().is_relative_to(other.resolve()):
-                raise InputError(
-                    f"Cannot write {path}: this command already uses {other}. Choose another name."
-                )
-        taken.append(path)

@@ -52,6 +52,7 @@ class _Described:
 
     equation: Equation
     results: Results
+    inputs: files.Inputs  # which nothing is written over
 
     @property
     def classes(self) -> list[str]:
@@ -88,7 +89,8 @@ class _Described:
 
     def save_table(self, path: PathLike) -> None:
         """The odds ratios for a paper, as .md, .csv or .tex."""
-        files.write(path, paper.paper_table(self.equation, self.results, paper.table_format(path)))
+        table = paper.paper_table(self.equation, self.results, paper.table_format(path))
+        files.write(path, table, self.inputs)
 
     def __repr__(self) -> str:
         return self.summary()
@@ -103,9 +105,13 @@ class Model(_Described):
 
     equation: Equation
     results: Results
+    inputs: files.Inputs = ()
+    loaded: bool = False
 
     def save(self, path: PathLike) -> None:
-        storage.save(path, self.equation, self.results)
+        """Write the model's file. One that was loaded may be saved where it was."""
+        content = storage.encoded(self.equation, self.results)
+        files.write(path, content, () if self.loaded else self.inputs)
 
     def predict_proba(self, data: Any, **reading: Any) -> Array:
         """The event's probability for each row; with several classes, (rows, classes).
@@ -133,7 +139,8 @@ class Model(_Described):
     def save_predictions(self, data: Any, out: PathLike | None, **options: Any) -> list[str]:
         """Stream a file's rows with their predictions to CSV or Parquet, or with no `out` to
         standard output. Gives the closing message."""
-        files.check_outputs([out], [data])
+        inputs = self.inputs + files.inputs(data)
+        files.check_outputs([out], inputs)
         suffix = Path(out or "").suffix.lower()
         if suffix in (".xlsx", ".xls", ".json", ".jsonl", ".gz", ".tsv"):
             raise InputError(f"Predictions are written as .csv or .parquet, not as {suffix}.")
@@ -141,7 +148,7 @@ class Model(_Described):
             if out is None:
                 predictions.write_csv(sys.stdout.buffer)
             else:
-                with files.replacing(out) as scratch, scratch.open("wb") as stream:
+                with files.replacing(out, inputs) as scratch, scratch.open("wb") as stream:
                     parquet = suffix in (".parquet", ".pq")
                     (predictions.write_parquet if parquet else predictions.write_csv)(stream)
         return predictions.message
@@ -171,9 +178,11 @@ class Model(_Described):
 class Fit(_Described, Analysis):
     """A frozen result. `costs` has the cost at the start and after each step of the solver."""
 
+    inputs: files.Inputs = ()
+
     @cached_property
     def model(self) -> Model:
-        return Model(self.equation, self.results)
+        return Model(self.equation, self.results, self.inputs)
 
     @property
     def covariance(self) -> Array | None:
@@ -184,17 +193,19 @@ class Fit(_Described, Analysis):
         return np.asarray(flat.T @ flat)
 
     def save_report(self, path: PathLike) -> None:
-        files.write(path, report.page(self))
+        files.write(path, report.page(self), self.inputs)
 
     def save_plots(self, folder: PathLike) -> list[Path]:
         """A PNG for each plot that applies."""
         from logitkit.plots.gallery import save
 
-        return save(self, folder)
+        return save(self, folder, self.inputs)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Evaluation(Assessment):
+    inputs: files.Inputs = ()
+
     def summary(self) -> Summary:
         return Summary.of(summary.evaluation(self.equation, self.results))
 
@@ -208,7 +219,7 @@ class Evaluation(Assessment):
         return {"rows": rows, **found, "calibration": groups}
 
     def save_report(self, path: PathLike) -> None:
-        files.write(path, report.page(self))
+        files.write(path, report.page(self), self.inputs)
 
     def __repr__(self) -> str:
         return self.summary()

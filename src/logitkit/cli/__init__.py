@@ -56,7 +56,9 @@ def run() -> None:
     """The entry point: `main`, with what only a whole process may do."""
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     signal.signal(signal.SIGINT, _interrupt)
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for ending in (s for s in signal.Signals if s.name in ("SIGTERM", "SIGHUP", "SIGQUIT")):
+        if signal.getsignal(ending) != signal.SIG_IGN:  # as it is under nohup
+            signal.signal(ending, lambda number, _: sys.exit(128 + number))  # to clear up first
     if not any(argument.startswith(("--workers", "--scheduler")) for argument in sys.argv):
         sys.meta_path.insert(0, _WithoutPandas())
     try:

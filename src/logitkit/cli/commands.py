@@ -21,7 +21,6 @@ def fit(json: bool, **settings: Any) -> Printed:
 
 
 def show(model: str, json: bool, table: str | None) -> Printed:
-    files.check_outputs([table], [model])
     loaded = api.load(model)
     if table is not None:
         loaded.save_table(table)
@@ -29,12 +28,10 @@ def show(model: str, json: bool, table: str | None) -> Printed:
 
 
 def predict(model: str, data: str, out: str | None, **settings: Any) -> Printed:
-    files.check_outputs([out], [model])
     return "", api.load(model).save_predictions(data, out, **settings)
 
 
 def evaluate(model: str, data: str, json: bool, report: str | None, **settings: Any) -> Printed:
-    files.check_outputs([report], [model])
     return _printed(api.evaluate(model, data, report=report, **settings), json), []
 
 
@@ -45,9 +42,9 @@ def compare(model: str, larger: str, json: bool) -> Printed:
 
 
 def export(model: str, to: str, dialect: str, table: str, out: str | None) -> Printed:
-    files.check_outputs([out], [model])
     loaded = api.load(model)
     if out is None:
         return loaded.to_sql(dialect, table), []
-    files.write(out, loaded.to_onnx() if to == "onnx" else loaded.to_sql(dialect, table) + "\n")
+    content = loaded.to_onnx() if to == "onnx" else loaded.to_sql(dialect, table) + "\n"
+    files.write(out, content, loaded.inputs)
     return "", []

@@ -26,9 +26,10 @@ class _File(_Header, kw_only=True, forbid_unknown_fields=True):
     results: Results
 
 
-def save(path: files.PathLike, equation: Equation, results: Results) -> None:
+def encoded(equation: Equation, results: Results) -> bytes:
+    """The content of a model's file."""
     content = _File(FORMAT, VERSION, equation=equation, results=results)
-    files.write(path, msgspec.json.encode(content, enc_hook=lambda array: array.tolist()) + b"\n")
+    return msgspec.json.encode(content, enc_hook=lambda array: array.tolist()) + b"\n"
 
 
 def load(path: files.PathLike) -> tuple[Equation, Results]:

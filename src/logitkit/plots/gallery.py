@@ -62,14 +62,15 @@ def _panels(fit: Analysis, figure: Figure) -> None:
     figure.suptitle(title, x=0.01, ha="left", fontsize=12)
 
 
-def save(fit: Analysis, folder: files.PathLike) -> list[Path]:
+def save(fit: Analysis, folder: files.PathLike, protected: files.Inputs) -> list[Path]:
+    folder = files.check_folder(folder, protected)
     try:
-        Path(folder).mkdir(parents=True, exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"Cannot make the folder {folder}: {error.strerror}.") from error
     saved = []
     for name, _, figure in figures(fit):
         figure.savefig(png := io.BytesIO(), format="png", dpi=200)
         saved.append(Path(folder, f"{name}.png"))
-        files.write(saved[-1], png.getvalue())
+        files.write(saved[-1], png.getvalue(), protected)
     return saved
