@@ -91,3 +91,15 @@ def test_other_files_are_named_for_what_they_are(saved):
     refused("damaged", saved(text[:900]), call=logitkit.load)
     refused("not a logitkit model", EXAMPLES / "chips.csv", call=logitkit.load)
     refused("Cannot read", "nowhere.json", call=logitkit.load)
+
+
+@pytest.mark.parametrize("common", ["desk", "17"])
+def test_pooled_labels_are_nowhere_in_what_is_saved(common, tmp_path):
+    frame = study()
+    rare = [f"{'pP'[k % 8 > 3]}erson{k // 8}" for k in range(500)]
+    frame["mail"] = np.where(frame.index % 4, common, rare)
+    model = logitkit.fit(frame, "y ~ a + mail", min_level_count=20, out=tmp_path / "m.json").model
+    saved = (tmp_path / "m.json").read_bytes() + model.to_sql().encode() + model.to_onnx()
+    assert b"erson" not in saved
+    seen, unseen = model.predict_proba({"a": [0, 0], "mail": ["person1", "nobody"]})
+    assert seen == unseen != model.predict_proba({"a": 0, "mail": common})

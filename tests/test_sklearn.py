@@ -84,3 +84,11 @@ def test_a_multinomial_lasso_path_keeps_its_zeros():
     everything = [(np.arange(150), np.arange(150))]
     found = LogisticRegressionCV(Cs=[0.05], l1_ratios=[1], cv=everything, refit=False).fit(x, y)
     close(found.coef_, LogisticRegression(C=0.05, l1_ratio=1).fit(x, y).coef_, 1e-4)
+
+
+@pytest.mark.parametrize("estimator", [LogisticRegression(C=np.inf), LogisticRegressionCV(cv=2)])
+def test_a_pickle_holds_no_rows_and_does_not_grow_with_them(estimator):
+    x, y = numbers(rows=5_000)
+    small, large = (pickle.dumps(estimator.fit(x[:rows], y[:rows])) for rows in (100, 5_000))
+    assert abs(len(large) - len(small)) < 100
+    assert pickle.loads(large).fit_.summary() == estimator.fit_.summary() and estimator.fit_.sample

@@ -4,6 +4,7 @@ They minimise the same objective, C × Σ weighted log-loss + penalty, and alway
 So `solver`, `tol`, `max_iter` and the like are accepted, and change nothing.
 """
 
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -38,6 +39,13 @@ class _Base(LinearClassifierMixin, SparseCoefMixin, BaseEstimator):  # type: ign
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle has none of the rows, or their scores, that `fit_` keeps for its plots."""
+        state = dict(super().__getstate__())
+        return state | (
+            {"fit_": replace(self.fit_, sample=[], ranks=())} if "fit_" in state else {}
+        )
 
     def _keep(self, parameters: dict[str, Any]) -> None:
         for name in parameters.keys() - {"self"}:

@@ -81,9 +81,9 @@ def _impute(
 def _category(name: str, found: Tally, plan: Plan, notes: list[str]) -> Category:
     seen, options = found.spellings[name], plan.options
     order = plan.orders.get(name, [])
-    learned, merges = levels.learn_category(name, seen, plan.types[name], order, options.case)
+    learned = levels.learn_category(name, seen, plan.types[name], order, options.case)
     category = levels.pooled(learned, options.min_level_count)
-    notes += merges
+    notes += levels.merges(category, seen)
     if category.other is not None:
         count = len(learned.levels) - category.other
         notes.append(f"In {name}, pooled {counted(count, 'rare level')} as {category.levels[-1]}.")

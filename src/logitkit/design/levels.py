@@ -46,8 +46,8 @@ class Spellings(NamedTuple):
 
 def learn_category(
     name: str, seen: Spellings, column_type: ColumnType, order: Sequence[str], case: str | None
-) -> tuple[Category, list[str]]:
-    """The levels that have rows, in order, and a note on the spellings that were merged."""
+) -> Category:
+    """The levels that have rows, in order."""
     if len(seen.labels) > limits.LEVELS:
         raise InputError(
             f"The column {quoted(name)} has more than the limit of {limits.LEVELS:,} levels. "
@@ -72,12 +72,24 @@ def learn_category(
         forms = {"true": "true", "1": "true", "false": "false", "0": "false"}
         spellings |= {word: codes[k] for word, k in forms.items() if k in codes}
     counts = [float(groups[k].total()) for k in keys]
-    category = Category(name, [shown[k] for k in keys], counts, spellings, column_type, exact_up_to)
-    others = {shown[k]: sorted(groups[k].keys() - {shown[k]}) for k in keys}
-    merged = [f"{listed(map(quoted, own))} as {quoted(to)}" for to, own in others.items() if own]
-    if len(used) > len(groups) and not merged:
-        return category, [f"In {name}, merged labels that differ only in their padding."]
-    return category, [f"In {name}, merged spellings: read {listed(merged, 4)}."] if merged else []
+    return Category(name, [shown[k] for k in keys], counts, spellings, column_type, exact_up_to)
+
+
+def merges(category: Category, seen: Spellings) -> list[str]:
+    """A note on the spellings that were merged into a level, if there are any."""
+    by_level: defaultdict[int, list[str]] = defaultdict(list)
+    for word, code in category.spellings.items():
+        if code >= 0 and seen.labels.get(word):
+            by_level[code].append(word)
+    merged = [
+        f"{listed(map(quoted, sorted(others)))} as {quoted(level)}"
+        for code, level in enumerate(category.levels)
+        if (others := set(map(tidy, by_level[code])) - {level})
+    ]
+    if merged:
+        return [f"In {category.name}, merged spellings: read {listed(merged, 4)}."]
+    padded = any(len(words) > 1 for words in by_level.values())
+    return [f"In {category.name}, merged labels that differ only in their padding."] * padded
 
 
 def _value(word: str) -> float:
@@ -119,7 +131,10 @@ def regrouped(category: Category, levels: list[str], moved: Sequence[int]) -> Ca
 
 
 def pooled(category: Category, fewest: int) -> Category:
-    """Make one level of those with too few rows. Unseen labels then join it."""
+    """Make one level of those with too few rows. Unseen labels then join it.
+
+    The pooled labels are forgotten, as a rare one may name a person.
+    """
     kept = [k for k, count in enumerate(category.counts) if count >= fewest]
     if len(kept) == len(category.levels):
         return category
@@ -127,7 +142,9 @@ def pooled(category: Category, fewest: int) -> Category:
     moved[kept] = range(len(kept))
     levels = [category.levels[k] for k in kept]
     levels.append(_unused(OTHER, levels))
-    return replace(regrouped(category, levels, moved.tolist()), other=len(kept))
+    category = regrouped(category, levels, moved.tolist())
+    spellings = {word: code for word, code in category.spellings.items() if code < len(kept)}
+    return replace(category, spellings=spellings, other=len(kept))
 
 
 def with_missing(category: Category, count: float) -> Category:

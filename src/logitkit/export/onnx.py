@@ -65,6 +65,7 @@ class _Graph(Language):
 
     def by_number(self, x: Node, values: dict[float, float], otherwise: float) -> Node:
         """By bisection, as the encoder of this opset would round the keys to float32."""
+        values = values or {0.0: otherwise}
         keys, index = sorted(values), self._array(0)
         padded = self._array(keys + [np.inf] * len(keys))
         for step in reversed([2**k for k in range(max((len(keys) - 1).bit_length(), 1))]):

@@ -78,7 +78,10 @@ class _Sql(Language):
 
     def _switch(self, subject: Any, cases: list[tuple[Any, float]], otherwise: float) -> Node:
         ifs = [exp.If(this=key, true=self.constant(value).value) for key, value in cases]
-        return Node(self, exp.Case(this=subject, ifs=ifs, default=self.constant(otherwise).value))
+        default = self.constant(otherwise)
+        return (
+            Node(self, exp.Case(this=subject, ifs=ifs, default=default.value)) if ifs else default
+        )
 
     def by_text(self, category: Category, values: dict[str, float], otherwise: float) -> Node:
         text = exp.Coalesce(

@@ -67,20 +67,22 @@ class Census(NamedTuple):
             + (0 if text and self.counts["plus"] else self.counts["dash"])
         )
 
-    def remarks(self, name: str, labelled: bool) -> list[str]:
-        """How the column was read, where that could surprise."""
+    def remarks(self, name: str, labelled: bool, pooled: bool) -> list[str]:
+        """How the column was read, where that could surprise. A model keeps these, so they do not
+        quote a label that may be `pooled`."""
+
+        def shown(example: Example | None) -> str:
+            return f"the cell at {example.place}" if example and pooled else str(example)
+
         if labelled:
             odd = self.first.get("respelled") if self.kind == "number" else None
-            return (
-                [f"Told the levels of {name} apart by value, not spelling: see {odd}."]
-                if odd
-                else []
-            )
+            said = f"Told the levels of {name} apart by value, not spelling: see {shown(odd)}."
+            return [said] if odd else []
         if self.kind == "number" and "percent" in self.first:
             return [f"Read the percentages in {name} as fractions: 12% is 0.12."]
         if self.kind != "text" or 2 * self.counts["number"] <= self.present or self.order:
             return []
-        return [f"Read {name} as categories, not numbers, as it has {self._no_number}."]
+        return [f"Read {name} as categories, not numbers, as it has {shown(self._no_number)}."]
 
     def check_spelling_kept(self, name: str) -> None:
         """Levels are told apart by their text, which a part of plain measurements has shed."""

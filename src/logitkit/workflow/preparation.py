@@ -137,7 +137,9 @@ def _prepare(
         note
         for name, column in found.census.items()
         if name != target and name not in request.roles
-        for note in column.remarks(name, name in formula.categorical)
+        for note in column.remarks(
+            name, name in formula.categorical, plan.options.min_level_count > 1
+        )
     ]
     own = [name for name in table.names if name not in request.beside]
     written = {name: was for name, was in table.written.items() if name in found.census}
