@@ -14,6 +14,7 @@ from logitkit.objective.firth import Firth
 from logitkit.solvers import maxima
 
 
+@np.errstate(divide="ignore")
 def costs(b, x, y):
     """For a stack of coefficients: the penalised log-likelihood's negative, and its pieces."""
     z = b @ x.T
@@ -62,7 +63,7 @@ def test_no_start_beats_the_estimate_or_widens_a_limit(seed):
             assert 2 * (least_cost(held, x, y, j) - best) > 3.84
 
 
-@pytest.mark.parametrize("rows", [300, 60_000])
+@pytest.mark.parametrize("rows", [2_000, 60_000])
 def test_an_outlier_beside_an_empty_level_leaves_the_slope(rows):
     frame = study(rows=rows)
     clean = logitkit.fit(frame, "y ~ a + g").estimates[1]

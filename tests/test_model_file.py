@@ -25,7 +25,8 @@ def test_a_file_of_every_version_opens_whole(version, tmp_path):
         scored = model.predict(rows, **own["options"]).to_pydict()
         assert scored.keys() == own["predictions"].keys()
         for column, values in own["predictions"].items():
-            assert scored[column] == pytest.approx(values, rel=1e-9, abs=1e-12), (name, column)
+            near = [pytest.approx(v, 1e-9, 1e-12) if isinstance(v, float) else v for v in values]
+            assert scored[column] == near, (name, column)
         model.save(tmp_path / "again.json")
         again = logitkit.load(tmp_path / "again.json")
         assert again.predict(rows, **own["options"]).to_pydict() == scored
