@@ -210,3 +210,17 @@ def test_many_numbered_classes_are_told_from_a_measurement():
     x, _ = numbers(0, 800, 1)
     assert len(logitkit.fit(x, y=np.arange(800) % 40).classes) == 40
     refused("continuous", x, y=18 + np.arange(800) % 40)
+
+
+def test_rows_that_indexes_pair_otherwise_are_refused():
+    frame = study()
+    x, y, words = frame[["a"]], frame.y, ["index", "to_numpy"]
+    refused(words, x.iloc[1:], y=y.iloc[:-1])
+    refused(words, x.a.sort_values(), y=y)
+    refused(words, {"a": x.a.sort_values(), "y": y}, "y ~ a")
+    refused(words, x.to_numpy(), y=y, frequency_weights=frame.w[::-1])
+    model = logitkit.fit(frame, "y ~ a + b").model
+    refused(words, model, frame[["a", "b"]], y=y[::-1], call=logitkit.evaluate)
+    refused(words, {"a": frame.a, "b": frame.b[::-1]}, call=model.predict_proba)
+    apart = y.set_axis(y.index + 1_000)
+    close(logitkit.fit(x, y=apart).estimates, logitkit.fit(x, y=y).estimates)

@@ -193,3 +193,9 @@ def test_measurements_that_turn_to_text_in_a_later_part_keep_their_levels(tmp_pa
     assert split.terms == whole.terms
     assert len(split.terms) == len(doses) + 1
     np.testing.assert_allclose(split.estimates, whole.estimates, atol=1e-8)
+
+
+def test_a_dask_target_in_another_order_is_refused():
+    frame = study()
+    x, y = (dd.from_pandas(each, 2, sort=False) for each in (frame[["a"]], frame.y[::-1]))
+    refused("another order", x, y=y)

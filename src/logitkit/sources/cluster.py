@@ -17,7 +17,7 @@ from logitkit.errors import InputError
 from logitkit.options import Options, Reading
 from logitkit.sources.memory import cores
 from logitkit.tables import cells
-from logitkit.tables.arrays import in_parts, open_object
+from logitkit.tables.arrays import check_aligned, in_parts, open_object
 from logitkit.tables.layout import Expected
 
 TASKS_PER_WORKER = 4  # a round costs time for every task, so parts are grouped
@@ -181,6 +181,7 @@ def _piece(
     options: Reading, expected: Expected, whole: bool, k: int, chunk: Any, beside: dict[str, Any]
 ) -> cells.Piece:
     def read() -> cells.Part:
+        check_aligned({"the data": chunk, **beside}, strictly=True)
         part, _ = open_object(chunk, beside, options, expected, whole)
         return replace(part, place=f"row {{}} of partition {k}")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from functools import partial
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,7 @@ def open_object(
     `beside` has columns given apart, such as y. With `whole`, an array stays one matrix.
     """
     data = _as_named_columns(data, expected)
+    check_aligned({**(data if isinstance(data, Mapping) else {"the data": data}), **beside})
     if isinstance(data, Mapping):
         values = [[v] if np.ndim(v) == 0 else v for v in data.values()]
         names, columns = checked_names(list(data), options), list(map(column_cells, values))
@@ -80,6 +82,8 @@ def _as_named_columns(data: Any, expected: Expected) -> Any:
     if isinstance(data, list) and data and all(isinstance(row, Mapping) for row in data):
         keys = dict.fromkeys(key for row in data for key in row)
         return {key: np.array([row.get(key) for row in data], object) for key in keys}
+    if isinstance(data, pa.RecordBatch | pa.RecordBatchReader):
+        return pa.table(data)
     if isinstance(data, np.ndarray) and data.dtype.names:
         return {name: data[name] for name in data.dtype.names}
     if is_from("pandas", data) and data.ndim == 1 and expected.orders:
@@ -143,20 +147,38 @@ def _frame_columns(frame: Any) -> dict[Any, Cells]:
 
 def _open_frame(frame: Any, beside: Mapping[str, Any], options: Reading) -> tuple[Part, list[str]]:
     names = checked_names(own_names(frame), options)
-    if is_from("pandas", frame):
-        for name, values in beside.items():
-            index = getattr(values, "index", None) if is_from("pandas", values) else None
-            if index is not None and not index.equals(frame.index) and _same_labels(index, frame):
-                raise InputError(
-                    f"{quoted(name)} has the rows of the data in another order. Align them first, "
-                    "as with y.loc[X.index], or pass y.to_numpy() to pair them by position."
-                )
+    if len(set(own_names(frame))) < len(names):  # narwhals takes no duplicates
+        pandas = is_from("pandas", frame)
+        frame = frame.set_axis(names, axis=1) if pandas else frame.rename_columns(names)
     columns = dict(zip(names, _frame_columns(frame).values(), strict=True))
     return _open_columns(columns, beside)
 
 
-def _same_labels(index: Any, frame: Any) -> bool:
-    return len(index) == len(frame) and bool(index.isin(frame.index).all())
+def check_aligned(given: Mapping[str, Any], strictly: bool = False) -> None:
+    """Rows are paired by position, so pandas indexes that share labels must be equal.
+
+    Indexes with no label in common say nothing of each other, unless checked `strictly`.
+    """
+    indexed = [
+        (name, values.index)
+        for name, values in given.items()
+        if is_from("pandas", values) and hasattr(values, "index")
+    ]
+    for (first, index), (name, other) in combinations(_distinct_indexes(indexed), 2):
+        if strictly or (index.nlevels == other.nlevels and other.isin(index).any()):
+            raise InputError(
+                f"The index of {quoted(str(name))} is not that of {quoted(str(first))}: it has "
+                "other rows, or the same in another order. Align them first, as with "
+                "y.loc[X.index], or pass y.to_numpy() to pair them by position."
+            )
+
+
+def _distinct_indexes(indexed: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
+    distinct: list[tuple[str, Any]] = []
+    for name, index in indexed:
+        if not any(index.equals(known) for _, known in distinct):
+            distinct.append((name, index))
+    return distinct
 
 
 def _length(cells: Cells) -> int:
