@@ -1,6 +1,5 @@
 """A category's levels, learned from how its cells are spelled."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,6 +9,7 @@ from msgspec.structs import replace
 
 from logitkit import limits
 from logitkit.blocks import Array
+from logitkit.design.sorting import ordered, value_of
 from logitkit.design.variables import GAP, NEVER, SHORT, Category, key, tidy
 from logitkit.errors import InputError, listed, not_found, quoted
 from logitkit.tables.cells import label
@@ -45,9 +45,17 @@ class Spellings(NamedTuple):
 
 
 def learn_category(
-    name: str, seen: Spellings, column_type: ColumnType, order: Sequence[str], case: str | None
+    name: str,
+    seen: Spellings,
+    column_type: ColumnType,
+    order: Sequence[str],
+    case: str | None,
+    outcome: bool = False,
 ) -> Category:
-    """The levels that have rows, in order."""
+    """The levels that have rows, in the declared `order` or else sorted.
+
+    The two classes of an `outcome` sort as plain text, so that a digit cannot choose the event.
+    """
     if len(seen.labels) > limits.LEVELS:
         raise InputError(
             f"The column {quoted(name)} has more than the limit of {limits.LEVELS:,} levels. "
@@ -60,14 +68,11 @@ def learn_category(
         groups[key(word, exact_up_to)][tidy(word)] += count  # type: ignore[assignment]
     shown = {k: min(group, key=lambda word: (-group[word], word)) for k, group in groups.items()}
     declared = {key(word, exact_up_to): rank for rank, word in reversed(list(enumerate(order)))}
-    values = {k: _value(k) for k in groups}
-    numeric = not any(map(math.isnan, values.values()))
-    keys = sorted(
-        groups, key=lambda k: (declared.get(k, len(order)), numeric and values[k], k.casefold(), k)
-    )
+    keys = ordered(groups, by_numbers=not (outcome and len(groups) == 2))
+    keys.sort(key=lambda k: declared.get(k, len(order)))
     codes = {k: code for code, k in enumerate(keys)}
-    spellings = {w: codes[k] for w in seen.labels if (k := key(w, exact_up_to)) in codes}
-    spellings |= dict.fromkeys(["", "NA", *seen.gaps], GAP)
+    spellings = dict.fromkeys(["", "NA", *seen.gaps], GAP)
+    spellings |= {w: codes[k] for w in seen.labels if (k := key(w, exact_up_to)) in codes}
     if column_type.kind == "boolean":  # as databases write them
         forms = {"true": "true", "1": "true", "false": "false", "0": "false"}
         spellings |= {word: codes[k] for word, k in forms.items() if k in codes}
@@ -90,13 +95,6 @@ def merges(category: Category, seen: Spellings) -> list[str]:
         return [f"In {category.name}, merged spellings: read {listed(merged, 4)}."]
     padded = any(len(words) > 1 for words in by_level.values())
     return [f"In {category.name}, merged labels that differ only in their padding."] * padded
-
-
-def _value(word: str) -> float:
-    try:
-        return float(word)
-    except ValueError:
-        return math.nan
 
 
 def _case_rule(name: str, words: list[str], case: str | None) -> int:
@@ -167,7 +165,7 @@ def find_level(category: Category, wanted: object) -> int:
     matches = (
         [k for k, level in enumerate(category.levels) if level == tidy(text)]
         or [k for k, level in enumerate(folded) if level == key(text, 0)]
-        or [k for k, level in enumerate(category.levels) if _value(level) == _value(text)]
+        or [k for k, level in enumerate(category.levels) if value_of(level) == value_of(text)]
     )
     if len(matches) != 1:
         raise not_found(f"level of {quoted(category.name)} called", text, category.levels)

@@ -57,7 +57,7 @@ def learn_outcome(tables: Source[Table], found: Tally, plan: Plan) -> tuple[Outc
     seen = found.spellings[name]
     _check_discrete(name, {word: count for word, count in seen.labels.items() if count}, plan)
     order = plan.orders.get(name, [])
-    target = levels.learn_category(name, seen, plan.types[name], order, options.case)
+    target = levels.learn_category(name, seen, plan.types[name], order, options.case, True)
     notes = levels.merges(target, seen)
     _check_two(name, target.levels)
     if len(target.levels) > 2 and not options.rare_classes:

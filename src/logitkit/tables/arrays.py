@@ -1,6 +1,7 @@
 """Data that is in memory already: arrays, sparse matrices and data frames."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from functools import partial
 from itertools import combinations
 from typing import Any
@@ -124,12 +125,11 @@ def _frame_columns(frame: Any) -> dict[Any, Cells]:
     wrapped = wrapped.collect() if isinstance(wrapped, narwhals.LazyFrame) else wrapped
     columns = {}
     for series in wrapped.iter_columns():
-        if series.dtype == narwhals.Categorical and not wrapped.implementation.is_pandas_like():
-            ordered = (
-                narwhals.is_ordered_categorical(series) or "polars" not in type(frame).__module__
-            )
-            series = series if ordered else series.cast(narwhals.String)  # Polars' order is chance
-        elif series.dtype in (narwhals.Categorical, narwhals.Enum) and is_from("pandas", frame):
+        if series.dtype == narwhals.Categorical and is_from("polars", frame):
+            cells = from_arrow(series.cast(narwhals.String).to_arrow().dictionary_encode())
+            columns[series.name] = replace(cells, kind="nominal")  # Polars' order is chance
+            continue
+        if series.dtype in (narwhals.Categorical, narwhals.Enum) and is_from("pandas", frame):
             own = series.to_native().cat  # whose levels may be intervals, as from pd.cut
             if own.categories.dtype.kind == "O":
                 series = narwhals.from_native(own.rename_categories(str), series_only=True)

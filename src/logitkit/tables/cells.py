@@ -19,6 +19,7 @@ from logitkit.errors import InputError, quoted
 from logitkit.tables.numbers import GAP, SURELY_POINT, matches, plain_numbers, trimmed
 
 HEAD = 32  # cells that may show a column's decimal mark
+DECLARED = ("category", "code", "nominal")  # kinds whose labels are levels, whatever they look like
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Cells:
 
     Beside `numbers`, `text` has each row as it was written, if it was. `kind` is what the source
     itself declared: date, category (with `text` in the categories' order), code (a category of
-    numbers), boolean or float32.
+    numbers), nominal (a category with no order), boolean or float32.
     """
 
     numbers: Array | None = None
@@ -64,7 +65,7 @@ class Cells:
     def gaps(self) -> Array:
         if self.numbers is not None:
             return np.isnan(self.numbers)
-        return matches(trimmed(self.text), GAP)[self.codes]
+        return matches(trimmed(self.text), "^$" if self.kind in DECLARED else GAP)[self.codes]
 
 
 def label(value: object) -> str:
@@ -101,9 +102,14 @@ def from_arrow(array: Any) -> Cells:
             return Cells(None, pa.array([*levels, ""]), codes, "code" if numeric else "category")
         return from_arrow(array.dictionary_decode())
     if types.is_integer(kind) or types.is_floating(kind):
-        return from_numpy(array.to_numpy(zero_copy_only=False))
+        values = array.to_numpy(zero_copy_only=False)
+        if types.is_integer(kind) and array.null_count and (np.abs(values) >= 2**53).any():
+            return Cells(values, array.cast("string").fill_null(""))  # gaps have made them floats
+        return from_numpy(values)
     if types.is_decimal(kind) or types.is_null(kind):
-        return Cells(array.cast("string").cast("float64").to_numpy(zero_copy_only=False))
+        text = array.cast("string")
+        values = text.cast("float64").to_numpy(zero_copy_only=False)
+        return Cells(values, text.fill_null("") if (np.abs(values) >= 2**53).any() else None)
     if types.is_timestamp(kind) or types.is_date(kind) or types.is_duration(kind):
         return from_numpy(array.to_numpy(zero_copy_only=False))
     if types.is_boolean(kind):

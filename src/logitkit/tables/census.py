@@ -5,12 +5,13 @@ from collections.abc import Collection, Iterable
 from typing import Literal, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from logitkit.blocks import Array
 from logitkit.errors import InputError, quoted
 from logitkit.tables import dates, numbers
-from logitkit.tables.cells import HEAD, Cells, Part, where
+from logitkit.tables.cells import DECLARED, HEAD, Cells, Part, where
 from logitkit.tables.numbers import matches
 
 NUMERIC_SHARE = 0.95  # from which the other cells of a column are mistakes, not levels
@@ -54,9 +55,17 @@ class Census(NamedTuple):
         for declared in ("code", "boolean"):
             if self.counts[f"declared {declared}"]:
                 return declared
-        if self.counts["declared category"] or self.counts["zero-padded"]:
+        if self.order or self.counts["zero-padded"]:
             return "text"
         return "number" if self.mostly("number") else "date" if self.mostly("date") else "text"
+
+    @property
+    def literal(self) -> tuple[str, ...]:
+        """The declared levels that are spelled like gaps."""
+        if not self.order:
+            return ()
+        words = numbers.trimmed(pa.array(self.order.keys(), "string"))
+        return tuple(filter(None, words.filter(matches(words, numbers.GAP)).to_pylist()))
 
     @property
     def gaps(self) -> int:
@@ -121,7 +130,7 @@ def _census(cells: Cells, part: Part, labelled: bool) -> Census:
             return Census(counts, first, {})
     codes, words = cells.distinct()
     rows = np.bincount(codes, minlength=len(words))
-    declared = cells.kind in ("category", "code")
+    declared = cells.kind in DECLARED
     for kind, chosen in (_declared_kinds if declared else _kinds)(numbers.trimmed(words)).items():
         if count := int(rows[chosen].sum()):
             early = chosen[codes[:64]]
@@ -132,7 +141,7 @@ def _census(cells: Cells, part: Part, labelled: bool) -> Census:
 
 def _declared_kinds(words: object) -> dict[str, Array]:
     """A category's own levels are labels, whatever they look like."""
-    gaps = matches(words, numbers.GAP)
+    gaps = matches(words, "^$")
     return {"gap": gaps, "text": ~gaps}
 
 

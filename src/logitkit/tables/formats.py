@@ -95,7 +95,9 @@ def _parquet(file: File) -> Any:
     import pyarrow.parquet
 
     try:
-        return pyarrow.parquet.ParquetFile(file.path, buffer_size=2**16, pre_buffer=False)
+        return pyarrow.parquet.ParquetFile(
+            file.path, buffer_size=2**16, pre_buffer=False, coerce_int96_timestamp_unit="us"
+        )
     except (pa.ArrowException, OSError) as error:
         raise file.unreadable(error, "Parquet") from error
 

@@ -85,7 +85,7 @@ def typed(part: Part, types: Mapping[str, ColumnType], position: Mapping[str, in
             unreadable[name] = faults
         if column_type.numeric:
             others[name] = values.astype(float, copy=False)
-        elif cells.text is not None and (abs(values) > 2**53).any():
+        elif cells.text is not None and (abs(values) >= 2**53).any():
             labels[name] = _text(cells, column_type)  # as floats, long codes would collide
         else:
             codes, words = number_labels(values)
@@ -104,6 +104,8 @@ def _text(cells: Cells, column_type: ColumnType) -> Labels:
     blank = numbers.matches(trimmed, numbers.GAP)
     if not column_type.dash_is_level:
         blank = blank | numbers.matches(trimmed, numbers.DASH)
+    if column_type.literal:
+        blank = blank & ~np.isin(trimmed.to_pylist(), column_type.literal)
     if cells.kind == "date":
         spellings = [word and write_date(float(word)) for word in spellings]
     return Labels(codes, spellings, blank)

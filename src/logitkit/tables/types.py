@@ -11,12 +11,16 @@ from logitkit.tables.census import Census
 
 
 class ColumnType(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """A `code` is a number that names a category. A model keeps these, to read new rows alike."""
+    """A `code` is a number that names a category. A model keeps these, to read new rows alike.
+
+    `literal` has the declared levels that are spelled like gaps, such as NA.
+    """
 
     kind: Literal["number", "date", "code", "text", "boolean"] = "number"
     decimal: Literal[".", ","] | None = None
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
     dash_is_level: bool = False
+    literal: tuple[str, ...] = ()
 
     @property
     def numeric(self) -> bool:
@@ -45,9 +49,8 @@ class Typist:
                 f"The column {quoted(name)} holds {kind}s, but has {stray}. Correct or empty that "
                 f"cell, or read the column as categories with --categorical {quoted(name)}."
             )
-        return self.recall(
-            name, ColumnType(kind, dash_is_level="plus" in column.first or bool(column.order))
-        )
+        dash = "plus" in column.first or bool(column.order)
+        return self.recall(name, ColumnType(kind, dash_is_level=dash, literal=column.literal))
 
     def recall(self, name: str, known: ColumnType) -> ColumnType:
         """A known type, in this file's spelling."""

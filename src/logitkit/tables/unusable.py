@@ -40,7 +40,9 @@ class Distinct(NamedTuple):
 
 
 def _distinct(cells: Cells) -> Distinct:
-    if cells.numbers is not None and (cells.text is None or not (abs(cells.numbers) > 2**53).any()):
+    if cells.numbers is not None and (
+        cells.text is None or not (abs(cells.numbers) >= 2**53).any()
+    ):
         return Distinct.of(hash_numbers(cells.numbers[~cells.gaps()]), None)
     codes, words = cells.distinct()
     rows = np.bincount(codes[~cells.gaps()], minlength=len(words))

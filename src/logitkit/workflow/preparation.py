@@ -184,7 +184,11 @@ def _plan(
         terms=terms,
         intercept=formula.intercept and options.intercept,
         types=types,
-        orders={name: list(column.order) for name, column in census.items() if column.order},
+        orders={
+            name: [] if column.counts["declared nominal"] else list(column.order)
+            for name, column in census.items()
+            if column.order
+        },
         position={name: j for j, name in enumerate(features)},
         simple=request.formula is None or terms == plain_terms(variables),
         single=set(features) if found.single else single,

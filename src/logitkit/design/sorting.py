@@ -1,0 +1,43 @@
+"""The order of labels: numbers by value, and text by its letters and by the numbers in it."""
+
+import math
+import re
+from collections.abc import Collection
+
+_SIGN = r"(?:(?<![\w.)\]])(?<!\d )[-−])?"  # not the dash of a range
+_NUMBER = re.compile(rf"({_SIGN}\d+(?:,\d{{3}}(?!\d))*(?:\.\d+)?)")
+_IN_BRACKETS = re.compile(rf"({_SIGN}(?:\d+(?:\.\d+)?(?:e[-+]\d+)?|\binf\b))")  # commas part them
+_BELOW = re.compile(r"[<≤]|\b(?:under|below|less than|up to)\b")
+_ABOVE = re.compile(r"[>≥]|\b(?:over|above|more than)\b")
+_BEFORE_A_NUMBER = re.compile(rf"(?:{_BELOW.pattern}|{_ABOVE.pattern}|[^\w<≤>≥])+$")
+
+
+def value_of(word: str) -> float:
+    """NaN for a word that is no number."""
+    try:
+        return float(word)
+    except ValueError:
+        return math.nan
+
+
+def ordered(words: Collection[str], by_numbers: bool) -> list[str]:
+    """With `by_numbers`, stage 2 comes before stage 10, and <40 before 40-79 and 120+."""
+    plain = sorted(words, key=lambda word: (word.casefold(), word))
+    if not any(math.isnan(value_of(word)) for word in words):
+        return sorted(plain, key=value_of)
+    return sorted(plain, key=_pieces) if by_numbers else plain
+
+
+def _pieces(word: str) -> list[tuple[str, float, int]]:
+    """For each number: the text before it, its value, and whether it is a bound from below or
+    above. The text after the last one follows."""
+    word = word.casefold()[:200]
+    *pieces, rest = (_IN_BRACKETS if word.startswith(("(", "[")) else _NUMBER).split(word)
+    return [
+        (
+            _BEFORE_A_NUMBER.sub("", text),
+            float(number.replace(",", "").replace("−", "-")),
+            bool(_ABOVE.search(text)) - bool(_BELOW.search(text)),
+        )
+        for text, number in zip(pieces[::2], pieces[1::2], strict=True)
+    ] + [(rest, -math.inf, 0)]
