@@ -224,3 +224,20 @@ def test_rows_that_indexes_pair_otherwise_are_refused():
     refused(words, {"a": frame.a, "b": frame.b[::-1]}, call=model.predict_proba)
     apart = y.set_axis(y.index + 1_000)
     close(logitkit.fit(x, y=apart).estimates, logitkit.fit(x, y=y).estimates)
+
+
+@pytest.mark.parametrize("decimals", [2, 15])
+def test_proportions_with_trials_are_their_counts(decimals):
+    counts = study(rows=40).assign(n=lambda f: f.site + 3, k=lambda f: f.w * f.y)
+    shares = counts.assign(k=(counts.k / counts.n).round(decimals))
+    fit, wanted = (logitkit.fit(each, "k ~ a", trials="n") for each in (shares, counts))
+    assert fit.to_dict() == wanted.to_dict()
+    assert logitkit.evaluate(fit, shares).to_dict() == logitkit.evaluate(wanted, counts).to_dict()
+    refused(["0.4321", "whole count"], shares.assign(k=0.4321), "k ~ a", trials="n")
+    refused("proportions", fit, counts, call=logitkit.evaluate)
+
+
+def test_counts_without_their_role_are_pointed_to_it():
+    counts = {"dose": range(8), "no": [9, 8, 8, 6, 5, 3, 1, 1], "yes": [0, 1, 1, 3, 4, 6, 8, 8]}
+    for formula in (None, "yes + no ~ dose", "yes / no ~ dose"):
+        refused(["--trials", "--target"], counts, formula)

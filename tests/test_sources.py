@@ -4,8 +4,10 @@ import errno
 import logging
 import os
 import pickle
+import re
 import signal
 import tempfile
+from itertools import product
 
 import dask.array as da
 import dask.dataframe as dd
@@ -187,9 +189,7 @@ def test_measurements_that_turn_to_text_in_a_later_part_keep_their_levels(tmp_pa
     data[:480].to_csv(parts / "0.csv", index=False)
     data[480:].to_csv(parts / "1.csv", index=False)
     data.to_csv(tmp_path / "whole.csv", index=False)
-    with pytest.raises(logitkit.InputError, match=r"'dose'.*'high'.*--categorical"):
-        logitkit.fit(parts)
-    split, whole = logitkit.fit(parts, categorical=["dose"]), logitkit.fit(tmp_path / "whole.csv")
+    split, whole = logitkit.fit(parts), logitkit.fit(tmp_path / "whole.csv")
     assert split.terms == whole.terms
     assert len(split.terms) == len(doses) + 1
     np.testing.assert_allclose(split.estimates, whole.estimates, atol=1e-8)
@@ -199,3 +199,31 @@ def test_a_dask_target_in_another_order_is_refused():
     frame = study()
     x, y = (dd.from_pandas(each, 2, sort=False) for each in (frame[["a"]], frame.y[::-1]))
     refused("another order", x, y=y)
+
+
+KINDS = [
+    lambda k: f"{k / 7:.4f}", lambda k: f"{1 + k % 9}.{100 + k}", lambda k: str(k % 9),
+    lambda k: f"0{k % 5}", lambda k: f"{k % 7 + 1}%", lambda k: "abc"[k % 3], lambda k: "",
+    lambda k: f'"{k % 9},5"', lambda k: f"2024-01-{k % 28 + 1:02}",
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("first", range(len(KINDS)))
+def test_a_column_is_typed_alike_however_its_rows_are_split(first, tmp_path):
+    def outcome(path):
+        try:
+            fit = logitkit.fit(path, "y ~ v", penalty="l2", strength=0.1)
+        except logitkit.InputError as refusal:
+            return re.sub(r"line \d+( of \d.csv)?", "", str(refusal))
+        return fit.terms, fit.estimates.round(8).tolist()
+
+    (parts := tmp_path / "parts").mkdir()
+    for second, count in product(KINDS, (2, 60)):
+        halves = [
+            "".join(f"{kind(k)},{k % 3 % 2}\n" for k in range(rows))
+            for kind, rows in ((KINDS[first], 60), (second, count))
+        ]
+        for k, half in enumerate(halves):
+            (parts / f"{k}.csv").write_text("v,y\n" + half)
+        (tmp_path / "whole.csv").write_text("v,y\n" + "".join(halves))
+        assert outcome(parts) == outcome(tmp_path / "whole.csv")

@@ -21,13 +21,15 @@ Terms = dict[frozenset[Factor], Term]  # in order; a:b and b:a are one term
 
 @dataclass(frozen=True)
 class Formula:
-    """`mentioned` has every name on the right. `categorical` has those inside C()."""
+    """`mentioned` has every name on the right. `categorical` has those inside C(). It is
+    `dotted` if it uses every column."""
 
     target: str | None
     terms: list[Term]
     intercept: bool
     mentioned: list[str]
     categorical: set[str]
+    dotted: bool = True
 
 
 def parse(text: str, everything: Sequence[str] = ()) -> Formula:
@@ -142,12 +144,18 @@ class _Parser:
 
     def formula(self) -> Formula:
         target = None if self.peek() == "~" else self.name()
+        if self.peek() in ("+", "/", "|", ",", "(") and "~" in self.text:
+            raise InputError(
+                "The left side of a formula is one column. If the rows hold counts, name the "
+                "events there or with --target, and the column of totals with --trials."
+            )
         self.mentioned.clear()
         self.expect("~", "'~' after the target")
         terms = list(self.sum().values())
         if self.peek():
             raise self.fault("+, -, * or :")
-        return Formula(target, terms, self.intercept, self.mentioned, self.categorical)
+        dotted = any(token[0] == "." for token in self.tokens)
+        return Formula(target, terms, self.intercept, self.mentioned, self.categorical, dotted)
 
     def sum(self) -> Terms:
         terms: Terms = {}

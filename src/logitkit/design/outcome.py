@@ -25,11 +25,15 @@ MANY = 30  # numeric classes, past which they are more likely a measurement
 
 
 class Outcome(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """The target's levels are the classes, the reference first. The others name columns."""
+    """The target's levels are the classes, the reference first. Two others name columns.
+
+    With `shares`, the target is the share of the trials that were successes.
+    """
 
     target: Category
     trials: str | None = None
     weights: str | None = None
+    shares: bool = False
 
     @property
     def classes(self) -> list[str]:
@@ -53,7 +57,7 @@ def learn_outcome(tables: Source[Table], found: Tally, plan: Plan) -> tuple[Outc
         counts = found.trials[:2].tolist()
         target = Category(name, ["failure", "success"], counts, {}, plan.types[name])
         _check_two(name, [target.levels[k] for k in np.flatnonzero(counts)])
-        return Outcome(target, options.trials, plan.weights), []
+        return Outcome(target, options.trials, plan.weights, plan.shares), []
     seen = found.spellings[name]
     _check_discrete(name, {word: count for word, count in seen.labels.items() if count}, plan)
     order = plan.orders.get(name, [])
@@ -111,6 +115,10 @@ def _check_discrete(name: str, counts: dict[str, float], plan: Plan) -> None:
 
 
 def _check_common(tables: Source[Table], target: Category) -> None:
+    counts = (
+        " If the column counts events, name the column of totals with --trials. If it counts rows, "
+        "give it as --frequency-weights, and name the outcome with --target."
+    ) * all(level.isdigit() for level in target.levels)
     by_size = np.argsort(target.counts, kind="stable")[:-2]
     for code in (int(k) for k in by_size if target.counts[k] <= 2):
 
@@ -122,7 +130,8 @@ def _check_common(tables: Source[Table], target: Category) -> None:
             raise InputError(
                 f"The target {quoted(target.name)} has the class {quoted(target.levels[code])} in "
                 f"only {counted(rows, 'row')}, at {locate(tables, chosen)}, as a typo or a total "
-                "would be. Correct or remove it, or give --rare-classes if it is a real class."
+                f"would be. Correct or remove it, or give --rare-classes if it is a real class."
+                f"{counts}"
             )
 
 

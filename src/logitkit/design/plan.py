@@ -14,7 +14,8 @@ class Plan:
 
     `orders` has the order of levels that a data frame declared, and `position` the place of each
     numeric feature in a table. Terms are `simple` when each is a variable as it stands.
-    `single` names the variables that were stored as float32.
+    `single` names the variables that were stored as float32. With `shares`, the target is a
+    proportion of the trials.
     """
 
     target: str
@@ -27,6 +28,8 @@ class Plan:
     simple: bool
     single: set[str]
     options: Options
+    from_file: bool
+    shares: bool = False
 
     @property
     def weights(self) -> str | None:

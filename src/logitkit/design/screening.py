@@ -22,6 +22,9 @@ def screened(table: Table, plan: Plan) -> Table:
             f"{'date' if plan.types[name].kind == 'date' else 'number'}. Correct or empty it."
         )
     options = plan.options
+    table = (
+        as_counts(table, plan.target, options.trials) if plan.shares and options.trials else table
+    )
     roles = {plan.target, plan.weights, options.offset, options.trials, options.cluster}
     reasons = {
         name: gaps
@@ -64,6 +67,22 @@ def outside(table: Table, names: list[str], low: Array | float, high: Array | fl
     at = positions(table.position, names)
     fine = (moments.low[at] >= low) & (moments.high[at] <= high) & np.isfinite(moments.mean[at])
     return [names[j] for j in np.flatnonzero(~fine)]
+
+
+def as_counts(table: Table, target: str, trials: str) -> Table:
+    """Turn a target of proportions, which may have been rounded, into counts of successes."""
+    shares, totals = table.number(target), table.number(trials)
+    with np.errstate(all="ignore"):
+        counts = np.rint(shares * totals)
+        error = np.abs(counts / totals - shares)
+        decimals = 1 + sum(np.abs(shares.round(d) - shares) > 1e-7 for d in range(1, 6))
+    if (wrong := (error > 0.1**decimals / 2 + 1e-7) | (shares < 0) | (shares > 1)).any():
+        raise InputError(
+            f"The column {quoted(target)} has {shares[wrong][0]:g} at {table.first(wrong)}. With "
+            "--trials it must hold whole counts, or else proportions from 0 to 1 that each give a "
+            f"whole count of {quoted(trials)}. Correct that row."
+        )
+    return replace(table, others=table.others | {target: counts})
 
 
 def weightless(table: Table, target: str, weights: str | None, trials: str | None) -> Array:

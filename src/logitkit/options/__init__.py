@@ -48,6 +48,15 @@ class Penalty:
             check("penalty_factor", factor, real("0 or more", lambda v: 0 <= v < math.inf))
 
 
+_FOR_FORMATS = {
+    "header": ("csv", "xlsx"),
+    "sheet": ("xlsx",),
+    "delimiter": ("csv",),
+    "quotes": ("csv",),
+    "encoding": ("csv", "arff", "stata", "spss", "sas"),
+}
+
+
 @dataclass(frozen=True, kw_only=True)
 class Reading:
     """How to read a table, and with how much of the machine."""
@@ -58,7 +67,7 @@ class Reading:
     header: bool | None = option("Reading", SWITCH, "whether the first row holds names")
     format: str | None = option(
         "Reading",
-        one_of("csv", "xlsx", "parquet", "jsonl", "libsvm"),
+        one_of("csv", "xlsx", "parquet", "jsonl", "libsvm", "stata", "spss", "sas", "arff"),
         "the file's format (default: by its name)",
     )
     sheet: str | None = option("Reading", text("NAME"), "the workbook's sheet (default: the first)")
@@ -81,6 +90,19 @@ class Reading:
                 raise not_found("option", name, [entry.name for entry in fields(cls)])
             check(name, setting, known[name].metadata["value"])
         return cls(**{name: value for name, value in keywords.items() if value is not None})
+
+    def check_apply_to(self, form: str | None) -> None:
+        """Refuse a flag that a file of this format has no use for. None is data in memory."""
+        for name, forms in _FOR_FORMATS.items():
+            if getattr(self, name) != getattr(Reading, name) and form not in forms:
+                raise InputError(
+                    f"{flag('no_quotes' if name == 'quotes' else name)} does not apply to "
+                    f"{f'a file read as {form}' if form else 'data in memory'}. Leave it out."
+                )
+        if form is None and (self.format or self.memory):
+            raise InputError("--format and --memory are for files. Leave them out.")
+        if form == "libsvm" and self.names:
+            raise InputError("--names does not apply to a file read as libsvm. Leave it out.")
 
     @property
     def column_names(self) -> list[str] | None:

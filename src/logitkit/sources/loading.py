@@ -4,8 +4,10 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +34,11 @@ def is_path(data: object) -> bool:
 @contextmanager
 def opened(
     data: Any, beside: dict[str, Any], options: Reading, expected: Expected, whole: bool
-) -> Iterator[tuple[Input, Source[Part]]]:
-    """`beside` has columns given apart from the data. With `whole`, an array stays one matrix."""
+) -> Iterator[tuple[Input, Callable[[], Source[Part]]]]:
+    """The table, and a function that starts to read its parts, each time from the first.
+
+    `beside` has columns given apart from the data. With `whole`, an array stays one matrix.
+    """
     collection = is_from("dask", data)
     remote = isinstance(options, Options) and bool(options.workers or options.scheduler)
     with ExitStack() as stack:
@@ -44,24 +49,31 @@ def opened(
                     f"With a file, {next(iter(beside))} must be one of its columns. Name that "
                     "column, or read the file into a data frame first."
                 )
-            table = _open_path(data, options, expected, remote, stack)
+            reopen = partial(open_files, _files(data, options, expected, remote, stack), remote)
+            table = reopen()
+            fresh: Iterator[Input] = chain([table], iter(reopen, None))
         elif remote and not collection:
             raise InputError(
                 "Workers read their own data: give a path, or a Dask frame or array. For data "
                 "in memory, leave out workers and scheduler."
             )
-        elif not collection:
+        else:
+            options.check_apply_to(None)
+        if not (is_path(data) or collection):
             table = in_parts(*open_object(data, beside, options, expected, whole))
             table.written = untidy(own_names(data))
-        if remote or collection:
-            from logitkit.sources import cluster
+        if collection:
+            from logitkit.sources.cluster import open_collection
 
-            if collection:
-                table = cluster.open_collection(data, beside, options, expected, whole)
-            client = stack.enter_context(cluster.connected(options))
-            yield table, cluster.Cluster.load(client, list(table.pieces))
+            table = open_collection(data, beside, options, expected, whole)
+        fresh = fresh if is_path(data) else repeat(table)
+        if remote or collection:
+            from logitkit.sources.cluster import Cluster, connected
+
+            client = stack.enter_context(connected(options))
+            yield table, lambda: Cluster.load(client, list(next(fresh).pieces))
         else:
-            yield table, _held(table, options, runner)
+            yield table, lambda: _held(next(fresh), options, runner)
 
 
 def _held(table: Input, options: Reading, runner: Threads) -> Source[Part]:
@@ -83,9 +95,9 @@ def _budget(size: int) -> int:
     return min(free, int(limit) if limit.isdigit() else free) // 2
 
 
-def _open_path(
+def _files(
     data: Any, options: Reading, expected: Expected, remote: bool, stack: ExitStack
-) -> Input:
+) -> list[File]:
     name, path = os.fspath(data), Path(data).expanduser()
     if name == "-" or (path.exists() and not path.is_file() and not path.is_dir()):
         if remote:
@@ -97,6 +109,4 @@ def _open_path(
         name, path = "standard input" if name == "-" else name, Path(copy.name)
     in_flight = 12 * ((options.threads or cores()) + 2)  # copies of a part's bytes at one time
     size = min(PART_SIZE, parse_size(options.memory) // in_flight) if options.memory else PART_SIZE
-    return open_files(
-        list_files(File(path.absolute(), name, False, options, expected, size)), remote
-    )
+    return list_files(File(path.absolute(), name, False, options, expected, size))

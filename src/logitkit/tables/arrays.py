@@ -47,11 +47,14 @@ def open_object(
     check_aligned({**(data if isinstance(data, Mapping) else {"the data": data}), **beside})
     if isinstance(data, Mapping):
         values = [[v] if np.ndim(v) == 0 else v for v in data.values()]
-        names, columns = checked_names(list(data), options), list(map(column_cells, values))
+        names, columns = (
+            checked_names(list(data), options, expected),
+            list(map(column_cells, values)),
+        )
         return _open_columns(dict(zip(names, columns, strict=True)), beside)
     data = data.to_frame() if hasattr(type(data), "to_frame") else data
     if hasattr(type(data), "columns"):
-        return _open_frame(data, beside, options)
+        return _open_frame(data, beside, options, expected)
     sparse = hasattr(data, "tocsr")
     array = data if sparse else _as_array(data)
     if array.ndim == 1 and not sparse:  # one row to score, or one feature
@@ -145,8 +148,10 @@ def _frame_columns(frame: Any) -> dict[Any, Cells]:
     return columns
 
 
-def _open_frame(frame: Any, beside: Mapping[str, Any], options: Reading) -> tuple[Part, list[str]]:
-    names = checked_names(own_names(frame), options)
+def _open_frame(
+    frame: Any, beside: Mapping[str, Any], options: Reading, expected: Expected
+) -> tuple[Part, list[str]]:
+    names = checked_names(own_names(frame), options, expected)
     if len(set(own_names(frame))) < len(names):  # narwhals takes no duplicates
         pandas = is_from("pandas", frame)
         frame = frame.set_axis(names, axis=1) if pandas else frame.rename_columns(names)

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from logitkit.blocks import Array
-from logitkit.errors import InputError, quoted
+from logitkit.errors import quoted
 from logitkit.tables import dates, numbers
-from logitkit.tables.cells import DECLARED, HEAD, Cells, Part, where
+from logitkit.tables.cells import DECLARED, HEAD, Cells, Part, label, where
 from logitkit.tables.numbers import matches
 
 NUMERIC_SHARE = 0.95  # from which the other cells of a column are mistakes, not levels
@@ -52,10 +52,11 @@ class Census(NamedTuple):
 
     @property
     def kind(self) -> Literal["number", "date", "code", "text", "boolean"]:
-        for declared in ("code", "boolean"):
-            if self.counts[f"declared {declared}"]:
-                return declared
-        if self.order or self.counts["zero-padded"]:
+        if self.counts["declared code"]:
+            return "code"
+        if self.counts["declared boolean"] and not self.counts["undeclared"]:
+            return "boolean"
+        if self.order or (self.counts["zero-padded"] and not self.counts["."]):
             return "text"
         return "number" if self.mostly("number") else "date" if self.mostly("date") else "text"
 
@@ -93,13 +94,10 @@ class Census(NamedTuple):
             return []
         return [f"Read {name} as categories, not numbers, as it has {shown(self._no_number)}."]
 
-    def check_spelling_kept(self, name: str) -> None:
-        """Levels are told apart by their text, which a part of plain measurements has shed."""
-        if self.kind == "text" and self.counts["lightened"]:
-            raise InputError(
-                f"The column {quoted(name)} has long runs of decimal numbers, but also "
-                f"{self._no_number or 'categories'}. Correct it, or give --categorical for it."
-            )
+    @property
+    def needs_spelling(self) -> bool:
+        """Whether its levels are told apart by text that a part of plain measurements has shed."""
+        return self.kind == "text" and self.counts["lightened"] > 0
 
     @property
     def _no_number(self) -> Example | None:
@@ -114,20 +112,11 @@ def take_census(
 
 
 def _census(cells: Cells, part: Part, labelled: bool) -> Census:
+    plain = None if labelled and cells.text is not None else _plain_census(cells, part)
+    if plain:
+        return plain
     counts: Counter[str] = Counter({f"declared {cells.kind}": 1} if cells.kind else {})
     first: dict[str, Example] = {}
-    if cells.numbers is not None and not (labelled and cells.text is not None):
-        head = cells.head if cells.text is None else cells.text[:HEAD].to_pylist()
-        sure = next(
-            (i for i, word in enumerate(head) if numbers.SURELY_POINT.fullmatch(word)), None
-        )
-        if sure is not None:
-            first["."] = Example(head[sure], where(part.place, part.lines[sure]))
-        if not head or first or not pc.any(pc.match_substring(cells.text, ".")).as_py():
-            gaps = int(np.count_nonzero(cells.gaps()))
-            counts["date" if cells.kind == "date" else "number"] = len(cells.numbers) - gaps
-            counts["gap"], counts["lightened"] = gaps, bool(cells.head)
-            return Census(counts, first, {})
     codes, words = cells.distinct()
     rows = np.bincount(codes, minlength=len(words))
     declared = cells.kind in DECLARED
@@ -136,7 +125,32 @@ def _census(cells: Cells, part: Part, labelled: bool) -> Census:
             early = chosen[codes[:64]]
             counts[kind], row = count, (early if early.any() else chosen[codes]).argmax()
             first[kind] = Example(words[codes[row]].as_py(), where(part.place, part.lines[row]))
+    counts["undeclared"] = 0 if cells.kind else len(codes) - counts["gap"]
     return Census(counts, first, dict.fromkeys(words.to_pylist() if declared else []))
+
+
+def _plain_census(cells: Cells, part: Part) -> Census | None:
+    """Of a column of plain numbers, from a few cells; None if those leave its marks in doubt."""
+    if (values := cells.numbers) is None:
+        return None
+    head = cells.head if cells.text is None else cells.text[:HEAD].to_pylist()
+    sure = next((i for i, word in enumerate(head) if numbers.SURELY_POINT.fullmatch(word)), None)
+    if head and sure is None and pc.any(pc.match_substring(cells.text, ".")).as_py():
+        return None
+    gaps, kind = cells.gaps(), "date" if cells.kind == "date" else "number"
+    present = len(values) - int(np.count_nonzero(gaps))
+    counts = Counter({f"declared {cells.kind}": 1, "gap": len(values) - present, kind: present})
+    counts["undeclared"], counts["lightened"] = present, bool(cells.head)
+    counts["."], counts["whole"] = sure is not None, bool(head and present and sure is None)
+    rows = {".": sure, kind: int(gaps.argmin()) if present else None}
+    if head and (nonzero := np.abs(values) > 0).any():
+        rows["not percent"] = int(nonzero.argmax())
+
+    def example(row: int) -> Example:
+        word = head[row] if row < len(head) else label(values[row])
+        return Example(word, where(part.place, part.lines[row]))
+
+    return Census(counts, {k: example(row) for k, row in rows.items() if row is not None}, {})
 
 
 def _declared_kinds(words: object) -> dict[str, Array]:

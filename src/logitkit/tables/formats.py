@@ -1,4 +1,4 @@
-"""Files whose cells come with types: workbooks, Parquet and JSON Lines."""
+"""Files whose cells come with types, and that are read in parts: Parquet and JSON Lines."""
 
 import codecs
 from collections.abc import Iterator, Sequence
@@ -11,45 +11,10 @@ import numpy as np
 import pyarrow as pa
 
 from logitkit import limits
-from logitkit.errors import InputError, listed, not_found, quoted
-from logitkit.tables.cells import Input, Part, Piece, from_arrow, from_objects, where, written
-from logitkit.tables.layout import HEAD, checked_names, find_layout, untidy
+from logitkit.errors import InputError
+from logitkit.tables.cells import Input, Part, Piece, from_arrow, from_objects, where
+from logitkit.tables.layout import checked_names, untidy
 from logitkit.tables.request import File
-
-
-def open_workbook(file: File) -> Input:
-    from python_calamine import CalamineError, CalamineWorkbook
-
-    try:
-        with file.open() as stream:
-            book = CalamineWorkbook.from_filelike(stream)
-        chosen = file.options.sheet
-        if chosen is not None and chosen not in book.sheet_names:
-            raise not_found("sheet", chosen, book.sheet_names)
-        sheets = map(book.get_sheet_by_name, [chosen] if chosen else book.sheet_names)
-        sheet = next((sheet for sheet in sheets if sheet.height), None)
-    except CalamineError as error:
-        raise file.unreadable(error, "a workbook") from error
-    rows = sheet.to_python() if sheet else []
-    lines = np.arange(len(rows)) + (sheet.start[0] + 1 if sheet and sheet.start else 1)
-    place = file.place + " of the sheet"
-    head = [[written(cell) for cell in row] for row in rows[:HEAD]]
-    layout = find_layout(head, lines.tolist(), place, file.options, file.expected)
-    rows, lines, columns = rows[layout.start :], lines[layout.start :], {}
-    for j, name in enumerate(layout.names):
-        cells = from_objects([None if row[j] == "" else row[j] for row in rows])
-        if name is not None:
-            columns[name] = cells
-        elif (stray := ~cells.gaps()).any():
-            raise InputError(
-                f"The row at {where(place, lines[stray][0])} has a value in a column with no "
-                "name that is empty above. Remove it, or name the column."
-            )
-    if sheet and not chosen and len(book.sheet_names) > 1:
-        others = listed(quoted(name) for name in book.sheet_names if name != sheet.name)
-        layout.notes.append(f"Read the sheet {quoted(sheet.name)}, not {others}: see --sheet.")
-    pieces = [partial(Part, columns, lines, place)]
-    return Input(layout.columns, pieces, notes=layout.notes, written=layout.written)
 
 
 def arrow_part(table: Any, names: Sequence[str], first: int, place: str) -> Part:
@@ -96,7 +61,7 @@ def _parquet(file: File) -> Any:
 
     try:
         return pyarrow.parquet.ParquetFile(
-            file.path, buffer_size=2**16, pre_buffer=False, coerce_int96_timestamp_unit="us"
+            file.seekable(), buffer_size=2**16, pre_buffer=False, coerce_int96_timestamp_unit="us"
         )
     except (pa.ArrowException, OSError) as error:
         raise file.unreadable(error, "Parquet") from error

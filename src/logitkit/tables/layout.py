@@ -3,8 +3,9 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import count as count_from
 
 import numpy as np
 import pyarrow as pa
@@ -20,14 +21,20 @@ HEAD = 200  # rows that show a table's layout
 _TITLES = 20  # rows that may come before a header
 UNNAMED = "column{}"
 Row = list[str]
+Filled = Callable[[int, int], Array]  # from a row on, which of so many columns have any value
 
 
 @dataclass(frozen=True)
 class Expected:
-    """What the caller knows of the columns: names that it needs, and those of a table like it."""
+    """What the caller knows of the columns: names that it needs, and those of a table like it.
+
+    It needs `every` column, or no others. With `apostrophes`, those around a cell are its own.
+    """
 
     needed: Collection[str] = ()
     orders: Sequence[Sequence[str]] = ()
+    every: bool = True
+    apostrophes: bool = False
 
 
 @dataclass(frozen=True)
@@ -66,8 +73,13 @@ def default_names(count: int, expected: Expected) -> list[str]:
     return [*(f"x{j}" for j in range(1, count)), "y"]
 
 
-def checked_names(own: Sequence[object], options: Reading, place: str = "") -> list[str]:
-    """The table's own names, cleaned, or those that the user gave in their place."""
+def checked_names(
+    own: Sequence[object], options: Reading, expected: Expected | None = None, place: str = ""
+) -> list[str]:
+    """The table's own names, cleaned, or those that the user gave in their place.
+
+    A duplicate that is not needed gets a number.
+    """
     if len(own) > limits.COLUMNS:
         raise InputError(
             f"The table has {len(own):,} columns; the limit is {limits.COLUMNS:,}. "
@@ -81,11 +93,17 @@ def checked_names(own: Sequence[object], options: Reading, place: str = "") -> l
         )
     names = [clean_name(name) or UNNAMED.format(j + 1) for j, name in enumerate(given or own)]
     for name, count in Counter(names).items():
-        if count > 1:
+        if count > 1 and (not expected or expected.every or name in expected.needed):
             raise InputError(
                 f"The name {quoted(name)} is a duplicate: {count} columns have it{place}. "
                 "Rename them, in the data or with --names."
             )
+    taken, seen = set(names), set()
+    for j, name in enumerate(names):
+        if name in seen:
+            names[j] = next(new for k in count_from(j + 1) if (new := f"{name} ({k})") not in taken)
+        seen.add(name)
+        taken.add(names[j])
     return names
 
 
@@ -116,8 +134,10 @@ class _Grid:
         solid = [
             i
             for i in self.live
-            if 2 * self.filled[i] > self.used and len(self.rows[i]) >= self.width - 1
+            if self.used < 2 * self.filled[i] <= 2 * self.width
+            and len(self.rows[i]) >= self.width - 1
         ] or self.live
+        solid = self._after_notes(solid)
         wordy = [
             i for i in solid[:_TITLES] if self.numeric.any() and self.word[i, self.numeric].all()
         ]
@@ -129,6 +149,12 @@ class _Grid:
                 above if self.filled[above] > 1 and len(self.rows[above]) == self.width else first
             )
         return first
+
+    def _after_notes(self, rows: list[int]) -> list[int]:
+        """Pass over what a blank line parts from a row of names straight above the data."""
+        data = next((i for i in rows if self._is_data(i)), 0)
+        blank = max((i for i in range(data) if not self.filled[i]), default=-1)
+        return [i for i in rows if i > blank] if data - 1 in rows else rows
 
     def _has_names(self, i: int, needed: Collection[str]) -> bool:
         """Whether the row has every name, and not as labels that recur below it."""
@@ -171,6 +197,11 @@ class _Grid:
         counting = [str(k) for k in range(self.width)]
         if self.width > 2 and list(row) in (counting, ["", *counting[:-1]]):
             return True  # as pandas names the columns of an array
+        index = [int(cell) for cell in below[:, 0] if cell.isascii() and cell.isdigit()]
+        if not row[0] and row[1:].all() and len(set(index)) == len(below) > 4:
+            if not self.word[i, self.numeric].any() and (np.diff(index) <= 0).any():
+                return None
+            return True  # as pandas leaves its index without a name
         recurs = (below == row).any(axis=0) & (row != "")
         if list(row) == counting and not recurs[0]:
             return None
@@ -188,8 +219,15 @@ class _Grid:
 
 
 def find_layout(
-    rows: list[Row], lines: Sequence[int], place: str, options: Reading, expected: Expected
+    rows: list[Row],
+    lines: Sequence[int],
+    place: str,
+    options: Reading,
+    expected: Expected,
+    filled: Filled,
+    worded: Collection[int] = (),
 ) -> Layout:
+    """From a table's first `rows`. A sheet's `worded` rows hold text alone, above numbers."""
     widest = max(rows, key=len, default=[])
     if len(widest) > limits.COLUMNS:
         checked_names(widest, options)
@@ -199,7 +237,9 @@ def find_layout(
     needed = set(() if options.names or options.header is False else expected.needed)
     start = grid.first_row(needed)
     at = where(place, lines[start])
-    named = grid.is_header(start, needed) if options.header is None else options.header
+    named = options.header
+    if named is None:
+        named = start in worded or grid.is_header(start, needed)
     if named is None:
         raise InputError(
             f"The row at {at} could be names or data: {quoted(', '.join(grid.rows[start]))}. "
@@ -217,9 +257,11 @@ def find_layout(
         cells, kept = [""] * grid.width, list(range(grid.width))
         lengths = [len(order) for order in [options.column_names or (), *expected.orders]]
         if grid.width not in lengths:
+            if not (full[0] and full[-1]) and len(lines) >= HEAD:
+                full = filled(start, grid.width)
             kept = kept[full.argmax() : grid.width - full[::-1].argmax()]
         own = [""] * len(kept) if options.names else default_names(len(kept), expected)
-    names = dict(zip(kept, checked_names(own, options, f" at {at}"), strict=True))
+    names = dict(zip(kept, checked_names(own, options, expected, f" at {at}"), strict=True))
     cell_names = [names.get(j) for j in range(max(grid.width, kept[-1] + 1))]
     return Layout(cell_names, start + named, untidy(own), notes)
 

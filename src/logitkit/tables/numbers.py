@@ -76,13 +76,11 @@ def plain_numbers(text: Any) -> Array | None:
             values: Array = cleaned.cast("float64").to_numpy(zero_copy_only=False)
         except pa.ArrowInvalid:
             continue
-        suspects = cleaned.filter(pc.starts_with(cleaned, "0")) if _whole(values) else text[:0]
+        if any(SURELY_POINT.fullmatch(word or "") for word in cleaned[:32].to_pylist()):
+            return values  # among measurements, 05 is no code
+        suspects = cleaned.filter(pc.starts_with(cleaned, "0"))
         return None if matches(suspects, ZERO_PADDED).any() else values
     return None
-
-
-def _whole(values: Array) -> bool:
-    return not (values[:32] % 1 > 0).any() if np.isfinite(values[:32]).all() else True
 
 
 def _without_gaps(text: Any) -> Any:

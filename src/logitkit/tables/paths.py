@@ -10,10 +10,13 @@ import pyarrow as pa
 
 from logitkit.errors import InputError, listed, quoted
 from logitkit.tables import formats
+from logitkit.tables.arff import open_arff
 from logitkit.tables.cells import Input, Part, Piece, from_arrow
 from logitkit.tables.delimited import open_delimited
+from logitkit.tables.labelled import open_labelled
 from logitkit.tables.libsvm import open_libsvm
-from logitkit.tables.request import File
+from logitkit.tables.request import File, ending_of
+from logitkit.tables.workbook import open_workbook
 
 _BY_SUFFIX = {
     "csv": (".csv", ".tsv", ".txt", ".data", ".dat", ".psv", ".tab"),
@@ -21,13 +24,13 @@ _BY_SUFFIX = {
     "xlsx": (".xlsx", ".xlsm", ".xls", ".ods"),
     "jsonl": (".jsonl", ".ndjson", ".json"),
     "libsvm": (".libsvm", ".svm"),
+    "stata": (".dta",),
+    "spss": (".sav", ".zsav", ".por"),
+    "sas": (".sas7bdat", ".xpt"),
+    "arff": (".arff",),
 }
-_BY_START = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx"}
-
-
-def _named_format(path: Path) -> str | None:
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    return next((name for name, suffixes in _BY_SUFFIX.items() if suffix in suffixes), None)
+_FORMATS = {suffix: name for name, suffixes in _BY_SUFFIX.items() for suffix in suffixes}
+_BY_START = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx", b"$FL2": "spss", b"$FL3": "spss"}
 
 
 def list_files(request: File) -> list[File]:
@@ -41,7 +44,7 @@ def list_files(request: File) -> list[File]:
     for path in sorted(folder.rglob("*")):
         inside = path.relative_to(folder)
         if path.is_file() and not any(name.startswith((".", "_")) for name in inside.parts):
-            if not (request.options.format or _named_format(path)):
+            if not (request.options.format or ending_of(path.name) in (*_FORMATS, ".zip")):
                 raise InputError(
                     f"The folder {request.name} holds {inside}, which is no known kind of table. "
                     "Move it out, or name the format of all the parts with --format."
@@ -53,17 +56,25 @@ def list_files(request: File) -> list[File]:
 
 
 def _open_file(file: File, for_cluster: bool) -> Input:
-    form = file.options.format or _BY_START.get(file.read(0, 4)) or _named_format(file.path)
+    with file.open() as stream:
+        form = (
+            file.options.format or _BY_START.get(stream.read(4)) or _FORMATS.get(file.ending, "csv")
+        )
+    if file.ending in (".tar", ".tgz"):
+        raise InputError(f"{file.name} is a tar archive. Unpack it, and name a file or the folder.")
+    file.options.check_apply_to(form)
     if form == "libsvm" and (file.in_folder or for_cluster):
         raise InputError("LIBSVM data is read as one file, into this machine's memory.")
     readers: dict[str, Callable[[File], Input]] = {
-        "xlsx": formats.open_workbook,
+        "csv": open_delimited,
+        "arff": open_arff,
+        "xlsx": open_workbook,
         "parquet": partial(formats.open_parquet, whole_groups=for_cluster),
         "jsonl": formats.open_json_lines,
         "libsvm": open_libsvm,
     }
     stamp = file.stamp()
-    opened = readers.get(form or "csv", open_delimited)(file)
+    opened = readers.get(form, partial(open_labelled, package=form))(file)
     pieces = (partial(_if_unchanged, piece, file, stamp) for piece in opened.pieces)
     return replace(opened, pieces=pieces)
 

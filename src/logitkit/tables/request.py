@@ -1,17 +1,30 @@
 """One file to be read, with what its reader needs to know."""
 
+import bz2
 import gzip
+import io
+import lzma
+import re
+import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import Any, BinaryIO
 
-from logitkit.errors import InputError
+from logitkit.errors import InputError, listed
 from logitkit.options import Reading
 from logitkit.tables.layout import Expected
+
+_PACKERS: dict[bytes, Any] = {rb"\x1f\x8b": gzip, rb"BZh\d1AY&SY": bz2, rb"\xfd7zXZ": lzma}
+_PACKED = re.compile(r"\.(?:gz|bz2|xz)$")
+_WORKBOOK = {"[Content_Types].xml", "mimetype"}  # the files that make a zip archive one
+_NO_TABLE = re.compile(
+    r"(?:^|/)(?:[._]|read.?me|licen[cs]e)|(?:/|\.(?:names|md|pdf))$", re.IGNORECASE
+)
+_DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, RuntimeError)
 
 
 @dataclass(frozen=True)
@@ -49,22 +62,70 @@ class File:
         return status.st_size, status.st_mtime_ns
 
     @cached_property
-    def gzipped(self) -> bool:
-        return self.read(0, 2) == b"\x1f\x8b"
+    def _packer(self) -> Any:
+        start = self.read(0, 10)
+        return next((module for mark, module in _PACKERS.items() if re.match(mark, start)), None)
+
+    @cached_property
+    def _member(self) -> str | None:
+        """The one table in a zip archive."""
+        if self.read(0, 4) != b"PK\x03\x04":
+            return None
+        try:
+            with zipfile.ZipFile(self.path) as archive:
+                names = archive.namelist()
+        except _DAMAGE as error:
+            raise self.unreadable(error, "a workbook or a zip archive") from error
+        tables = [name for name in names if not _NO_TABLE.search(name)]
+        if _WORKBOOK.intersection(names):
+            return None
+        if len(tables) != 1:
+            raise InputError(
+                f"{self.name} must hold one table, but has {listed(tables) or 'none'}. Unpack it, "
+                "and name a file or the folder."
+            )
+        return tables[0]
+
+    @property
+    def packed(self) -> bool:
+        return bool(self._packer or self._member)
+
+    @property
+    def ending(self) -> str:
+        """The table's own suffix, such as .csv, inside any packing."""
+        return ending_of(self._member or self.path.name)
 
     @property
     def unpacked_size(self) -> int:
-        return self.path.stat().st_size * (6 if self.gzipped else 1)
+        """A guess, where it is packed."""
+        return self.path.stat().st_size * (8 if self.packed else 1)
 
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:
+        """The table's bytes, unpacked."""
         try:
-            with gzip.open(self.path) if self.gzipped else self.path.open("rb") as stream:
-                yield cast(BinaryIO, stream)
-        except (OSError, EOFError, zlib.error) as error:
+            with ExitStack() as stack:
+                stream: Any = stack.enter_context(self.path.open("rb"))
+                if self._member:
+                    stream = stack.enter_context(zipfile.ZipFile(stream)).open(self._member)
+                elif self._packer:
+                    stream = self._packer.open(stream)
+                yield stack.enter_context(stream)
+        except _DAMAGE as error:
             raise self.unreadable(error) from error
+
+    def seekable(self) -> Path | io.BytesIO:
+        """For a reader that jumps about: the path, or the unpacked bytes."""
+        if not self.packed:
+            return self.path
+        with self.open() as stream:
+            return io.BytesIO(stream.read())
 
     def unreadable(self, error: Exception, form: str = "") -> InputError:
         cause = str(getattr(error, "strerror", None) or error).splitlines()[0].rstrip(".")
         advice = " Check that it is whole, and that --format is right." if form else ""
         return InputError(f"Cannot read {self.name}{form and ' as '}{form}: {cause}.{advice}")
+
+
+def ending_of(name: str) -> str:
+    return Path(_PACKED.sub("", name.lower())).suffix

@@ -56,7 +56,10 @@ class Typist:
         """A known type, in this file's spelling."""
         if known.kind == "date":
             return msgspec.structs.replace(known, date_order=self._date_order(name, known))
-        if known.kind in ("number", "code") and self.census[name].first:
+        if known.kind in ("number", "code") and self.census[name].first.keys() - {
+            "number",
+            "not percent",
+        }:
             self._check_units(name)
             return msgspec.structs.replace(known, decimal=self._decimal(name, known))
         return known
@@ -86,7 +89,12 @@ class Typist:
         example, habit = first["two-way"], "," if self.semicolons else "."
         if known.decimal and (known.decimal == habit or known.decimal in example.text):
             return known.decimal
-        if habit == "." and "." in example.text and "whole" not in first and not known.decimal:
+        if (
+            habit == "."
+            and "." in example.text
+            and not self.census[name].counts["whole"]
+            and not known.decimal
+        ):
             return "."
         raise InputError(
             f"The column {quoted(name)} has {example}, where the mark may be a decimal mark or "

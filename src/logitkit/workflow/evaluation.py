@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from logitkit import progress
 from logitkit.design.outcome import Outcome, encode
-from logitkit.design.screening import weightless
+from logitkit.design.screening import as_counts, weightless
 from logitkit.design.variables import GAP, UNSEEN
 from logitkit.errors import InputError, counted, listed, quoted
 from logitkit.inference.calibration import calibrated, groups
@@ -63,6 +63,8 @@ def _judge(
     equation: Equation, outcome: Outcome, typed: Any, threshold: float, bounded: bool, part: Part
 ) -> tuple[Scores, FlagCounts, int, int, int]:
     table = typed(part)
+    if outcome.shares and outcome.trials:
+        table = as_counts(table, outcome.target.name, outcome.trials)
     table = table.take(np.flatnonzero(~_unlabelled(table, outcome)))
     flags = checks.flags(equation.design, table)
     kept = table.take(np.flatnonzero(checks.scorable(flags, len(table))))

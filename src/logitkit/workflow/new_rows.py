@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from logitkit import progress
@@ -37,17 +38,22 @@ def new_rows(
         types[outcome.target.name] = outcome.target.type
         types |= {outcome.trials: ColumnType()} if outcome.trials else {}
     beside, inside = ({} if y is None else {outcome.target.name: y}), labelled and y is None
-    expected = Expected(list(types), _orders(equation, inside, not labelled, is_path(data)))
+    orders = _orders(equation, inside, not labelled, is_path(data))
+    labels = (
+        level for category in (*design.categories, outcome.target) for level in category.levels
+    )
+    apostrophes = any(word[:1] == "'" == word[-1:] for word in chain(types, labels))
+    expected = Expected(list(types), orders, every=False, apostrophes=apostrophes)
     whole = not (design.categories or design.offset or outcome.trials or inside)
-    options = replace(options, memory=options.memory or 8 * SMALL)
-    with opened(data, beside, options, expected, whole) as (table, parts):
+    options = replace(options, memory=options.memory or 8 * SMALL) if is_path(data) else options
+    with opened(data, beside, options, expected, whole) as (table, read):
         if labelled and outcome.weights in table.names:
             types[outcome.weights] = ColumnType()
         in_matrix = table.features + _absent(table, equation, list(types))
         position = {name: j for j, name in enumerate(in_matrix or [n.name for n in design.numbers])}
         names = [name for name in types if not (in_matrix and name in position)]
         with progress.stage("reading"):
-            parts = parts.keep()
+            parts = read().keep()
             census = parts.reduce(partial(take_census, names=names))
         typist = Typist(census, options, table.semicolons)
         types = {name: typist.recall(name, types[name]) for name in names}

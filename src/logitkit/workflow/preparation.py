@@ -21,7 +21,7 @@ from logitkit.tables.cells import Input, Part
 from logitkit.tables.census import Census, take_census
 from logitkit.tables.layout import Expected
 from logitkit.tables.table import Table, typed
-from logitkit.tables.types import Typist
+from logitkit.tables.types import ColumnType, Typist
 from logitkit.tables.unusable import unusable
 from logitkit.workflow.request import Request
 
@@ -43,14 +43,18 @@ class Prepared:
 
 @contextmanager
 def prepared(request: Request) -> Iterator[Prepared]:
-    apart, expected = request.features_only, Expected(request.needed)
-    with opened(request.data, request.beside, request.options, expected, apart) as (table, parts):
+    apart, expected = request.features_only, Expected(request.needed, every=request.dotted)
+    with opened(request.data, request.beside, request.options, expected, apart) as (table, read):
         target, formula = _roles(request, table)
         wanted = {target, *request.roles, *formula.mentioned}
         with progress.stage("reading"):
-            trim = partial(_with_target, target, wanted, formula.categorical, is_path(request.data))
-            parts = parts.map(trim).keep()
-            result = _prepare(request, table, parts, target, formula)
+            trim = partial(_with_target, target, wanted, is_path(request.data))
+            parts = read().map(partial(trim, formula.categorical)).keep()
+            found = parts.reduce(partial(_survey, formula.categorical))
+            if shed := {name for name, column in found.census.items() if column.needs_spelling}:
+                parts = read().map(partial(trim, formula.categorical | shed)).keep()
+                found = parts.reduce(partial(_survey, formula.categorical))
+            result = _prepare(request, table, parts, found, formula)
         del parts  # and with it the text of the cells
         yield result
 
@@ -85,7 +89,7 @@ def _roles(request: Request, table: Input) -> tuple[str, Formula]:
 
 
 def _with_target(
-    target: str, wanted: set[str], labelled: set[str], from_file: bool, part: Part
+    target: str, wanted: set[str], from_file: bool, labelled: set[str], part: Part
 ) -> Part:
     """Drop rows with no target, such as totals, before they can sway a column's type."""
     gaps = part.columns[target].gaps()
@@ -118,20 +122,21 @@ def _survey(labelled: set[str], part: Part) -> _Survey:
 
 
 def _prepare(
-    request: Request, table: Input, parts: Source[Part], target: str, formula: Formula
+    request: Request, table: Input, parts: Source[Part], found: _Survey, formula: Formula
 ) -> Prepared:
-    found = parts.reduce(partial(_survey, formula.categorical))
+    target = str(formula.target)
     if not found.rows:
         missing = f"the target {quoted(target)} is missing in every row"
         raise InputError(
             f"The table is empty: {missing if found.without_target else 'it has no rows'}."
         )
     left_out = {} if request.every_column else _left_out(request, parts, found, formula)
-    for name, column in found.census.items():
-        if name not in left_out:
-            column.check_spelling_kept(name)
     plan = _plan(request, table, found, formula, left_out)
     _check(plan, found.census, table.sparse)
+    if plan.options.trials:
+        plan = replace(
+            plan, shares=bool(parts.reduce(partial(_fractions, target, plan.types[target])))
+        )
     tables = parts.map(lambda part: screened(typed(part, plan.types, plan.position), plan)).keep()
     notes = [
         note
@@ -146,6 +151,11 @@ def _prepare(
     return Prepared(
         tables, plan, found.rows + found.without_target, own, written, left_out, table.notes + notes
     )
+
+
+def _fractions(name: str, column_type: ColumnType, part: Part) -> int:
+    values = typed(part, {name: column_type}, {}).number(name)
+    return int(np.count_nonzero((values > 0) & (values < 1)))
 
 
 def _left_out(
@@ -193,6 +203,7 @@ def _plan(
         simple=request.formula is None or terms == plain_terms(variables),
         single=set(features) if found.single else single,
         options=options,
+        from_file=is_path(request.data),
     )
 
 

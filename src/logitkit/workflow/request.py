@@ -23,6 +23,7 @@ class Request:
     beside: dict[str, Any]
     target: str | None
     mentioned: list[str]
+    dotted: bool
     options: Options
 
     @classmethod
@@ -51,7 +52,8 @@ class Request:
             named = isinstance(own, str) and own and not hasattr(y, "rechunk")
             target = target or (clean_name(own) if named else _free("y", taken))
             beside[target] = y
-        return cls(data, formula, beside, target, parsed.mentioned if parsed else [], options)
+        mentioned, dotted = (parsed.mentioned, parsed.dotted) if parsed else ([], True)
+        return cls(data, formula, beside, target, mentioned, dotted, options)
 
     def with_tests(self) -> "Request":
         """Ask for each variable's test, if the method has any."""
