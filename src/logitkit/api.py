@@ -1,6 +1,7 @@
 """The functions that users call."""
 
 import warnings
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from logitkit.inference import hypotheses
 from logitkit.model import storage
 from logitkit.model.analysis import Path
 from logitkit.model.results import Test
-from logitkit.options import Judging
+from logitkit.options import Judging, Options
 from logitkit.options.values import POSITIVE
 from logitkit.present import findings, paper
 from logitkit.workflow.conclusions import conclude
@@ -26,6 +27,9 @@ from logitkit.workflow.request import Request
 from logitkit.workflow.training import Data, Training
 
 _PATH_TOLERANCE = 1e-6
+_NOT_FOR_PATHS = [
+    entry.name for entry in fields(Options) if entry.metadata["group"] == "Inference"
+] + ["penalty", "strength", "solver", "on_separation"]
 
 
 def fit(
@@ -89,10 +93,12 @@ def path(
     given = None if strengths is None else np.ravel(strengths)
     if given is not None and not (len(given) and all(map(POSITIVE.accepts, given.tolist()))):
         raise InputError("The strengths must be a list of numbers above 0, or be left out.")
-    odd = {"penalty", "strength", "solver"} & set(options)
+    odd = {name for name in _NOT_FOR_PATHS if options.get(name) is not None}
     if odd or options.get("degree") == "auto":
         refused = min(odd, default="degree='auto'")
-        raise InputError(f"A path takes l1_ratio, strengths and a fixed degree, not {refused}.")
+        raise InputError(
+            f"A path has only estimates, at a fixed degree and l1_ratio. Leave out {refused}."
+        )
     request = Request.of(
         data, formula, y, options | {"penalty": "elasticnet", "l1_ratio": l1_ratio}
     )

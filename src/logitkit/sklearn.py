@@ -23,7 +23,7 @@ from logitkit.errors import InputError
 from logitkit.fitted import Fit
 from logitkit.objective.rows import probabilities, with_reference
 from logitkit.options import Penalty
-from logitkit.tables.layout import clean_name
+from logitkit.options.values import clean_name
 
 __all__ = ["LogisticRegression", "LogisticRegressionCV"]
 _ABSENT = -1e3  # the intercept of a class that has no weight, whose probability is then exactly 0
@@ -89,7 +89,7 @@ class _Base(LinearClassifierMixin, SparseCoefMixin, BaseEstimator):  # type: ign
         free = np.inf == C or self.penalty is None
         penalty = None if free else Penalty(l1_ratio, 1 / (C * (total or 1)), standardize=False)
         self.fit_ = found = api.fit(
-            X, penalty=penalty, profiles=False, **self._keywords(codes, weights)
+            X, penalty=penalty, profiles=not free, **self._keywords(codes, weights)
         )
         self._set(self._symmetric(found.equation.coefficients, found.first_class, codes, weights))
 

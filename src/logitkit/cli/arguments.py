@@ -18,6 +18,15 @@ _GROUPS = ["Reading", "Roles", "Features", "Method", "Inference", "Scoring", "Ju
 _JSON = {"action": "store_true", "help": "print JSON in place of the summary"}
 
 
+class _Once(argparse.Action):
+    """A second value would silently take the first one's place."""
+
+    def __call__(self, parser: Any, namespace: Any, value: Any, name: str | None = None) -> None:
+        if name and getattr(namespace, self.dest) not in (None, value):
+            parser.error(f"{name} is given twice, and takes one value")
+        setattr(namespace, self.dest, value)
+
+
 def parse(arguments: Sequence[str] | None) -> tuple[str, dict[str, Any]]:
     """The command's name, and its settings by their Python names."""
     look: dict[str, Any] = {
@@ -33,6 +42,7 @@ def parse(arguments: Sequence[str] | None) -> tuple[str, dict[str, Any]]:
     def command(name: str, about: str, positionals: str, kind: type[Reading] | None = None) -> Any:
         usage = f"logitkit {name} {positionals} [options]"
         own = commands.add_parser(name, help=about, description=about, usage=usage, **look)
+        own.register("action", None, _Once)
         for word in positionals.split():
             bare = word.strip("[]")
             own.add_argument(
@@ -63,8 +73,8 @@ def parse(arguments: Sequence[str] | None) -> tuple[str, dict[str, Any]]:
     )
     output = command("export", "write a model as SQL or ONNX", "MODEL")
     output.add_argument("--to", choices=["sql", "onnx"], required=True)
-    output.add_argument("--dialect", default="sqlite", help="sqlite (default), duckdb or postgres")
-    output.add_argument("--table", default="data", help="the table to score (default: data)")
+    output.add_argument("--dialect", help="sqlite (default), duckdb or postgres")
+    output.add_argument("--table", help="the table to score (default: data)")
     output.add_argument("--out", metavar="FILE", help="needed for ONNX; SQL is printed without it")
 
     found, rest = parser.parse_known_args(arguments)
@@ -75,6 +85,8 @@ def parse(arguments: Sequence[str] | None) -> tuple[str, dict[str, Any]]:
         commands.choices[found.command].error(f"unrecognized arguments: {' '.join(rest)}{hint}")
     if getattr(found, "to", "") == "onnx" and not found.out:
         commands.choices["export"].error("--to onnx needs --out FILE")
+    if getattr(found, "to", "") == "onnx" and (found.dialect or found.table):
+        commands.choices["export"].error("--dialect and --table are for --to sql")
     settings = vars(found)
     return settings.pop("command"), settings
 

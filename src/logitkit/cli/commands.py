@@ -41,8 +41,9 @@ def compare(model: str, larger: str, json: bool) -> Printed:
     return dumps(records.plain(test), indent=2) if json else text, []
 
 
-def export(model: str, to: str, dialect: str, table: str, out: str | None) -> Printed:
+def export(model: str, to: str, dialect: str | None, table: str | None, out: str | None) -> Printed:
     loaded = api.load(model)
+    dialect, table = dialect or "sqlite", table or "data"
     if out is None:
         return loaded.to_sql(dialect, table), []
     content = loaded.to_onnx() if to == "onnx" else loaded.to_sql(dialect, table) + "\n"

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from logitkit import limits
 from logitkit.design.terms import Factor, Term
 from logitkit.errors import InputError, counted, quoted
-from logitkit.tables.layout import clean_name
+from logitkit.options.values import clean_name
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _TOKEN = re.compile(rf"`[^`]*`|{_NUMBER}(?![\w.])|\*\*|[^\s`~+\-*:^(),/|=\[\]\"'%$<>!&;]+|\S")
@@ -85,6 +85,12 @@ def _multiplied(factors: Iterable[Factor]) -> Term:
         powers[replace(factor, power=1)] += factor.power
     if max(powers.values()) > limits.POWER:
         raise InputError(f"The formula has a power above the limit of {limits.POWER}.")
+    for factor, power in powers.items():
+        if factor.knots and power > 1:
+            raise InputError(
+                f"A spline has no powers, so {factor.label}^{power} cannot be fitted. For a more "
+                "supple curve, give it more knots."
+            )
     return tuple(replace(factor, power=power) for factor, power in powers.items())
 
 

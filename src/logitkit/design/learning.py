@@ -32,12 +32,15 @@ def learn_design(
     options, notes = plan.options, list[str]()
     assert found.moments is not None
     numbers, spreads = _numbers(plan.numbers, found.moments, plan.position, plan.types)
+    if degree > 1 and not plan.linear:
+        raise InputError("--degree adds powers of the numeric terms, and this model has none.")
     terms = with_monomials(plan.terms, plan.linear, degree) if degree > 1 else plan.terms
     splined = [] if plan.simple else [f.variable for term in terms for f in term if f.knots]
     imputed = plan.numbers if options.missing == "impute" else []
-    ranks = _histograms(tables, plan, list(dict.fromkeys(splined + imputed)))
+    scale = found.rows / found.weight if options.sampling_weights else 1.0
+    ranks = _histograms(tables, plan, list(dict.fromkeys(splined + imputed)), scale)
     if imputed:
-        terms = terms + _impute(numbers, ranks, found.weight, notes)
+        terms = terms + _impute(numbers, ranks, found.weight * scale, notes)
     learned = numbers | {name: _category(name, found, plan, notes) for name in plan.categories}
     variables: dict[str, Variable] = {name: learned[name] for name in plan.variables}
     if plan.categories or not plan.simple:
@@ -89,9 +92,13 @@ def _category(name: str, found: Tally, plan: Plan, notes: list[str]) -> Category
         notes.append(f"In {name}, pooled {counted(count, 'rare level')} as {category.levels[-1]}.")
     category = levels.with_missing(category, sum(seen.gaps.values()))
     reference = pairs("reference", options.reference).get(name)
-    if reference is None:
-        return category
-    return levels.with_first(category, levels.find_level(category, reference))
+    try:
+        first = 0 if reference is None else levels.find_level(category, reference)
+    except InputError:
+        if not plan.fold:
+            raise
+        first = 0
+    return levels.with_first(category, first) if first else category
 
 
 def _numbers(
@@ -108,12 +115,14 @@ def _numbers(
     return dict(zip(names, made, strict=True)), sd
 
 
-def _histograms(tables: Source[Table], plan: Plan, names: list[str]) -> dict[str, Histogram]:
+def _histograms(
+    tables: Source[Table], plan: Plan, names: list[str], scale: float
+) -> dict[str, Histogram]:
     bounded = not tables.in_memory
 
     def of(table: Table, name: str) -> Histogram:
         values = table.number(name)
-        weights = table.number(plan.weights) if plan.weights else np.ones(len(table))
+        weights = table.number(plan.weights) * scale if plan.weights else np.ones(len(table))
         present = ~np.isnan(values)
         return Histogram.of(values[present], weights[None, present], bounded)
 

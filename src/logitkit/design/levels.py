@@ -73,9 +73,10 @@ def learn_category(
     codes = {k: code for code, k in enumerate(keys)}
     spellings = dict.fromkeys(["", "NA", *seen.gaps], GAP)
     spellings |= {w: codes[k] for w in seen.labels if (k := key(w, exact_up_to)) in codes}
-    if column_type.kind == "boolean":  # as databases write them
-        forms = {"true": "true", "1": "true", "false": "false", "0": "false"}
-        spellings |= {word: codes[k] for word, k in forms.items() if k in codes}
+    truths = {k.casefold()[:1]: code for k, code in codes.items()}
+    if {k.casefold() for k in codes} <= _YES_NO[1] and len(truths) == len(codes):
+        forms = {"t": ("True", "true", "1"), "f": ("False", "false", "0")}  # as programs write them
+        spellings = {word: code for k, code in truths.items() for word in forms[k]} | spellings
     counts = [float(groups[k].total()) for k in keys]
     return Category(name, [shown[k] for k in keys], counts, spellings, column_type, exact_up_to)
 

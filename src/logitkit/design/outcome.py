@@ -1,5 +1,6 @@
 """The target: its classes, which of them is the event, and how much each row counts."""
 
+import re
 from typing import NamedTuple
 
 import msgspec
@@ -21,6 +22,11 @@ from logitkit.options.values import pairs, several
 from logitkit.tables.hashing import hash_numbers, hash_words
 from logitkit.tables.table import Table
 
+_ABSENCES = {
+    "control", "controls", "ctrl", "negative", "neg", "normal", "healthy", "no", "n", "none",
+    "false", "absent", "阴性", "陰性", "对照", "對照", "对照组", "正常", "否", "无",
+    "음성", "대조군",
+}  # fmt: skip
 MANY = 30  # numeric classes, past which they are more likely a measurement
 
 
@@ -70,6 +76,11 @@ def learn_outcome(tables: Source[Table], found: Tally, plan: Plan) -> tuple[Outc
         target = levels.with_first(target, levels.find_level(target, reference))
     if options.positive is not None:
         event = levels.find_level(target, options.positive)
+        if reference is not None and (event == 0 or len(target.levels) > 2):
+            raise InputError(
+                "With --positive, every other class is the reference, so leave out --reference "
+                f"for {quoted(name)}."
+            )
         rest = [level for k, level in enumerate(target.levels) if k != event]
         if len(rest) > 1:
             notes.append(f"Counted {listed(map(quoted, rest))} together, as not the event.")
@@ -78,7 +89,24 @@ def learn_outcome(tables: Source[Table], found: Tally, plan: Plan) -> tuple[Outc
             target.levels[event],
         ]
         target = levels.regrouped(target, classes, [int(k == event) for k in range(len(rest) + 1)])
+    elif len(target.levels) == 2 and reference is None and _is_absence(*target.levels[::-1]):
+        other, later = map(quoted, target.levels)
+        notes.append(f"The event is {later}. For the odds of {other}, give --positive {other}.")
     return Outcome(target, None, plan.weights), notes
+
+
+def _is_absence(event: str, other: str) -> bool:
+    """Whether the label names the side that is usually compared with, or negates the other."""
+    event, other = (re.sub(r"[\s_-]+", " ", word.casefold()) for word in (event, other))
+    negated = re.sub(
+        r"\b(?:did |does |is )?(?:not|non|no) ?|^(?:un|in|im|dis)|[不非未无無没]",
+        "",
+        event,
+        count=1,
+    )
+    return event in _ABSENCES or (
+        negated != event and other.startswith(negated[:5]) and len(negated) > 0
+    )
 
 
 def _check_two(name: str, classes: list[str]) -> None:

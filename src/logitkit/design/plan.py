@@ -30,6 +30,7 @@ class Plan:
     options: Options
     from_file: bool
     shares: bool = False
+    fold: bool = False
 
     @property
     def weights(self) -> str | None:
@@ -53,4 +54,4 @@ class Plan:
 
     def for_folds(self) -> "Plan":
         """A fold may lack the reference level, or be separated where the whole is not."""
-        return replace(self, options=replace(self.options, reference=(), on_separation="firth"))
+        return replace(self, options=replace(self.options, on_separation="firth"), fold=True)

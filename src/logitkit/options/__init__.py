@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Any, Literal, Self
 
 from logitkit import limits
@@ -17,12 +18,14 @@ from logitkit.options.values import (
     Pairs,
     Value,
     check,
+    clean_name,
     flag,
     one_of,
     option,
     or_auto,
     pairs,
     real,
+    several,
     text,
     whole,
 )
@@ -76,6 +79,12 @@ class Reading:
     date_order: str | None = option("Reading", one_of("dmy", "mdy", "ymd"), "how to read 01/02/03")
     encoding: str | None = option("Reading", text("NAME"), "such as utf-8, cp1252 or gbk")
     quotes: bool = option("Reading", SWITCH, 'read " as an ordinary character', True)
+    na: Any = option(
+        "Reading",
+        text("[COL=]CODE", repeats=True),
+        "another spelling of a gap, such as -9; or none, if no number is one (repeatable)",
+        (),
+    )
     threads: int | None = option("Scale", whole(1, 1024), "threads to use (default: every core)")
     memory: str | int | None = option(
         "Scale", SIZE, "stream data that needs more than this (default: half of what is free)"
@@ -90,6 +99,28 @@ class Reading:
                 raise not_found("option", name, [entry.name for entry in fields(cls)])
             check(name, setting, known[name].metadata["value"])
         return cls(**{name: value for name, value in keywords.items() if value is not None})
+
+    @cached_property
+    def na_by_column(self) -> dict[str, list[str]]:
+        """What `na` says of each column, and under "" of them all."""
+        if isinstance(self.na, Mapping):
+            given = [(name, code) for name, codes in self.na.items() for code in several(codes)]
+        else:
+            given = [item.rpartition("=")[::2] for item in several(self.na)]
+        by_column: dict[str, list[str]] = {}
+        for name, code in given:
+            by_column.setdefault(clean_name(name), []).append(code.strip().removesuffix(".0"))
+        return by_column
+
+    def na_of(self, name: str) -> list[str]:
+        return [code for key in ("", name) for code in self.na_by_column.get(key, ())]
+
+    def gap_codes(self, name: str) -> list[str]:
+        return [code for code in self.na_of(name) if code != "none"]
+
+    @property
+    def has_gap_codes(self) -> bool:
+        return any(map(self.gap_codes, self.na_by_column))
 
     def check_apply_to(self, form: str | None) -> None:
         """Refuse a flag that a file of this format has no use for. None is data in memory."""
@@ -118,6 +149,10 @@ class Scoring(Reading):
     interval: bool = option("Scoring", SWITCH, "add limits for each probability", False)
     level: float | None = option("Scoring", LEVEL, "their confidence level (default: the fit's)")
     explain: int | None = option("Scoring", whole(1), "add each row's N strongest reasons")
+
+    def __post_init__(self) -> None:
+        if self.level and not self.interval:
+            raise InputError("--level is that of the limits, so it needs --interval.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -234,6 +269,19 @@ class Options(Reading):
                 "Repeat the rows in place of the weights.",
             ),
             (self.ci and not self.profiles, "Give --ci or --no-profiles, not both."),
+            (
+                self.seed and not folded,
+                "--seed shuffles the folds, and this fit has none. Leave it out, or give --cv.",
+            ),
+            (
+                self.level != Options.level and not self.covariance and not self.cv,
+                "With --no-covariance there are no intervals, so leave out --level.",
+            ),
+            (
+                not self.profiles
+                and (penalised or automatic or descent or self.sandwich or not self.covariance),
+                "This fit has no profile intervals, so leave out --no-profiles.",
+            ),
             (self.workers and self.scheduler, "Give --workers or --scheduler, not both."),
             (
                 self.trials and self.positive is not None,

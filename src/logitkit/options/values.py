@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import field
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -77,14 +78,27 @@ def check(name: str, setting: object, value: Value) -> None:
         raise InputError(f"{flag(name)} must be {value.wanted}, not {setting!r}.")
 
 
-def several(setting: Sequence[str] | str) -> list[str]:
-    return [setting] if isinstance(setting, str) else [str(item) for item in setting]
+def several(setting: Any) -> list[str]:
+    """One value or a collection of them, as a list of texts."""
+    one = isinstance(setting, str) or not isinstance(setting, Iterable)
+    return [str(item) for item in ([setting] if one else setting)]
+
+
+def clean_name(name: object) -> str:
+    """A column's name without its padding, as every name is compared."""
+    return " ".join(unicodedata.normalize("NFC", str(name)).replace("\ufeff", "").split())
 
 
 def pairs(name: str, setting: Pairs) -> dict[str, Any]:
-    """A mapping, given as one or as "KEY=VALUE" texts."""
+    """A value for each of some columns, given as a mapping or as "COL=VALUE" texts."""
     if isinstance(setting, Mapping):
-        return {str(key): value for key, value in setting.items()}
-    if lone := [item for item in several(setting) if "=" not in item]:
+        items = list(setting.items())
+    elif lone := [item for item in several(setting) if "=" not in item]:
         raise InputError(f"{flag(name)} takes a column, = and a value, not {lone[0]!r}.")
-    return dict(item.split("=", 1) for item in several(setting))
+    else:
+        items = [item.partition("=")[::2] for item in several(setting)]
+    by_column: dict[str, Any] = {}
+    for column, value in items:
+        if by_column.setdefault(clean_name(column), value) != value:
+            raise InputError(f"{flag(name)} has two values for {clean_name(column)!r}. Give one.")
+    return by_column

@@ -70,8 +70,6 @@ def open_object(
         raise InputError(f"The matrix has {width:,} columns; the limit is {limits.TERMS:,}.")
     if options.names:
         names = checked_names([""] * width, options)
-    elif whole and not expected.orders:
-        names = [f"x{j}" for j in range(1, width + 1)]
     else:
         names = default_names(width, expected)
     if sparse or (whole and array.dtype.kind in "biuf" and not np.ma.isMaskedArray(array)):

@@ -1,7 +1,6 @@
 """Where a table starts in a sheet or a text file, and what its columns are called."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from logitkit import limits
 from logitkit.blocks import Array
 from logitkit.errors import InputError, counted, quoted
 from logitkit.options import Reading
+from logitkit.options.values import clean_name
 from logitkit.tables import dates, numbers
 from logitkit.tables.cells import where
 
@@ -35,6 +35,7 @@ class Expected:
     orders: Sequence[Sequence[str]] = ()
     every: bool = True
     apostrophes: bool = False
+    target_apart: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,10 +50,6 @@ class Layout:
     @property
     def columns(self) -> list[str]:
         return [name for name in self.names if name is not None]
-
-
-def clean_name(name: object) -> str:
-    return " ".join(unicodedata.normalize("NFC", str(name)).replace("\ufeff", "").split())
 
 
 def untidy(names: Iterable[object]) -> dict[str, str]:
@@ -70,7 +67,7 @@ def default_names(count: int, expected: Expected) -> list[str]:
             f"The data has {counted(count, 'column')} without names, where the model was fitted "
             f"on {len(expected.orders[-1]):,} and a target. Add a header, or give --names."
         )
-    return [*(f"x{j}" for j in range(1, count)), "y"]
+    return [*(f"x{j}" for j in range(1, count)), f"x{count}" if expected.target_apart else "y"]
 
 
 def checked_names(

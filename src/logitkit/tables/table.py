@@ -11,6 +11,7 @@ from logitkit.blocks.columns import Columns
 from logitkit.tables import numbers
 from logitkit.tables.cells import Cells, Part, number_labels, where
 from logitkit.tables.dates import read_date, write_date
+from logitkit.tables.gaps import coded_values, without_codes
 from logitkit.tables.types import ColumnType
 
 
@@ -76,11 +77,13 @@ def typed(part: Part, types: Mapping[str, ColumnType], position: Mapping[str, in
     """Convert the columns in `types`, and gather those in `position` into one array."""
     labels, others, unreadable = {}, {}, {}
     for name, column_type in types.items():
-        cells = part.columns[name]
+        cells = without_codes(part.columns[name], column_type.gaps)
         if column_type.kind in ("text", "boolean") or column_type.kind == cells.kind == "code":
             labels[name] = _text(cells, column_type)
             continue
         values, faults = _values(cells, column_type)
+        if column_type.gaps and column_type.kind != "date":  # as -9,0 or $999 may spell one
+            values = np.where(np.isin(values, coded_values(column_type.gaps)), np.nan, values)
         if faults is not None and faults.any():
             unreadable[name] = faults
         if column_type.numeric:

@@ -13,7 +13,8 @@ from logitkit.tables.census import Census
 class ColumnType(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """A `code` is a number that names a category. A model keeps these, to read new rows alike.
 
-    `literal` has the declared levels that are spelled like gaps, such as NA.
+    `literal` has the declared levels that are spelled like gaps, such as NA, and `gaps` the
+    codes that the user says are gaps.
     """
 
     kind: Literal["number", "date", "code", "text", "boolean"] = "number"
@@ -21,6 +22,7 @@ class ColumnType(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
     dash_is_level: bool = False
     literal: tuple[str, ...] = ()
+    gaps: tuple[str, ...] = ()
 
     @property
     def numeric(self) -> bool:
@@ -54,6 +56,8 @@ class Typist:
 
     def recall(self, name: str, known: ColumnType) -> ColumnType:
         """A known type, in this file's spelling."""
+        gaps = tuple(dict.fromkeys([*known.gaps, *self.options.gap_codes(name)]))
+        known = msgspec.structs.replace(known, gaps=gaps)
         if known.kind == "date":
             return msgspec.structs.replace(known, date_order=self._date_order(name, known))
         if known.kind in ("number", "code") and self.census[name].first.keys() - {

@@ -44,11 +44,16 @@ def new_rows(
     )
     apostrophes = any(word[:1] == "'" == word[-1:] for word in chain(types, labels))
     expected = Expected(list(types), orders, every=False, apostrophes=apostrophes)
-    whole = not (design.categories or design.offset or outcome.trials or inside)
+    coded = options.has_gap_codes or any(kind.gaps for kind in types.values())
+    whole = not (coded or design.categories or design.offset or outcome.trials or inside)
     options = replace(options, memory=options.memory or 8 * SMALL) if is_path(data) else options
     with opened(data, beside, options, expected, whole) as (table, read):
+        if coded and table.features:
+            raise InputError("Codes for gaps do not apply to a sparse matrix. Give a table.")
         if labelled and outcome.weights in table.names:
             types[outcome.weights] = ColumnType()
+        for name in options.na_by_column.keys() - {"", *types}:
+            raise not_found("column of the model called", name, types)
         in_matrix = table.features + _absent(table, equation, list(types))
         position = {name: j for j, name in enumerate(in_matrix or [n.name for n in design.numbers])}
         names = [name for name in types if not (in_matrix and name in position)]

@@ -15,10 +15,12 @@ from logitkit.design.formula import Formula, parse, plain_terms
 from logitkit.design.plan import Plan
 from logitkit.design.screening import screened
 from logitkit.errors import InputError, listed, not_found, quoted
+from logitkit.options import Reading
 from logitkit.sources.loading import is_path, opened
 from logitkit.tables import numbers
 from logitkit.tables.cells import Input, Part
 from logitkit.tables.census import Census, take_census
+from logitkit.tables.gaps import without_codes
 from logitkit.tables.layout import Expected
 from logitkit.tables.table import Table, typed
 from logitkit.tables.types import ColumnType, Typist
@@ -43,12 +45,17 @@ class Prepared:
 
 @contextmanager
 def prepared(request: Request) -> Iterator[Prepared]:
-    apart, expected = request.features_only, Expected(request.needed, every=request.dotted)
+    apart, expected = (
+        request.features_only,
+        Expected(
+            request.needed, every=request.dotted, target_apart=request.target in request.beside
+        ),
+    )
     with opened(request.data, request.beside, request.options, expected, apart) as (table, read):
         target, formula = _roles(request, table)
         wanted = {target, *request.roles, *formula.mentioned}
         with progress.stage("reading"):
-            trim = partial(_with_target, target, wanted, is_path(request.data))
+            trim = partial(_with_target, target, wanted, is_path(request.data), request.options)
             parts = read().map(partial(trim, formula.categorical)).keep()
             found = parts.reduce(partial(_survey, formula.categorical))
             if shed := {name for name, column in found.census.items() if column.needs_spelling}:
@@ -77,6 +84,15 @@ def _roles(request: Request, table: Input) -> tuple[str, Formula]:
         formula = parse(request.formula, others)
         used = dict.fromkeys(factor.variable for term in formula.terms for factor in term)
         formula = replace(formula, target=target, mentioned=list(used))
+    used_names = {target, *roles, *formula.mentioned}
+    for name in [*request.categorical, *request.options.na_by_column]:
+        if name and name not in used_names:
+            raise InputError(
+                f"The column {quoted(name)} is not in the model, so --categorical, --reference and "
+                "--na can do nothing with it. Add it to the formula, or leave out the flag."
+            )
+    if table.features and request.options.has_gap_codes:
+        raise InputError("--na does not apply to a sparse matrix. Leave it out.")
     formula.categorical.update(request.categorical)
     if table.features and (
         odd := {target, *request.roles, *formula.categorical} & set(table.features)
@@ -89,9 +105,12 @@ def _roles(request: Request, table: Input) -> tuple[str, Formula]:
 
 
 def _with_target(
-    target: str, wanted: set[str], from_file: bool, labelled: set[str], part: Part
+    target: str, wanted: set[str], from_file: bool, reading: Reading, labelled: set[str], part: Part
 ) -> Part:
     """Drop rows with no target, such as totals, before they can sway a column's type."""
+    if reading.has_gap_codes:
+        columns = {n: without_codes(c, reading.gap_codes(n)) for n, c in part.columns.items()}
+        part = replace(part, columns=columns)
     gaps = part.columns[target].gaps()
     count = int(np.count_nonzero(gaps))
     if count and from_file and not part.matrix:  # a row with nothing in it is no row

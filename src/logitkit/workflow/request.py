@@ -7,9 +7,8 @@ from typing import Any
 from logitkit.design.formula import parse
 from logitkit.errors import InputError, quoted
 from logitkit.options import Options
-from logitkit.options.values import pairs, several
+from logitkit.options.values import clean_name, pairs, several
 from logitkit.tables.arrays import own_names
-from logitkit.tables.layout import clean_name
 
 ROLES = ("frequency_weights", "sampling_weights", "offset", "trials", "cluster")
 
@@ -78,11 +77,19 @@ class Request:
     @property
     def features_only(self) -> bool:
         """Whether every other role was given apart, so that an array is just numeric features."""
-        return self.target in self.beside and set(self.needed) <= set(self.beside)
+        plain = set(self.needed) <= set(self.beside) and not self.options.has_gap_codes
+        return self.target in self.beside and plain
 
     @property
     def needed(self) -> list[str]:
-        return [*filter(None, [self.target]), *self.mentioned, *self.roles, *self.categorical]
+        named = [
+            self.target,
+            *self.mentioned,
+            *self.roles,
+            *self.categorical,
+            *self.options.na_by_column,
+        ]
+        return list(filter(None, named))
 
 
 def _free(name: str, taken: Iterable[str]) -> str:

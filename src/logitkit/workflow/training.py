@@ -10,6 +10,7 @@ from logitkit import limits
 from logitkit.blocks import Array
 from logitkit.blocks.source import Source
 from logitkit.design.learning import learn_design
+from logitkit.design.missing_codes import check_missing_codes
 from logitkit.design.outcome import Encoded, Outcome, encode, learn_outcome
 from logitkit.design.plan import Plan
 from logitkit.design.screening import ZERO_WEIGHT
@@ -45,6 +46,8 @@ class Data:
                 f"No rows are left to fit: dropped {listed(reasons, 5)}. Leave out the columns "
                 "that are mostly gaps, or give --missing impute."
             )
+        if plan.from_file and not plan.fold:
+            check_missing_codes(tables, found, plan)
         return cls(
             tables, plan, found, *((outcome, []) if outcome else learn_outcome(tables, found, plan))
         )

@@ -1,0 +1,69 @@
+"""Runs of nines that stand for gaps, and --na."""
+
+import sqlite3
+
+import numpy as np
+import onnxruntime
+import pytest
+from support import close, refused, study
+
+import logitkit
+
+FRAME = study()[["a", "b", "g", "y"]].round(2)
+
+
+def coded(codes, name="b", frame=FRAME):
+    frame = frame.astype({name: object})
+    frame.loc[5 : 4 + len(codes), name] = codes
+    return frame.infer_objects()
+
+
+@pytest.mark.parametrize("codes", [[-9] * 3, [-99, -99], [999] * 4, [99, 99, 999], [-999.9] * 2])
+@pytest.mark.parametrize("missing", ["drop", "impute"])
+def test_codes_in_a_file_are_refused_until_they_are_explained(saved, codes, missing):
+    frame = coded([*codes, np.nan])
+    path = saved(frame.to_csv(index=False))
+    refused(["'b'", f" {codes[0]} ", "line 7", "--na"], path, missing=missing)
+    as_gaps = logitkit.fit(coded([np.nan] * (len(codes) + 1)), missing=missing).estimates
+    for na in (codes, [f"b = {code}" for code in codes], {"b": codes}):
+        close(logitkit.fit(path, na=na, missing=missing).estimates, as_gaps)
+    for na in ("none", "b=none"):
+        close(logitkit.fit(path, na=na).estimates, logitkit.fit(frame).estimates)
+
+
+@pytest.mark.parametrize(
+    ("name", "codes"),
+    [("b", [999]), ("b", [-9]), ("a", [-9, -9]), ("b", [99, 99, 30]), ("b", [9, 9])],
+)
+def test_values_that_may_be_real_are_fitted(saved, name, codes):
+    assert logitkit.fit(saved(coded(codes, name).to_csv(index=False))).results.rows.used == 500
+
+
+def test_only_the_rows_and_columns_used_count(saved):
+    frame = coded([np.nan] * 3, "a", coded([-9] * 3))
+    assert logitkit.fit(saved(frame.to_csv(index=False))).results.rows.used == 497
+    assert logitkit.fit(saved(coded([-9] * 3).to_csv()), "y ~ a").results.rows.used == 500
+
+
+def test_codes_in_the_target_in_text_and_in_arrays(saved, cli):
+    frame = coded(["Refused"] * 4, "a", coded([-9] * 3, "y")[::-1].reset_index(drop=True))
+    path = saved(frame.to_csv(index=False, sep=";", decimal=","))
+    refused(["'y'", "-9", "--na"], saved(coded([-9] * 3, "y").to_csv(), "other.csv"))
+    assert "493 used" in cli("fit", path, "--na", "-9", "--na", "a=refused")[1]
+    x = coded([-9] * 3)[["a", "b"]].to_numpy()
+    model = logitkit.fit(x, y=FRAME.y, na=-9).model
+    assert model.results.rows.used == np.isfinite(model.predict_proba(x)).sum() == 497
+
+
+@pytest.mark.parametrize("missing", ["drop", "impute"])
+def test_the_model_and_its_exports_remember_the_codes(missing, tmp_path):
+    frame = coded(["none", "unsure"] * 9, "g", coded([-9] * 30))
+    logitkit.fit(frame, na=[-9, "unsure"], missing=missing, out=tmp_path / "m.json")
+    model = logitkit.load(tmp_path / "m.json")
+    wanted = model.predict_proba(frame.replace([-9, "unsure"], np.nan))
+    assert np.isnan(wanted).sum() == 30 * (missing == "drop")
+    close(model.predict_proba(frame), wanted)
+    frame.to_sql("data", database := sqlite3.connect(":memory:"))
+    close(np.array([row[-1] for row in database.execute(model.to_sql())], float), wanted)
+    feed = {name: frame[name].to_numpy() for name in "abg"}
+    close(onnxruntime.InferenceSession(model.to_onnx()).run(None, feed)[0], wanted)
