@@ -126,3 +126,95 @@ def test_exports_use_the_names_and_types_of_the_training_table():
     found = duckdb.from_df(frame).query("rows", model.to_sql("duckdb", "rows")).df().probability
     close(found, model.predict_proba(frame), 1e-9)
     assert onnx.load_from_string(model.to_onnx()).graph.input[0].name == "Age  (yrs) "
+
+
+def scored(dialect, model, columns, rows, before=""):
+    """Run the model's query on a table of these rows. Gives the last column, and all the names."""
+    values = ", ".join(f"({row})" for row in rows)
+    with closing(connect(dialect)) as database:
+        cursor = database.cursor()
+        for statement in filter(None, [before, f"CREATE TEMPORARY TABLE data ({columns})"]):
+            cursor.execute(statement)
+        cursor.execute(f"INSERT INTO data VALUES {values}")
+        last = [row[-1] for row in cursor.execute(model.to_sql(dialect)).fetchall()]
+        return np.array(last, float), [column[0] for column in cursor.description]
+
+
+DIALECTS = pytest.mark.parametrize("dialect", ["sqlite", "duckdb", "postgres"])
+
+
+@DIALECTS
+def test_a_table_that_was_scored_before_is_scored_anew(dialect):
+    model = logitkit.fit(study(), "y ~ a").model
+    columns = "a FLOAT8, logitkit_log_odds FLOAT8, probability FLOAT8, value FLOAT8"
+    close(scored(dialect, model, columns, ["1, -5, 0, 0"])[0], model.predict_proba([1]), 1e-9)
+
+
+@DIALECTS
+@pytest.mark.parametrize("kind", ["TEXT", "TIMESTAMPTZ", "TIMESTAMP"])
+def test_sql_keeps_time_zones(dialect, kind):
+    frame = study().assign(t=lambda f: pd.Timestamp("2024-01-02") + pd.to_timedelta(f.a, "D"))
+    model = logitkit.fit(frame, "y ~ t").model
+    zoned = ["2024-01-02T12:00:00+09:00", "2024-01-02 12:00:30.5-03:30", "2024-01-02T01:00:00Z"]
+    plain = ["2024-01-02 12:00:00", "2024-01-03"]
+    times = {"TEXT": zoned + plain, "TIMESTAMPTZ": zoned, "TIMESTAMP": plain}[kind]
+    zone = "SET TIME ZONE 'America/Lima'" * (dialect != "sqlite")
+    found, _ = scored(dialect, model, f"t {kind}", map(repr, times), zone)
+    close(found, model.predict_proba({"t": times}), 1e-9)
+
+
+@DIALECTS
+@pytest.mark.parametrize("words", [("FALSE", "TRUE"), ("f", "t"), ("F", "T")])
+def test_booleans_are_the_labels_that_a_file_had_for_them(dialect, words):
+    model = logitkit.fit(study().assign(on=lambda f: np.array(words)[f.flag]), "y ~ on").model
+    wanted = model.predict_proba({"on": list(words)})
+    close(scored(dialect, model, '"on" BOOLEAN', ["FALSE", "TRUE"])[0], wanted, 1e-9)
+    close(model.predict_proba({"on": [False, True]}), wanted)
+
+
+@DIALECTS
+def test_tiny_and_huge_values_abort_no_query(dialect):
+    frame = study().assign(c=lambda f: f.a.clip(0))
+    model = logitkit.fit(frame, "y ~ a^3 + a:b + log(b) + spline(c, 3)").model
+    rows = [(1e-200, 1, 1e-150), (5e-324, 1e-300, 0), (1e-170, 1e-170, 1), (1e30, 1, 1e90)]
+    text = [str(row)[1:-1] for row in [*rows, (1e140, 1, 1)]]
+    found, _ = scored(
+        dialect, model, "a FLOAT8, b FLOAT8, c FLOAT8", text[: 4 + (dialect == "postgres")]
+    )
+    wanted = model.predict_proba(pd.DataFrame(rows, columns=list("abc")))
+    close(found[:4], wanted, 1e-9, 1e-300)
+
+
+@DIALECTS
+def test_long_class_labels_keep_apart(dialect):
+    frame = study().assign(kind=lambda f: "é" * 40 + f.kind.astype(str))
+    _, names = scored(dialect, logitkit.fit(frame, "kind ~ a").model, "a FLOAT8", ["1"])
+    assert len(set(names)) == 6
+
+
+@pytest.mark.parametrize("formula", ["g*h", "a + g:h:flag", "a*g + a*h + a:g:h", "h + g + block"])
+def test_a_combination_of_levels_that_training_lacked_gets_no_probability(formula):
+    frame = study(rows=900).assign(
+        block=lambda f: np.where((f.g == "low") & (f.h == "p"), "x", "z")
+    )
+    odd = frame.block == "x"
+    training = frame.assign(block=frame.h < "s") if "block" in formula else frame[~odd]
+    new = frame.assign(block=(frame.h < "s") ^ odd) if "block" in formula else frame
+    models = [
+        logitkit.fit(training, f"y ~ {formula}", reference=f"h={level}", covariance=False).model
+        for level in "pv"
+    ]
+    with pytest.warns(logitkit.FitWarning, match="not scored: unseen combination of levels"):
+        first, second = (model.predict_proba(new) for model in models)
+    assert (np.isnan(first) == odd).all()
+    close(first, second, 1e-6)
+    new.to_sql("data", database := sqlite3.connect(":memory:"))
+    close(np.array([row[-1] for row in database.execute(models[0].to_sql())], float), first, 1e-9)
+    session = onnxruntime.InferenceSession(models[0].to_onnx())
+    feed = {
+        each.name: new[each.name].to_numpy(float)
+        if "double" in each.type
+        else new[each.name].astype(str).to_numpy(object)
+        for each in session.get_inputs()
+    }
+    close(session.run(None, feed)[0], first, 1e-9)

@@ -173,3 +173,45 @@ def test_workbooks_and_json_lines_are_scored_to_csv(tmp_path):
         found = pd.read_csv(tmp_path / "out.csv")
         pd.testing.assert_frame_equal(found[list(NEW)], NEW)
         close(found.probability, MODEL.predict_proba(NEW))
+
+
+def reasons_by_variable(model, frame):
+    table = model.predict(frame, explain=9).to_pandas()
+    count = len(model.equation.inputs)
+    names = table[[f"reason_{k + 1}" for k in range(count)]].to_numpy().argsort(axis=1)
+    parts = table[[f"reason_{k + 1}_log_odds" for k in range(count)]].to_numpy()
+    close(parts.sum(axis=1) + table.baseline, table.log_odds, 1e-7, 1e-7)
+    return np.take_along_axis(parts, names, axis=1)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    ["y ~ a*b", "y ~ a*b*g", "kind ~ g*a + g:a^2 + a^2", "y ~ b*a + g*spline(a, 3)", "y ~ g + g:a"],
+)
+def test_reasons_depend_on_no_origin_reference_or_solver(formula):
+    frame, moved = study(), study().assign(a=lambda f: f.a + 25, b=lambda f: f.b - 5)
+    wanted = reasons_by_variable(logitkit.fit(frame, formula).model, frame)
+    for options in (
+        {"reference": "g=top" if "g" in formula else ()},
+        {"penalty": logitkit.Penalty(0, 1e-15)},
+    ):
+        close(
+            reasons_by_variable(logitkit.fit(moved, formula, **options).model, moved),
+            wanted,
+            0,
+            1e-4,
+        )
+
+
+def test_an_interaction_is_shared_about_the_means():
+    frame = study()
+    fit, (a, b) = logitkit.fit(frame, "y ~ a*b"), (frame[n] - frame[n].mean() for n in "ab")
+    _, slope, _, both = fit.estimates
+    wanted = (slope + both * frame.b.mean()) * a + both * (a * b - (a * b).mean()) / 2
+    close(reasons_by_variable(fit.model, frame)[:, 0], wanted, 1e-7, 1e-12)
+
+
+def test_a_row_with_no_score_is_not_counted_as_scored():
+    model = logitkit.fit(study(), "y ~ a + b").model
+    with pytest.warns(logitkit.FitWarning, match="^1 row not scored: .* b. 1 row scored, with a"):
+        model.predict_proba({"a": [1e3, 1e3], "b": [np.nan, 5]})

@@ -99,12 +99,17 @@ def term_label(term: Term) -> str:
 
 class Design(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     """Column 0 is the intercept's, whether or not it is fitted. Then come each term's columns,
-    the first factor's changing fastest."""
+    the first factor's changing fastest.
+
+    `unsupported` has coefficients for the columns of `of_levels`. They add up to 0 for just the
+    combinations of levels whose probability the training rows determine.
+    """
 
     variables: dict[str, Variable]
     terms: list[Term]
     intercept: bool = True
     offset: Number | None = None
+    unsupported: list[float] | None = None
 
     @cached_property
     def plain(self) -> bool:
@@ -154,6 +159,14 @@ class Design(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True)
         terms = [self.terms[k] for k in chosen]
         variables = {f.variable: self.variables[f.variable] for term in terms for f in term}
         return Design(variables, terms), self.columns_of(chosen)
+
+    @cached_property
+    def of_levels(self) -> "Design":
+        """The design that is left of the terms when their numbers are taken out."""
+        terms = (tuple(f for f in term if f.kind == "levels") for term in self.terms)
+        return Design(
+            {c.name: c for c in self.categories}, list(filter(None, dict.fromkeys(terms)))
+        )
 
     @property
     def numbers(self) -> list[Number]:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import reduce
 from math import nan
@@ -12,9 +13,12 @@ import numpy as np
 
 from logitkit import limits
 from logitkit.blocks import Array
+from logitkit.design.support import TOLERANCE
+from logitkit.design.terms import Design
 from logitkit.design.variables import GAP, UNSEEN, Category, Number
 from logitkit.errors import InputError
 from logitkit.model.equation import Equation
+from logitkit.tables.gaps import coded_values
 
 _EXTREME = 700.0  # log-odds whose exponential, even 200 of them added up, is still a number
 
@@ -38,6 +42,8 @@ class Node:
 
 class Language(ABC):
     """Whatever `predict` would not score must come out as the language's missing value."""
+
+    degree = 0  # of the product that a number is about to enter; 0 if its log is taken first
 
     def __init__(self, equation: Equation) -> None:
         self.sources = {name: equation.written.get(name, name) for name in equation.inputs}
@@ -67,8 +73,23 @@ class Language(ABC):
         nodes = (each if isinstance(each, Node) else self.constant(each) for each in operands)
         return Node(self, self.operation(name, *(node.value for node in nodes)))
 
-    def number(self, variable: Number) -> Node:
+    def in_product(self, degree: int) -> "Language":
+        """The same language, for numbers that enter a product of this degree."""
+        language = copy(self)
+        language.degree = degree
+        return language
+
+    def read(self, variable: Number | Category) -> Node:
+        """A column of numbers, with its codes for gaps missing."""
         x = self.raw(variable)
+        codes = [] if variable.type.kind == "date" else coded_values(variable.type.gaps).tolist()
+        if not codes:
+            return x
+        singles = [float(np.float32(code)) for code in codes if code % 1]
+        return x * self.by_number(x, dict.fromkeys(codes + singles, nan), 1.0)
+
+    def number(self, variable: Number) -> Node:
+        x = self.read(variable)
         x_ok = self.apply(
             "Where", self.apply("Less", self.apply("Abs", x), limits.MAGNITUDE), x, nan
         )
@@ -79,7 +100,7 @@ class Language(ABC):
         )
 
     def gap(self, variable: Number) -> Node:
-        return self.apply("Where", self.is_gap(self.raw(variable)), 1.0, 0.0)
+        return self.apply("Where", self.is_gap(self.read(variable)), 1.0, 0.0)
 
     def log(self, x: Node) -> Node:
         return self.apply("Log", self.apply("Where", self.apply("Greater", x, 0.0), x, nan))
@@ -99,11 +120,12 @@ class Language(ABC):
 
         found = {word: of(code) for word, code in category.spellings.items()}
         if not is_numeric(category):
-            return self.by_text(category, found, of(UNSEEN))
+            gaps = dict.fromkeys(category.type.gaps, of(GAP))
+            return self.by_text(category, found | gaps, of(UNSEEN))
         known = {float(word): found[word] for word, code in category.spellings.items() if code >= 0}
         singles = {float(np.float32(k)): value for k, value in known.items() if k % 1}
         known = singles | known  # a code such as 0.2 may be stored as float32
-        x = self.raw(category)
+        x = self.read(category)
         return self.apply("Where", self.is_gap(x), of(GAP), self.by_number(x, known, of(UNSEEN)))
 
 
@@ -120,30 +142,45 @@ def log_odds(equation: Equation, language: Language) -> list[Node]:
         raise InputError(
             f"The model has {len(design.terms):,} terms; an export takes {limits.FORMULA_TERMS:,}."
         )
+    unsupported = []
+    if design.unsupported:
+        first, *rest = design.unsupported
+        sums = _total(
+            [
+                language.constant(first),
+                *_addends(design.of_levels, np.array([0, *rest]), language, True),
+            ]
+        )
+        fine = language.apply("Less", language.apply("Abs", sums), TOLERANCE)
+        unsupported = [language.apply("Where", fine, 0.0, nan)]
     offset = [language.number(design.offset)] if design.offset else []
     return [
-        _total([language.constant(b[0]), *offset, *_addends(equation, b, language)])
+        _total([language.constant(b[0]), *offset, *_addends(design, b, language), *unsupported])
         for b in equation.coefficients
     ]
 
 
-def _addends(equation: Equation, b: Array, language: Language) -> Iterator[Node]:
-    """The category with most levels in a term holds its coefficients, as one lookup."""
-    design = equation.design
+def _addends(design: Design, b: Array, language: Language, sparse: bool = False) -> Iterator[Node]:
+    """The category with most levels in a term holds its coefficients, as one lookup.
+
+    With `sparse`, those that are all 0 are left out, though they would show a gap.
+    """
     for term, start, stop in zip(design.terms, design.starts, design.starts[1:], strict=False):
         pairs = [(factor, design.variables[factor.variable]) for factor in term]
         own = b[start:stop].reshape([f.width(v) for f, v in pairs], order="F")
         sizes = [len(v.levels) if isinstance(v, Category) else 0 for _, v in pairs]
-        lookup = None
+        lookup, degree = None, sum(3 if f.knots else f.power for f in term)
         if max(sizes):
             own, lookup = np.moveaxis(own, np.argmax(sizes), -1), pairs.pop(np.argmax(sizes))
         choices = [
             [language.by_level(v, one) for one in np.eye(len(v.levels))[f.skip :]]
             if isinstance(v, Category)
-            else f.columns(v, language)
+            else f.columns(v, language.in_product(0 if f.kind == "log" else degree))
             for f, v in pairs
         ]
         for at in np.ndindex(*map(len, choices)):
+            if sparse and not own[at].any():
+                continue
             if lookup and isinstance(category := lookup[1], Category):
                 weight = language.by_level(category, np.append(np.zeros(lookup[0].skip), own[at]))
             else:

@@ -3,10 +3,11 @@
 import math
 from typing import Any
 
-from sqlglot import exp
+from sqlglot import exp, parse_one
 
+from logitkit import limits
 from logitkit.design.variables import Category, Number
-from logitkit.errors import not_found
+from logitkit.errors import InputError, not_found
 from logitkit.export import algebra
 from logitkit.export.algebra import Language, Node
 from logitkit.model.equation import Equation
@@ -20,14 +21,25 @@ DIALECTS = {
 _BINARY = {"Add": exp.Add, "Sub": exp.Sub, "Mul": exp.Mul, "Less": exp.LT, "Greater": exp.GT}
 _UNARY = {"Exp": exp.Exp, "Log": exp.Ln, "Abs": exp.Abs}
 
+# Seconds from 1970. A time with no zone is UTC, whatever the session's zone is.
+_ZONED = """CAST(CASE WHEN CAST(:x AS TEXT) {} THEN EXTRACT(EPOCH FROM CAST(:x AS TIMESTAMPTZ))
+    ELSE EXTRACT(EPOCH FROM CAST(:x AS TIMESTAMP)) END AS DOUBLE PRECISION)"""
+_SECONDS = {
+    "postgres": _ZONED.format("~ ':[0-9][0-9].*(Z|[-+][0-9][0-9])'"),
+    "duckdb": _ZONED.format("~ '.*:[0-9][0-9].*(Z|[-+][0-9][0-9]).*'"),
+    "sqlite": "(STRFTIME('%s', :x) + STRFTIME('%f', :x) - STRFTIME('%S', :x))",
+}
+_LONGEST_NAME = 63  # bytes, in PostgreSQL
+_MOST_JOINED = 63  # tables beside the data's, in SQLite
+
 
 def _cast(value: Any, to: str) -> Any:
     return exp.Cast(this=value, to=exp.DataType.build(to))
 
 
-def _column(name: str) -> Any:
+def _column(name: str, table: str = "t") -> Any:
     """Always with its table: SQLite would read a bare name that it does not know as a string."""
-    return exp.column(exp.to_identifier(name, quoted=True), table="t")
+    return exp.column(exp.to_identifier(name, quoted=True), table=table)
 
 
 class _Sql(Language):
@@ -57,12 +69,11 @@ class _Sql(Language):
 
     def raw(self, variable: Number | Category) -> Node:
         column, dated = _column(self.sources[variable.name]), variable.type.kind == "date"
-        if self.dialect == "sqlite" and dated:
-            seconds = exp.Anonymous(this="STRFTIME", expressions=[exp.Literal.string("%s"), column])
-            return self.apply("Div", Node(self, _cast(seconds, "double")), 86400.0)
         if dated:
-            epoch = exp.Extract(this=exp.var("EPOCH"), expression=_cast(column, "timestamp"))
-            return self.apply("Div", Node(self, _cast(epoch, "double")), 86400.0)
+            seconds = parse_one(_SECONDS[self.dialect], read=self.dialect)
+            return self.apply(
+                "Div", Node(self, exp.replace_placeholders(seconds, x=column)), 86400.0
+            )
         number = _cast(column, "double")
         if self.dialect == "sqlite":  # it casts any text to 0
             return Node(
@@ -72,6 +83,16 @@ class _Sql(Language):
         return Node(
             self, exp.Nullif(this=number, expression=_cast(exp.Literal.string("NaN"), "double"))
         )
+
+    def number(self, variable: Number) -> Node:
+        """PostgreSQL aborts a query if a product underflows or overflows, so keep clear of both."""
+        x = super().number(variable)
+        if self.dialect != "postgres" or not self.degree:
+            return x
+        size, bound = self.apply("Abs", self.read(variable)), 10 ** (280 / self.degree)
+        if bound < limits.MAGNITUDE:
+            x = self.apply("Where", self.apply("Greater", size, bound), math.nan, x)
+        return self.apply("Where", self.apply("Less", size, 1 / bound), 0.0, x)
 
     def is_gap(self, x: Node) -> Node:
         return Node(self, exp.Is(this=x.value, expression=exp.Null()))
@@ -104,27 +125,53 @@ def to_sql(equation: Equation, dialect: str, table: str) -> str:
     if dialect.lower() not in DIALECTS:
         raise not_found("dialect", dialect, DIALECTS)
     language = _Sql(equation, DIALECTS[dialect.lower()])
-    z = algebra.log_odds(equation, language)
+    z = [_cast(node.value, "double") for node in algebra.log_odds(equation, language)]
     names = [f"logitkit_log_odds{'' if equation.binary else f'_{c + 1}'}" for c in range(len(z))]
-    shares = algebra.probabilities(equation, [Node(language, _column(n)) for n in names], language)
-
-    def select(source: Any, added: dict[str, Any]) -> Any:
-        named = (
-            exp.Alias(this=value, alias=exp.to_identifier(name, quoted=True))
-            for name, value in added.items()
-        )
-        query = exp.Select(
-            expressions=[exp.Column(this=exp.Star(), table=exp.to_identifier("t")), *named]
-        )
-        return query.from_(source, copy=False)
-
-    alias = exp.TableAlias(this=exp.to_identifier("t"))
+    joined, known = (_json_tables if language.dialect == "sqlite" else _lateral)(names, z)
+    shares = algebra.probabilities(equation, [Node(language, each) for each in known], language)
+    labels = _shortened(list(shares)) if language.dialect == "postgres" else list(shares)
+    added = map(_named, [*known, *(node.value for node in shares.values())], names + labels)
     parts = (exp.to_identifier(part, quoted=True) for part in reversed(table.split(".", 2)))
-    source = exp.Table(**dict(zip(("this", "db", "catalog"), parts, strict=False)), alias=alias)
-    inner = select(
-        source, {name: _cast(node.value, "double") for name, node in zip(names, z, strict=True)}
+    source = exp.Table(
+        **dict(zip(("this", "db", "catalog"), parts, strict=False)), alias=_alias("t")
     )
-    outer = select(
-        exp.Subquery(this=inner, alias=alias), {name: node.value for name, node in shares.items()}
+    query = exp.Select(
+        expressions=[exp.Column(this=exp.Star(), table=exp.to_identifier("t")), *added],
+        joins=[exp.Join(this=each, kind="CROSS") for each in joined],
     )
-    return str(outer.sql(language.dialect))
+    return str(query.from_(source, copy=False).sql(language.dialect))
+
+
+def _alias(name: str) -> Any:
+    return exp.TableAlias(this=exp.to_identifier(name))
+
+
+def _named(value: Any, name: str) -> Any:
+    return exp.Alias(this=value, alias=exp.to_identifier(name, quoted=True))
+
+
+def _lateral(names: list[str], z: list[Any]) -> tuple[list[Any], list[Any]]:
+    """Tables to join, and their columns. The log-odds stand in a table of their own, as the data
+    may have columns of the same names from being scored before."""
+    query = exp.Subquery(this=exp.Select(expressions=list(map(_named, z, names))))
+    return [exp.Lateral(this=query, alias=_alias("z"))], [_column(name, "z") for name in names]
+
+
+def _json_tables(names: list[str], z: list[Any]) -> tuple[list[Any], list[Any]]:
+    """The same for SQLite, where only a function can give a table for each row."""
+    if len(z) > _MOST_JOINED:
+        raise InputError(f"SQLite can score at most {_MOST_JOINED + 1} classes. Use duckdb.")
+    arrays = (exp.Anonymous(this="JSON_ARRAY", expressions=[each]) for each in z)
+    calls = (exp.Anonymous(this="JSON_EACH", expressions=[array]) for array in arrays)
+    tables = [exp.Table(this=call, alias=_alias(f"z{c}")) for c, call in enumerate(calls, 1)]
+    return tables, [_column("value", table.alias) for table in tables]
+
+
+def _shortened(names: list[str]) -> list[str]:
+    """A name that PostgreSQL would cut short ends in its class's number instead."""
+    return [
+        name
+        if len(name.encode()) <= _LONGEST_NAME
+        else f"{name.encode()[: _LONGEST_NAME - 5].decode(errors='ignore')}_{c}"
+        for c, name in enumerate(names, 1)
+    ]

@@ -9,13 +9,16 @@ import numpy as np
 from logitkit import limits
 from logitkit.blocks import Array
 from logitkit.design.screening import outside
+from logitkit.design.support import is_unsupported
 from logitkit.design.terms import Design
+from logitkit.design.values import Values
 from logitkit.design.variables import GAP, UNSEEN, Category, Number
 from logitkit.errors import counted, listed
 from logitkit.tables.table import Table
 
 MISSING, UNREADABLE, UNSEEN_LEVEL = "missing value", "unreadable value", "unseen level"
 TOO_LARGE, NO_LOG = "infinite or too large value", "value with no log"
+UNSUPPORTED = "unseen combination of levels"
 FILLED, POOLED, FAR = "gap filled", "unseen level pooled", "value far outside the training range"
 _HARMLESS = (FILLED, POOLED, FAR)
 
@@ -32,6 +35,11 @@ class Flag(NamedTuple):
 
 def flags(design: Design, table: Table) -> list[Flag]:
     found = [flag for category in design.categories for flag in _of_category(category, table)]
+    if design.unsupported:
+        known = np.flatnonzero(scorable(found, len(table)))
+        rows = np.zeros(len(table), bool)
+        rows[known] = is_unsupported(design, Values.of(table.take(known)))
+        found.append(Flag(UNSUPPORTED, listed(_involved(design), 4), rows))
     numbers = design.numbers
     least: dict[str, float] = {}
     for factor in (f for term in design.terms for f in term if f.kind == "log"):
@@ -44,6 +52,13 @@ def flags(design: Design, table: Table) -> list[Flag]:
     if design.offset:
         found += _of_number(design.offset, table, -np.inf, _usual([design.offset]))
     return [flag._replace(rows=np.flatnonzero(flag.rows)) for flag in found if flag.rows.any()]
+
+
+def _involved(design: Design) -> list[str]:
+    """The categories whose combinations are not all supported."""
+    levels, used = design.of_levels, np.flatnonzero((design.unsupported or [])[1:]) + 1
+    terms = np.unique(np.searchsorted(levels.starts, used, "right")) - 1
+    return list(dict.fromkeys(factor.variable for k in terms for factor in levels.terms[k]))
 
 
 def _usual(numbers: list[Number]) -> tuple[Array, Array]:
@@ -105,13 +120,16 @@ def row_notes(found: list[Flag], rows: int) -> tuple[Array, list[str]]:
 
 
 class FlagCounts(NamedTuple):
-    """Rows by kind of flag, and by kind and column."""
+    """Rows by kind of flag, and by kind and column. A row with no score has no harmless flag."""
 
     kinds: Counter[str]
     columns: Counter[tuple[str, str]]
 
     @classmethod
     def of(cls, found: list[Flag]) -> "FlagCounts":
+        fatal = np.concatenate([[], *(flag.rows for flag in found if flag.fatal)])
+        found = [f if f.fatal else f._replace(rows=np.setdiff1d(f.rows, fatal)) for f in found]
+        found = [flag for flag in found if len(flag.rows)]
         kinds = Counter(
             {
                 kind: len(np.unique(np.concatenate([f.rows for f in found if f.kind == kind])))

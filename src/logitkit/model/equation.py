@@ -17,7 +17,8 @@ class Equation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     `columns` names the training table's, for new rows that come without names. `root` is a stack of
     arrays like `coefficients` whose outer products sum to their covariance; a variance formed from
-    it is a sum of squares, which loses no digits.
+    it is a sum of squares, which loses no digits. `part_means` has the means of the further columns
+    that reasons need; a model of format 1 has none.
     """
 
     design: Design
@@ -27,6 +28,7 @@ class Equation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     columns: list[str]
     root: Array | None = None
     written: dict[str, str] = {}  # a column's name in the training table, where it was tidied
+    part_means: Array | None = None
 
     @property
     def classes(self) -> list[str]:

@@ -1,14 +1,23 @@
 """Why a row got its log-odds: each variable's part in its distance from the average row."""
 
+from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import combinations
+from math import comb, prod
 from typing import NamedTuple
 
 import numpy as np
 
 from logitkit.blocks import Array
 from logitkit.blocks.columns import Columns
-from logitkit.design.values import Values
+from logitkit.blocks.source import Source
+from logitkit.design.outcome import Encoded
+from logitkit.design.terms import Design, Term
+from logitkit.design.values import Values, columns
 from logitkit.model.equation import Equation
 from logitkit.objective.rows import with_reference
+
+_MOST = 6  # variables in a product whose parts are all worked out
+_Piece = tuple[str, Term, Array]  # a variable, a part of a term, and its coefficients by class
 
 
 class Reasons(NamedTuple):
@@ -26,23 +35,27 @@ class Reasons(NamedTuple):
 
 
 def reasons(equation: Equation, values: Values, x: Columns, z: Array, count: int) -> Reasons:
-    """`variables` index `equation.inputs`. An interaction is shared equally among its variables."""
-    design, rows = equation.design, np.arange(values.rows)
-    z, b = with_reference(z), with_reference(equation.coefficients)
+    """`variables` index `equation.inputs`."""
+    design, rows, means = equation.design, np.arange(values.rows), equation.means
+    z, at_baseline = with_reference(z), with_reference(equation.coefficients @ means)
+    if equation.part_means is not None and len(equation.part_means):
+        design, means = with_parts(design), np.append(means, equation.part_means)
+        x = columns(design, values)
     if equation.binary:
         first, second = np.ones_like(rows), np.zeros_like(rows)
     else:
         first, second = np.argsort(-z, axis=0, kind="stable")[:2]
-    shares, names = _shares(equation), list(equation.inputs)
+    shares, names = _shares(equation, design, means), list(equation.inputs)
     count = min(count, len(names))
     variables, parts = np.empty((count, len(rows)), np.int32), np.empty((count, len(rows)))
-    baseline, rest = np.empty(len(rows)), np.empty(len(rows))
-    step = max(2**20 // design.width, 1)
+    baseline, rest = at_baseline[first] - at_baseline[second], np.empty(len(rows))
+    step = max(2**20 // max(shares.shape), 1)
     for run in (slice(start, start + step) for start in range(0, len(rows), step)):
-        own = b[1:] if equation.binary else b[first[run]] - b[second[run]]
-        centred = x.take(run).matrix().array(slice(None)) - equation.means
-        baseline[run], by_variable = own @ equation.means, (shares @ (centred * own).T)
-        if offset := design.offset:
+        centred = x.take(run).matrix().array(slice(None)) - means
+        by_class = (shares @ centred.T).reshape(len(z), len(names), len(centred))
+        within = np.arange(len(centred))
+        by_variable = (by_class[first[run], :, within] - by_class[second[run], :, within]).T
+        if offset := equation.design.offset:
             sign = (first[run] > 0) * 1.0 - (second[run] > 0)
             baseline[run] += sign * offset.mean
             by_variable[names.index(offset.name)] += sign * (
@@ -55,18 +68,90 @@ def reasons(equation: Equation, values: Values, x: Columns, z: Array, count: int
     return Reasons(z[first, rows] - z[second, rows], baseline, variables, parts, rest, second)
 
 
-def _shares(equation: Equation) -> Array:
-    """(inputs, the design's columns): how each column is shared out."""
+def _variables(term: Term) -> list[str]:
+    return list(dict.fromkeys(factor.variable for factor in term))
+
+
+def _part(term: Term, names: Collection[str]) -> Term:
+    return tuple(factor for factor in term if factor.variable in names)
+
+
+def _subsets(names: list[str]) -> list[tuple[str, ...]]:
+    sizes = range(1, len(names) + 1) if len(names) <= _MOST else [len(names)]
+    return [subset for size in sizes for subset in combinations(names, size)]
+
+
+def with_parts(design: Design) -> Design:
+    """The design, followed by those parts of its interactions that it lacks."""
+    if design.plain:
+        return design
+    parts = (_part(term, names) for term in design.terms for names in _subsets(_variables(term)))
+    return Design(design.variables, list(dict.fromkeys([*design.terms, *parts])))
+
+
+def part_means(design: Design, tables: Source[Encoded], weight: float) -> Array:
+    """The means of the columns that `with_parts` adds."""
+    added = Design(design.variables, with_parts(design).terms[len(design.terms) :])
+    if not added.terms:
+        return np.empty(0)
+
+    def totals(rows: Encoded) -> Array:
+        x = columns(added, Values.of(rows.table)).matrix()
+        return x.transposed_times(rows.block.w[None])[0, 1:]
+
+    return np.asarray(tables.reduce(totals) / weight)
+
+
+def _shares(equation: Equation, design: Design, means: Array) -> Array:
+    """(classes × inputs, columns): each variable's part of the log-odds, by the centred columns."""
     import scipy.sparse
 
-    design = equation.design
-    entries = [
-        (1 / len({factor.variable for factor in design.terms[k]}), row, column)
-        for row, name in enumerate(design.variables)
-        for k in design.terms_with[name]
-        for column in design.columns_of([k])
-    ]
-    share, row, column = np.array(entries).reshape(-1, 3).T
-    at, shape = (row.astype(int), column.astype(int)), (len(equation.inputs), design.width)
-    matrix: Array = scipy.sparse.csr_array((share, at), shape=shape)
+    b, row_of = with_reference(equation.coefficients), {n: k for k, n in enumerate(equation.inputs)}
+    start_of = dict(zip(design.terms, design.starts, strict=False))
+    rows, places, shares = [np.empty(0, int)], [np.empty(0, int)], [b[:, :0]]
+    for term, start, stop in zip(
+        equation.design.terms, design.starts, design.starts[1:], strict=False
+    ):
+        names = _variables(term)
+        if equation.part_means is None or not 1 < len(names) <= _MOST:
+            pieces: Iterable[_Piece] = [
+                (name, term, b[:, start:stop] / len(names)) for name in names
+            ]
+        else:
+            pieces = _shapley(design, term, b[:, start:stop], lambda part: means[start_of[part] :])
+        for name, part, share in pieces:
+            rows.append(np.full(share.shape[1], row_of[name]))
+            places.append(start_of[part] + np.arange(share.shape[1]))
+            shares.append(share)
+    at = (
+        np.concatenate(rows) + len(row_of) * np.arange(len(b))[:, None],
+        np.tile(np.concatenate(places), (len(b), 1)),
+    )
+    shape = (len(b) * len(row_of), design.width)
+    matrix: Array = scipy.sparse.csr_array(
+        (np.hstack(shares).ravel(), (at[0].ravel(), at[1].ravel())), shape=shape
+    )
     return matrix
+
+
+def _shapley(
+    design: Design, term: Term, b: Array, means_from: Callable[[Term], Array]
+) -> Iterator[_Piece]:
+    """Shapley's shares of an interaction, where a variable left out stands at its columns' means.
+
+    They depend on the model alone, and not on origins or reference levels.
+    """
+    names, widths = _variables(term), [f.width(design.variables[f.variable]) for f in term]
+    whole = b.T.reshape(*widths, len(b), order="F")
+    for subset in _subsets(names):
+        rest = whole
+        for name in (name for name in names if name not in subset):
+            shape = [w if f.variable == name else 1 for f, w in zip(term, widths, strict=True)]
+            means = means_from(_part(term, [name]))[: prod(shape)].reshape(*shape, 1, order="F")
+            axes = tuple(k for k, factor in enumerate(term) if factor.variable == name)
+            rest = (rest * means).sum(axis=axes, keepdims=True)
+        rest, others = rest.reshape(-1, len(b), order="F").T, len(names) - 1
+        for name in names:
+            inside = name in subset
+            weight = (1 if inside else -1) / (len(names) * comb(others, len(subset) - inside))
+            yield name, _part(term, subset), weight * rest

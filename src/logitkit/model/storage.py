@@ -1,4 +1,7 @@
-"""The model file: versioned JSON, checked when it is opened. It holds data, and never code."""
+"""The model file: versioned JSON, checked when it is opened. It holds data, and never code.
+
+Format 2 only adds fields to format 1, and each one's default is what format 1 meant.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -11,9 +14,10 @@ from logitkit.design.terms import Design, Factor
 from logitkit.design.variables import GAP, Category, Number
 from logitkit.errors import InputError
 from logitkit.model.equation import Equation
+from logitkit.model.reasons import with_parts
 from logitkit.model.results import Results
 
-FORMAT, VERSION = "logitkit model", 1
+FORMAT, VERSION = "logitkit model", 2
 
 
 class _Header(msgspec.Struct):
@@ -100,6 +104,10 @@ def _check_design(design: Design) -> None:
     for category in design.categories:
         _check_category(category)
     _require(all(t and all(_is_sound(f, design) for f in t) for t in design.terms), "the terms")
+    _require(
+        design.unsupported is None or len(design.unsupported) == design.of_levels.width,
+        "the supported levels",
+    )
 
 
 def _check_shapes(equation: Equation, results: Results) -> None:
@@ -108,6 +116,8 @@ def _check_shapes(equation: Equation, results: Results) -> None:
     shape = (classes - 1, equation.design.width)
     arrays = [(equation.coefficients, shape), (equation.means, shape[1:])]
     arrays += [] if root is None else [(root, (*root.shape[:1], *shape))]
+    if equation.part_means is not None:
+        arrays.append((equation.part_means, (with_parts(equation.design).width - shape[1],)))
     _require(all(a.shape == s and np.isfinite(a).all() for a, s in arrays), "the coefficients")
     reported = (table.estimate, table.se, table.p, table.low, table.high, table.profiled)
     levels = {category.name: len(category.levels) for category in equation.design.categories}

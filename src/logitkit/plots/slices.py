@@ -8,6 +8,7 @@ import numpy as np
 from logitkit.blocks import Array
 from logitkit.blocks.columns import Columns
 from logitkit.blocks.source import merge
+from logitkit.design.support import is_unsupported
 from logitkit.design.values import Values, columns
 from logitkit.design.variables import Category, Number, Variable
 from logitkit.errors import listed, not_found
@@ -91,6 +92,11 @@ class Slices:
 
     def probabilities(self, given: dict[str, Any]) -> Array:
         return probabilities(self._along(given)[0])
+
+    def supported(self, name: str, codes: Array) -> Array:
+        """Those of a category's levels that have a probability beside the typical others."""
+        given = {c.name: _typical(c) for c in self.design.categories} | {name: codes}
+        return np.asarray(codes[~is_unsupported(self.design, Values(len(codes), None, given))])
 
     def band(self, given: dict[str, Any]) -> Array | None:
         """(low and high, classes, points), where the fit has valid errors."""

@@ -100,6 +100,7 @@ def effects(fit: Analysis, ax: Axes | None = None, variable: str | None = None) 
     else:
         levels = chosen.levels if isinstance(chosen, Category) else ["0", "1"]
         codes = _commonest(chosen) if isinstance(chosen, Category) else np.arange(2)
+        codes = slices.supported(chosen.name, codes)
         p, band = slices.probabilities({chosen.name: codes}), slices.band({chosen.name: codes})
         for k in range(equation.binary, len(p)):
             at = np.arange(len(codes)) + (0 if equation.binary else 0.5 * (k / (len(p) - 1) - 0.5))
@@ -192,7 +193,7 @@ def _commonest(category: Category) -> Array:
 
 
 def _level_ticks(ax: Axes, levels: list[str]) -> None:
-    crowded = len(levels) * max(map(len, levels)) > 30
+    crowded = len(levels) * max(map(len, levels), default=0) > 30
     labels = [text(level, 18) for level in levels]
     ax.set_xticks(
         range(len(levels)),

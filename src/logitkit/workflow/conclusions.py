@@ -13,6 +13,7 @@ from logitkit.inference.metrics import metrics
 from logitkit.inference.naming import as_named
 from logitkit.model.analysis import Analysis
 from logitkit.model.equation import Equation
+from logitkit.model.reasons import part_means
 from logitkit.model.results import Coefficients, Effect, HeldOut, Results, Rows, finite
 from logitkit.selection.folds import folds
 from logitkit.selection.validation import held_out
@@ -37,7 +38,14 @@ def conclude(prepared: Prepared, found: Estimate, drawn: bool) -> Analysis:
     table, notes = _coefficients(found, errors)
     means, root = np.append(1, problem.moments.mean), errors.design_root if errors else None
     equation = Equation(
-        design, data.outcome, found.coefficients, means, prepared.columns, root, prepared.written
+        design,
+        data.outcome,
+        found.coefficients,
+        means,
+        prepared.columns,
+        root,
+        prepared.written,
+        part_means(design, training.rows, problem.counts.sum()),
     )
     seen = describe(training, equation) if options.covariance else None
     if errors and seen and (options.diagnostics or drawn):

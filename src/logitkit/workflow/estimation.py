@@ -10,6 +10,7 @@ from logitkit import progress
 from logitkit.blocks import Array
 from logitkit.blocks.source import Source
 from logitkit.design.formula import monomial_count
+from logitkit.design.support import with_support
 from logitkit.design.terms import Design
 from logitkit.model.results import Candidate, Descent, Method, PenaltyUsed
 from logitkit.options import Penalty
@@ -84,6 +85,8 @@ def _unpenalised(training: Training, exact: bool) -> Estimate:
     firth = bool(options.firth or optimum.separation) and options.solver != "gd"
     if firth:
         optimum = with_firth(optimum, training.problem.start(optimum.basis).ravel())
+    if len(optimum.basis.aliased):
+        training = replace(training, design=with_support(training.design, training.data.tables))
     method: Method = "firth" if firth else "mle"
     solution = optimum.solution
     costs = np.array(solution.costs)

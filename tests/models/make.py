@@ -1,0 +1,46 @@
+"""Save models in the present format, with what they show and score. Run it once for each format."""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+
+HERE = Path(__file__).parent
+sys.path.insert(0, str(HERE.parent))
+
+from support import study  # noqa: E402
+
+import logitkit  # noqa: E402
+from logitkit.model.storage import VERSION  # noqa: E402
+
+DATA, NEW = study(3, 240), study(4, 14)
+DATA.loc[:4, "b"], NEW.loc[2, "b"], NEW.loc[0, ["g", "flag"]], NEW.loc[1, "h"] = (
+    -9,
+    -9,
+    ("low", 0),
+    "z",
+)
+MODELS = {
+    "crossed": (DATA.query("g != 'low' or flag"), "y ~ a:b + g*C(flag)", {"na": -9}),
+    "pooled": (DATA, "kind ~ a:g + h", {"min_level_count": 33, "penalty": "l2", "strength": 0.01}),
+    "shares": (DATA.assign(y=DATA.y / DATA.w), "y ~ spline(a, 3)", {"trials": "w", "tests": True}),
+}
+
+expected = {}
+for name, (data, formula, options) in MODELS.items():
+    model = logitkit.fit(data, formula, out=HERE / f"v{VERSION}.{name}.json", **options).model
+    rows, asked = (
+        NEW[list(model.equation.inputs)],
+        {"explain": 2, "interval": "penalty" not in options},
+    )
+    p = model.predict_proba(rows)
+    expected[name] = {
+        "rows": rows.to_dict("list"),
+        "probabilities": np.where(np.isnan(p), None, p).tolist(),
+        "summary": model.to_dict(),
+        "text": model.summary(),
+        "options": asked,
+        "predictions": model.predict(rows, **asked).to_pydict(),
+    }
+(HERE / f"v{VERSION}.expected.json").write_text(json.dumps(expected) + "\n")
