@@ -6,10 +6,11 @@ import pandas as pd
 import pytest
 from sklearn import linear_model
 from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.metrics import get_scorer
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
-from support import close, numbers
+from support import close, numbers, refused
 
 from logitkit.sklearn import LogisticRegression, LogisticRegressionCV
 
@@ -92,3 +93,32 @@ def test_a_pickle_holds_no_rows_and_does_not_grow_with_them(estimator):
     small, large = (pickle.dumps(estimator.fit(x[:rows], y[:rows])) for rows in (100, 5_000))
     assert abs(len(large) - len(small)) < 100
     assert pickle.loads(large).fit_.summary() == estimator.fit_.summary() and estimator.fit_.sample
+
+
+@pytest.mark.parametrize("labels", [[1, 2], ["ham", "spam"], [-1, 1]])
+@pytest.mark.parametrize("scoring", ["f1", "recall", "average_precision", "neg_brier_score"])
+def test_the_later_class_is_scored_as_the_event(labels, scoring):
+    x, y = numbers()
+    ours, coded = (
+        LogisticRegressionCV(Cs=3, cv=2, scoring=scoring, use_legacy_attributes=False).fit(x, each)
+        for each in (np.array(labels)[y], y)
+    )
+    close(ours.scores_, coded.scores_)
+    close(ours.score(x, np.array(labels)[y]), get_scorer(scoring)(coded, x, y))
+
+
+@pytest.mark.filterwarnings("ignore:The least populated class")
+@pytest.mark.parametrize(("classes", "rare"), [(1, 1), (1, 4), (2, 1), (2, 3)])
+def test_a_fold_may_lack_a_class(classes, rare):
+    x, y = numbers(0, 100, 3, classes)
+    y[:rare] = classes
+    fitted = LogisticRegressionCV(Cs=3, scoring="neg_log_loss", use_legacy_attributes=False).fit(
+        x, y
+    )
+    assert np.isfinite(fitted.scores_).all()
+    close(fitted.coef_, LogisticRegression(C=fitted.C_).fit(x, y).coef_)
+
+
+def test_an_elastic_net_needs_its_ratio():
+    for estimator in (LogisticRegression(l1_ratio=None), LogisticRegressionCV()):
+        refused("l1_ratio", *numbers(), call=estimator.set_params(penalty="elasticnet").fit)

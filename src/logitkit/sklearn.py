@@ -4,7 +4,9 @@ They minimise the same objective, C × Σ weighted log-loss + penalty, and alway
 So `solver`, `tol`, `max_iter` and the like are accepted, and change nothing.
 """
 
+from copy import copy
 from dataclasses import replace
+from inspect import signature
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -68,6 +70,8 @@ class _Base(LinearClassifierMixin, SparseCoefMixin, BaseEstimator):  # type: ign
         """The older `penalty` parameter overrules `l1_ratio`, as it does in scikit-learn."""
         if self.penalty not in ("deprecated", "l1", "l2", "elasticnet", None):
             raise InputError(f"penalty must be l1, l2, elasticnet or None, not {self.penalty!r}.")
+        if self.penalty == "elasticnet" and l1_ratio is None:
+            raise InputError("penalty='elasticnet' needs an l1_ratio (l1_ratios, to choose one).")
         return {"l1": 1.0, "l2": 0.0}.get(self.penalty, l1_ratio or 0.0)
 
     def _keywords(self, codes: Array, weights: Array | None) -> dict[str, Any]:
@@ -180,10 +184,10 @@ class LogisticRegressionCV(_Base):
         )
         by_fold = scores.reshape(len(folds), -1)
         if self.refit:
-            r, c = np.divmod(by_fold.sum(axis=0).argmax(), len(self.Cs_))
+            r, c = np.divmod(np.nansum(by_fold, axis=0).argmax(), len(self.Cs_))
             self._fit(X, codes, weights, float(self.Cs_[c]), ratios[r])
         else:
-            r, c = np.divmod(by_fold.argmax(axis=1), len(self.Cs_))
+            r, c = np.divmod(np.nan_to_num(by_fold, nan=-np.inf).argmax(axis=1), len(self.Cs_))
             self._set(paths[np.arange(len(folds)), r, c].mean(axis=0))
         self._publish(
             float(self.Cs_[c].mean()),
@@ -198,6 +202,11 @@ class LogisticRegressionCV(_Base):
         self, X: Any, codes: Array, weights: Array | None, rows: Array, ratio: float
     ) -> Array:
         codes, weights = codes[rows], None if weights is None else weights[rows]
+        present = np.bincount(codes, weights, len(self.classes_)) > 0
+        if present.sum() < 2:  # the one class left is certain
+            certain = np.zeros((len(self.Cs_), len(present), 1 + X.shape[1]))
+            certain[:, ~present, 0] = _ABSENT
+            return certain[:, 1:] - certain[:, :1] if len(present) == 2 else certain
         strengths = 1 / (
             self.Cs_.clip(max=1e12) * (len(rows) if weights is None else weights.sum())
         )
@@ -230,9 +239,15 @@ class LogisticRegressionCV(_Base):
         return scores
 
     def _scorer(self, estimator: Any) -> Any:
-        return check_scoring(
-            estimator, "accuracy" if self.scoring in ("warn", None) else self.scoring
-        )
+        """A metric is told every class, which a fold may lack, and that the later is the event."""
+        scoring = "accuracy" if self.scoring in ("warn", None) else self.scoring
+        scorer = copy(check_scoring(estimator, scoring))
+        if metric := getattr(scorer, "_score_func", None):  # no public name leads to it
+            known = {"labels": self.classes_}
+            known |= {"pos_label": self.classes_[1]} if len(self.classes_) == 2 else {}
+            taken = signature(metric).parameters
+            scorer._kwargs = {k: v for k, v in known.items() if k in taken} | scorer._kwargs
+        return scorer
 
     def _publish(self, C: float, l1_ratio: float, paths: Array, scores: Array, mixed: bool) -> None:
         """In scikit-learn's shapes. `paths` is (folds, ratios, Cs, classes, 1 + features)."""

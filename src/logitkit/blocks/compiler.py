@@ -1,36 +1,42 @@
 """Compile small loops with numba. Only large problems import this module."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
+from numba.core.caching import FunctionCache
 
 from logitkit import progress
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-class _Announcer(event.Listener):  # type: ignore[misc]
-    def on_start(self, happening: Any) -> None:
-        if happening.data["dispatcher"].py_func.__module__.startswith("logitkit"):
-            progress.log.info("Compiling the fast kernels, once for this machine", extra=_NOTICE)
+class _Cache(FunctionCache):  # type: ignore[misc]
+    """numba's own would let a full disk, or a file that one left empty, stop the fit."""
 
-    def on_end(self, happening: Any) -> None:
-        return
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            kernel = super().load_overload(signature, context)
+        except Exception:  # a damaged pickle can raise anything
+            kernel = None
+            with suppress(OSError):
+                self.flush()
+        if kernel is None:
+            progress.notice("Compiling the fast kernels, once for this machine")
+        return kernel
 
-
-_NOTICE = {"notice": True}
-event.register("numba:compile", _Announcer())
+    def save_overload(self, signature: Any, kernel: Any) -> None:
+        with suppress(Exception):  # it reads the index again
+            super().save_overload(signature, kernel)
 
 
 def _compile(function: Function, flags: set[str]) -> Function:
-    settings = {"nogil": True, "error_model": "numpy", "fastmath": flags}
-    try:
-        return cast(Function, numba.njit(cache=True, **settings)(function))
-    except RuntimeError:  # nowhere to cache: a read-only install, and no home folder
-        return cast(Function, numba.njit(**settings)(function))
+    kernel = numba.njit(nogil=True, error_model="numpy", fastmath=flags)(function)
+    with suppress(RuntimeError):  # nowhere to cache: a read-only install, and no home folder
+        kernel._cache = _Cache(function)
+    return cast(Function, kernel)
 
 
 @cache
