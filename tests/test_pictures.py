@@ -14,6 +14,7 @@ from support import EXAMPLES, close, numbers, refused, study
 
 import logitkit
 from logitkit import plots
+from logitkit.plots import fonts
 
 ALWAYS = {"data", "cost", "roc", "calibration", "odds", "effects"}
 HOSTILE = (
@@ -96,3 +97,25 @@ def test_the_report_opens_in_a_browser_and_fits_a_phone(tmp_path):
     assert (page["overflow"], page["drawn"], page["scripts"]) == (0, [True] * 7, 0)
     for words in ("</td><img src=x>", "times the odds", "Most influential rows", "Training rows"):
         assert words in page["text"]
+
+
+def test_a_table_and_a_list_of_costs_are_drawn_before_any_fit():
+    x, y = numbers(0, 9, 20)
+    ax = plots.data(x, Figure().add_subplot(), y=y)
+    close(ax.collections[1].get_offsets(), x[y == 1, :2])
+    ax = plots.data(EXAMPLES / "patients.csv", Figure().add_subplot(), ["bmi"], target="arm")
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("bmi", "arm")
+    assert len(plots.data(study()[["g", "y"]], Figure().add_subplot()).patches) == 6
+    ax = plots.cost([[0.7], [0.5], [9], [np.inf]], Figure().add_subplot())
+    assert ax.lines[0].get_ydata().tolist() == [0.7, 0.5, 9]
+    refused("list", "costs.csv", call=plots.cost)
+
+
+@pytest.mark.parametrize(("name", "said"), [("𝒜⌖", False), ("\U00013000\U00030edd", True)])
+def test_a_label_gets_a_font_that_has_it_or_a_word_on_getting_one(name, said, caplog, monkeypatch):
+    shipped = [font for font in fonts._installed() if font[0].startswith("STIX")]
+    monkeypatch.setattr(fonts, "_installed", lambda: shipped)
+    fonts._say_how_to_get_one.cache_clear()
+    ax = plots.data(study()[["a", "y"]].rename(columns={"a": name}), Figure().add_subplot())
+    assert ("fonts-noto-cjk" in caplog.text) == said
+    assert (len(ax.xaxis.label.get_fontfamily()) > 1) != said

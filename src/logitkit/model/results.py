@@ -6,6 +6,7 @@ from typing import Literal
 import msgspec
 
 from logitkit.blocks import Array
+from logitkit.errors import counted, listed
 
 Behaviour = Literal["converged", "still falling", "oscillates", "diverges"]
 Method = Literal["mle", "firth", "penalized", "gradient_descent"]
@@ -56,6 +57,23 @@ class Separated(Record, frozen=True):
     kind: Literal["complete", "quasi-complete"]
     rows: int
     infinite: list[Infinite]
+
+    @property
+    def sentences(self) -> str:
+        def names(sign: int) -> str:
+            own = (each for each in self.infinite if each.sign == sign)
+            return listed(f"{e.term} (class {e.of_class})" if e.of_class else e.term for e in own)
+
+        ends = [
+            f"{names(sign)} to {end}infinity" for sign, end in ((1, "+"), (-1, "-")) if names(sign)
+        ]
+        several = any(each.of_class for each in self.infinite) and self.kind != "complete"
+        return (
+            f"No finite maximum-likelihood estimate exists: the data show {self.kind} separation. "
+            + (f"A class is ruled out for certain in {counted(self.rows, 'row')}" if several else
+               f"The outcome of {counted(self.rows, 'row')} is predicted perfectly")
+            + (f", which sends {', and '.join(ends)}." if ends else ".")
+        )  # fmt: skip
 
 
 class Test(Record, frozen=True):

@@ -3,15 +3,19 @@
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
 
+from logitkit.blocks import Array
 from logitkit.model.analysis import Analysis
 from logitkit.plots import style
 from logitkit.plots.style import NotApplicable
 
 
-def cost(fit: Analysis, ax: Axes | None = None) -> Axes:
-    """The cost against the iteration, for any solver."""
-    ax, costs, run = style.axes(ax), fit.costs, fit.results.descent
+def cost(fit: Analysis | ArrayLike, ax: Axes | None = None) -> Axes:
+    """The cost against the iteration: of a fit by any solver, or from a list of costs."""
+    results = fit.results if isinstance(fit, Analysis) else None
+    costs = fit.costs if isinstance(fit, Analysis) else _as_costs(fit)
+    ax, run = style.axes(ax), results and results.descent
     if len(costs) <= 2_000:
         ax.plot(costs, color=style.colour(0), marker="o" if len(costs) <= 40 else "", markersize=4)
     else:  # the range within each run of steps, as any thinner sample would hide a swing
@@ -29,11 +33,22 @@ def cost(fit: Analysis, ax: Axes | None = None) -> Axes:
     note = (
         f"Gradient descent at rate {run.rate:.3g}: {run.behaviour}."
         if run
-        else "Newton's method. On large data, it starts from the fit to a sample."
+        else "Newton's method. On large data, it starts from the fit to a sample." * bool(results)
     )
-    extra = fit.results.penalty or fit.results.method == "firth"
-    label = "Mean log-loss" + (" plus the penalty" if extra else "")
+    extra = results and (results.penalty or results.method == "firth")
+    label = "Mean log-loss" + " plus the penalty" * bool(extra) if results else "Cost"
     return style.finish(ax, "Cost at each step", "Iteration", label, note, "")
+
+
+def _as_costs(values: ArrayLike) -> Array:
+    """As far as they are numbers, which those of a run that diverges cease to be."""
+    try:
+        costs = np.atleast_1d(np.asarray(values, float).squeeze())
+    except (TypeError, ValueError):
+        costs = np.empty(0)
+    if costs.ndim > 1 or not np.isfinite(costs[:1]).any():
+        raise NotApplicable("This plot needs a fit, or a list with the cost at each step.")
+    return np.asarray(costs[np.isfinite(costs).cumprod(dtype=bool)])
 
 
 def degree(fit: Analysis, ax: Axes | None = None) -> Axes:

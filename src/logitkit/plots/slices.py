@@ -10,12 +10,12 @@ from logitkit.blocks.columns import Columns
 from logitkit.blocks.source import merge
 from logitkit.design.support import is_unsupported
 from logitkit.design.values import Values, columns
-from logitkit.design.variables import Category, Number, Variable
-from logitkit.errors import listed, not_found
+from logitkit.design.variables import Category, Variable
+from logitkit.errors import listed
 from logitkit.inference.distributions import normal_quantile
 from logitkit.model.analysis import Analysis
 from logitkit.objective.rows import probabilities
-from logitkit.options.values import several
+from logitkit.plots.sample import Sample
 from logitkit.plots.style import NotApplicable
 
 
@@ -25,11 +25,18 @@ def _typical(variable: Variable) -> float:
     return round(variable.mean) if variable.binary else variable.mean
 
 
-class Slices:
+class Slices(Sample):
     def __init__(self, fit: Analysis) -> None:
         if not fit.sample:
             raise NotApplicable("This plot needs a fit made without covariance=False.")
-        self.fit, self.equation, self.design = fit, fit.equation, fit.equation.design
+        self.fit, self.equation, results = fit, fit.equation, fit.results
+        super().__init__(
+            self.equation.design,
+            self.equation.outcome,
+            fit.sample,
+            results.rows.used,
+            results.counts,
+        )
 
     @cached_property
     def ranked(self) -> list[Variable]:
@@ -40,37 +47,9 @@ class Slices:
         sizes = np.append(0, np.abs(self.equation.coefficients[:, 1:]).max(axis=0) * moments.sd)
         by_term = np.add.reduceat(sizes**2, design.starts[:-1]) if design.terms else sizes
         return sorted(
-            (v for v in design.variables.values() if not isinstance(v, Number) or v.low < v.high),
+            super().ranked,
             key=lambda v: -by_term[design.terms_with[v.name]].sum(),
         )
-
-    def named(self, name: str) -> Variable:
-        if name not in self.design.variables:
-            raise not_found("variable", name, self.design.variables)
-        return self.design.variables[name]
-
-    def numbers(self, names: list[str] | None) -> list[Number]:
-        """Those named, or the two that matter most, in the data's order."""
-        if names is not None:
-            chosen = list(map(self.named, several(names)))
-            if not 1 <= len(chosen) <= 2 or not all(isinstance(v, Number) for v in chosen):
-                raise NotApplicable("Name one or two numeric variables as the features.")
-            return [v for v in chosen if isinstance(v, Number)]
-        varied = [v for v in self.ranked if isinstance(v, Number)]
-        best = {v.name for v in ([v for v in varied if not v.binary] or varied)[:2]}
-        return [number for number in self.design.numbers if number.name in best]
-
-    def observed(self, variable: Number) -> Array:
-        return np.concatenate([table.number(variable.name) for table in self.fit.sample])
-
-    @cached_property
-    def outcomes(self) -> Array:
-        """Each sampled row's class, or for grouped trials its share of successes."""
-        outcome = self.equation.outcome
-        if not outcome.trials:
-            return np.concatenate([outcome.codes(table) for table in self.fit.sample])
-        counts = np.hstack([outcome.counts(table) for table in self.fit.sample])
-        return np.asarray(counts[1] / counts.sum(axis=0))
 
     @cached_property
     def _typical_row(self) -> Array:
@@ -120,12 +99,3 @@ class Slices:
             for v in others
         )
         return f"At {listed(values)}." if others else ""
-
-    @property
-    def sampled(self) -> str:
-        shown, used = len(self.outcomes), self.fit.results.rows.used
-        return (
-            f"Showing {shown:,} of {used:,} rows, with more of any rare class."
-            if shown < used
-            else ""
-        )

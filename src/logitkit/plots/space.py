@@ -1,5 +1,7 @@
 """The data and the model in the data's own units."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, to_rgb
@@ -8,29 +10,44 @@ from logitkit.blocks import Array
 from logitkit.design.variables import Category, Number
 from logitkit.model.analysis import Analysis
 from logitkit.plots import style
+from logitkit.plots.sample import Sample
 from logitkit.plots.slices import Slices
 from logitkit.plots.style import NotApplicable, text
 
 _LEVELS = 20  # of a category that a plot shows
 
 
-def data(fit: Analysis, ax: Axes | None = None, features: list[str] | None = None) -> Axes:
-    """The rows by class, over one or two numeric variables."""
-    slices = Slices(fit)
-    numbers, target = slices.numbers(features), text(fit.equation.outcome.target.name)
+def data(
+    fit: Any,
+    ax: Axes | None = None,
+    features: list[str] | None = None,
+    *,
+    formula: str | None = None,
+    y: Any = None,
+    **options: Any,
+) -> Axes:
+    """The rows by class, over one or two numeric variables.
+
+    In place of a fit it takes any table, with `logitkit.fit`'s keywords for reading one. It then
+    shows the first two numeric columns, unless `features` are named.
+    """
+    if isinstance(fit, Analysis) and (formula or y is not None or options):
+        raise NotApplicable("A fit has read its rows already. Give just the axes and the features.")
+    slices = Slices(fit) if isinstance(fit, Analysis) else Sample.of(fit, formula, y, options)
+    numbers, target = slices.numbers(features), text(slices.outcome.target.name)
     if not numbers:
-        return _shares_by_level(fit, slices, ax)
+        return _shares_by_level(slices, ax)
     ax = style.axes(ax)
     if len(numbers) == 2:
         _scatter(ax, slices, *map(slices.observed, numbers))
         return style.finish(
             ax, "The data", _label(numbers[0]), _label(numbers[1]), slices.sampled, target
         )
-    grouped = fit.equation.outcome.trials
+    grouped = slices.outcome.trials
     jitter = np.random.default_rng(0).uniform(-0.2, 0.2, len(slices.outcomes))
     _scatter(ax, slices, slices.observed(numbers[0]), slices.outcomes + (0 if grouped else jitter))
     if not grouped:
-        ax.set_yticks(range(len(fit.equation.classes)), map(text, fit.equation.classes))
+        ax.set_yticks(range(len(slices.outcome.classes)), map(text, slices.outcome.classes))
     return style.finish(
         ax,
         "The data",
@@ -150,16 +167,14 @@ def _span(slices: Slices, number: Number, count: int, margin: float = 0) -> Arra
     return np.linspace(low if logged else low - extra, high + extra, count)
 
 
-def _scatter(ax: Axes, slices: Slices, x: Array, y: Array) -> None:
-    classes, outcomes = slices.equation.classes, slices.outcomes
+def _scatter(ax: Axes, slices: Sample, x: Array, y: Array) -> None:
+    classes, outcomes = slices.outcome.classes, slices.outcomes
     size, alpha = (32, 0.95) if len(x) <= 500 else (9, 0.6)
     for k in (
-        np.argsort(slices.equation.outcome.target.counts)[::-1]
-        if len(x) > 500
-        else range(len(classes))
+        np.argsort(slices.outcome.target.counts)[::-1] if len(x) > 500 else range(len(classes))
     ):
         own = np.round(outcomes) == k
-        label = f"mostly {classes[k]}" if slices.equation.outcome.trials else text(classes[k])
+        label = f"mostly {classes[k]}" if slices.outcome.trials else text(classes[k])
         ax.scatter(
             x[own],
             y[own],
@@ -205,14 +220,14 @@ def _level_ticks(ax: Axes, levels: list[str]) -> None:
     ax.set_xlim(-0.6, len(levels) - 0.4)
 
 
-def _shares_by_level(fit: Analysis, slices: Slices, ax: Axes | None) -> Axes:
+def _shares_by_level(slices: Sample, ax: Axes | None) -> Axes:
     category = next((v for v in slices.ranked if isinstance(v, Category)), None)
     if category is None:
         raise NotApplicable("The model has no variables.")
     ax, codes = style.axes(ax), _commonest(category)
-    counts = np.array(fit.results.counts[category.name])[:, codes]
+    counts = np.array(slices.counts[category.name])[:, codes]
     for k, (own, top) in enumerate(zip(counts, counts.cumsum(axis=0), strict=True)):
-        label, hatch = text(fit.equation.classes[k]), ["", "//", "..", "xx"][k % 4]
+        label, hatch = text(slices.outcome.classes[k]), ["", "//", "..", "xx"][k % 4]
         ax.bar(
             range(len(codes)),
             own,
@@ -224,5 +239,5 @@ def _shares_by_level(fit: Analysis, slices: Slices, ax: Axes | None) -> Axes:
         )
     _level_ticks(ax, [category.levels[code] for code in codes])
     return style.finish(
-        ax, "The data", text(category.name), "Rows", "", text(fit.equation.outcome.target.name)
+        ax, "The data", text(category.name), "Rows", "", text(slices.outcome.target.name)
     )

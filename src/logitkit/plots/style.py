@@ -1,14 +1,13 @@
 """What all the plots share: colours, markers, fonts, and users' text kept as text."""
 
 import textwrap
-from functools import cache
 from typing import Any
 
-from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.text import Text
 
 from logitkit.errors import InputError
+from logitkit.plots.fonts import cover
 
 # Okabe and Ito's colours, which people with any common colour blindness can tell apart.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"]
@@ -16,10 +15,6 @@ MARKERS = "o^sDvPX*p<>"
 DASHES = ["-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1))]
 GREY = "#666666"
 SIZE = (6.4, 5.0)
-_CHINESE = (
-    "Noto Sans CJK SC", "Noto Sans CJK JP", "Source Han Sans SC", "Microsoft YaHei", "PingFang SC",
-    "Hiragino Sans GB", "SimHei", "WenQuanYi Micro Hei", "WenQuanYi Zen Hei", "Arial Unicode MS",
-)  # fmt: skip
 
 
 class NotApplicable(InputError):
@@ -55,12 +50,6 @@ def line(k: int) -> dict[str, Any]:
     return {"color": colour(k), "linestyle": DASHES[k % len(DASHES)]}
 
 
-@cache
-def _fonts() -> list[str]:
-    installed = {font.name for font in font_manager.fontManager.ttflist}
-    return [name for name in _CHINESE if name in installed][:1]
-
-
 def finish(ax: Axes, title: str, x: str, y: str, note: str = "", legend: str | None = None) -> Axes:
     """`note` goes under the title. A legend is drawn if `legend` is a title for it, or empty."""
     lines = textwrap.wrap(note, 76, max_lines=3, placeholder=" …")
@@ -80,5 +69,5 @@ def finish(ax: Axes, title: str, x: str, y: str, note: str = "", legend: str | N
         ax.legend(title=legend or None, fontsize=9, title_fontsize=9, frameon=not place, **place)
     for item in ax.findobj(Text):
         if not item.get_text().isascii():
-            item.set_fontfamily([*item.get_fontfamily(), *_fonts()])
+            cover(item)
     return ax

@@ -7,30 +7,15 @@ import numpy as np
 from logitkit.design.variables import Category
 from logitkit.errors import counted, listed
 from logitkit.model.equation import Equation
-from logitkit.model.results import Descent, PenaltyUsed, Results, Separated
+from logitkit.model.results import Descent, PenaltyUsed, Results
 from logitkit.present import figures
-
-
-def describe_separation(found: Separated) -> str:
-    def names(sign: int) -> str:
-        own = (each for each in found.infinite if each.sign == sign)
-        return listed(f"{e.term} (class {e.of_class})" if e.of_class else e.term for e in own)
-
-    ends = [f"{names(sign)} to {end}infinity" for sign, end in ((1, "+"), (-1, "-")) if names(sign)]
-    several = any(each.of_class for each in found.infinite) and found.kind != "complete"
-    return (
-        f"No finite maximum-likelihood estimate exists: the data show {found.kind} separation. "
-        + (f"A class is ruled out for certain in {counted(found.rows, 'row')}" if several else
-           f"The outcome of {counted(found.rows, 'row')} is predicted perfectly")
-        + (f", which sends {', and '.join(ends)}." if ends else ".")
-    )  # fmt: skip
 
 
 def warnings(results: Results) -> list[str]:
     """Why the estimates are not the plain optimum."""
     said = []
     if results.separation:
-        said.append(describe_separation(results.separation))
+        said.append(results.separation.sentences)
         said[0] += (
             " Gradient descent would let them grow for ever."
             if results.descent

@@ -8,6 +8,7 @@ import numpy as np
 from logitkit import progress
 from logitkit.blocks import Array
 from logitkit.design.outcome import Encoded
+from logitkit.design.terms import Design
 from logitkit.design.values import Values
 from logitkit.inference.metrics import Scores, scores
 from logitkit.model.equation import Equation
@@ -25,22 +26,31 @@ class Description(NamedTuple):
     checksum: int
 
 
-def describe(training: Training, equation: Equation) -> Description:
+def describe(training: Training, equation: Equation | None) -> Description:
+    """With no equation, the scores are those of even odds."""
     problem = training.problem
     drawn = min(DRAWN, 2e6 * problem.rows / max(problem.size, 1))
     shares = (
         np.maximum(drawn, DRAWN_OF_A_CLASS * problem.counts.sum() / problem.counts) / problem.rows
     )
+    trials, bounded = bool(training.data.outcome.trials), not training.rows.in_memory
     with progress.stage("metrics"):
         return training.rows.reduce(
-            partial(_describe, equation, shares, not training.rows.in_memory)
+            partial(_describe, training.design, equation, shares, trials, bounded)
         )
 
 
-def _describe(equation: Equation, shares: Array, bounded: bool, encoded: Encoded) -> Description:
+def _describe(
+    design: Design,
+    equation: Equation | None,
+    shares: Array,
+    trials: bool,
+    bounded: bool,
+    encoded: Encoded,
+) -> Description:
     table, block = encoded
     classes, counts = len(shares), {}
-    for category in equation.design.categories:
+    for category in design.categories:
         cells = Values.of(table).codes(category) * classes + block.y
         by_level = np.bincount(cells, block.weights, classes * len(category.levels))
         counts[category.name] = by_level.reshape(-1, classes).T.astype(float)
@@ -49,9 +59,14 @@ def _describe(equation: Equation, shares: Array, bounded: bool, encoded: Encoded
         draws = np.random.default_rng([len(table), *table.lines[:1]]).random(len(table), np.float32)
         chosen = np.flatnonzero(draws < shares.max())
         chosen = chosen[draws[chosen] < shares[block.y[chosen]]]
-    if equation.outcome.trials:  # its events and its other trials are on one line
+    if trials:  # its events and its other trials are on one line
         chosen = chosen[np.unique(table.lines[chosen], return_index=True)[1]]
-    found = scores(block_log_odds(block, equation.coefficients), block.y, block.weights, bounded)
+    z = (
+        block_log_odds(block, equation.coefficients)
+        if equation
+        else np.zeros((classes - 1, len(table)))
+    )
+    sample = [table.take(chosen)] if len(chosen) else []
     return Description(
-        found, counts, [table.take(chosen)] if len(chosen) else [], int(table.lines.sum())
+        scores(z, block.y, block.weights, bounded), counts, sample, int(table.lines.sum())
     )

@@ -6,7 +6,6 @@ from logitkit.blocks import Array
 from logitkit.errors import InputError, listed
 from logitkit.inference.naming import functionals
 from logitkit.model.results import Infinite, Separated
-from logitkit.present.findings import describe_separation
 from logitkit.solvers.problem import Problem
 from logitkit.solvers.unpenalised import Optimum, maximum_likelihood
 from logitkit.workflow.training import Training
@@ -47,6 +46,6 @@ def refusal(training: Training, optimum: Optimum) -> InputError:
     found, _ = separated(training, optimum)
     assert found is not None
     return InputError(
-        f"{describe_separation(found)} Leave out --on-separation error to get Firth's estimate, "
+        f"{found.sentences} Leave out --on-separation error to get Firth's estimate, "
         "or add --penalty l2."
     )
