@@ -78,7 +78,8 @@ def test_the_maximum_that_keeps_an_outlier_near_even_odds_is_found_where_it_is_h
     x = np.append(rng.normal(size=60), 1e9)
     y = np.append(outcomes(rng, 0.8 * x[:-1]), 1)
     assert logitkit.fit(x, y=y).estimates[1] > 0.3
-    assert abs(logitkit.fit(x, y=y, firth=True).estimates[1]) < 1e-7
+    firth = logitkit.fit(x, y=y, firth=True)
+    assert abs(firth.estimates[1]) < 1e-7 and "far from the rest" in firth.results.notes[0]
 
 
 @pytest.mark.parametrize("shift", [800, -800])

@@ -35,6 +35,7 @@ class Optimum:
     point: Point
     separation: Separation | None
     search: Search | None = None  # for higher maxima, under Firth's penalty
+    plain: Array | None = None  # where the likelihood alone had led, before that penalty
 
     @property
     def coefficients(self) -> Array:
@@ -97,7 +98,12 @@ def with_firth(optimum: Optimum, null: Array) -> Optimum:
         search, solution = firth_estimate(likelihood, optimum.solution, axes, null)
     point = likelihood.at(solution.theta, hessian=True)
     return replace(
-        optimum, objective=search.objective, solution=solution, point=point, search=search
+        optimum,
+        objective=search.objective,
+        solution=solution,
+        point=point,
+        search=search,
+        plain=optimum.solution.theta,
     )
 
 

@@ -87,6 +87,15 @@ class Uncertainty:
                 f"With only {counted(self.clusters, 'cluster')}, clustered standard errors tend "
                 "to be too small. Read the p-values with caution."
             )
+        if optimum.plain is not None:
+            plain = (self._functionals @ optimum.plain).reshape(estimates.shape)
+            far = (np.abs(plain - estimates) > 10 * table.se) & ~unbounded
+            notes += [
+                f"Firth's penalty takes {terms[j]} from {plain[c, j]:.3g} to "
+                f"{estimates[c, j]:.3g}, as it does where one value lies far from the rest. Check "
+                "the column for such a value."
+                for c, j in np.argwhere(far)[:3]
+            ]
         marked = self._unsupported | unbounded
         loose = listed(name for name, own in zip(terms, marked.T, strict=True) if own.any())
         if loose and self.sandwich:
