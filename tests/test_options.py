@@ -8,7 +8,7 @@ import pytest
 from support import close, refused, study
 
 import logitkit
-from logitkit.options import Judging, Options, Scoring
+from logitkit.spec import Judging, Options, Scoring
 
 FRAME = study(rows=240).assign(
     b=lambda f: f.b.mask(f.index == 3),

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from logitkit.errors import FitWarning, InputError
-from logitkit.options import Penalty
+from logitkit.spec import Penalty
 
 if TYPE_CHECKING:
     from logitkit.api import compare, evaluate, fit, load, path

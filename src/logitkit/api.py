@@ -11,20 +11,20 @@ from logitkit import files, progress
 from logitkit.errors import FitWarning, InputError
 from logitkit.files import PathLike
 from logitkit.fitted import Evaluation, Fit, Model
+from logitkit.fitting.estimation import estimate
+from logitkit.fitting.paths import path_of
+from logitkit.fitting.preparation import prepared
+from logitkit.fitting.request import Request
+from logitkit.fitting.training import Data, Training
 from logitkit.inference import hypotheses
 from logitkit.model import storage
 from logitkit.model.analysis import Path
 from logitkit.model.results import Test
-from logitkit.options import Judging, Options
-from logitkit.options.values import POSITIVE
+from logitkit.pipeline import conclude
 from logitkit.present import findings, paper
-from logitkit.workflow.conclusions import conclude
-from logitkit.workflow.estimation import estimate
-from logitkit.workflow.evaluation import assess
-from logitkit.workflow.paths import path_of
-from logitkit.workflow.preparation import prepared
-from logitkit.workflow.request import Request
-from logitkit.workflow.training import Data, Training
+from logitkit.scoring.evaluation import assess
+from logitkit.spec import Judging, Options
+from logitkit.spec.values import POSITIVE
 
 _PATH_TOLERANCE = 1e-6
 _NOT_FOR_PATHS = [

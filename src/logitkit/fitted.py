@@ -20,13 +20,13 @@ from logitkit.model import storage
 from logitkit.model.analysis import Analysis, Assessment
 from logitkit.model.equation import Equation
 from logitkit.model.results import Results
-from logitkit.options import Reading, Scoring
 from logitkit.present import paper, records, report, summary
 from logitkit.present.document import Section, as_text
+from logitkit.scoring.new_rows import new_rows
+from logitkit.scoring.predictions import Predictions
+from logitkit.scoring.scorer import Scorer
 from logitkit.sources.loading import is_path
-from logitkit.workflow.new_rows import new_rows
-from logitkit.workflow.prediction import Predictions
-from logitkit.workflow.scoring import Scorer
+from logitkit.spec import Reading, Scoring
 
 
 class Summary(str):

@@ -24,8 +24,8 @@ from logitkit.blocks import Array
 from logitkit.errors import InputError
 from logitkit.fitted import Fit
 from logitkit.objective.rows import probabilities, with_reference
-from logitkit.options import Penalty
-from logitkit.options.values import clean_name
+from logitkit.spec import Penalty
+from logitkit.spec.values import clean_name
 
 __all__ = ["LogisticRegression", "LogisticRegressionCV"]
 _ABSENT = -1e3  # the intercept of a class that has no weight, whose probability is then exactly 0

@@ -19,9 +19,9 @@ from logitkit.errors import FitWarning, InputError
 from logitkit.objective.likelihood import Likelihood
 from logitkit.objective.penalty import Penalised, against_first
 from logitkit.objective.rows import probabilities
-from logitkit.options.values import POSITIVE
 from logitkit.solvers.descent import descend
 from logitkit.sources.memory import Memory
+from logitkit.spec.values import POSITIVE
 
 __all__ = ["boundary", "cost", "gradient", "gradient_descent", "map_features", "sigmoid"]
 

@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any
 
 import logitkit
-from logitkit.options import Judging, Options, Reading, Scoring
-from logitkit.options.values import SWITCH, Value, flag
+from logitkit.spec import Judging, Options, Reading, Scoring
+from logitkit.spec.values import SWITCH, Value, flag
 
 _EXAMPLES = """examples:
   logitkit fit data.csv                       the last column on all the others

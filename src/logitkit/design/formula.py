@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from logitkit import limits
 from logitkit.design.terms import Factor, Term
 from logitkit.errors import InputError, counted, quoted
-from logitkit.options.values import clean_name
+from logitkit.spec.values import clean_name
 
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _TOKEN = re.compile(rf"`[^`]*`|{_NUMBER}(?![\w.])|\*\*|[^\s`~+\-*:^(),/|=\[\]\"'%$<>!&;]+|\S")

@@ -18,7 +18,7 @@ from logitkit.design.tally import Tally, locate
 from logitkit.design.terms import Design, Factor, Term
 from logitkit.design.variables import Category, Number, Variable
 from logitkit.errors import InputError, counted, listed, quoted
-from logitkit.options.values import pairs
+from logitkit.spec.values import pairs
 from logitkit.tables.table import Table, positions
 from logitkit.tables.types import ColumnType
 

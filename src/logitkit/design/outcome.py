@@ -18,7 +18,7 @@ from logitkit.design.terms import Design
 from logitkit.design.values import Values, columns
 from logitkit.design.variables import SHORT, Category, key
 from logitkit.errors import InputError, counted, listed, quoted
-from logitkit.options.values import pairs, several
+from logitkit.spec.values import pairs, several
 from logitkit.tables.hashing import hash_numbers, hash_words
 from logitkit.tables.table import Table
 

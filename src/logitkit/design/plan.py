@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from logitkit.design.terms import Factor, Term
-from logitkit.options import Options
+from logitkit.spec import Options
 from logitkit.tables.types import ColumnType
 
 

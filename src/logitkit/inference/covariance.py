@@ -10,9 +10,9 @@ from logitkit.blocks.block import Block
 from logitkit.blocks.matrix import Matrix
 from logitkit.errors import InputError
 from logitkit.objective import rows
-from logitkit.options import Options
 from logitkit.solvers.curvature import Factored
 from logitkit.solvers.unpenalised import Optimum
+from logitkit.spec import Options
 
 
 def model_root(optimum: Optimum) -> Array:

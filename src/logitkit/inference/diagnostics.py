@@ -11,8 +11,8 @@ from logitkit.blocks.block import Block
 from logitkit.blocks.histogram import Histogram
 from logitkit.blocks.matrix import Matrix
 from logitkit.design.terms import Design, term_label
+from logitkit.fitting.naming import as_named
 from logitkit.inference.covariance import model_root, residuals
-from logitkit.inference.naming import as_named
 from logitkit.model.results import Diagnostics, Inflation, Influential, finite
 from logitkit.objective import rows
 from logitkit.solvers.newton import minimise

@@ -11,10 +11,10 @@ from logitkit.design.variables import Number
 from logitkit.errors import InputError, listed
 from logitkit.inference.covariance import Sandwich
 from logitkit.inference.distributions import chi_squared_tail
-from logitkit.inference.profile import at_zero
 from logitkit.model.equation import Equation
 from logitkit.model.results import Results, Test, finite
 from logitkit.solvers.basis import Basis
+from logitkit.solvers.profile import at_zero
 from logitkit.solvers.unpenalised import Optimum
 
 

@@ -4,9 +4,9 @@ import numpy as np
 
 from logitkit import progress
 from logitkit.blocks import Array
-from logitkit.inference import profile
 from logitkit.inference.distributions import normal_quantile, two_sided
 from logitkit.model.results import Coefficients
+from logitkit.solvers import profile
 from logitkit.solvers.unpenalised import Optimum
 
 

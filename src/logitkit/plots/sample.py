@@ -12,13 +12,13 @@ from logitkit.design.outcome import Outcome
 from logitkit.design.terms import Design
 from logitkit.design.variables import Number, Variable
 from logitkit.errors import not_found
-from logitkit.options.values import several
+from logitkit.fitting.preparation import prepared
+from logitkit.fitting.request import Request
+from logitkit.fitting.training import Data, Training
+from logitkit.inference.description import describe
 from logitkit.plots.style import NotApplicable
+from logitkit.spec.values import several
 from logitkit.tables.table import Table
-from logitkit.workflow.description import describe
-from logitkit.workflow.preparation import prepared
-from logitkit.workflow.request import Request
-from logitkit.workflow.training import Data, Training
 
 
 @dataclass

@@ -14,8 +14,8 @@ import numpy as np
 from logitkit import progress
 from logitkit.blocks.source import Part, Result, Source, merge
 from logitkit.errors import InputError
-from logitkit.options import Options, Reading
 from logitkit.sources.memory import cores
+from logitkit.spec import Options, Reading
 from logitkit.tables import cells
 from logitkit.tables.arrays import check_aligned, in_parts, open_object
 from logitkit.tables.layout import Expected

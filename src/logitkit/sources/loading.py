@@ -13,10 +13,10 @@ from typing import Any
 
 from logitkit.blocks.source import Source
 from logitkit.errors import InputError
-from logitkit.options import Options, Reading
-from logitkit.options.values import parse_size
 from logitkit.sources.memory import Memory, Threads, cores, threads
 from logitkit.sources.stream import Stream
+from logitkit.spec import Options, Reading
+from logitkit.spec.values import parse_size
 from logitkit.tables.arrays import in_parts, is_from, open_object, own_names
 from logitkit.tables.cells import Input, Part
 from logitkit.tables.layout import Expected, untidy

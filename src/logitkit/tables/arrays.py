@@ -14,7 +14,7 @@ from logitkit.blocks import Array
 from logitkit.blocks.columns import Columns
 from logitkit.blocks.source import part_slices
 from logitkit.errors import InputError, counted, quoted
-from logitkit.options import Reading
+from logitkit.spec import Reading
 from logitkit.tables.cells import Cells, Input, Part, from_arrow, from_numpy, from_objects
 from logitkit.tables.layout import Expected, checked_names, default_names
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from logitkit import limits
 from logitkit.errors import InputError
-from logitkit.options.values import clean_name
+from logitkit.spec.values import clean_name
 from logitkit.tables.cells import where
 from logitkit.tables.layout import Row
 from logitkit.tables.request import File

@@ -12,8 +12,8 @@ import pyarrow as pa
 from logitkit import limits
 from logitkit.blocks import Array
 from logitkit.errors import InputError, counted, quoted
-from logitkit.options import Reading
-from logitkit.options.values import clean_name
+from logitkit.spec import Reading
+from logitkit.spec.values import clean_name
 from logitkit.tables import dates, numbers
 from logitkit.tables.cells import where
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from logitkit.errors import InputError, listed
-from logitkit.options import Reading
+from logitkit.spec import Reading
 from logitkit.tables.layout import Expected
 
 _PACKERS: dict[bytes, Any] = {rb"\x1f\x8b": gzip, rb"BZh\d1AY&SY": bz2, rb"\xfd7zXZ": lzma}

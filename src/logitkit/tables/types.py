@@ -6,7 +6,7 @@ from typing import Literal
 import msgspec
 
 from logitkit.errors import InputError, quoted
-from logitkit.options import Reading
+from logitkit.spec import Reading
 from logitkit.tables.census import Census
 
 

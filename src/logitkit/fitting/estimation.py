@@ -12,16 +12,16 @@ from logitkit.blocks.source import Source
 from logitkit.design.formula import monomial_count
 from logitkit.design.support import with_support
 from logitkit.design.terms import Design
+from logitkit.fitting.descent import descended
+from logitkit.fitting.separated import check_unpenalised, refusal
+from logitkit.fitting.training import Data, Training
 from logitkit.model.results import Candidate, Descent, Method, PenaltyUsed
-from logitkit.options import Penalty
-from logitkit.selection.folds import folds
-from logitkit.selection.validation import best, candidates, simplest
+from logitkit.resampling.folds import folds
+from logitkit.resampling.validation import best, candidates, simplest
 from logitkit.solvers.path import along
 from logitkit.solvers.unpenalised import Optimum, maximum_likelihood, with_firth
+from logitkit.spec import Penalty
 from logitkit.tables.table import Table
-from logitkit.workflow.descending import descended
-from logitkit.workflow.separated import check_unpenalised, refusal
-from logitkit.workflow.training import Data, Training
 
 ROUGH = 1e-4  # the tolerance of fits that are only compared or drawn
 _HIGHEST_DEGREE, _MOST_MONOMIALS = 6, 500  # that --degree auto tries

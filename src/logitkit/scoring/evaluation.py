@@ -18,11 +18,11 @@ from logitkit.model.analysis import Assessment
 from logitkit.model.checks import FlagCounts
 from logitkit.model.equation import Equation
 from logitkit.model.results import Judgement, Results
-from logitkit.options import Judging
-from logitkit.selection.validation import block_log_odds
+from logitkit.resampling.validation import block_log_odds
+from logitkit.scoring.new_rows import new_rows
+from logitkit.spec import Judging
 from logitkit.tables.cells import Part
 from logitkit.tables.table import Table
-from logitkit.workflow.new_rows import new_rows
 
 
 def assess(equation: Equation, results: Results, data: Any, y: Any, options: Judging) -> Assessment:

@@ -12,10 +12,10 @@ from logitkit import progress
 from logitkit.blocks.source import merge
 from logitkit.errors import InputError, counted
 from logitkit.model.checks import FlagCounts
+from logitkit.scoring.new_rows import NewRows
+from logitkit.scoring.scorer import Scorer
 from logitkit.tables.cells import Cells, Part
 from logitkit.tables.writing import csv_header, csv_rows
-from logitkit.workflow.new_rows import NewRows
-from logitkit.workflow.scoring import Scorer
 
 
 @dataclass

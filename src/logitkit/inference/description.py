@@ -10,11 +10,11 @@ from logitkit.blocks import Array
 from logitkit.design.outcome import Encoded
 from logitkit.design.terms import Design
 from logitkit.design.values import Values
+from logitkit.fitting.training import Training
 from logitkit.inference.metrics import Scores, scores
 from logitkit.model.equation import Equation
-from logitkit.selection.validation import block_log_odds
+from logitkit.resampling.validation import block_log_odds
 from logitkit.tables.table import Table
-from logitkit.workflow.training import Training
 
 DRAWN, DRAWN_OF_A_CLASS = 3_000, 200  # rows, about
 

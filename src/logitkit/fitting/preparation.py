@@ -15,8 +15,9 @@ from logitkit.design.formula import Formula, parse, plain_terms
 from logitkit.design.plan import Plan
 from logitkit.design.screening import screened
 from logitkit.errors import InputError, listed, not_found, quoted
-from logitkit.options import Reading
+from logitkit.fitting.request import Request
 from logitkit.sources.loading import is_path, opened
+from logitkit.spec import Reading
 from logitkit.tables import numbers
 from logitkit.tables.cells import Input, Part
 from logitkit.tables.census import Census, take_census
@@ -25,7 +26,6 @@ from logitkit.tables.layout import Expected
 from logitkit.tables.table import Table, typed
 from logitkit.tables.types import ColumnType, Typist
 from logitkit.tables.unusable import unusable
-from logitkit.workflow.request import Request
 
 _DENSIFIED = 1_000  # columns of a sparse matrix that a formula's terms may be built from
 

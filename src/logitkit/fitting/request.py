@@ -6,8 +6,8 @@ from typing import Any
 
 from logitkit.design.formula import parse
 from logitkit.errors import InputError, quoted
-from logitkit.options import Options
-from logitkit.options.values import clean_name, pairs, several
+from logitkit.spec import Options
+from logitkit.spec.values import clean_name, pairs, several
 from logitkit.tables.arrays import own_names
 
 ROLES = ("frequency_weights", "sampling_weights", "offset", "trials", "cluster")

@@ -4,11 +4,11 @@ import numpy as np
 
 from logitkit.blocks import Array
 from logitkit.errors import InputError, listed
-from logitkit.inference.naming import functionals
+from logitkit.fitting.naming import functionals
+from logitkit.fitting.training import Training
 from logitkit.model.results import Infinite, Separated
 from logitkit.solvers.problem import Problem
 from logitkit.solvers.unpenalised import Optimum, maximum_likelihood
-from logitkit.workflow.training import Training
 
 
 def separated(training: Training, optimum: Optimum) -> tuple[Separated | None, Array]:

@@ -3,14 +3,14 @@
 import numpy as np
 
 from logitkit.blocks import Array
-from logitkit.inference.naming import as_named
+from logitkit.fitting.naming import as_named
+from logitkit.fitting.training import Training
 from logitkit.model.results import Behaviour, Descent
 from logitkit.objective.penalty import Penalised, against_first
-from logitkit.options import Penalty
 from logitkit.solvers.basis import Basis
 from logitkit.solvers.descent import descend, steepest_curvature
 from logitkit.solvers.unpenalised import Optimum
-from logitkit.workflow.training import Training
+from logitkit.spec import Penalty
 
 _ARRIVED, _CLOSE = 1e-7, 1e-5  # relative distances at which to stop, and to call it converged
 

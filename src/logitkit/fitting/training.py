@@ -17,9 +17,9 @@ from logitkit.design.screening import ZERO_WEIGHT
 from logitkit.design.tally import Tally, tally
 from logitkit.design.terms import Design
 from logitkit.errors import InputError, counted, listed, quoted
-from logitkit.options import Penalty
 from logitkit.solvers.problem import Problem
 from logitkit.solvers.shrinkage import Shrinkage
+from logitkit.spec import Penalty
 from logitkit.tables.table import Table
 
 

@@ -9,13 +9,13 @@ import numpy as np
 from logitkit.blocks import Array
 from logitkit.design.terms import Design
 from logitkit.errors import counted, listed
+from logitkit.fitting.naming import as_named, functionals
 from logitkit.inference import intervals
 from logitkit.inference.covariance import Sandwich, model_root, sandwich
 from logitkit.inference.hypotheses import variable_tests
-from logitkit.inference.naming import as_named, functionals
 from logitkit.model.results import Coefficients, Test
-from logitkit.options import Options
 from logitkit.solvers.unpenalised import Optimum
+from logitkit.spec import Options
 
 _FEW_CLUSTERS = 30
 _UNASKED = 6e10  # work on profiles that were not asked for: about three seconds

@@ -18,7 +18,7 @@ from logitkit.model.equation import Equation
 from logitkit.model.reasons import reasons
 from logitkit.model.results import Results
 from logitkit.objective.rows import probabilities
-from logitkit.options import Scoring
+from logitkit.spec import Scoring
 from logitkit.tables.table import Table
 
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 
 from logitkit import limits
 from logitkit.errors import InputError, listed, not_found
-from logitkit.options.values import (
+from logitkit.spec.values import (
     COLUMN,
     FRACTION,
     LEVEL,

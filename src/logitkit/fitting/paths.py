@@ -4,14 +4,14 @@ import numpy as np
 
 from logitkit import progress
 from logitkit.blocks import Array
-from logitkit.inference.naming import as_named
+from logitkit.fitting.estimation import ROUGH
+from logitkit.fitting.naming import as_named
+from logitkit.fitting.separated import check_unpenalised
+from logitkit.fitting.training import Training
 from logitkit.model.analysis import Path
 from logitkit.model.results import PenaltyUsed
-from logitkit.options import Penalty
 from logitkit.solvers.path import along
-from logitkit.workflow.estimation import ROUGH
-from logitkit.workflow.separated import check_unpenalised
-from logitkit.workflow.training import Training
+from logitkit.spec import Penalty
 
 
 def path_of(

@@ -6,24 +6,24 @@ import numpy as np
 
 from logitkit import progress
 from logitkit.design.screening import ZERO_WEIGHT
+from logitkit.fitting.estimation import Estimate, refitted
+from logitkit.fitting.naming import as_named
+from logitkit.fitting.paths import path_to_draw
+from logitkit.fitting.preparation import Prepared
+from logitkit.fitting.separated import separated
+from logitkit.fitting.training import Data, Training
+from logitkit.inference.description import describe
 from logitkit.inference.diagnostics import diagnostics
 from logitkit.inference.effects import effects
 from logitkit.inference.intervals import wald
 from logitkit.inference.metrics import metrics
-from logitkit.inference.naming import as_named
+from logitkit.inference.uncertainty import Uncertainty
 from logitkit.model.analysis import Analysis
 from logitkit.model.equation import Equation
 from logitkit.model.reasons import part_means
 from logitkit.model.results import Coefficients, Effect, HeldOut, Results, Rows, finite
-from logitkit.selection.folds import folds
-from logitkit.selection.validation import held_out
-from logitkit.workflow.description import describe
-from logitkit.workflow.estimation import Estimate, refitted
-from logitkit.workflow.paths import path_to_draw
-from logitkit.workflow.preparation import Prepared
-from logitkit.workflow.separated import separated
-from logitkit.workflow.training import Data, Training
-from logitkit.workflow.uncertainty import Uncertainty
+from logitkit.resampling.folds import folds
+from logitkit.resampling.validation import held_out
 
 
 def conclude(prepared: Prepared, found: Estimate, drawn: bool) -> Analysis:

@@ -11,8 +11,8 @@ from logitkit import progress
 from logitkit.blocks.source import Source
 from logitkit.errors import InputError, counted, not_found, quoted
 from logitkit.model.equation import Equation
-from logitkit.options import Reading
 from logitkit.sources.loading import SMALL, is_path, opened
+from logitkit.spec import Reading
 from logitkit.tables.cells import Input, Part
 from logitkit.tables.census import take_census
 from logitkit.tables.layout import Expected

@@ -1,0 +1,1 @@
+"""A model on new rows: predictions, their reasons, and evaluation."""

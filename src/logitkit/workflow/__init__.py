@@ -1,1 +1,0 @@
-"""The steps in order: prepare the data, estimate, draw conclusions; and score new rows."""
