@@ -93,7 +93,7 @@ def test_a_separated_fit_with_a_huge_offset(shift):
 def test_a_failed_linear_program_is_not_taken_for_an_answer(monkeypatch):
     frame = pd.DataFrame({"u": [0, 0, 1, 2, -1], "v": [0, 0, 9, -9, 0], "y": [0, 1, 1, 1, 0]})
     assert logitkit.fit(frame).results.separation.rows == 3
-    monkeypatch.setattr("logitkit.solvers.margins.Margins.survey", lambda *arguments: None)
+    monkeypatch.setattr("logitkit.solvers.margins.Margins.signs", lambda *arguments: None)
     failed = scipy.optimize.OptimizeResult(status=4)
     monkeypatch.setattr(scipy.optimize, "linprog", lambda *arguments, **keywords: failed)
     refused(["failed", "--penalty"], frame)

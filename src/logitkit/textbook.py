@@ -16,9 +16,9 @@ from logitkit.blocks.block import Block
 from logitkit.blocks.matrix import Explicit, Matrix
 from logitkit.design.formula import plain_terms, with_monomials
 from logitkit.errors import FitWarning, InputError
+from logitkit.families import binomial
 from logitkit.objective.likelihood import Likelihood
 from logitkit.objective.penalty import Penalised, against_first
-from logitkit.objective.rows import probabilities
 from logitkit.solvers.descent import descend
 from logitkit.sources.memory import Memory
 from logitkit.spec.values import POSITIVE
@@ -28,9 +28,7 @@ __all__ = ["boundary", "cost", "gradient", "gradient_descent", "map_features", "
 
 def sigmoid(z: ArrayLike) -> Array:
     """g(z) = 1 / (1 + e⁻ᶻ), for any z, without overflow."""
-    values = np.asarray(z, float)
-    flat = np.clip(values, -1e3, 1e3).reshape(1, -1)  # g is 0 or 1 to the last bit out there
-    result: Array = probabilities(flat)[1].reshape(values.shape)[()]
+    result: Array = binomial.sigmoid(np.asarray(z, float))[()]
     return result
 
 
@@ -126,7 +124,9 @@ def _objective(theta: ArrayLike, X: ArrayLike, y: ArrayLike, lam: float) -> tupl
     if not 0 <= lam < np.inf:
         raise InputError(f"λ must be 0 or more, not {lam}.")
     block: Block[Matrix] = Block(Explicit(x), labels.astype(np.uint8), None, None, None, labels, "")
-    likelihood = Likelihood(Memory([block]), 2, m, np.arange(n), np.ones(n), x.size, m)
+    likelihood = Likelihood(
+        Memory([block]), binomial.Binomial(2), m, np.arange(n), np.ones(n), x.size, m
+    )
     ridge = lam / m * (np.arange(n) > 0)
     return Penalised(likelihood, against_first(2), ridge), _vector(
         theta, "θ", n, "one for each column of X"

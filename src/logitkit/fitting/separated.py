@@ -34,7 +34,7 @@ def check_unpenalised(training: Training, factors: Array) -> None:
     spared, whole = np.flatnonzero(factors[1:] == 0), training.problem
     if not len(spared):
         return
-    own = Problem.of(whole.selected(spared), len(whole.counts), whole.intercept)
+    own = Problem.of(whole.selected(spared), whole.family, whole.intercept)
     if maximum_likelihood(own, training.precision[np.append(0, spared + 1)], False).separation:
         raise InputError(
             f"The terms with no penalty ({listed(training.design.names[j + 1] for j in spared)}) "

@@ -17,6 +17,7 @@ from logitkit.design.screening import ZERO_WEIGHT
 from logitkit.design.tally import Tally, tally
 from logitkit.design.terms import Design
 from logitkit.errors import InputError, counted, listed, quoted
+from logitkit.families import unordered
 from logitkit.solvers.problem import Problem
 from logitkit.solvers.shrinkage import Shrinkage
 from logitkit.spec import Penalty
@@ -92,7 +93,9 @@ class Training:
             scale=data.weight_scale,
         )
         rows = data.tables.map(encoder)
-        problem = Problem.of(rows.map(attrgetter("block")), len(outcome.classes), design.intercept)
+        problem = Problem.of(
+            rows.map(attrgetter("block")), unordered(len(outcome.classes)), design.intercept
+        )
         _check_values(problem, design, outcome)
         return cls(data, degree, design, rows, problem, notes)
 

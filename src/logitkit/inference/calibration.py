@@ -7,6 +7,7 @@ from logitkit.blocks import Array
 from logitkit.blocks.block import Block
 from logitkit.blocks.columns import Columns
 from logitkit.blocks.histogram import Histogram
+from logitkit.families.binomial import Binomial
 from logitkit.inference.metrics import Scores
 from logitkit.model.results import Metrics
 from logitkit.objective.rows import probabilities
@@ -29,7 +30,9 @@ def calibrated(metrics: Metrics, scores: Scores) -> Metrics:
     def last_coefficient(x: Array, offset: Array | None) -> float | None:
         block = Block(Columns(x), y.astype(np.uint8), weights[y, at], offset, None, at, "")
         precision = np.full(1 + x.shape[1], 1e-13)
-        found = maximum_likelihood(Problem.of(Memory([block]), 2, True), precision, exact=False)
+        found = maximum_likelihood(
+            Problem.of(Memory([block]), Binomial(2), True), precision, exact=False
+        )
         exists = found.solution.converged and not len(found.basis.aliased)
         return float(found.coefficients[0, -1]) if exists else None
 

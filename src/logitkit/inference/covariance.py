@@ -9,6 +9,7 @@ from logitkit.blocks import Array
 from logitkit.blocks.block import Block
 from logitkit.blocks.matrix import Matrix
 from logitkit.errors import InputError
+from logitkit.families import unordered
 from logitkit.objective import rows
 from logitkit.solvers.curvature import Factored
 from logitkit.solvers.unpenalised import Optimum
@@ -48,7 +49,7 @@ class Sandwich(NamedTuple):
 
 def sandwich(optimum: Optimum, options: Options) -> Sandwich:
     likelihood, clusters = optimum.likelihood, None
-    b = likelihood.coefficients(optimum.solution.theta)
+    b = likelihood.unpacked(optimum.solution.theta)[1]
     if options.cluster:
         scores = likelihood.blocks.reduce(partial(_by_cluster, b)).sums
         clusters = len(scores)
@@ -72,16 +73,9 @@ def residuals(b: Array, block: Block[Matrix]) -> Array:
 
 
 def _by_row(b: Array, power: int, block: Block[Matrix]) -> Array:
-    """A weight of k copies counts k times; a sampling weight scales the row's score, so k² times.
-
-    As the residuals sum to 0, rrᵀ is a sum over pairs of classes with weights −r_j r_l.
-    """
+    """A weight of k copies counts k times; a sampling weight scales the score, so k² times."""
     r = residuals(b, block)
-    pairs = rows.pair_weights(r, block.w**power)
-    meat = rows.information(block.x, len(r), lambda j: np.maximum(-pairs(j), 0))
-    if len(r) > 2:
-        meat -= rows.information(block.x, len(r), lambda j: np.maximum(pairs(j), 0))
-    return meat
+    return unordered(len(r)).outer(r[1:], block.w**power, block.x)
 
 
 class _Sums(NamedTuple):

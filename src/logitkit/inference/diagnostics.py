@@ -11,6 +11,7 @@ from logitkit.blocks.block import Block
 from logitkit.blocks.histogram import Histogram
 from logitkit.blocks.matrix import Matrix
 from logitkit.design.terms import Design, term_label
+from logitkit.families import unordered
 from logitkit.fitting.naming import as_named
 from logitkit.inference.covariance import model_root, residuals
 from logitkit.model.results import Diagnostics, Inflation, Influential, finite
@@ -27,7 +28,7 @@ def diagnostics(
 ) -> Diagnostics:
     """`counts` has each class's weight."""
     likelihood, root = optimum.likelihood, model_root(optimum)
-    b = likelihood.coefficients(optimum.solution.theta)
+    b = likelihood.unpacked(optimum.solution.theta)[1]
     top = likelihood.blocks.reduce(
         partial(_influence, b, likelihood.padded(root.T @ root), len(root))
     )
@@ -80,12 +81,10 @@ class _Top(NamedTuple):
 def _influence(b: Array, covariance: Array, parameters: int, block: Block[Matrix]) -> _Top:
     """Cook's distance for removing each line of the data, with all the trials or copies on it."""
     lines, first, at = np.unique(block.lines, return_index=True, return_inverse=True)
-    p, w = rows.probabilities(rows.log_odds(block, b))[:, first], np.bincount(at, block.w)
-    r = [np.bincount(at, own) for own in block.weighted(residuals(b, block))]
-    distance, leverage = np.zeros((2, len(lines)))
-    for j, later, variance in rows.pair_variances(block.x, covariance):
-        distance -= r[j] * r[later] * variance[first]
-        leverage += w * p[j] * p[later] * variance[first] / len(b)
+    family, z = unordered(len(b) + 1), rows.log_odds(block, b)
+    r = np.array([np.bincount(at, own) for own in block.weighted(residuals(b, block)[1:])])
+    distance = family.variances(r[:, at], covariance, block.x)[first]
+    leverage = np.bincount(at, block.w) * family.leverages(z, covariance, block.x)[first]
     cook = distance / np.maximum(1 - leverage, 1e-8) ** 2 / parameters
     chosen = np.argsort(-cook, kind="stable")[:SHOWN]
     return _Top(

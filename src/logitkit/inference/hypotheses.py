@@ -24,7 +24,7 @@ def variable_tests(design: Design, optimum: Optimum, sandwich: Sandwich | None) 
     tests = []
     for name, terms in design.terms_with.items():
         rest = np.delete(columns, design.columns_of(terms), axis=1)
-        fixed = np.kron(np.eye(optimum.likelihood.classes - 1), _beyond(rest))
+        fixed = np.kron(np.eye(optimum.likelihood.family.classes - 1), _beyond(rest))
         with progress.stage(f"test of {name}"):
             tests.append(_test(name, fixed, optimum, sandwich))
     return tests

@@ -55,7 +55,7 @@ class Uncertainty:
 
     @cached_property
     def _functionals(self) -> Array:
-        return functionals(self.design, self.optimum.basis, self.optimum.likelihood.classes)
+        return functionals(self.design, self.optimum.basis, self.optimum.likelihood.family.classes)
 
     @cached_property
     def _unsupported(self) -> Array:

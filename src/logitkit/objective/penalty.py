@@ -56,7 +56,7 @@ class Penalised:
 
     @cached_property
     def reach(self) -> Array:
-        return np.tile(self.likelihood.column_reach[self.likelihood.free], self.groups)
+        return np.tile(self.likelihood.reach[: len(self.ridge)], self.groups)
 
     @property
     def hessian_cost(self) -> float:

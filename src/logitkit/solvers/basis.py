@@ -46,9 +46,12 @@ class Basis:
         return block.with_x(x)
 
     def coefficients(self, theta: Array) -> Array:
-        """Along the last axis, from the free columns' coefficients to the design's."""
+        """Along the last axis, from the free columns' coefficients to the design's.
+
+        Any extras that follow them are left out.
+        """
         b = np.zeros((*theta.shape[:-1], len(self.reach)))
-        b[..., self.free] = theta
+        b[..., self.free] = theta[..., : len(self.free)]
         if len(self.replaced):
             own, b[..., self.replaced] = b[..., self.replaced], 0
             b += own @ self.combinations

@@ -16,7 +16,7 @@ from logitkit.objective import Point
 from logitkit.objective.firth import Firth
 from logitkit.objective.likelihood import Likelihood
 from logitkit.solvers.curvature import Factored
-from logitkit.solvers.margins import loosest
+from logitkit.solvers.margins import least_certain
 from logitkit.solvers.newton import Solution, minimise
 
 # Amounts of work, as `Firth.work` counts it.
@@ -88,8 +88,8 @@ class Search:
         """With a far row drawn in to near even odds; the others; and far off at random."""
         likelihood, theta = self.objective.likelihood, best.theta
         root = _covariance_root(best, likelihood)
-        loose = loosest(likelihood, theta, root.T @ root, max(len(theta) // 2, 4))
-        for row, log_odds in zip(loose.constraints, loose.log_odds, strict=True):
+        rows, margins, _ = least_certain(likelihood, theta, root.T @ root, max(len(theta) // 2, 4))
+        for row, log_odds in zip(rows, margins, strict=True):
             yield theta - (log_odds - 1) / np.sum((root @ row) ** 2) * (root @ row) @ root
         yield from others
         for size in ((4, 7, 3, 5) * 3)[: len(theta) - 1]:
@@ -128,7 +128,7 @@ def firth_estimate(
     steady = firth.work > _CHEAP and best.converged and first is not null
     if steady:
         root = _covariance_root(best, likelihood)
-        steady = loosest(likelihood, best.theta, root.T @ root, 0).variance < _STEADY
+        steady = least_certain(likelihood, best.theta, root.T @ root, 0)[2] < _STEADY
     search = Search(firth, null, best.point.loss, steady)
     others = [start for start in starts if start is not first]
     others += [null + factor * (best.theta - null) for factor in (2, 0.5, 4)]

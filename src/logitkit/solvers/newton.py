@@ -62,9 +62,9 @@ def minimise(
         # The step is taken, so what remains is the next one. That is worth knowing if it costs.
         remaining = size * (min(max(rate, 0.05), 1) if cost and (fresh or rate) else 1)
         settled = remaining <= tolerance or (fresh and previous / 2 < size <= _ROUNDING)
-        if settled and solved and (fresh or not exact):
+        if settled and solved and point.loss < inf and (fresh or not exact):
             return Solution(point, step, curvature, True, costs)
-        if len(costs) > iterations or (give_up and give_up(point, step)):
+        if len(costs) > iterations or point.loss == inf or (give_up and give_up(point, step)):
             return Solution(point, step, curvature, False, costs)
         left = _steps_left(rate, size / tolerance)
         ending = settled or (exact and age > 0 and left <= 1.8)  # so the next point may be the last

@@ -22,6 +22,7 @@ class Shrunk(NamedTuple):
     """`by_class` has the design's coefficients for every class, the first included."""
 
     by_class: Array
+    extras: Array
     loss: float  # without the penalty
     solution: Solution
 
@@ -37,7 +38,8 @@ def along(
     walk = _lasso if shrinkage.l1_ratio else _ridge
     for theta, objective, solution in walk(shrinkage, list(map(float, strengths)), tolerance):
         loss = solution.point.loss - objective.penalty(solution.point.theta)
-        yield Shrunk(shrinkage.basis.coefficients(shrinkage.spread @ theta), loss, solution)
+        by_class = shrinkage.basis.coefficients(shrinkage.spread @ theta)
+        yield Shrunk(by_class, theta[0, len(shrinkage.basis.free) :].copy(), loss, solution)
 
 
 def _ridge(shrinkage: Shrinkage, strengths: list[float], tolerance: float) -> _Walk:

@@ -10,6 +10,7 @@ from logitkit.blocks.block import Block, take
 from logitkit.blocks.columns import Columns
 from logitkit.blocks.moments import Moments
 from logitkit.blocks.source import Source
+from logitkit.families import Family
 from logitkit.objective.likelihood import Likelihood
 from logitkit.solvers.basis import Basis
 
@@ -21,6 +22,7 @@ class Problem:
     """`counts` has each class's weight, and `size` the count of the numbers stored."""
 
     blocks: Source[Block[Columns]]
+    family: Family
     intercept: bool
     moments: Moments
     counts: Array
@@ -29,10 +31,10 @@ class Problem:
     offset: float  # the mean
 
     @classmethod
-    def of(cls, blocks: Source[Block[Columns]], classes: int, intercept: bool) -> "Problem":
-        moments, counts, rows, size, offset = blocks.reduce(partial(_totals, classes))
+    def of(cls, blocks: Source[Block[Columns]], family: Family, intercept: bool) -> "Problem":
+        moments, counts, rows, size, offset = blocks.reduce(partial(_totals, family.classes))
         assert moments is not None
-        return cls(blocks, intercept, moments, counts, rows, size, offset / max(rows, 1))
+        return cls(blocks, family, intercept, moments, counts, rows, size, offset / max(rows, 1))
 
     @property
     def varying(self) -> Array:
@@ -45,7 +47,7 @@ class Problem:
         blocks, weight = self.blocks.map(basis.block), float(self.counts.sum())
         return Likelihood(
             blocks,
-            len(self.counts),
+            self.family,
             weight,
             basis.free,
             basis.reach,
@@ -58,16 +60,17 @@ class Problem:
         return self.blocks.map(lambda block: block.with_x(block.x.select(at)))
 
     def start(self, basis: Basis) -> Array:
-        """(classes − 1, free columns): the fit of the intercept alone."""
-        theta = np.zeros((len(self.counts) - 1, len(basis.free)))
+        """(predictors, free columns + extras): the fit of the intercept alone."""
+        theta = np.zeros((self.family.predictors, len(basis.free) + len(self.family.extras)))
         if self.intercept and self.counts.all():
-            theta[:, 0] = np.log(self.counts[1:] / self.counts[0]) - self.offset
+            start = self.family.start(self.counts)
+            theta[:, 0], theta[:, len(basis.free) :] = start[:, 0] - self.offset, start[:, 1:]
         return theta
 
     def samples(self) -> list["Problem"]:
         """Smallest first, each with enough rows to steer by. Their weights stand for all rows."""
         samples, last = list[Problem](), self
-        parameters = (len(self.counts) - 1) * len(self.varying)
+        parameters = self.family.predictors * len(self.varying) + len(self.family.extras)
         if self.rows < THINNING * max(20 * parameters, 2_000):
             return samples
         moments = self.moments

@@ -1,7 +1,6 @@
 """Prove that a finite estimate exists, or find the direction that proves that none does."""
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -9,7 +8,8 @@ from logitkit.blocks import Array
 from logitkit.blocks.block import Block
 from logitkit.blocks.matrix import Matrix
 from logitkit.errors import InputError
-from logitkit.objective import Point, rows
+from logitkit.families.family import log_odds
+from logitkit.objective import Point
 from logitkit.objective.likelihood import Likelihood
 from logitkit.solvers.curvature import Factored
 from logitkit.solvers.margins import LOOSE, Margins
@@ -33,17 +33,16 @@ def is_finite(likelihood: Likelihood, point: Point, curvature: Factored) -> bool
     if curvature.least_pivot < 1e-13:  # the step has no digits to trust in some direction
         return False
     step = -(curvature.root @ point.gradient) @ curvature.root
-    if np.abs(step) @ likelihood.reach < 0.25:
+    (family, b), (along, change) = likelihood.unpacked(point.theta), likelihood.unpacked(step)
+    if np.abs(step) @ likelihood.reach < 0.25 and not len(family.extras):
         return True
-    at, along = likelihood.coefficients(point.theta), likelihood.coefficients(step)
-    return not likelihood.blocks.reduce(partial(_halved, at, along))
 
+    def halved(block: Block[Matrix]) -> int:
+        """How many probabilities the step would take more than half of."""
+        rates = family.rates(log_odds(block, b), block.y, block.x.times(change), along.extras)
+        return int(np.count_nonzero(~(rates > -0.5)))
 
-def _halved(at: Array, along: Array, block: Block[Matrix]) -> int:
-    """How many probabilities the step would take more than half of."""
-    p = rows.probabilities(rows.log_odds(block, at))
-    change = rows.with_reference(block.x.times(along))
-    return int(np.count_nonzero((p > 0) & ~(change - (p * change).sum(axis=0) > -0.5)))
+    return not likelihood.blocks.reduce(halved)
 
 
 class Cone:
@@ -133,7 +132,7 @@ def find_separation(margins: Margins, point: Point, tolerance: float) -> Separat
     if not len(axes):
         return None
     cone, direction = Cone(margins, axes), (axes @ point.theta) @ axes
-    found = margins.survey(direction) if direction.any() else None
+    found = margins.signs(direction) if direction.any() else None
     if found is None or found.negative or not found.positive:
         direction, found = np.zeros_like(direction), None
     while not found or found.tied:
@@ -141,7 +140,7 @@ def find_separation(margins: Margins, point: Point, tolerance: float) -> Separat
         if np.linalg.norm(axes @ pull) <= LOOSE + 1e-13 * likelihood.rows:
             break
         wider = direction / (np.linalg.norm(direction) or 1) + cone.farthest(pull)
-        more = margins.survey(wider) if wider.any() else None
+        more = margins.signs(wider) if wider.any() else None
         if not more or more.negative or more.positive <= (found.positive if found else 0):
             break
         direction, found = wider, more
@@ -151,7 +150,7 @@ def find_separation(margins: Margins, point: Point, tolerance: float) -> Separat
         ties = margins.ties(direction)
         axes, inverse = _null_space(margins.gram(ties), 1e-13)
         direction = direction - inverse @ margins.total(ties, direction)  # refine it, row by row
-        if not len(axes) or margins.survey(direction, tolerance).negative:
+        if not len(axes) or margins.signs(direction, tolerance).negative:
             return None
     return Separation(not found.tied, found.rows, direction, Cone(margins, axes))
 

@@ -17,7 +17,9 @@ ALL = slice(None)
 
 @dataclass(frozen=True)
 class Shrinkage:
-    """`factors` has one for each column of the design. Parameters are (groups, free columns)."""
+    """`factors` has one for each column of the design.
+
+    Parameters are (groups, free columns + extras)."""
 
     problem: Problem
     l1_ratio: float
@@ -34,13 +36,16 @@ class Shrinkage:
 
     @cached_property
     def spread(self) -> Array:
-        return even_handed(len(self.problem.counts), self.l1_ratio > 0)
+        return even_handed(self.problem.family.predictors + 1, self.l1_ratio > 0)
 
     def weights_in(self, basis: Basis) -> tuple[Array, Array]:
         """The ridge's and the lasso's, at strength 1, for the free columns of a basis."""
         units = np.append(0, (self.problem.moments.sd if self.standardize else 1) / basis.scale)
         ridge, lasso = (self.factors * units**power for power in (2, 1))
-        return (1 - self.l1_ratio) * ridge[basis.free], self.l1_ratio * lasso[basis.free]
+        ridge, lasso = (
+            np.append(w[basis.free], 0 * self.problem.family.extras) for w in (ridge, lasso)
+        )
+        return (1 - self.l1_ratio) * ridge, self.l1_ratio * lasso
 
     @cached_property
     def weights(self) -> tuple[Array, Array]:
@@ -56,7 +61,7 @@ class Shrinkage:
         """The likelihood of a copy of some of the free columns."""
         if chosen.all():
             return self.likelihood
-        basis, free = self.basis, self.basis.free[chosen]
+        basis, free = self.basis, self.basis.free[chosen[: len(self.basis.free)]]
         at = free[free > 0] - 1
         own = np.arange(len(at) + 1)[len(at) + 1 - len(free) :]
         narrow = Basis(basis.centre[at], basis.scale[at], basis.reach[np.append(0, at + 1)], own)

@@ -39,7 +39,8 @@ class Optimum:
 
     @property
     def coefficients(self) -> Array:
-        return self.basis.coefficients(self.solution.theta.reshape(self.likelihood.classes - 1, -1))
+        theta = self.solution.theta.reshape(self.likelihood.family.predictors, -1)
+        return self.basis.coefficients(theta)
 
 
 def maximum_likelihood(problem: Problem, precision: Array, exact: bool) -> Optimum:
@@ -49,11 +50,11 @@ def maximum_likelihood(problem: Problem, precision: Array, exact: bool) -> Optim
     basis, likelihood, smaller, gram = _independent(problem, samples, precision)
     theta, curvature = problem.start(basis).ravel(), None
     if smaller:
-        spread, none = against_first(likelihood.classes), np.zeros(len(basis.free))
+        count, shares = problem.family.predictors, problem.counts / problem.counts.sum()
+        spread, none = against_first(count + 1), np.zeros(len(theta) // count)
         objectives = (Penalised(sample, spread, none, written_out=True) for sample in smaller)
-        theta = warm_start(
-            objectives, theta, gram.for_classes(problem.counts / problem.counts.sum())
-        )
+        steering = gram.for_classes(shares) if count == len(shares) - 1 else None
+        theta = warm_start(objectives, theta, steering)
         theta, curvature = _proved_by(smaller[-1], theta)
     finite = curvature is not None  # rows that overlap in a sample overlap in the whole
 
