@@ -1,6 +1,7 @@
 """Every option takes effect, or is refused."""
 
 import contextlib
+import inspect
 from dataclasses import fields
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from support import close, refused, study
 
 import logitkit
-from logitkit.spec import Judging, Options, Scoring
+from logitkit.spec import PARTS, Evaluating, Reading, Scoring
 
 FRAME = study(rows=240).assign(
     b=lambda f: f.b.mask(f.index == 3),
@@ -43,10 +44,10 @@ TESTED_ELSEWHERE = {
 }
 
 
-def ignored(call, kind):
+def ignored(call, *kinds):
     """The options that leave the result as it was."""
     plain, idle = call(), set()
-    for name in {entry.name for entry in fields(kind)} - TESTED_ELSEWHERE:
+    for name in {entry.name for kind in kinds for entry in fields(kind)} - TESTED_ELSEWHERE:
         with contextlib.suppress(logitkit.InputError):
             idle |= {name} if call(**{name: SETTINGS[name]}) == plain else set()
     return idle
@@ -80,7 +81,7 @@ def test_of_a_fit(data, base, same):
     def call(**options):
         return logitkit.fit(data, FORMULA, **base | options).to_dict()
 
-    assert ignored(call, Options) == same | already_so(data)
+    assert ignored(call, *PARTS) == same | already_so(data)
 
 
 def test_of_a_path():
@@ -88,14 +89,27 @@ def test_of_a_path():
         path = logitkit.path(FRAME, FORMULA, strengths=[0.01], **options)
         return path.terms, path.estimates.tolist()
 
-    assert not ignored(call, Options)
+    assert not ignored(call, *PARTS)
 
 
 def test_of_scoring(data):
     model = logitkit.fit(FRAME, FORMULA).model
     assert ignored(lambda **o: model.predict(data, **o).to_pydict(), Scoring) == already_so(data)
-    judged = ignored(lambda **o: logitkit.evaluate(model, data, **o).to_dict(), Judging)
+    judged = ignored(lambda **o: logitkit.evaluate(model, data, **o).to_dict(), Evaluating)
     assert judged == already_so(data)
+
+
+@pytest.mark.parametrize(
+    ("function", "kinds"),
+    [(logitkit.fit, PARTS), (logitkit.evaluate, [Evaluating]), (logitkit.Model.predict, [Scoring]),
+     (logitkit.Model.save_predictions, [Scoring]), (logitkit.Model.predict_proba, [Reading])],
+)  # fmt: skip
+def test_every_flag_is_a_real_keyword_with_its_default(function, kinds):
+    parameters = inspect.signature(function).parameters
+    defaults = {entry.name: entry.default for kind in kinds for entry in fields(kind)}
+    assert {name: parameters[name].default for name in defaults} == defaults
+    assert all(parameters[name].annotation is not inspect.Parameter.empty for name in defaults)
+    refused("Did you mean 'delimiter'", call=function, delimeter=";")
 
 
 def test_options_for_a_column_that_is_not_in_the_model():

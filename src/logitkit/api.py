@@ -1,71 +1,80 @@
-"""The functions that users call."""
+"""The functions that users call. Each keyword is a flag of the command, with underscores."""
 
 import warnings
-from dataclasses import fields
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from logitkit import files, progress
+from logitkit import files, pipeline
 from logitkit.errors import FitWarning, InputError
 from logitkit.files import PathLike
 from logitkit.fitted import Evaluation, Fit, Model
-from logitkit.fitting.estimation import estimate
-from logitkit.fitting.paths import path_of
-from logitkit.fitting.preparation import prepared
 from logitkit.fitting.request import Request
-from logitkit.fitting.training import Data, Training
-from logitkit.inference import hypotheses
+from logitkit.inference import comparison
 from logitkit.model import storage
 from logitkit.model.analysis import Path
 from logitkit.model.results import Test
-from logitkit.pipeline import conclude
 from logitkit.present import findings, paper
-from logitkit.scoring.evaluation import assess
-from logitkit.spec import Judging, Options
-from logitkit.spec.values import POSITIVE
+from logitkit.scoring.evaluation import evaluated
+from logitkit.spec import PARTS, Evaluating, Penalty
+from logitkit.spec.values import POSITIVE, Pairs, keywords_of, known_keywords
 
-_PATH_TOLERANCE = 1e-6
-_NOT_FOR_PATHS = [
-    entry.name for entry in fields(Options) if entry.metadata["group"] == "Inference"
-] + ["penalty", "strength", "solver", "on_separation"]
+Column = str | ArrayLike | None  # a column's name, or its values
 
 
+@known_keywords
 def fit(
-    data: Any,
-    formula: str | None = None,
-    *,
-    y: Any = None,
-    out: PathLike | None = None,
-    report: PathLike | None = None,
-    plots: PathLike | None = None,
+    data: Any, formula: str | None = None, *, y: Column = None,
+    target: str | None = None, positive: object = None, categorical: Sequence[str] | str = (),
+    reference: Pairs = (), offset: Column = None, rare_classes: bool = False,
+    case: str | None = None, intercept: bool = True, missing: str = "drop",
+    min_level_count: int = 0,
+    frequency_weights: Column = None, sampling_weights: Column = None, trials: Column = None,
+    cluster: Column = None, robust: bool = False,
+    degree: int | Literal["auto"] = 1, firth: bool = False, on_separation: str = "firth",
+    penalty: str | Penalty | None = None, l1_ratio: float | None = None,
+    strength: float | Literal["auto"] | None = None, penalty_factor: Pairs = (),
+    standardize: bool = True, solver: str = "auto", learning_rate: float | None = None,
+    iterations: int | None = None, seed: int = 0,
+    ci: str | None = None, profiles: bool = True, level: float = 0.95, tests: bool = False,
+    effects: bool = False, diagnostics: bool = False, covariance: bool = True,
+    cv: int | None = None,
+    names: Sequence[str] | str | None = None, header: bool | None = None,
+    format: str | None = None, sheet: str | None = None, delimiter: str | None = None,
+    decimal: str | None = None, date_order: str | None = None, encoding: str | None = None,
+    quotes: bool = True, na: Any = (), threads: int | None = None, memory: str | int | None = None,
+    workers: int | None = None, scheduler: str | None = None,
+    out: PathLike | None = None, report: PathLike | None = None, plots: PathLike | None = None,
     table: PathLike | None = None,
-    **options: Any,
-) -> Fit:
-    """Fit a logistic regression.
+) -> Fit:  # fmt: skip
+    """Fit a logistic regression. Gives a frozen `Fit`, whose `model` scores new rows.
 
     `data` is a path, a data frame, a dict of columns, an array or a sparse matrix. The target is
-    the left side of `formula`, or `y`, or the last column. Every flag of `logitkit fit` is a
-    keyword, with underscores; one that names a column also takes the column's values.
+    the left side of `formula`, or `y`, or the last column. `logitkit fit --help` describes every
+    keyword; one that names a column also takes the column's values.
 
     Raises InputError for input that is refused, and warns with FitWarning of separation and of a
     fit that did not converge.
     """
-    request = Request.of(data, formula, y, options)
-    drawn = report is not None or plots is not None
-    inputs = files.inputs(data)
+    request = Request.of(data, formula, y, keywords_of(locals(), *PARTS))
+    spec, inputs, drawn = request.spec, files.inputs(data), report is not None or plots is not None
     files.check_outputs([out, report, table], inputs)
     if plots is not None:
         files.check_folder(plots, inputs)
-    if drawn and not request.options.covariance:
+    if drawn and not spec.inference.covariance:
         raise InputError("--report and --plots cannot be combined with --no-covariance.")
-    if table is not None:
+    if table is not None:  # it shows each variable's test, if the method has any
         paper.table_format(table)
-        request = request.with_tests()
-    with progress.stage("fit"), prepared(request) as rows:
-        found = estimate(Data.of(rows.tables, rows.plan), exact=request.options.covariance)
-        result = Fit(**vars(conclude(rows, found, drawn)), inputs=inputs)
+        testable = spec.inference.covariance and not (
+            spec.method.shrinkage or spec.method.by_descent
+        )
+        request = replace(
+            request, spec=replace(spec, inference=replace(spec.inference, tests=testable))
+        )
+    result = Fit(**vars(pipeline.analyse(request, drawn)), inputs=inputs)
     saves = [
         (out, result.model.save),
         (table, result.save_table),
@@ -75,47 +84,36 @@ def fit(
     for place, save in saves:
         if place is not None:
             save(place)
-    if said := findings.warnings(result.results):
-        warnings.warn(" ".join(said), FitWarning, stacklevel=2)
+    _warn(findings.warnings(result.results))
     return result
 
 
+@known_keywords
 def path(
-    data: Any,
-    formula: str | None = None,
-    *,
-    y: Any = None,
-    l1_ratio: float = 1.0,
-    strengths: ArrayLike | None = None,
-    **options: Any,
-) -> Path:
+    data: Any, formula: str | None = None, *, y: Column = None,
+    l1_ratio: float = 1.0, strengths: ArrayLike | None = None, penalty_factor: Pairs = (),
+    standardize: bool = True, degree: int = 1,
+    target: str | None = None, positive: object = None, categorical: Sequence[str] | str = (),
+    reference: Pairs = (), offset: Column = None, rare_classes: bool = False,
+    case: str | None = None, intercept: bool = True, missing: str = "drop",
+    min_level_count: int = 0,
+    frequency_weights: Column = None, sampling_weights: Column = None, trials: Column = None,
+    names: Sequence[str] | str | None = None, header: bool | None = None,
+    format: str | None = None, sheet: str | None = None, delimiter: str | None = None,
+    decimal: str | None = None, date_order: str | None = None, encoding: str | None = None,
+    quotes: bool = True, na: Any = (), threads: int | None = None, memory: str | int | None = None,
+    workers: int | None = None, scheduler: str | None = None,
+) -> Path:  # fmt: skip
     """Penalised estimates at each of the strengths: by default 100, from one that keeps no term."""
+    keywords = keywords_of(locals(), *PARTS) | {"penalty": "elasticnet"}
     given = None if strengths is None else np.ravel(strengths)
     if given is not None and not (len(given) and all(map(POSITIVE.accepts, given.tolist()))):
         raise InputError("The strengths must be a list of numbers above 0, or be left out.")
-    odd = {name for name in _NOT_FOR_PATHS if options.get(name) is not None}
-    if odd or options.get("degree") == "auto":
-        refused = min(odd, default="degree='auto'")
-        raise InputError(
-            f"A path has only estimates, at a fixed degree and l1_ratio. Leave out {refused}."
-        )
-    request = Request.of(
-        data, formula, y, options | {"penalty": "elasticnet", "l1_ratio": l1_ratio}
-    )
-    penalty = request.options.shrinkage
-    assert penalty is not None
-    with progress.stage("path"), prepared(request) as rows:
-        training = Training.of(Data.of(rows.tables, rows.plan), int(request.options.degree))
-        found = path_of(training, penalty, given, _PATH_TOLERANCE)
-    said = []
-    if not found.converged.all():
-        said.append("The path did not converge at every strength: see `converged`.")
-    if dropped := rows.read - training.data.tally.rows:
-        said.append(f"Dropped {dropped:,} rows with gaps.")
-    said += [f"Left out {', '.join(rows.left_out)}."] if rows.left_out else []
-    if said:
-        warnings.warn(" ".join(said), FitWarning, stacklevel=2)
-    return found
+    if isinstance(degree, str):
+        raise InputError("A path has a fixed degree. Give a number.")
+    result, sentences = pipeline.path(Request.of(data, formula, y, keywords), given)
+    _warn(sentences)
+    return result
 
 
 def load(path: PathLike) -> Model:
@@ -123,20 +121,23 @@ def load(path: PathLike) -> Model:
     return Model(*storage.load(path), files.inputs(path), loaded=True)
 
 
+@known_keywords
 def evaluate(
-    model: Model | Fit | PathLike,
-    data: Any,
-    *,
-    y: Any = None,
-    report: PathLike | None = None,
-    **options: Any,
-) -> Evaluation:
-    """Judge a model on labelled rows. The keywords are the flags of `logitkit evaluate`."""
-    model = _model(model)
+    model: Model | Fit | PathLike, data: Any, *, y: ArrayLike | None = None,
+    threshold: float | None = None, false_positive_cost: float | None = None,
+    false_negative_cost: float | None = None, report: PathLike | None = None,
+    names: Sequence[str] | str | None = None, header: bool | None = None,
+    format: str | None = None, sheet: str | None = None, delimiter: str | None = None,
+    decimal: str | None = None, date_order: str | None = None, encoding: str | None = None,
+    quotes: bool = True, na: Any = (), threads: int | None = None, memory: str | int | None = None,
+) -> Evaluation:  # fmt: skip
+    """A model's metrics, calibration and confusion matrix on labelled rows."""
+    options, model = Evaluating.of(keywords_of(locals(), Evaluating)), _model(model)
     inputs = model.inputs + files.inputs(data)
     files.check_outputs([report], inputs)
-    judged = assess(model.equation, model.results, data, y, Judging.of(options))
-    result = Evaluation(**vars(judged), inputs=inputs)
+    result = Evaluation(
+        **vars(evaluated(model.equation, model.results.level, data, y, options)), inputs=inputs
+    )
     if report is not None:
         result.save_report(report)
     return result
@@ -145,14 +146,15 @@ def evaluate(
 def compare(first: Model | Fit | PathLike, second: Model | Fit | PathLike) -> Test:
     """The likelihood-ratio test of two nested fits of the same rows."""
     one, other = _model(first), _model(second)
-    return hypotheses.compare((one.equation, one.results), (other.equation, other.results))
+    return comparison.compare((one.equation, one.results), (other.equation, other.results))
 
 
 def _model(model: Model | Fit | PathLike) -> Model:
-    return (
-        model
-        if isinstance(model, Model)
-        else model.model
-        if isinstance(model, Fit)
-        else load(model)
-    )
+    if isinstance(model, Fit):
+        return model.model
+    return model if isinstance(model, Model) else load(model)
+
+
+def _warn(sentences: list[str]) -> None:
+    if sentences:
+        warnings.warn(" ".join(sentences), FitWarning, stacklevel=4)

@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -17,7 +17,7 @@ from logitkit.blocks.source import merge
 from logitkit.errors import FitWarning, InputError
 from logitkit.files import PathLike
 from logitkit.model import storage
-from logitkit.model.analysis import Analysis, Assessment
+from logitkit.model.analysis import Analysis, Evaluated
 from logitkit.model.equation import Equation
 from logitkit.model.results import Results
 from logitkit.present import paper, records, report, summary
@@ -27,6 +27,7 @@ from logitkit.scoring.predictions import Predictions
 from logitkit.scoring.scorer import Scorer
 from logitkit.sources.loading import is_path
 from logitkit.spec import Reading, Scoring
+from logitkit.spec.values import keywords_of, known_keywords
 
 
 class Summary(str):
@@ -113,13 +114,22 @@ class Model(_Described):
         content = storage.encoded(self.equation, self.results)
         files.write(path, content, () if self.loaded else self.inputs)
 
-    def predict_proba(self, data: Any, **reading: Any) -> Array:
+    @known_keywords
+    def predict_proba(
+        self, data: Any, *,
+        names: Sequence[str] | str | None = None, header: bool | None = None,
+        format: str | None = None, sheet: str | None = None, delimiter: str | None = None,
+        decimal: str | None = None, date_order: str | None = None, encoding: str | None = None,
+        quotes: bool = True, na: Any = (), threads: int | None = None,
+        memory: str | int | None = None,
+    ) -> Array:  # fmt: skip
         """The event's probability for each row; with several classes, (rows, classes).
 
         A row that cannot be scored gets NaN. That, and any row with a note, raises a warning.
         """
+        reading = Reading.of(keywords_of(locals(), Reading))
         scorer = Scorer.of(self.equation, self.results, Scoring())
-        with new_rows(self.equation, data, Reading.of(reading)) as new:
+        with new_rows(self.equation, data, reading) as new:
             typed = new.typed
             p, flags = zip(
                 *new.parts.each(lambda part: scorer.probabilities(typed(part))), strict=True
@@ -127,16 +137,36 @@ class Model(_Described):
         _warn(reduce(merge, flags).sentences())
         return np.concatenate([own[:, 1] for own in p] if self.equation.binary else p)
 
-    def predict(self, data: Any, **options: Any) -> Any:
+    @known_keywords
+    def predict(
+        self, data: Any, *,
+        threshold: float | None = None, interval: bool = False, level: float | None = None,
+        explain: int | None = None,
+        names: Sequence[str] | str | None = None, header: bool | None = None,
+        format: str | None = None, sheet: str | None = None, delimiter: str | None = None,
+        decimal: str | None = None, date_order: str | None = None, encoding: str | None = None,
+        quotes: bool = True, na: Any = (), threads: int | None = None,
+        memory: str | int | None = None,
+    ) -> Any:  # fmt: skip
         """An Arrow table with the probability, the prediction and a note for each row."""
         import pyarrow
 
-        with self._predictions(data, options, echo=False) as predictions:
+        with self._predictions(data, locals(), echo=False) as predictions:
             table = pyarrow.concat_tables(predictions.tables())
         _warn(predictions.flags.sentences())
         return table
 
-    def save_predictions(self, data: Any, out: PathLike | None, **options: Any) -> list[str]:
+    @known_keywords
+    def save_predictions(
+        self, data: Any, out: PathLike | None, *,
+        threshold: float | None = None, interval: bool = False, level: float | None = None,
+        explain: int | None = None,
+        names: Sequence[str] | str | None = None, header: bool | None = None,
+        format: str | None = None, sheet: str | None = None, delimiter: str | None = None,
+        decimal: str | None = None, date_order: str | None = None, encoding: str | None = None,
+        quotes: bool = True, na: Any = (), threads: int | None = None,
+        memory: str | int | None = None,
+    ) -> list[str]:  # fmt: skip
         """Stream a file's rows with their predictions to CSV or Parquet, or with no `out` to
         standard output. Gives the closing message."""
         inputs = self.inputs + files.inputs(data)
@@ -144,7 +174,7 @@ class Model(_Described):
         suffix = Path(out or "").suffix.lower()
         if suffix in (".xlsx", ".xls", ".json", ".jsonl", ".gz", ".tsv"):
             raise InputError(f"Predictions are written as .csv or .parquet, not as {suffix}.")
-        with self._predictions(data, options, echo=is_path(data)) as predictions:
+        with self._predictions(data, locals(), echo=is_path(data)) as predictions:
             if out is None:
                 predictions.write_csv(sys.stdout.buffer)
             else:
@@ -155,9 +185,9 @@ class Model(_Described):
 
     @contextmanager
     def _predictions(
-        self, data: Any, keywords: dict[str, Any], echo: bool
+        self, data: Any, arguments: dict[str, Any], echo: bool
     ) -> Iterator[Predictions]:
-        options = Scoring.of(keywords)
+        options = Scoring.of(keywords_of(arguments, Scoring))
         scorer = Scorer.of(self.equation, self.results, options)
         with new_rows(self.equation, data, options) as new:
             yield Predictions(scorer, new, echo)
@@ -203,7 +233,7 @@ class Fit(_Described, Analysis):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Evaluation(Assessment):
+class Evaluation(Evaluated):
     inputs: files.Inputs = ()
 
     def summary(self) -> Summary:
@@ -230,7 +260,7 @@ class Evaluation(Assessment):
 
 def _warn(sentences: list[str]) -> None:
     if sentences:
-        warnings.warn(" ".join(sentences), FitWarning, stacklevel=3)
+        warnings.warn(" ".join(sentences), FitWarning, stacklevel=4)
 
 
 @contextmanager

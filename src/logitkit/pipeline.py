@@ -1,117 +1,153 @@
-"""What follows from an estimate: its errors, tests, effects and metrics, as frozen results."""
+"""One fit, from its request to its frozen results. Start reading here."""
 
-from functools import partial
+from dataclasses import replace
 
+import msgspec
 import numpy as np
 
 from logitkit import progress
+from logitkit.blocks import Array
+from logitkit.design.parts import part_means
 from logitkit.design.screening import ZERO_WEIGHT
-from logitkit.fitting.estimation import Estimate, refitted
-from logitkit.fitting.naming import as_named
-from logitkit.fitting.paths import path_to_draw
-from logitkit.fitting.preparation import Prepared
-from logitkit.fitting.separated import separated
-from logitkit.fitting.training import Data, Training
+from logitkit.fitting.dataset import Dataset
+from logitkit.fitting.descent import descended
+from logitkit.fitting.estimate import Estimate
+from logitkit.fitting.likelihood import maximised, separated
+from logitkit.fitting.penalised import ROUGH, path_of, penalised, shrinkage_of
+from logitkit.fitting.preparation import prepared
+from logitkit.fitting.request import Request
+from logitkit.fitting.training import Training
 from logitkit.inference.description import describe
 from logitkit.inference.diagnostics import diagnostics
 from logitkit.inference.effects import effects
-from logitkit.inference.intervals import wald
+from logitkit.inference.hypotheses import variable_tests
+from logitkit.inference.intervals import coefficient_table
 from logitkit.inference.metrics import metrics
-from logitkit.inference.uncertainty import Uncertainty
-from logitkit.model.analysis import Analysis
+from logitkit.model.analysis import Analysis, Path
 from logitkit.model.equation import Equation
-from logitkit.model.reasons import part_means
-from logitkit.model.results import Coefficients, Effect, HeldOut, Results, Rows, finite
+from logitkit.model.results import PenaltyUsed, Results, Rows, finite
 from logitkit.resampling.folds import folds
+from logitkit.resampling.tuning import tuned
 from logitkit.resampling.validation import held_out
+from logitkit.spec import Method, Penalty, Spec
+
+_PATH_TOLERANCE = 1e-6
 
 
-def conclude(prepared: Prepared, found: Estimate, drawn: bool) -> Analysis:
+def analyse(request: Request, drawn: bool) -> Analysis:
     """With `drawn`, it also works out what only the plots and the report show."""
-    training, optimum, options = found.training, found.optimum, prepared.plan.options
-    design, data, problem = training.design, training.data, training.problem
-    separation = errors = checks = path = None
-    if optimum:
-        separation, unbounded = separated(training, optimum)
-        if found.converged and options.covariance and not found.descent:
-            errors = Uncertainty.of(design, optimum, options, unbounded)
-    table, notes = _coefficients(found, errors)
-    means, root = np.append(1, problem.moments.mean), errors.design_root if errors else None
-    equation = Equation(
-        design,
-        data.outcome,
-        found.coefficients,
-        means,
-        prepared.columns,
-        root,
-        prepared.written,
-        part_means(design, training.rows, problem.counts.sum()),
+    spec = request.spec
+    with progress.stage("fit"), prepared(request) as dataset:
+        training, estimate = _estimated(dataset, spec.method, spec.inference.covariance)
+        return _concluded(training, estimate, spec, drawn)
+
+
+def _estimated(dataset: Dataset, method: Method, covariance: bool) -> tuple[Training, Estimate]:
+    if penalty := method.shrinkage:
+        training, used = tuned(dataset, method, penalty)
+        (estimate,) = penalised(training, penalty, np.array([used.strength]))
+        estimate = replace(estimate, penalty=used)
+    else:
+        training = Training.of(dataset, method, int(method.degree))
+        estimate = maximised(training, method, covariance and not method.by_descent)
+    if method.by_descent:
+        with progress.stage("gradient descent"):
+            estimate = descended(training, estimate, method)
+    return training, estimate
+
+
+def _concluded(training: Training, estimate: Estimate, spec: Spec, drawn: bool) -> Analysis:
+    dataset, counts, layout = training.dataset, training.problem.counts, estimate.layout
+    asked, sampling, sandwich = spec.inference, spec.sampling, estimate.sandwich
+    means = part_means(layout.design, training.rows, counts.sum())
+    equation = msgspec.structs.replace(training.equation(estimate), part_means=means)
+    table, notes = coefficient_table(estimate, asked)
+    judged, by_level, sample, checksum = (
+        describe(training, equation) if asked.covariance else (None, {}, [], None)
     )
-    seen = describe(training, equation) if options.covariance else None
-    if errors and seen and (options.diagnostics or drawn):
-        checks = diagnostics(design, errors.optimum, problem.counts, seen.scores.ranks)
-    loglik = data.binomial_constant - found.loss * problem.counts.sum()
-    has_aic = found.method == "mle" and not options.sampling_weights
+    ranks, has_errors = judged.ranks if judged else (), estimate.root is not None
+    loglik = dataset.binomial_constant - estimate.loss * counts.sum()
+    has_aic = estimate.method == "mle" and not sampling.sampling_weights
+    auc_level = asked.level if sampling.independent else None
+
+    def refitted(rows: Dataset) -> list[Equation]:
+        fold, estimate = _estimated(rows, spec.method, covariance=False)
+        return [fold.equation(estimate)]
+
     results = Results(
-        method=found.method,
-        converged=bool(found.converged),
+        method=estimate.method,
+        converged=bool(estimate.converged),
         degree=int(training.degree),
-        rows=_rows(prepared, training, seen.checksum if seen else None),
-        left_out=prepared.left_out,
-        aliased=[design.names[j] for j in optimum.basis.aliased] if optimum else [],
-        separation=separation,
+        rows=_rows(dataset, float(counts.sum()), checksum),
+        left_out=dataset.left_out,
+        aliased=[layout.design.names[j] for j in layout.basis.aliased] if layout.basis else [],
+        separation=separated(estimate, equation.classes),
         coefficients=table,
         loglik=finite(loglik),
-        aic=finite(2 * table.estimate.size - 2 * loglik) if has_aic else None,
-        level=float(options.level),
-        errors=errors.kind if errors else None,
-        clusters=errors.clusters if errors else None,
-        tests=errors.tests() if errors and options.tests else None,
-        effects=_effects(found, equation, errors) if options.effects else None,
-        metrics=metrics(seen.scores, _auc_level(data)) if seen else None,
-        cv=_cross_validated(data, options.cv) if options.cv else None,
-        penalty=found.penalty,
-        descent=found.descent,
-        diagnostics=checks,
-        counts={name: own.tolist() for name, own in (seen.counts if seen else {}).items()},
-        notes=prepared.notes + data.notes + training.notes + notes,
+        aic=finite(2 * len(estimate.theta) - 2 * loglik) if has_aic else None,
+        level=float(asked.level),
+        errors=None
+        if not has_errors
+        else "model"
+        if not sandwich
+        else "clustered"
+        if sandwich.clusters
+        else "robust",
+        clusters=sandwich.clusters if sandwich else None,
+        tests=variable_tests(estimate) if has_errors and asked.tests else None,
+        effects=effects(training, estimate, equation, asked.level) if asked.effects else None,
+        metrics=judged and metrics(judged, auc_level),
+        cv=held_out(folds(dataset, asked.cv, spec.method.seed), refitted, auc_level)
+        if asked.cv
+        else None,
+        penalty=estimate.penalty,
+        descent=estimate.descent,
+        diagnostics=diagnostics(estimate, counts, ranks)
+        if has_errors and (asked.diagnostics or drawn)
+        else None,
+        counts={name: weights.tolist() for name, weights in by_level.items()},
+        notes=dataset.notes + training.notes + notes,
     )
-    penalty = options.shrinkage
-    if penalty and found.penalty and not found.descent and (drawn or penalty.strength == "auto"):
-        path = path_to_draw(training, penalty, found.penalty)
-    ranks, sample = (seen.scores.ranks, seen.sample) if seen else ((), [])
-    root = errors.named_root if errors else None
-    return Analysis(equation, results, found.costs, ranks, sample, path, root, found.first_class)
+    penalty, drawn_path = spec.method.shrinkage, None
+    if (
+        penalty
+        and estimate.penalty
+        and not estimate.descent
+        and (drawn or penalty.strength == "auto")
+    ):
+        drawn_path = _path_to_draw(training, penalty, estimate.penalty)
+    root = None if estimate.root is None else layout.of_terms(layout.reported(estimate.root))
+    return Analysis(
+        equation, results, estimate.costs, ranks, sample, drawn_path, root, estimate.first_class
+    )
 
 
-def _rows(prepared: Prepared, training: Training, checksum: int | None) -> Rows:
-    read, used, reasons = prepared.read, training.data.tally.rows, training.data.tally.dropped
+def _rows(dataset: Dataset, weight: float, checksum: int | None) -> Rows:
+    read, used, reasons = dataset.read, dataset.tally.rows, dataset.tally.dropped
     gaps = {name: count for name, count in reasons.most_common() if name != ZERO_WEIGHT}
-    weight = float(training.problem.counts.sum())
     return Rows(read, used, read - used, gaps, reasons[ZERO_WEIGHT], weight, checksum)
 
 
-def _coefficients(found: Estimate, errors: Uncertainty | None) -> tuple[Coefficients, list[str]]:
-    design, basis = found.training.design, found.optimum.basis if found.optimum else None
-    terms = [design.names[j] for j in basis.free] if basis else design.names[1 - design.intercept :]
-    estimates = as_named(design, found.coefficients, basis)
-    return errors.table(terms, estimates) if errors else (wald(terms, estimates, None, 0), [])
+def _path_to_draw(training: Training, penalty: Penalty, used: PenaltyUsed) -> Path:
+    """As far as a little past the strength used: the rest costs most and shows least."""
+    tried = [candidate.strength for candidate in used.strengths]
+    grid = np.array(tried) if tried else shrinkage_of(training, penalty).grid(50)
+    with progress.stage("path"):
+        shown = np.append(grid[grid > used.strength / 10], used.strength)
+        return path_of(training, penalty, shown, ROUGH)
 
 
-def _effects(found: Estimate, equation: Equation, errors: Uncertainty | None) -> list[Effect]:
-    training, withheld = found.training, errors.withheld if errors else set()
-    weight, level = training.problem.counts.sum(), training.data.plan.options.level
-    idle = found.optimum.basis.idle if found.optimum else found.coefficients[:0]
-    with progress.stage("effects"):
-        return effects(equation, training.rows, weight, level, withheld, idle)
-
-
-def _auc_level(data: Data) -> float | None:
-    """DeLong's interval needs independent rows that count equally."""
-    options = data.plan.options
-    return None if options.cluster or options.sampling_weights else options.level
-
-
-def _cross_validated(data: Data, count: int) -> HeldOut:
-    split = folds(data.tables, data.plan, data.outcome, count)
-    return held_out(split, partial(refitted, data), data.outcome, _auc_level(data))
+def path(request: Request, strengths: Array | None) -> tuple[Path, list[str]]:
+    """Penalised estimates alone, and sentences on anything that they leave out."""
+    method = request.spec.method
+    assert method.shrinkage is not None
+    with progress.stage("path"), prepared(request) as dataset:
+        training = Training.of(dataset, method, int(method.degree))
+        result = path_of(training, method.shrinkage, strengths, _PATH_TOLERANCE)
+    dropped = dataset.read - dataset.tally.rows
+    sentences = {
+        "The path did not converge at every strength: see `converged`.": not result.converged.all(),
+        f"Dropped {dropped:,} rows with gaps.": dropped,
+        f"Left out {', '.join(dataset.left_out)}.": dataset.left_out,
+    }
+    return result, [sentence for sentence, holds in sentences.items() if holds]

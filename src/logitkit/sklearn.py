@@ -22,8 +22,9 @@ from sklearn.utils.validation import _check_sample_weight, validate_data
 from logitkit import api
 from logitkit.blocks import Array
 from logitkit.errors import InputError
+from logitkit.families import unordered
+from logitkit.families.multinomial import with_reference
 from logitkit.fitted import Fit
-from logitkit.objective.rows import probabilities, with_reference
 from logitkit.spec import Penalty
 from logitkit.spec.values import clean_name
 
@@ -119,7 +120,8 @@ class _Base(LinearClassifierMixin, SparseCoefMixin, BaseEstimator):  # type: ign
         return np.asarray(z[None] if z.ndim == 1 else (z[:, 1:] - z[:, :1]).T)
 
     def predict_proba(self, X: Any) -> Array:
-        return np.ascontiguousarray(probabilities(self._against_first(X)).T)
+        z = self._against_first(X)
+        return np.ascontiguousarray(unordered(len(z) + 1).probabilities(z).T)
 
     def predict_log_proba(self, X: Any) -> Array:
         z = with_reference(self._against_first(X))

@@ -7,14 +7,14 @@ from functools import partial
 from typing import Any
 
 import logitkit
-from logitkit.spec import Judging, Options, Reading, Scoring
-from logitkit.spec.values import SWITCH, Value, flag
+from logitkit.spec import PARTS, Evaluating, Scoring
+from logitkit.spec.values import SWITCH, Settings, Value, flag
 
 _EXAMPLES = """examples:
   logitkit fit data.csv                       the last column on all the others
   logitkit fit data.csv 'admit ~ gre + C(rank)' --out model.json --report r.html
   logitkit predict model.json new.csv --out scored.csv"""
-_GROUPS = ["Reading", "Roles", "Features", "Method", "Inference", "Scoring", "Judging", "Scale"]
+_GROUPS = ["Reading", "Roles", "Features", "Method", "Inference", "Scoring", "Evaluating", "Scale"]
 _JSON = {"action": "store_true", "help": "print JSON in place of the summary"}
 
 
@@ -39,7 +39,7 @@ def parse(arguments: Sequence[str] | None) -> tuple[str, dict[str, Any]]:
     parser.add_argument("--version", action="version", version=f"logitkit {logitkit.__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, about: str, positionals: str, kind: type[Reading] | None = None) -> Any:
+    def command(name: str, about: str, positionals: str, *kinds: type[Settings]) -> Any:
         usage = f"logitkit {name} {positionals} [options]"
         own = commands.add_parser(name, help=about, description=about, usage=usage, **look)
         own.register("action", None, _Once)
@@ -51,10 +51,10 @@ def parse(arguments: Sequence[str] | None) -> tuple[str, dict[str, Any]]:
                 nargs="?" if word != bare else None,
                 help=_POSITIONALS[bare],
             )
-        _add_options(own, kind) if kind else None
+        _add_options(own, kinds)
         return own.add_argument_group("Output")
 
-    output = command("fit", "fit a model and print its summary", "DATA [FORMULA]", Options)
+    output = command("fit", "fit a model and print its summary", "DATA [FORMULA]", *PARTS)
     output.add_argument("--json", **_JSON)
     output.add_argument("--out", metavar="MODEL.json", help="save the model")
     output.add_argument("--report", metavar="R.html", help="write a page with findings and plots")
@@ -65,7 +65,7 @@ def parse(arguments: Sequence[str] | None) -> tuple[str, dict[str, Any]]:
     output.add_argument("--table", metavar="T.md|.csv|.tex", help="write odds ratios for a paper")
     output = command("predict", "score rows", "MODEL DATA", Scoring)
     output.add_argument("--out", metavar="P.csv|.parquet", help="default: CSV to standard output")
-    output = command("evaluate", "judge a model on labelled rows", "MODEL DATA", Judging)
+    output = command("evaluate", "judge a model on labelled rows", "MODEL DATA", Evaluating)
     output.add_argument("--json", **_JSON)
     output.add_argument("--report", metavar="R.html", help="write a page with tables and plots")
     command("compare", "test a model against a larger one", "MODEL LARGER").add_argument(
@@ -99,9 +99,9 @@ _POSITIONALS = {
 }
 
 
-def _add_options(parser: argparse.ArgumentParser, kind: type[Reading]) -> None:
+def _add_options(parser: argparse.ArgumentParser, kinds: Sequence[type[Settings]]) -> None:
     groups = {name: parser.add_argument_group(name) for name in _GROUPS}
-    for entry in fields(kind):
+    for entry in (entry for kind in kinds for entry in fields(kind)):
         value, name = entry.metadata["value"], entry.name
         how: dict[str, Any] = {"metavar": value.metavar, "type": partial(_checked, value)}
         how |= {"action": "append"} if value.repeats else {}

@@ -26,18 +26,18 @@ _OUTER_KNOTS = {3: 0.1, 4: 0.05, 5: 0.05, 6: 0.05}  # Harrell's quantiles; 0.025
 
 
 def learn_design(
-    tables: Source[Table], found: Tally, plan: Plan, degree: int
+    tables: Source[Table], found: Tally, plan: Plan, degree: int, origins: str
 ) -> tuple[Design, list[str]]:
     """The design, and notes on what was done to the data."""
-    options, notes = plan.options, list[str]()
+    notes = list[str]()
     assert found.moments is not None
     numbers, spreads = _numbers(plan.numbers, found.moments, plan.position, plan.types)
     if degree > 1 and not plan.linear:
         raise InputError("--degree adds powers of the numeric terms, and this model has none.")
     terms = with_monomials(plan.terms, plan.linear, degree) if degree > 1 else plan.terms
     splined = [] if plan.simple else [f.variable for term in terms for f in term if f.knots]
-    imputed = plan.numbers if options.missing == "impute" else []
-    scale = found.rows / found.weight if options.sampling_weights else 1.0
+    imputed = plan.numbers if plan.features.missing == "impute" else []
+    scale = found.weight_scale(plan.sampling)
     ranks = _histograms(tables, plan, list(dict.fromkeys(splined + imputed)), scale)
     if imputed:
         terms = terms + _impute(numbers, ranks, found.weight * scale, notes)
@@ -50,19 +50,16 @@ def learn_design(
         _check_logs(tables, terms, variables)
     design = Design(variables, terms, plan.intercept, _offset(found, plan))
     _check_width(design)
-    # A penalty, or descent at a given rate, is defined on the columns as they are.
-    automatic = options.degree == "auto"
-    if design.plain or options.learning_rate or (options.penalty is not None and not automatic):
+    if design.plain or origins == "none":
         return design, notes
-    near = [
-        abs(n.mean) < 2 * sd and not automatic
-        for n, sd in zip(numbers.values(), spreads, strict=True)
+    far = [
+        n.name for n, sd in zip(numbers.values(), spreads, strict=True) if not abs(n.mean) < 2 * sd
     ]
-    return with_origins(design, [n for n, own in zip(numbers, near, strict=True) if not own]), notes
+    return with_origins(design, numbers if origins == "all" else far), notes
 
 
 def _offset(found: Tally, plan: Plan) -> Number | None:
-    if not (found.offset and (name := plan.options.offset)):
+    if not (found.offset and (name := plan.features.offset)):
         return None
     return _numbers([name], found.offset, {name: 0}, plan.types)[0][name]
 
@@ -82,16 +79,16 @@ def _impute(
 
 
 def _category(name: str, found: Tally, plan: Plan, notes: list[str]) -> Category:
-    seen, options = found.spellings[name], plan.options
+    seen, features = found.spellings[name], plan.features
     order = plan.orders.get(name, [])
-    learned = levels.learn_category(name, seen, plan.types[name], order, options.case)
-    category = levels.pooled(learned, options.min_level_count)
+    learned = levels.learn_category(name, seen, plan.types[name], order, features.case)
+    category = levels.pooled(learned, features.min_level_count)
     notes += levels.merges(category, seen)
     if category.other is not None:
         count = len(learned.levels) - category.other
         notes.append(f"In {name}, pooled {counted(count, 'rare level')} as {category.levels[-1]}.")
     category = levels.with_missing(category, sum(seen.gaps.values()))
-    reference = pairs("reference", options.reference).get(name)
+    reference = pairs("reference", features.reference).get(name)
     try:
         first = 0 if reference is None else levels.find_level(category, reference)
     except InputError:
@@ -122,7 +119,11 @@ def _histograms(
 
     def of(table: Table, name: str) -> Histogram:
         values = table.number(name)
-        weights = table.number(plan.weights) * scale if plan.weights else np.ones(len(table))
+        weights = (
+            table.number(plan.sampling.weights) * scale
+            if plan.sampling.weights
+            else np.ones(len(table))
+        )
         present = ~np.isnan(values)
         return Histogram.of(values[present], weights[None, present], bounded)
 

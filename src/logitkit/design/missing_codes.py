@@ -9,6 +9,7 @@ from logitkit.blocks.source import Source
 from logitkit.design.plan import Plan
 from logitkit.design.tally import Tally, locate
 from logitkit.errors import InputError, quoted
+from logitkit.spec import Reading
 from logitkit.tables.cells import label
 from logitkit.tables.table import Table
 
@@ -22,7 +23,7 @@ _CODES = np.union1d(
 _APART = 5  # times the column's next value, past which a run of nines is no value of it
 
 
-def check_missing_codes(tables: Source[Table], tally: Tally, plan: Plan) -> None:
+def check_missing_codes(tables: Source[Table], tally: Tally, plan: Plan, reading: Reading) -> None:
     """Only a column whose least or greatest value may be a code is looked at again."""
     suspects, moments = [], tally.moments
     assert moments is not None
@@ -31,15 +32,11 @@ def check_missing_codes(tables: Source[Table], tally: Tally, plan: Plan) -> None
         for name, j in plan.position.items()
         if name in plan.types
     }
-    if tally.offset and plan.options.offset:
-        ranges[plan.options.offset] = (tally.offset.low[0], tally.offset.high[0])
+    if tally.offset and plan.features.offset:
+        ranges[plan.features.offset] = (tally.offset.low[0], tally.offset.high[0])
     for name, ends in ranges.items():
         possible = np.isnan(ends).any() or np.isin(ends, _CODES).any()
-        if (
-            possible
-            and plan.types[name].kind == "number"
-            and "none" not in plan.options.na_of(name)
-        ):
+        if possible and plan.types[name].kind == "number" and "none" not in reading.na_of(name):
             suspects.append(name)
     counts = tables.reduce(partial(_counts, suspects)) if suspects else {}
     for name, (codes, rest) in counts.items():
@@ -47,7 +44,7 @@ def check_missing_codes(tables: Source[Table], tally: Tally, plan: Plan) -> None
             place = locate(tables, lambda t: np.isclose(t.number(name), code, 1e-7, 0))  # noqa: B023
             raise _refusal(name, code, f"in {codes[code]:,} rows, first at {place}")
     classes = tally.spellings[plan.target].labels if plan.target in tally.spellings else {}
-    if plan.types[plan.target].kind == "code" and "none" not in plan.options.na_of(plan.target):
+    if plan.types[plan.target].kind == "code" and "none" not in reading.na_of(plan.target):
         rows = {float(word): count for word, count in classes.items() if count}
         others = [value for value in rows if value not in _CODES]
         codes = Counter({value: int(rows[value]) for value in rows.keys() - others})

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from logitkit import limits
-from logitkit.blocks import Array
+from logitkit.blocks import Array, Rows
 from logitkit.blocks.block import Block
 from logitkit.blocks.columns import Columns
 from logitkit.blocks.source import Source
@@ -18,6 +18,7 @@ from logitkit.design.terms import Design
 from logitkit.design.values import Values, columns
 from logitkit.design.variables import SHORT, Category, key
 from logitkit.errors import InputError, counted, listed, quoted
+from logitkit.spec import Sampling
 from logitkit.spec.values import pairs, several
 from logitkit.tables.hashing import hash_numbers, hash_words
 from logitkit.tables.table import Table
@@ -31,14 +32,13 @@ MANY = 30  # numeric classes, past which they are more likely a measurement
 
 
 class Outcome(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """The target's levels are the classes, the reference first. Two others name columns.
+    """The target's levels are the classes, the reference first. `trials` names a column.
 
     With `shares`, the target is the share of the trials that were successes.
     """
 
     target: Category
     trials: str | None = None
-    weights: str | None = None
     shares: bool = False
 
     @property
@@ -56,26 +56,41 @@ class Outcome(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
             return (table.number(self.target.name) > 0).astype(np.uint8)
         return self.target.codes(table.labels[self.target.name], np.uint8)
 
+    def observed(
+        self, table: Table, weighted_by: str | None, scale: float = 1.0
+    ) -> tuple[Rows, Array, Array | None]:
+        """Each observation's row, class and weight. A row of trials is one for each class in it."""
+        weights = table.number(weighted_by) * scale if weighted_by else None
+        if self.trials is None:
+            return slice(None), self.codes(table), weights
+        counts = self.counts(table).T
+        rows, classes = np.nonzero(counts)
+        return (
+            rows,
+            classes.astype(np.uint8),
+            counts[rows, classes] * (1 if weights is None else weights[rows]),
+        )
+
 
 def learn_outcome(tables: Source[Table], found: Tally, plan: Plan) -> tuple[Outcome, list[str]]:
-    name, options = plan.target, plan.options
+    name, features = plan.target, plan.features
     if found.trials is not None:
         counts = found.trials[:2].tolist()
         target = Category(name, ["failure", "success"], counts, {}, plan.types[name])
         _check_two(name, [target.levels[k] for k in np.flatnonzero(counts)])
-        return Outcome(target, options.trials, plan.weights, plan.shares), []
+        return Outcome(target, plan.sampling.trials, plan.shares), []
     seen = found.spellings[name]
     _check_discrete(name, {word: count for word, count in seen.labels.items() if count}, plan)
     order = plan.orders.get(name, [])
-    target = levels.learn_category(name, seen, plan.types[name], order, options.case, True)
+    target = levels.learn_category(name, seen, plan.types[name], order, features.case, True)
     notes = levels.merges(target, seen)
     _check_two(name, target.levels)
-    if len(target.levels) > 2 and not options.rare_classes:
+    if len(target.levels) > 2 and not features.rare_classes:
         _check_common(tables, target)
-    if (reference := pairs("reference", options.reference).get(name)) is not None:
+    if (reference := pairs("reference", features.reference).get(name)) is not None:
         target = levels.with_first(target, levels.find_level(target, reference))
-    if options.positive is not None:
-        event = levels.find_level(target, options.positive)
+    if features.positive is not None:
+        event = levels.find_level(target, features.positive)
         if reference is not None and (event == 0 or len(target.levels) > 2):
             raise InputError(
                 "With --positive, every other class is the reference, so leave out --reference "
@@ -92,7 +107,7 @@ def learn_outcome(tables: Source[Table], found: Tally, plan: Plan) -> tuple[Outc
     elif len(target.levels) == 2 and reference is None and _is_absence(*target.levels[::-1]):
         other, later = map(quoted, target.levels)
         notes.append(f"The event is {later}. For the odds of {other}, give --positive {other}.")
-    return Outcome(target, None, plan.weights), notes
+    return Outcome(target), notes
 
 
 def _is_absence(event: str, other: str) -> bool:
@@ -127,7 +142,10 @@ def _is_measured(counts: dict[str, float]) -> bool:
 
 
 def _check_discrete(name: str, counts: dict[str, float], plan: Plan) -> None:
-    words, declared = list(counts), name in plan.orders or name in several(plan.options.categorical)
+    words, declared = (
+        list(counts),
+        name in plan.orders or name in several(plan.features.categorical),
+    )
     if plan.types[name].kind == "code" and not declared and len(words) > 2 and _is_measured(counts):
         raise InputError(
             f"The target {quoted(name)} looks continuous, with values such as "
@@ -175,19 +193,13 @@ class Encoded(NamedTuple):
 
 
 def encode(
-    table: Table, design: Design, outcome: Outcome, cluster: str | None = None, scale: float = 1.0
+    table: Table, design: Design, outcome: Outcome, sampling: Sampling, scale: float
 ) -> Encoded:
     """For rows that have no gaps left. `scale` multiplies the weights."""
-    weights = table.number(outcome.weights) * scale if outcome.weights else None
-    if outcome.trials is None:
-        y = outcome.codes(table)
-    else:
-        counts = outcome.counts(table).T
-        rows, classes = np.nonzero(counts)
-        weights = counts[rows, classes] * (1 if weights is None else weights[rows])
-        table, y = table.take(rows), classes.astype(np.uint8)
+    rows, y, weights = outcome.observed(table, sampling.weights, scale)
+    table = table.take(rows) if outcome.trials else table
     offset = table.number(design.offset.name) if design.offset else None
-    keys = cluster_keys(table, cluster) if cluster else None
+    keys = cluster_keys(table, sampling.cluster) if sampling.cluster else None
     x = columns(design, Values.of(table))
     return Encoded(table, Block(x, y, weights, offset, keys, table.lines, table.place))
 

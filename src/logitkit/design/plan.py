@@ -1,10 +1,10 @@
 """What is to be fitted, as far as the columns' names and types can settle it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from logitkit.design.terms import Factor, Term
-from logitkit.spec import Options
+from logitkit.spec import Features, Sampling
 from logitkit.tables.types import ColumnType
 
 
@@ -15,7 +15,7 @@ class Plan:
     `orders` has the order of levels that a data frame declared, and `position` the place of each
     numeric feature in a table. Terms are `simple` when each is a variable as it stands.
     `single` names the variables that were stored as float32. With `shares`, the target is a
-    proportion of the trials.
+    proportion of the trials. The plan of a `fold` bears with a level that its rows lack.
     """
 
     target: str
@@ -27,14 +27,10 @@ class Plan:
     position: dict[str, int]
     simple: bool
     single: set[str]
-    options: Options
-    from_file: bool
+    features: Features
+    sampling: Sampling
     shares: bool = False
     fold: bool = False
-
-    @property
-    def weights(self) -> str | None:
-        return self.options.frequency_weights or self.options.sampling_weights
 
     @cached_property
     def categories(self) -> list[str]:
@@ -51,7 +47,3 @@ class Plan:
         """The numeric variables that are terms by themselves, and so have a degree."""
         present = set(self.terms)
         return [name for name in self.numbers if (Factor(name),) in present]
-
-    def for_folds(self) -> "Plan":
-        """A fold may lack the reference level, or be separated where the whole is not."""
-        return replace(self, options=replace(self.options, on_separation="firth"), fold=True)

@@ -21,17 +21,17 @@ def screened(table: Table, plan: Plan) -> Table:
             f"The cell of {quoted(name)} at {table.first(chosen)} is not a valid "
             f"{'date' if plan.types[name].kind == 'date' else 'number'}. Correct or empty it."
         )
-    options = plan.options
+    features, sampling = plan.features, plan.sampling
     table = (
-        as_counts(table, plan.target, options.trials) if plan.shares and options.trials else table
+        as_counts(table, plan.target, sampling.trials) if plan.shares and sampling.trials else table
     )
-    roles = {plan.target, plan.weights, options.offset, options.trials, options.cluster}
+    roles = {plan.target, features.offset, *sampling.columns}
     reasons = {
         name: gaps
         for name, gaps in _gaps(table, plan)
-        if (options.missing == "drop" or name in roles) and gaps.any()
+        if (features.missing == "drop" or name in roles) and gaps.any()
     }
-    if (empty := weightless(table, plan.target, plan.weights, options.trials)).any():
+    if (empty := weightless(table, plan.target, plan.sampling.weights, sampling.trials)).any():
         reasons[ZERO_WEIGHT] = empty
     if not reasons:
         return table

@@ -12,6 +12,7 @@ from logitkit.blocks.moments import Moments
 from logitkit.blocks.source import Source
 from logitkit.design.levels import Spellings
 from logitkit.design.plan import Plan
+from logitkit.spec import Sampling
 from logitkit.tables.table import Table
 
 
@@ -27,20 +28,24 @@ class Tally(NamedTuple):
     spellings: dict[str, Spellings]
     trials: Array | None
 
+    def weight_scale(self, sampling: Sampling) -> float:
+        """What the weights are multiplied by: sampling weights have a mean of 1."""
+        return self.rows / self.weight if sampling.sampling_weights else 1.0
 
-def tally(table: Table, plan: Plan) -> Tally:
-    options = plan.options
-    weights = table.number(plan.weights) if plan.weights else None
-    copies = weights if options.frequency_weights else None
-    names = plan.categories + ([] if options.trials else [plan.target])
+
+def tally_of(table: Table, plan: Plan) -> Tally:
+    sampling = plan.sampling
+    weights = table.number(plan.sampling.weights) if plan.sampling.weights else None
+    copies = weights if sampling.frequency_weights else None
+    names = plan.categories + ([] if sampling.trials else [plan.target])
     spellings = {name: Spellings.of(table.labels[name], copies) for name in names}
     offset = trials = None
-    if options.offset:
-        offset = Columns(table.number(options.offset)[:, None]).moments(weights)
-    if options.trials:
+    if plan.features.offset:
+        offset = Columns(table.number(plan.features.offset)[:, None]).moments(weights)
+    if sampling.trials:
         from scipy.special import gammaln
 
-        n, k = table.number(options.trials), table.number(plan.target)
+        n, k = table.number(sampling.trials), table.number(plan.target)
         by_row = np.array([n - k, k, gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)])
         trials = by_row.sum(axis=1) if weights is None else by_row @ weights
     weight = float(len(table) if weights is None else weights.sum())

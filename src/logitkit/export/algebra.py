@@ -136,7 +136,7 @@ def is_numeric(category: Category) -> bool:
 
 
 def log_odds(equation: Equation, language: Language) -> list[Node]:
-    """For each class but the first."""
+    """One for each of the family's predictors."""
     design = equation.design
     if len(design.terms) > limits.FORMULA_TERMS:
         raise InputError(
@@ -195,18 +195,11 @@ def _total(nodes: Sequence[Node]) -> Node:
 
 
 def probabilities(equation: Equation, z: list[Node], language: Language) -> dict[str, Node]:
-    """p_c = 1 / Σ exp(z_l − z_c), which keeps the digits of a tiny probability."""
-    z = [language.constant(0.0), *z]
+    """By the name of each one's column."""
 
-    def ratio(other: Node, own: Node) -> Node:
-        return language.apply(
-            "Exp", language.at_most(language.at_least(other - own, -_EXTREME), _EXTREME)
-        )
+    def share(exponents: list[Node]) -> Node:
+        bounded = (language.at_most(language.at_least(t, -_EXTREME), _EXTREME) for t in exponents)
+        return language.apply("Div", 1.0, _total([language.apply("Exp", t) for t in bounded]) + 1.0)
 
-    found = (
-        language.apply(
-            "Div", 1.0, _total([ratio(other, own) for other in z if other is not own]) + 1.0
-        )
-        for own in z[equation.binary :]
-    )
-    return dict(zip(equation.class_columns("probability"), found, strict=True))
+    shares = list(equation.family.exported(z, share))[equation.binary :]
+    return dict(zip(equation.class_columns("probability"), shares, strict=True))

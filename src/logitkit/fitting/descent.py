@@ -1,30 +1,28 @@
 """Run gradient descent, and judge the run against the exact optimum."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from logitkit.blocks import Array
-from logitkit.fitting.naming import as_named
+from logitkit.fitting.estimate import Estimate, Layout
+from logitkit.fitting.penalised import shrinkage_of
 from logitkit.fitting.training import Training
 from logitkit.model.results import Behaviour, Descent
 from logitkit.objective.penalty import Penalised, against_first
 from logitkit.solvers.basis import Basis
 from logitkit.solvers.descent import descend, steepest_curvature
-from logitkit.solvers.unpenalised import Optimum
-from logitkit.spec import Penalty
+from logitkit.spec import Method, Penalty
 
 _ARRIVED, _CLOSE = 1e-7, 1e-5  # relative distances at which to stop, and to call it converged
 
 
-def descended(
-    training: Training, optimum: Optimum | None, exact: Array | None, penalty: Penalty | None
-) -> tuple[Array, float, Array, Descent]:
-    """The coefficients, their mean log-loss, every cost and the verdict.
-
-    `exact` has the coefficients at the optimum, if there is one.
-    """
-    options, problem, design = training.data.plan.options, training.problem, training.design
-    scaled = options.learning_rate is None
-    basis, objective = _objective(training, optimum, penalty, scaled)
+def descended(training: Training, best: Estimate, method: Method) -> Estimate:
+    """`best` is the exact fit, which shows how far descent is from the optimum if there is one."""
+    problem, scaled = training.problem, method.learning_rate is None
+    layout = replace(best.layout, scaled=False)
+    exact = best.layout.coefficients(best.theta)[0] if best.converged else None
+    basis, objective = _objective(training, layout.basis, method.shrinkage, scaled)
     goal = None if exact is None else _parameters(exact, basis, objective)
 
     def distances(theta: Array) -> Array:
@@ -32,15 +30,15 @@ def descended(
         return np.asarray(np.abs(theta - goal) / (np.abs(goal) + 1 / objective.reach))
 
     steepest = steepest_curvature(objective)
-    rate = options.learning_rate or 1 / steepest
+    rate = method.learning_rate or 1 / steepest
     small = problem.size < 1e5 and len(problem.counts) == 2 and problem.blocks.in_memory
     most = (
         10_000
         if goal is None
         else int(np.clip(2e9 / (problem.size + 1), 1_000, 1e6 if small else 1e5))
     )
-    stop = None if options.iterations or goal is None else lambda at: distances(at).max() < _ARRIVED
-    planned = options.iterations or most
+    stop = None if method.iterations or goal is None else lambda at: distances(at).max() < _ARRIVED
+    planned = method.iterations or most
     theta, costs = descend(objective, np.zeros(len(objective.reach)), rate, planned, stop)
     differences = objective.differences(theta)
     coefficients = basis.coefficients(differences.reshape(len(problem.counts) - 1, -1))
@@ -54,10 +52,11 @@ def descended(
         behaviour = "oscillates" if len(rises) and rises[-1] >= late - 1 else "still falling"
     farthest = None
     if exact is not None:
-        ours, theirs = (as_named(design, b, None) for b in (coefficients, exact))
-        units = np.append(1, problem.moments.sd)[1 - design.intercept :]
+        every = Layout(layout.design, layout.family)
+        ours, theirs = (every.of_terms(every.reported(b.ravel())) for b in (coefficients, exact))
+        units = np.append(1, problem.moments.sd)[every.columns]
         c, j = np.unravel_index((np.abs(ours - theirs) * units).argmax(), ours.shape)
-        farthest = (design.names[j + 1 - design.intercept], float(ours[c, j]), float(theirs[c, j]))
+        farthest = (every.terms[j], float(ours[c, j]), float(theirs[c, j]))
     verdict = Descent(
         rate=float(rate),
         iterations=len(costs) - 1,
@@ -70,15 +69,25 @@ def descended(
         optimal_cost=None if goal is None else float(objective.at(goal).loss),
         farthest=farthest,
     )
-    return coefficients, objective.likelihood.at(differences).loss, costs, verdict
+    return Estimate(
+        coefficients.ravel(),
+        layout,
+        "gradient_descent",
+        behaviour == "converged",
+        objective.likelihood.at(differences).loss,
+        costs,
+        separation=best.separation,
+        penalty=best.penalty,
+        descent=verdict,
+    )
 
 
 def _objective(
-    training: Training, optimum: Optimum | None, penalty: Penalty | None, scaled: bool
+    training: Training, exact: Basis | None, penalty: Penalty | None, scaled: bool
 ) -> tuple[Basis, Penalised]:
     problem, moments = training.problem, training.problem.moments
-    shrinkage = training.shrinkage(penalty) if penalty else None
-    free = optimum.basis.free if optimum else problem.varying
+    shrinkage = shrinkage_of(training, penalty) if penalty else None
+    free = exact.free if exact else problem.varying
     centre = np.zeros(len(moments.mean))
     scale = np.ones(len(centre))
     if scaled:

@@ -1,12 +1,12 @@
 """A call's arguments, with the columns that were given apart from the data put under names."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from logitkit.design.formula import parse
 from logitkit.errors import InputError, quoted
-from logitkit.spec import Options
+from logitkit.spec import Spec
 from logitkit.spec.values import clean_name, pairs, several
 from logitkit.tables.arrays import own_names
 
@@ -23,7 +23,7 @@ class Request:
     target: str | None
     mentioned: list[str]
     dotted: bool
-    options: Options
+    spec: Spec
 
     @classmethod
     def of(cls, data: Any, formula: str | None, y: Any, keywords: dict[str, Any]) -> "Request":
@@ -35,11 +35,13 @@ class Request:
             elif given is not None and role != "target":
                 keywords[role] = _free(role, taken)
                 beside[keywords[role]] = given
-        options = Options.of(keywords)
+        spec = Spec.of(keywords)
         parsed = None if formula is None else parse(formula)
-        targets = {parsed and parsed.target, options.target, y if isinstance(y, str) else None} - {
-            None
-        }
+        targets = {
+            parsed and parsed.target,
+            spec.features.target,
+            y if isinstance(y, str) else None,
+        } - {None}
         if len(targets) > 1:
             first, second = sorted(map(str, targets))[:2]
             raise InputError(
@@ -52,32 +54,28 @@ class Request:
             target = target or (clean_name(own) if named else _free("y", taken))
             beside[target] = y
         mentioned, dotted = (parsed.mentioned, parsed.dotted) if parsed else ([], True)
-        return cls(data, formula, beside, target, mentioned, dotted, options)
-
-    def with_tests(self) -> "Request":
-        """Ask for each variable's test, if the method has any."""
-        options = self.options
-        testable = options.covariance and not options.shrinkage and options.solver != "gd"
-        return replace(self, options=replace(options, tests=testable))
+        return cls(data, formula, beside, target, mentioned, dotted, spec)
 
     @property
     def roles(self) -> list[str]:
-        return [name for role in ROLES if (name := getattr(self.options, role))]
+        return [*filter(None, [self.spec.features.offset]), *self.spec.sampling.columns]
 
     @property
     def categorical(self) -> list[str]:
         """A column that has a reference level is a category."""
-        named = [*several(self.options.categorical), *pairs("reference", self.options.reference)]
+        features = self.spec.features
+        named = [*several(features.categorical), *pairs("reference", features.reference)]
         return list(map(clean_name, named))
 
     @property
-    def every_column(self) -> bool:
+    def uses_every_column(self) -> bool:
+        """Whether no column is to be left out as unusable."""
         return self.formula is not None or self.target in self.beside
 
     @property
     def features_only(self) -> bool:
         """Whether every other role was given apart, so that an array is just numeric features."""
-        plain = set(self.needed) <= set(self.beside) and not self.options.has_gap_codes
+        plain = set(self.needed) <= set(self.beside) and not self.spec.reading.has_gap_codes
         return self.target in self.beside and plain
 
     @property
@@ -87,7 +85,7 @@ class Request:
             *self.mentioned,
             *self.roles,
             *self.categorical,
-            *self.options.na_by_column,
+            *self.spec.reading.na_by_column,
         ]
         return list(filter(None, named))
 

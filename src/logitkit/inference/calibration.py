@@ -7,10 +7,9 @@ from logitkit.blocks import Array
 from logitkit.blocks.block import Block
 from logitkit.blocks.columns import Columns
 from logitkit.blocks.histogram import Histogram
-from logitkit.families.binomial import Binomial
+from logitkit.families.binomial import Binomial, sigmoid
 from logitkit.inference.metrics import Scores
 from logitkit.model.results import Metrics
-from logitkit.objective.rows import probabilities
 from logitkit.solvers.problem import Problem
 from logitkit.solvers.unpenalised import maximum_likelihood
 from logitkit.sources.memory import Memory
@@ -48,7 +47,7 @@ def groups(ranks: Histogram, count: int = 10) -> Array:
     values, (others, events) = ranks.bins
     weights = others + events
     group = ((np.cumsum(weights) - weights / 2) / weights.sum() * count).astype(int)
-    p = probabilities(values[None])[1]
+    p = sigmoid(values)
     total, expected, seen = (np.bincount(group, v) for v in (weights, weights * p, events))
     used = total > 0
     return np.array([total[used], expected[used] / total[used], seen[used] / total[used]]).T

@@ -13,27 +13,26 @@ from logitkit.design.values import Values
 from logitkit.fitting.training import Training
 from logitkit.inference.metrics import Scores, scores
 from logitkit.model.equation import Equation
-from logitkit.resampling.validation import block_log_odds
 from logitkit.tables.table import Table
 
 DRAWN, DRAWN_OF_A_CLASS = 3_000, 200  # rows, about
 
 
 class Description(NamedTuple):
-    scores: Scores
+    scores: Scores | None
     counts: dict[str, Array]
     sample: list[Table]
     checksum: int
 
 
 def describe(training: Training, equation: Equation | None) -> Description:
-    """With no equation, the scores are those of even odds."""
+    """With no equation, there are no scores."""
     problem = training.problem
     drawn = min(DRAWN, 2e6 * problem.rows / max(problem.size, 1))
     shares = (
         np.maximum(drawn, DRAWN_OF_A_CLASS * problem.counts.sum() / problem.counts) / problem.rows
     )
-    trials, bounded = bool(training.data.outcome.trials), not training.rows.in_memory
+    trials, bounded = bool(training.dataset.outcome.trials), not training.rows.in_memory
     with progress.stage("metrics"):
         return training.rows.reduce(
             partial(_describe, training.design, equation, shares, trials, bounded)
@@ -61,12 +60,8 @@ def _describe(
         chosen = chosen[draws[chosen] < shares[block.y[chosen]]]
     if trials:  # its events and its other trials are on one line
         chosen = chosen[np.unique(table.lines[chosen], return_index=True)[1]]
-    z = (
-        block_log_odds(block, equation.coefficients)
-        if equation
-        else np.zeros((classes - 1, len(table)))
-    )
-    sample = [table.take(chosen)] if len(chosen) else []
-    return Description(
-        scores(z, block.y, block.weights, bounded), counts, sample, int(table.lines.sum())
-    )
+    sample, judged = [table.take(chosen)] if len(chosen) else [], None
+    if equation:
+        z = equation.log_odds(Values.of(table), block.x)
+        judged = scores(equation.family, z, block.y, block.weights, bounded)
+    return Description(judged, counts, sample, int(table.lines.sum()))

@@ -8,7 +8,7 @@ import numpy as np
 from logitkit.blocks import Array
 
 
-def normal_quantile(level: float) -> float:
+def quantile(level: float) -> float:
     """The z that leaves `level` between −z and z."""
     return -NormalDist().inv_cdf((1 - level) / 2)
 

@@ -6,31 +6,30 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from logitkit import limits
+from logitkit import limits, progress
 from logitkit.blocks import Array
 from logitkit.blocks.matrix import Matrix
-from logitkit.blocks.source import Source
 from logitkit.design.outcome import Encoded
 from logitkit.design.terms import Design
 from logitkit.design.values import Values, columns
 from logitkit.design.variables import Category, Number, Variable
 from logitkit.errors import InputError
-from logitkit.inference.distributions import normal_quantile, two_sided
+from logitkit.families import Family
+from logitkit.families.binomial import sigmoid
+from logitkit.fitting.estimate import Estimate
+from logitkit.fitting.training import Training
+from logitkit.inference.distributions import quantile, two_sided
+from logitkit.inference.intervals import invalid_errors
 from logitkit.model.equation import Equation
 from logitkit.model.results import Effect, finite
-from logitkit.objective.rows import log_odds, probabilities, with_reference
 
 
 def effects(
-    equation: Equation,
-    rows: Source[Encoded],
-    weight: float,
-    level: float,
-    withheld: set[str],
-    idle: Array,
+    training: Training, estimate: Estimate, equation: Equation, level: float
 ) -> list[Effect]:
-    """The `withheld` variables get no standard error. The rows of `idle` are changes in the
-    coefficients that the data cannot see; an effect that they move has no estimate."""
+    """An effect that moves with a change in the coefficients that the data cannot see has no
+    estimate. One whose terms have no valid standard error has none either."""
+    layout, family = estimate.layout, equation.family
     variables = equation.design.variables.values()
     names = [(v.name, name) for v in variables for name in _names(v)]
     if len(names) > limits.EFFECTS:
@@ -39,22 +38,32 @@ def effects(
         )
     if not names:
         return []
-    estimates, gradients = (total / weight for total in rows.reduce(partial(_totals, equation)))
-    moved = np.abs(gradients @ idle.T) > 1e-7 * (np.abs(gradients) @ np.abs(idle.T))
-    estimates[moved.any(axis=(1, 2, 3))] = np.nan
+    with progress.stage("effects"):
+        totals = training.rows.reduce(partial(_totals, equation))
+    estimates, gradients = (total / training.problem.counts.sum() for total in totals)
+    by_column = gradients[..., : equation.coefficients.size].reshape(
+        *estimates.shape, family.predictors, -1
+    )
+    if layout.basis:
+        null = layout.basis.null_space.T
+        moved = np.abs(by_column @ null) > 1e-7 * (np.abs(by_column) @ np.abs(null))
+        estimates[moved.any(axis=(1, 2, 3))] = np.nan
     errors = np.full(estimates.shape, np.nan)
     if equation.root is not None:
-        errors = np.linalg.norm(np.tensordot(gradients, equation.root, ((2, 3), (1, 2))), axis=2)
-    found = []
+        errors = np.linalg.norm(gradients @ equation.flat_root.T, axis=2)
+        invalid = set(layout.columns[layout.of_terms(invalid_errors(estimate)).any(axis=0)])
+        for k, (name, _) in enumerate(names):
+            if invalid.intersection(layout.design.part([name])[1]):
+                errors[k] = np.nan
+    rows = []
     for c in range(equation.binary, len(equation.classes)):
-        for (variable, name), value, se in zip(names, estimates[:, c], errors[:, c], strict=True):
-            known = variable not in withheld and se > 0 and np.isfinite(value)
-            margin = normal_quantile(level) * se
+        for (_, name), value, se in zip(names, estimates[:, c], errors[:, c], strict=True):
+            known, margin = se > 0 and np.isfinite(value), quantile(level) * se
             p = finite(two_sided(np.array(value / se)).item()) if known else None
             ci = (float(value - margin), float(value + margin)) if known else None
             of_class = None if equation.binary else equation.classes[c]
-            found.append(Effect(name, finite(value), float(se) if known else None, p, ci, of_class))
-    return found
+            rows.append(Effect(name, finite(value), float(se) if known else None, p, ci, of_class))
+    return rows
 
 
 def _names(variable: Variable) -> list[str]:
@@ -64,8 +73,9 @@ def _names(variable: Variable) -> list[str]:
 
 
 class _Rows(NamedTuple):
-    """Some rows, and the part of the model that one variable is in."""
+    """Some rows, and the part of the model that one variable is in: columns `at`, with `b`."""
 
+    family: Family
     values: Values
     x: Matrix
     w: Array
@@ -74,60 +84,65 @@ class _Rows(NamedTuple):
     at: list[int]
     b: Array
 
-    def own(self, values: Values, part: Callable[[Any], Any] = np.real) -> Matrix:
+    def matrix(self, values: Values, part: Callable[[Any], Any] = np.real) -> Matrix:
         return columns(self.design, values, part).matrix()
+
+    def derivatives(self, z: Array) -> Array:
+        """(classes, predictors + extras, rows): the weighted derivatives of each probability."""
+        by_class = (self.family.class_log_odds(z, c) for c in range(self.family.classes))
+        return np.array(
+            [self.w * sigmoid(odds) * sigmoid(-odds) * slopes for odds, slopes in by_class]
+        )
+
+    def gradients(self, derivatives: Array, through: Array, part: Matrix, kept: float) -> Array:
+        """(classes, parameters). The variable's columns count `kept` times as they are, and once
+        as those of `part`, with the derivatives `through`."""
+        count = self.family.predictors
+        result = np.array([self.family.gradient(each, self.x) for each in derivatives])
+        at = (self.x.width * np.arange(count)[:, None] + np.array(self.at, int)).ravel()
+        added = [part.transposed_times(each[:count])[:, 1:].ravel() for each in through]
+        result[:, at] = kept * result[:, at] + added
+        return result
 
 
 def _totals(equation: Equation, encoded: Encoded) -> tuple[Array, Array]:
-    """Weighted sums of each effect, (effects, classes), and of its gradient by the coefficients."""
-    design, block = equation.design, encoded.block
-    values, x = Values.of(encoded.table), block.x.matrix()
-    z = log_odds(block.with_x(x), equation.coefficients)
-    found: list[tuple[Array, Array]] = []
+    """Weighted sums of each effect, (effects, classes), and of its gradient by the parameters."""
+    design, block, values = equation.design, encoded.block, Values.of(encoded.table)
+    x, z = block.x.matrix(), equation.log_odds(values, block.x)
+    sums: list[tuple[Array, Array]] = []
     for name, variable in design.variables.items():
-        own, at = design.part([name])
+        part, at = design.part([name])
         b = np.pad(equation.coefficients[:, at], ((0, 0), (1, 0)))
-        found += _of_variable(_Rows(values, x, block.w, z, own, at, b), variable)
-    return np.array([total for total, _ in found]), np.array([gradient for _, gradient in found])
+        sums += _of_variable(_Rows(equation.family, values, x, block.w, z, part, at, b), variable)
+    return np.array([total for total, _ in sums]), np.array([gradient for _, gradient in sums])
 
 
 def _of_variable(rows: _Rows, variable: Variable) -> Iterator[tuple[Array, Array]]:
     if isinstance(variable, Number) and not variable.binary:
         yield _mean_slope(rows, variable)
         return
-    rest = rows.z - rows.own(rows.values).times(rows.b)
+    rest = rows.z - rows.matrix(rows.values).times(rows.b)
     settings = range(len(variable.levels) if isinstance(variable, Category) else 2)
     base, *others = (_mean_at(rows, rest, rows.values.setting(variable.name, k)) for k in settings)
     yield from ((total - base[0], gradient - base[1]) for total, gradient in others)
 
 
-def _sensitivity(p: Array, w: Array) -> Array:
-    """(classes, classes − 1, rows): the weighted derivative of each p by each of the log-odds."""
-    return np.asarray(w * p[:, None] * (np.eye(len(p))[:, 1:, None] - p[1:]))
-
-
-def _by_columns(x: Matrix, shares: Array) -> Array:
-    return x.transposed_times(np.concatenate(shares)).reshape(*shares.shape[:2], x.width)
-
-
 def _mean_at(rows: _Rows, rest: Array, values: Values) -> tuple[Array, Array]:
-    own = rows.own(values)
-    p = probabilities(rest + own.times(rows.b))
-    shares = _sensitivity(p, rows.w)
-    gradient = _by_columns(rows.x, shares)
-    gradient[..., rows.at] = _by_columns(own, shares)[..., 1:]
-    return p @ rows.w, gradient
+    part = rows.matrix(values)
+    z = rest + part.times(rows.b)
+    derivatives = rows.derivatives(z)
+    return rows.family.probabilities(z) @ rows.w, rows.gradients(derivatives, derivatives, part, 0)
 
 
 def _mean_slope(rows: _Rows, variable: Number) -> tuple[Array, Array]:
-    """The columns' derivatives come from a step along the imaginary axis, so they are exact."""
+    """The columns' derivatives come from a step along the imaginary axis, so they are exact. The
+    probabilities' second derivatives are central differences, good to ten digits."""
     step = 1e-20 * ((variable.high - variable.low) or 1)
     nudged = rows.values.setting(variable.name, rows.values.number(variable) + 1j * step)
-    slopes = rows.own(nudged, lambda column: np.imag(column) / step)
-    p, rates = probabilities(rows.z), with_reference(slopes.times(rows.b))
-    rates -= (p * rates).sum(axis=0)
-    shares = _sensitivity(p, rows.w)
-    second = shares * rates[:, None] - rows.w * p[:, None] * (p * rates)[1:]
-    gradient = _by_columns(rows.x, second)
-    gradient[..., rows.at] += _by_columns(slopes, shares)[..., 1:]
-    return (p * rates) @ rows.w, gradient
+    slopes = rows.matrix(nudged, lambda column: np.imag(column) / step)
+    rates, first = slopes.times(rows.b), rows.derivatives(rows.z)
+    h = 2e-5 / np.maximum(np.abs(rates).max(axis=0), 1e-200)
+    second = (rows.derivatives(rows.z + h * rates) - rows.derivatives(rows.z - h * rates)) / (2 * h)
+    return (first[:, : len(rates)] * rates).sum(axis=(1, 2)), rows.gradients(
+        second, first, slopes, 1
+    )

@@ -1,4 +1,4 @@
-"""Tests of whole variables, and of one fit against a larger one."""
+"""Tests of whole variables."""
 
 from math import nan
 
@@ -6,121 +6,49 @@ import numpy as np
 
 from logitkit import progress
 from logitkit.blocks import Array
-from logitkit.design.terms import Design, Factor
-from logitkit.design.variables import Number
-from logitkit.errors import InputError, listed
-from logitkit.inference.covariance import Sandwich
+from logitkit.fitting.estimate import Estimate
 from logitkit.inference.distributions import chi_squared_tail
-from logitkit.model.equation import Equation
-from logitkit.model.results import Results, Test, finite
+from logitkit.model.results import Test, finite
 from logitkit.solvers.basis import Basis
-from logitkit.solvers.profile import at_zero
-from logitkit.solvers.unpenalised import Optimum
 
 
-def variable_tests(design: Design, optimum: Optimum, sandwich: Sandwich | None) -> list[Test]:
+def variable_tests(estimate: Estimate) -> list[Test]:
     """Each variable with every term that it is part of. Given a sandwich, by Wald's test."""
-    columns = _columns_in(optimum.basis)
-    tests = []
+    design, family, basis = estimate.layout.design, estimate.layout.family, estimate.layout.basis
+    assert basis is not None
+    columns, tests = columns_in(basis), []
     for name, terms in design.terms_with.items():
         rest = np.delete(columns, design.columns_of(terms), axis=1)
-        fixed = np.kron(np.eye(optimum.likelihood.family.classes - 1), _beyond(rest))
+        fixed = np.kron(np.eye(family.predictors), _orthogonal_to(rest))
         with progress.stage(f"test of {name}"):
-            tests.append(_test(name, fixed, optimum, sandwich))
+            tests.append(_test(name, np.pad(fixed, ((0, 0), (0, len(family.extras)))), estimate))
     return tests
 
 
-def _columns_in(basis: Basis) -> Array:
+def columns_in(basis: Basis) -> Array:
     """Each of the design's columns, aliased ones too, as a combination of the solver's."""
     columns = np.linalg.inv(basis.mixture).T[basis.free]
     lengths = np.linalg.norm(columns, axis=0)
     return np.asarray(columns / np.where(lengths > 0, lengths, 1))
 
 
-def _beyond(columns: Array) -> Array:
+def _orthogonal_to(columns: Array) -> Array:
     """As rows, the functions that are 0 for every fit that uses only these columns."""
     vectors, sizes, _ = np.linalg.svd(columns)
     return np.asarray(vectors[:, np.count_nonzero(sizes > 1e-10) :].T)
 
 
-def _test(name: str, fixed: Array, optimum: Optimum, sandwich: Sandwich | None) -> Test:
-    df, statistic = len(fixed), nan
+def _test(name: str, fixed: Array, estimate: Estimate) -> Test:
+    df, statistic, sandwich = len(fixed), nan, estimate.sandwich
     if sandwich is None:
-        kind = (
-            "likelihood ratio" if optimum.objective.exact_hessian else "penalised likelihood ratio"
-        )
-        statistic = at_zero(optimum, fixed) if df else nan
+        assert estimate.profile is not None
+        kind = "penalised " * (estimate.method == "firth") + "likelihood ratio"
+        statistic = estimate.profile.statistic(fixed) if df else nan
     else:
         kind = "Wald"
-        loose = optimum.separation.cone.axes if optimum.separation else fixed[:0]
-        if df and np.abs(fixed @ loose.T).max(initial=0) < 1e-7 and not sandwich.misses(fixed):
+        infinite = estimate.separation.cone.axes if estimate.separation else fixed[:0]
+        if df and np.abs(fixed @ infinite.T).max(initial=0) < 1e-7 and not sandwich.misses(fixed):
             upper = np.linalg.qr(sandwich.root @ fixed.T, mode="r")
-            statistic = np.sum(
-                np.linalg.solve(np.transpose(upper), fixed @ optimum.solution.theta) ** 2
-            )
+            statistic = np.sum(np.linalg.solve(np.transpose(upper), fixed @ estimate.theta) ** 2)
     p = None if finite(statistic) is None else chi_squared_tail(statistic, df)
     return Test(name, df, finite(statistic), p, kind)
-
-
-def compare(first: tuple[Equation, Results], second: tuple[Equation, Results]) -> Test:
-    """The likelihood-ratio test of two nested fits, given in either order."""
-    (small, fewer), (large, more) = sorted(
-        [first, second], key=lambda f: f[1].coefficients.estimate.size
-    )
-    for results in (fewer, more):
-        if results.method != "mle" or results.errors != "model" or not results.converged:
-            raise InputError(
-                "A likelihood-ratio test needs two plain maximum-likelihood fits: no penalty, "
-                "Firth, robust errors or --no-covariance. Use --tests on the larger model."
-            )
-    if not _same_data(first, second):
-        raise InputError(
-            f"The two fits are not of the same target and rows ({fewer.rows.used:,} and "
-            f"{more.rows.used:,} used), with the same weights, offset and columns. If gaps are the "
-            "cause, drop those rows first, or use --tests."
-        )
-    df = more.coefficients.estimate.size - fewer.coefficients.estimate.size
-    if not df or not _nested(small.design, large.design):
-        raise InputError(
-            "Neither model is written as the other with terms added. If one does contain the "
-            "other, write it so. If not, no test applies: compare their AIC or --cv log-loss."
-        )
-    assert more.loglik is not None and fewer.loglik is not None
-    added = [term for term in more.coefficients.terms if term not in fewer.coefficients.terms]
-    statistic = max(2 * (more.loglik - fewer.loglik), 0)
-    name = listed(added) if len(added) * (len(large.classes) - 1) == df else "the larger model"
-    return Test(name, df, statistic, chi_squared_tail(statistic, df), "likelihood ratio")
-
-
-def _same_data(first: tuple[Equation, Results], second: tuple[Equation, Results]) -> bool:
-    """As far as their totals and ranges can tell."""
-    shared = [
-        n.name for n in first[0].design.numbers if isinstance(second[0].inputs.get(n.name), Number)
-    ]
-
-    def marks(equation: Equation, results: Results) -> tuple[object, list[float]]:
-        target, offset = equation.outcome.target, equation.design.offset
-        numbers = [*map(equation.inputs.get, shared), offset or Number("", 0, 0, 0)]
-        figures = [v for n in numbers if isinstance(n, Number) for v in (n.low, n.high, n.mean)]
-        exact = (target.name, sorted(target.levels), results.rows.used, results.rows.checksum)
-        return exact, [*sorted(target.counts), results.rows.weight, *figures]
-
-    (exact, figures), (other_exact, others) = marks(*first), marks(*second)
-    return exact == other_exact and np.allclose(figures, others, rtol=1e-9, atol=1e-12)
-
-
-def _nested(small: Design, large: Design) -> bool:
-    def plain(factor: Factor) -> Factor:
-        return Factor(factor.variable) if factor.kind in ("spline", "levels") else factor
-
-    # A line lies within its spline, and within a level for each of its values.
-    offered = {frozenset(form) for t in large.terms for form in (t, map(plain, t))}
-    wanted = (
-        frozenset(plain(f) if f.kind == "levels" else f for f in term) for term in small.terms
-    )
-    finer = all(
-        set(category.levels) <= set(getattr(large.variables.get(category.name), "levels", ()))
-        for category in small.categories
-    )
-    contained = finer and all(term in offered for term in wanted)
-    return contained and small.intercept <= large.intercept

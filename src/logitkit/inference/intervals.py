@@ -1,62 +1,97 @@
-"""Standard errors, p-values and limits for each term, each of a kind that is valid for it."""
+"""Standard errors, p-values and limits for each estimate, each of a kind that is valid for it."""
 
 import numpy as np
 
-from logitkit import progress
 from logitkit.blocks import Array
-from logitkit.inference.distributions import normal_quantile, two_sided
+from logitkit.errors import counted, listed
+from logitkit.fitting.estimate import Estimate
+from logitkit.inference.distributions import quantile, two_sided
 from logitkit.model.results import Coefficients
-from logitkit.solvers import profile
-from logitkit.solvers.unpenalised import Optimum
+from logitkit.spec import Inference
+
+_FEW_CLUSTERS = 30
+_UNASKED = 6e10  # work on profiles that were not asked for: about three seconds
 
 
-@np.errstate(divide="ignore", invalid="ignore")
-def wald(terms: list[str], estimate: Array, se: Array | None, level: float) -> Coefficients:
-    """With no `se`, the estimates stand alone."""
-    if se is None:
-        none = np.full(estimate.shape, np.nan)
-        return Coefficients(terms, estimate, none, none, none, none, np.zeros(estimate.shape))
-    margin, p = normal_quantile(level) * se, two_sided(estimate / se)
-    return Coefficients(terms, estimate, se, p, estimate - margin, estimate + margin, 0 * estimate)
+def coefficient_table(estimate: Estimate, asked: Inference) -> tuple[Coefficients, list[str]]:
+    """The table, and notes on what it lacks."""
+    layout, sandwich, notes = estimate.layout, estimate.sandwich, []
+    values = layout.reported(estimate.theta)
+    se, p, low, high, profiled = figures = np.full((5, len(values)), np.nan)
+    profiled[:] = 0
+    if estimate.root is not None:
+        se[:] = np.linalg.norm(layout.reported(estimate.root), axis=0)
+        withheld, margin = invalid_errors(estimate), quantile(asked.level) * se
+        with np.errstate(divide="ignore", invalid="ignore"):
+            p[:], low[:], high[:] = two_sided(values / se), values - margin, values + margin
+        notes += _pulled_far(estimate, values, se)
+        if sandwich and sandwich.clusters and sandwich.clusters < _FEW_CLUSTERS:
+            notes.append(
+                f"With only {counted(sandwich.clusters, 'cluster')}, clustered standard errors "
+                "tend to be too small. Read the p-values with caution."
+            )
+        if withheld.any():
+            figures[:4, withheld] = np.nan
+            notes.append(
+                "There is no standard error, p-value or interval for "
+                f"{_named(estimate, withheld)}: the sandwich would be falsely small for a term "
+                "that is separated, or that rests "
+                f"on a single {'cluster' if sandwich and sandwich.clusters else 'row'}."
+            )
+        elif not sandwich:
+            notes += _by_profile(estimate, asked, figures)
+    return Coefficients(layout.terms, layout.of_terms(values), *layout.of_terms(figures)), notes
 
 
-def withhold(table: Coefficients, chosen: Array, errors_too: bool) -> None:
-    for figures in (table.p, table.low, table.high, *([table.se] if errors_too else [])):
-        figures[chosen] = np.nan
+def invalid_errors(estimate: Estimate) -> Array:
+    """For each reported estimate, whether a sandwich would be falsely small."""
+    infinite, sandwich = estimate.infinities[0], estimate.sandwich
+    if sandwich is None or not len(sandwich.degenerate):
+        return np.asarray(infinite & bool(sandwich))
+    return np.asarray(infinite | [sandwich.misses(row[None]) for row in estimate.functionals])
 
 
-def by_profile(
-    table: Coefficients,
-    chosen: Array,
-    optimum: Optimum,
-    functionals: Array,
-    level: float,
-    budget: float = np.inf,
-) -> bool:
-    """Put profile limits and likelihood-ratio p-values in place of the chosen Wald figures.
+def _named(estimate: Estimate, chosen: Array) -> str:
+    layout = estimate.layout
+    return listed(layout.terms[j] for j in np.flatnonzero(layout.of_terms(chosen).any(axis=0)))
 
-    Gives False, and changes nothing, if Firth's would take more work than the `budget`.
-    """
-    quantile, places = normal_quantile(level), list(zip(*np.nonzero(chosen), strict=True))
-    terms, search, figures = functionals[chosen.ravel()], optimum.search, []
-    if search and search.profile_work(len(optimum.solution.costs)) * len(places) > budget:
-        return False
-    last = search.objective.done + 1.25 * budget if search else np.inf
-    sides = [
-        [
-            profile.limits(optimum, term, sign * quantile * table.se[at], quantile)
-            for sign in (-1, 1)
+
+def _by_profile(estimate: Estimate, asked: Inference, figures: Array) -> list[str]:
+    """Put profile limits and likelihood-ratio p-values in place of Wald's, where they are due."""
+    (se, p, low, high, profiled), infinite, terms = (
+        figures,
+        estimate.infinities[0],
+        estimate.layout.terms,
+    )
+    chosen = np.flatnonzero(infinite | (asked.ci == "profile"))
+    if not (len(chosen) and estimate.profile):
+        return []
+    names = _named(estimate, infinite)
+    if asked.ci == "wald":
+        return [f"Wald's p-values and intervals mislead for {names}. Use --ci profile."]
+    functions = [(terms[k % len(terms)], estimate.functionals[k], se[k]) for k in chosen]
+    budget = np.inf if asked.ci else _UNASKED * asked.profiles
+    if (limits := estimate.profile.intervals(functions, quantile(asked.level), budget)) is None:
+        figures[1:4, infinite] = np.nan
+        return [
+            f"There is no p-value or interval for {names}: Wald's would "
+            "mislead, and profiling them takes long. Give --ci profile to do so."
         ]
-        for at, term in zip(places, terms, strict=True)
+    (low[chosen], high[chosen]), p[chosen] = limits[:2], two_sided(np.sqrt(limits[2]))
+    profiled[chosen] = 1
+    return []
+
+
+def _pulled_far(estimate: Estimate, values: Array, se: Array) -> list[str]:
+    """Where Firth's penalty has moved a finite estimate by many standard errors."""
+    if estimate.profile is None or estimate.profile.optimum.plain is None:
+        return []
+    layout = estimate.layout
+    plain = layout.reported(estimate.profile.optimum.plain)
+    far = layout.of_terms((np.abs(plain - values) > 10 * se) & ~estimate.infinities[0])
+    before, after = layout.of_terms(plain), layout.of_terms(values)
+    return [
+        f"Firth's penalty takes {layout.terms[j]} from {before[c, j]:.3g} to {after[c, j]:.3g}, as "
+        "it does where one value lies far from the rest. Check the column for such a value."
+        for c, j in np.argwhere(far)[:3]
     ]
-    for sweep in range(2):  # the second starts from the maxima that the first has found
-        for k, (at, term) in enumerate(zip(places, terms, strict=True)):
-            with progress.stage(f"profile of {table.terms[at[1]]}"):
-                limits = [next(side, np.nan) for side in sides[k]]
-                if sweep:
-                    figures.append((*limits, profile.at_zero(optimum, term[None])))
-            if search and search.objective.done > last:
-                return False
-    table.low[chosen], table.high[chosen], statistics = np.transpose(figures)
-    table.p[chosen], table.profiled[chosen] = two_sided(np.sqrt(statistics)), 1
-    return True

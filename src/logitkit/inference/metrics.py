@@ -6,14 +6,14 @@ import numpy as np
 
 from logitkit.blocks import Array
 from logitkit.blocks.histogram import Histogram
-from logitkit.inference.distributions import normal_quantile
+from logitkit.families import Family
+from logitkit.inference.distributions import quantile
 from logitkit.model.results import Metrics
-from logitkit.objective import rows
 
 
 class Scores(NamedTuple):
-    """Weighted sums. `ranks` has, for the event or for each of several classes, its log-odds
-    against the rest, weighted by the other classes and by that one."""
+    """Weighted sums. `ranks` has the log-odds of each of the family's two-way splits, weighted by
+    the rows on either side of it."""
 
     loss: float
     brier: float
@@ -26,23 +26,20 @@ def predicted(p: Array, threshold: float) -> Array:
 
 
 def scores(
-    z: Array, y: Array, weights: Array | None, bounded: bool, threshold: float = 0.5
+    family: Family, z: Array, y: Array, weights: Array | None, bounded: bool, threshold: float = 0.5
 ) -> Scores:
-    classes, (losses, residuals) = len(z) + 1, rows.losses(z, y)
-    squares = (residuals**2).sum(axis=0) + (residuals.sum(axis=0) ** 2 if classes > 2 else 0)
-    p = rows.probabilities(z)
+    classes, p, (losses, residuals) = family.classes, family.probabilities(z), family.losses(z, y)
+    squares = (
+        residuals[0] ** 2
+        if classes == 2
+        else ((p - (np.arange(classes)[:, None] == y)) ** 2).sum(axis=0)
+    )
     cells = np.bincount(y * np.intp(classes) + predicted(p, threshold), weights, classes**2)
-    if classes == 2:
-        against = {1: z[0]}
-    else:
-        with np.errstate(divide="ignore"):
-            rests = (np.delete(p, c, axis=0).sum(axis=0) for c in range(classes))
-            against = {c: np.log(p[c]) - np.log(rest) for c, rest in enumerate(rests)}
     ranks = []
-    for c, own in against.items():
+    for log_odds, events in family.splits(z, y):
         # Equal rows must tie, wherever in a block their sums were rounded.
-        level = np.round(own.clip(-1e9, 1e9) * 2.0**36) / 2.0**36
-        sides = np.array([y != c, y == c])
+        level = np.round(log_odds.clip(-1e9, 1e9) * 2.0**36) / 2.0**36
+        sides = np.array([~events, events])
         ranks.append(Histogram.of(level, sides if weights is None else sides * weights, bounded))
     loss, brier = (v.sum() if weights is None else v @ weights for v in (losses, squares))
     return Scores(
@@ -62,7 +59,7 @@ def metrics(found: Scores, level: float | None) -> Metrics:
     )
     interval = None
     if auc is not None and level and len(found.ranks) == 1 and ranked[0].variance >= 0:
-        margin = normal_quantile(level) * ranked[0].variance ** 0.5
+        margin = quantile(level) * ranked[0].variance ** 0.5
         interval = (max(auc - margin, 0.0), min(auc + margin, 1.0))
     return Metrics(
         log_loss=float(found.loss / weight),

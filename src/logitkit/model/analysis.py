@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from logitkit.blocks import Array
 from logitkit.blocks.histogram import Histogram
 from logitkit.model.equation import Equation
-from logitkit.model.results import Judgement, Results
+from logitkit.model.results import Performance, Results
 from logitkit.tables.table import Table
 
 
@@ -40,9 +40,9 @@ class Analysis:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Assessment:
+class Evaluated:
     """A model on labelled rows."""
 
     equation: Equation
-    results: Judgement
+    results: Performance
     ranks: tuple[Histogram, ...]

@@ -1,4 +1,6 @@
-"""All that prediction needs."""
+"""All that prediction needs, and the one place where rows are scored."""
+
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -7,28 +9,51 @@ from logitkit.blocks import Array
 from logitkit.blocks.columns import Columns
 from logitkit.design.outcome import Outcome
 from logitkit.design.terms import Design
-from logitkit.design.values import Values
+from logitkit.design.values import Values, columns
 from logitkit.design.variables import Variable
-from logitkit.objective.rows import probabilities, with_reference
+from logitkit.families import FAMILIES, Family
+from logitkit.families.binomial import sigmoid
+from logitkit.model import checks
+from logitkit.model.checks import Flag
+from logitkit.spec import Sampling
+from logitkit.tables.table import Table
 
 
-class Equation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """`coefficients` is (classes − 1, the design's columns), and `means` has those columns' means.
+class Scored(NamedTuple):
+    """The `flags` on all the rows, and which are `fine` to score. The rest is of those alone."""
+
+    flags: list[Flag]
+    fine: Array
+    table: Table
+    x: Columns
+    z: Array
+
+
+class Equation(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """`coefficients` is (predictors, the design's columns), and `means` has those columns' means.
 
     `columns` names the training table's, for new rows that come without names. `root` is a stack of
     arrays like `coefficients` whose outer products sum to their covariance; a variance formed from
-    it is a sum of squares, which loses no digits. `part_means` has the means of the further columns
-    that reasons need; a model of format 1 has none.
+    it is a sum of squares, which loses no digits. `extras_root` goes with it. `part_means` has the
+    means of the further columns that reasons need; a model of format 1 has none.
     """
 
     design: Design
     outcome: Outcome
+    sampling: Sampling
+    family_name: str
     coefficients: Array
+    extras: Array
+    root: Array | None
+    extras_root: Array | None
     means: Array
-    columns: list[str]
-    root: Array | None = None
-    written: dict[str, str] = {}  # a column's name in the training table, where it was tidied
     part_means: Array | None = None
+    columns: list[str]
+    written: dict[str, str] = {}  # a column's name in the training table, where it was tidied
+
+    @property
+    def family(self) -> Family:
+        return FAMILIES[self.family_name](len(self.classes), self.extras)
 
     @property
     def classes(self) -> list[str]:
@@ -39,41 +64,61 @@ class Equation(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return len(self.classes) == 2
 
     @property
+    def by_class(self) -> bool:
+        """Whether each class but the first has coefficients of its own."""
+        return len(self.coefficients) > 1
+
+    @property
     def inputs(self) -> dict[str, Variable]:
         """Every column that a row must have."""
         offset = self.design.offset
         return self.design.variables | ({offset.name: offset} if offset else {})
 
+    @property
+    def flat_root(self) -> Array:
+        """R, where RᵀR is the covariance of the flattened coefficients and the extras."""
+        assert self.root is not None and self.extras_root is not None
+        return np.hstack([self.root.reshape(len(self.root), -1), self.extras_root])
+
     def class_columns(self, stem: str) -> list[str]:
         """Names for a figure that the event has, or that each of several classes has."""
         return [stem] if self.binary else [f"{stem}_{name}" for name in self.classes]
 
+    def score(self, table: Table, known: list[Flag] | None = None) -> Scored:
+        """The log-odds of those rows that can have any, given the flags that are `known`."""
+        flags = checks.flags(self.design, table) if known is None else known
+        fine = checks.scorable(flags, len(table))
+        kept = table if fine.all() else table.take(np.flatnonzero(fine))
+        x = columns(self.design, Values.of(kept))
+        z = self.log_odds(Values.of(kept), x)
+        if (overflowed := ~np.isfinite(z).all(axis=0)).any():
+            flag = Flag(checks.TOO_LARGE, "a term", np.flatnonzero(fine)[overflowed])
+            return self.score(table, [*flags, flag])
+        return Scored(flags, fine, kept, x, z)
+
     def log_odds(self, values: Values, x: Columns) -> Array:
-        z = linear(x, self.coefficients)
+        """(predictors, rows), from the rows' values and the design's columns of them."""
+        z = _linear(x, self.coefficients)
         return z + values.number(self.design.offset) if self.design.offset else z
 
     def interval(self, x: Columns, z: Array, quantile: float) -> Array:
         """(low and high, classes, rows): Wald limits on each class's log-odds against the rest."""
-        assert self.root is not None
-        limits = np.empty((2, len(self.classes), z.shape[1]))
+        assert self.root is not None and self.extras_root is not None
+        limits, family = np.empty((2, len(self.classes), z.shape[1])), self.family
         flat = self.root.reshape(-1, self.design.width)
         step = max(2**21 // len(flat), 1)
         for rows in (slice(start, start + step) for start in range(0, z.shape[1], step)):
-            draws = linear(x.take(rows), flat).reshape(len(self.root), len(z), -1)
-            draws = np.concatenate([np.zeros_like(draws[:, :1]), draws], axis=1)
-            full = with_reference(z[:, rows])
-            for c in range(len(full)):
-                rest = np.delete(full, c, axis=0)
-                level = np.logaddexp.reduce(rest)
-                others = (np.exp(rest - level) * np.delete(draws, c, axis=1)).sum(axis=1)
-                margin = quantile * np.linalg.norm(draws[:, c] - others, axis=0)
-                for side, sign in enumerate((-1, 1)):
-                    limits[side, c, rows] = probabilities((full[c] - level + sign * margin)[None])[
-                        1
-                    ]
+            draws = _linear(x.take(rows), flat).reshape(len(self.root), len(z), -1)
+            for c in range(len(self.classes)):
+                middle, slopes = family.class_log_odds(z[:, rows], c)
+                spread = (draws * slopes[: len(z)]).sum(axis=1) + self.extras_root @ slopes[
+                    len(z) :
+                ]
+                margin = quantile * np.linalg.norm(spread, axis=0)
+                limits[:, c, rows] = sigmoid(np.array([middle - margin, middle + margin]))
         return limits
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def linear(x: Columns, coefficients: Array) -> Array:
+def _linear(x: Columns, coefficients: Array) -> Array:
     return x.times(coefficients[:, 1:]) + coefficients[:, :1]

@@ -202,7 +202,7 @@ class Results(Record, frozen=True, kw_only=True):
     notes: list[str]
 
 
-class Judgement(Record, frozen=True):
+class Performance(Record, frozen=True):
     """A model on labelled rows. `cost` is the mean for a row, where costs were given."""
 
     classes: list[str]

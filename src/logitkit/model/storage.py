@@ -1,7 +1,4 @@
-"""The model file: versioned JSON, checked when it is opened. It holds data, and never code.
-
-Format 2 only adds fields to format 1, and each one's default is what format 1 meant.
-"""
+"""The model file: versioned JSON, checked when it is opened. It holds data, and never code."""
 
 from pathlib import Path
 from typing import Any
@@ -10,11 +7,12 @@ import msgspec
 import numpy as np
 
 from logitkit import files, limits
+from logitkit.design.parts import with_parts
 from logitkit.design.terms import Design, Factor
 from logitkit.design.variables import GAP, Category, Number
 from logitkit.errors import InputError
+from logitkit.families import FAMILIES, unordered
 from logitkit.model.equation import Equation
-from logitkit.model.reasons import with_parts
 from logitkit.model.results import Results
 
 FORMAT, VERSION = "logitkit model", 2
@@ -54,13 +52,35 @@ def load(path: files.PathLike) -> tuple[Equation, Results]:
                 f"{path} has model format {header.version}, which is newer than this logitkit "
                 f"reads ({VERSION}). Upgrade logitkit."
             )
-        file = msgspec.json.decode(content, type=_File, dec_hook=_array)
         _require(header.version >= 1, "its version")
+        content = _from_format_1(content) if header.version == 1 else content
+        file = msgspec.json.decode(content, type=_File, dec_hook=_array)
         _check_design(file.equation.design)
         _check_shapes(file.equation, file.results)
     except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
         raise InputError(f"The model {path} is damaged: {error}. Fit and save it again.") from error
     return file.equation, file.results
+
+
+def _from_format_1(content: bytes) -> bytes:
+    """Format 1 had one family, and kept neither the kind of its weights nor its clusters' column.
+
+    Its other missing fields have defaults that mean what format 1 meant.
+    """
+    file = msgspec.json.decode(content)
+    try:
+        equation, errors = file["equation"], file["results"]["errors"]
+        weights, root = equation["outcome"].pop("weights", None), equation.setdefault("root", None)
+        equation["sampling"] = {
+            "sampling_weights" if errors == "robust" else "frequency_weights": weights,
+            "trials": equation["outcome"].get("trials"),
+            "cluster": "its clusters" if errors == "clustered" else None,
+        }
+        equation["family_name"] = unordered(len(equation["coefficients"]) + 1).name
+        equation["extras"], equation["extras_root"] = [], root and [[] for _ in root]
+    except (KeyError, TypeError, AttributeError) as error:
+        raise msgspec.ValidationError(f"there is a fault in its equation ({error})") from error
+    return msgspec.json.encode(file)
 
 
 def _array(wanted: type, values: Any) -> Any:
@@ -113,16 +133,27 @@ def _check_design(design: Design) -> None:
 def _check_shapes(equation: Equation, results: Results) -> None:
     _check_category(equation.outcome.target)
     classes, table, root = len(equation.classes), results.coefficients, equation.root
-    shape = (classes - 1, equation.design.width)
-    arrays = [(equation.coefficients, shape), (equation.means, shape[1:])]
-    arrays += [] if root is None else [(root, (*root.shape[:1], *shape))]
+    _require(equation.family_name in FAMILIES and classes > 1, "the family")
+    family = FAMILIES[equation.family_name](classes)
+    shape = (family.predictors, equation.design.width)
+    arrays = [
+        (equation.coefficients, shape),
+        (equation.means, shape[1:]),
+        (equation.extras, family.extras.shape),
+    ]
+    if root is not None:
+        draws = root.shape[:1]
+        arrays += [
+            (root, (*draws, *shape)),
+            (np.asarray(equation.extras_root), (*draws, len(family.extras))),
+        ]
     if equation.part_means is not None:
         arrays.append((equation.part_means, (with_parts(equation.design).width - shape[1],)))
     _require(all(a.shape == s and np.isfinite(a).all() for a, s in arrays), "the coefficients")
     reported = (table.estimate, table.se, table.p, table.low, table.high, table.profiled)
     levels = {category.name: len(category.levels) for category in equation.design.categories}
     _require(
-        all(array.shape == (classes - 1, len(table.terms)) for array in reported)
+        all(array.shape == (family.predictors, len(table.terms)) for array in reported)
         and set(table.terms) <= set(equation.design.names)
         and all(
             len(rows) == classes and {len(row) for row in rows} == {levels.get(name)}

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from logitkit import files, plots, progress
 from logitkit.errors import InputError
-from logitkit.model.analysis import Analysis, Assessment
+from logitkit.model.analysis import Analysis, Evaluated
 from logitkit.plots import style
 from logitkit.plots.slices import Slices
 
@@ -27,7 +27,7 @@ CAPTIONS = {
 }
 
 
-def figures(subject: Analysis | Assessment) -> Iterator[tuple[str, str, Figure]]:
+def figures(subject: Analysis | Evaluated) -> Iterator[tuple[str, str, Figure]]:
     """Each one's name, caption and figure."""
     for name in CAPTIONS if isinstance(subject, Analysis) else ("roc", "calibration"):
         draw: Callable[..., Any] = getattr(plots, name)

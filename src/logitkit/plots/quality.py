@@ -7,12 +7,12 @@ from matplotlib.axes import Axes
 
 from logitkit.blocks.histogram import Histogram
 from logitkit.inference.calibration import groups
-from logitkit.model.analysis import Analysis, Assessment
+from logitkit.model.analysis import Analysis, Evaluated
 from logitkit.plots import style
 from logitkit.plots.style import NotApplicable, text
 
 
-def _classes(fit: Analysis | Assessment) -> Iterator[tuple[int, str, Histogram]]:
+def _classes(fit: Analysis | Evaluated) -> Iterator[tuple[int, str, Histogram]]:
     if not fit.ranks:
         raise NotApplicable("This plot needs a fit made without covariance=False.")
     names = fit.equation.classes[fit.equation.binary :]
@@ -20,12 +20,12 @@ def _classes(fit: Analysis | Assessment) -> Iterator[tuple[int, str, Histogram]]
     return ((k, text(name), ranks) for k, (name, ranks) in pairs if ranks.bins[1].sum(axis=1).all())
 
 
-def _note(fit: Analysis | Assessment) -> str:
+def _note(fit: Analysis | Evaluated) -> str:
     rows = "On the training rows" if isinstance(fit, Analysis) else "On the rows evaluated"
     return rows + ("." if fit.equation.binary else ", each class against the rest.")
 
 
-def roc(fit: Analysis | Assessment, ax: Axes | None = None) -> Axes:
+def roc(fit: Analysis | Evaluated, ax: Axes | None = None) -> Axes:
     """Events found against false alarms, at every threshold."""
     classes, ax = _classes(fit), style.axes(ax)
     ax.plot([0, 1], [0, 1], color=style.GREY, linewidth=0.8, linestyle=":")
@@ -42,7 +42,7 @@ def roc(fit: Analysis | Assessment, ax: Axes | None = None) -> Axes:
     )
 
 
-def calibration(fit: Analysis | Assessment, ax: Axes | None = None) -> Axes:
+def calibration(fit: Analysis | Evaluated, ax: Axes | None = None) -> Axes:
     """The share of events against the mean probability, in groups of equal size."""
     classes, ax, top = _classes(fit), style.axes(ax), 0.0
     bars = fit.results.metrics and fit.results.metrics.auc_ci  # both need independent rows

@@ -14,7 +14,7 @@ from logitkit.design.variables import Number, Variable
 from logitkit.errors import not_found
 from logitkit.fitting.preparation import prepared
 from logitkit.fitting.request import Request
-from logitkit.fitting.training import Data, Training
+from logitkit.fitting.training import Training
 from logitkit.inference.description import describe
 from logitkit.plots.style import NotApplicable
 from logitkit.spec.values import several
@@ -34,10 +34,13 @@ class Sample:
     @staticmethod
     def of(data: Any, formula: str | None, y: Any, options: dict[str, Any]) -> "Sample":
         """Read as for a fit, which is not made. Naming a penalty lets a table be of any width."""
-        with prepared(Request.of(data, formula, y, options | {"penalty": "l2"})) as rows:
-            training = Training.of(Data.of(rows.tables, rows.plan), 1)
-            seen, used = describe(training, None), training.data.tally.rows
-        return Sample(training.design, training.data.outcome, seen.sample, used, seen.counts)
+        request = Request.of(data, formula, y, options | {"penalty": "l2"})
+        with prepared(request) as dataset:
+            training = Training.of(dataset, request.spec.method, 1)
+            seen = describe(training, None)
+        return Sample(
+            training.design, dataset.outcome, seen.sample, dataset.tally.rows, seen.counts
+        )
 
     @cached_property
     def ranked(self) -> list[Variable]:

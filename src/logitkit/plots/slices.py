@@ -12,9 +12,8 @@ from logitkit.design.support import is_unsupported
 from logitkit.design.values import Values, columns
 from logitkit.design.variables import Category, Variable
 from logitkit.errors import listed
-from logitkit.inference.distributions import normal_quantile
+from logitkit.inference.distributions import quantile
 from logitkit.model.analysis import Analysis
-from logitkit.objective.rows import probabilities
 from logitkit.plots.sample import Sample
 from logitkit.plots.style import NotApplicable
 
@@ -70,7 +69,7 @@ class Slices(Sample):
         return x.times(b[:, at]) + rest[:, None], x, at
 
     def probabilities(self, given: dict[str, Any]) -> Array:
-        return probabilities(self._along(given)[0])
+        return self.equation.family.probabilities(self._along(given)[0])
 
     def supported(self, name: str, codes: Array) -> Array:
         """Those of a category's levels that have a probability beside the typical others."""
@@ -85,7 +84,7 @@ class Slices(Sample):
         z, x, at = self._along(given)
         full = np.tile(self._typical_row, (z.shape[1], 1))
         full[:, at] = x.matrix().array(slice(None))[:, 1:]
-        return self.equation.interval(Columns(full[:, 1:]), z, normal_quantile(results.level))
+        return self.equation.interval(Columns(full[:, 1:]), z, quantile(results.level))
 
     def held(self, shown: list[str]) -> str:
         """Say which slice this is."""

@@ -90,7 +90,7 @@ def rows(equation: Equation, results: Results) -> str:
         f"{name}: {figures.count(n)}"
         for name, n in zip(equation.classes, outcome.target.counts, strict=True)
     )
-    weighted = f", weighted by {outcome.weights}" if outcome.weights else ""
+    weighted = f", weighted by {equation.sampling.weights}" if equation.sampling.weights else ""
     said = f"Rows: {found.used:,} used{weighted} ({listed(counts, 6).replace(' and ', ', ')})"
     if not found.dropped:
         return said + "."

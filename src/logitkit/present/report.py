@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
-from logitkit.model.analysis import Analysis, Assessment
+from logitkit.model.analysis import Analysis, Evaluated
 from logitkit.present import findings, summary
 from logitkit.present.document import Grid, Section, printable
 
@@ -30,11 +30,11 @@ def fragment(sections: Iterable[Section]) -> str:
     return str(_template("sections.html").render(sections=sections))
 
 
-def page(subject: Analysis | Assessment) -> str:
+def page(subject: Analysis | Evaluated) -> str:
     from logitkit.plots.gallery import figures
 
     equation = subject.equation
-    if isinstance(subject, Assessment):
+    if isinstance(subject, Evaluated):
         first, *rest = summary.evaluation(equation, subject.results)
         opening, title = [Section("", first.items)], first.title
     else:

@@ -7,7 +7,7 @@ import numpy as np
 from logitkit.blocks import Array
 from logitkit.errors import counted
 from logitkit.model.equation import Equation
-from logitkit.model.results import Diagnostics, Judgement, Metrics, PenaltyUsed, Results, Test
+from logitkit.model.results import Diagnostics, Metrics, PenaltyUsed, Performance, Results, Test
 from logitkit.present import figures, findings
 from logitkit.present.document import Grid, Section
 from logitkit.present.figures import between, estimate, odds_ratio, p_value, percent
@@ -216,7 +216,7 @@ def _diagnostics(found: Diagnostics) -> Iterator[Section]:
     yield Section("Most influential rows", [Grid(["Row", "Cook's distance", "Leverage"], rows)])
 
 
-def evaluation(equation: Equation, found: Judgement) -> list[Section]:
+def evaluation(equation: Equation, found: Performance) -> list[Section]:
     basics = [f"Rows: {found.used:,} scored of {found.read:,} read.", *found.notes]
     confusion = [
         [name, *map(figures.count, row)]

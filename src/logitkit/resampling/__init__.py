@@ -1,1 +1,1 @@
-"""Cross-validation. It is handed a function that fits, so every fold learns everything anew."""
+"""Fit again on changed rows. It is handed a function that fits, which learns everything anew."""

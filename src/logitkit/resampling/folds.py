@@ -13,6 +13,7 @@ from logitkit.blocks.source import Source
 from logitkit.design.outcome import Outcome, cluster_keys
 from logitkit.design.plan import Plan
 from logitkit.errors import InputError, counted
+from logitkit.fitting.dataset import Dataset
 from logitkit.tables.hashing import scrambled
 from logitkit.tables.table import Table
 
@@ -20,15 +21,16 @@ Dealer = Callable[[Table, int], Array]  # how many of each row's copies a fold h
 
 
 def folds(
-    tables: Source[Table], plan: Plan, outcome: Outcome, count: int, or_fewer: bool = False
-) -> Iterator[tuple[Source[Table], Source[Table]]]:
+    dataset: Dataset, count: int, seed: int, or_fewer: bool = False
+) -> Iterator[tuple[Dataset, Source[Table]]]:
     """The training rows and the held-out rows of each fold."""
-    salt, copies = scrambled(np.array([plan.options.seed + 1], np.uint64)), None
-    if cluster := plan.options.cluster:
+    tables, plan = dataset.tables, dataset.plan
+    salt, copies = scrambled(np.array([seed + 1], np.uint64)), None
+    if cluster := plan.sampling.cluster:
         units, deal = _by_cluster(tables, cluster, count, salt)
     else:
         copies = _copies_column(tables, plan)
-        units, deal = _stratified(tables, outcome, copies, count, salt)
+        units, deal = _stratified(tables, dataset.outcome, copies, count, salt)
     count = max(min(count, units), 2) if or_fewer else count
     if units < count:
         unit = "cluster" if cluster else "row"
@@ -41,14 +43,14 @@ def folds(
             training, held = (
                 tables.map(partial(_side, deal, copies, fold, own)) for own in (False, True)
             )
-            yield training, held
+            yield dataset.fold(training), held
 
 
 def _copies_column(tables: Source[Table], plan: Plan) -> str | None:
     """Whole frequency weights are dealt out as the copies that they stand for. To hold out a whole
     cell of a table of counts would train on its opposite."""
-    name = plan.options.frequency_weights
-    if name is None or name in plan.position or plan.options.trials:
+    name = plan.sampling.frequency_weights
+    if name is None or name in plan.position or plan.sampling.trials:
         return None
     odd = tables.reduce(lambda t: int(np.sum((t.number(name) % 1 > 0) | (t.number(name) > 1e12))))
     return None if odd else name

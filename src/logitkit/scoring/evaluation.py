@@ -1,40 +1,44 @@
 """Judge a model on labelled rows."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-from msgspec.structs import replace
 
 from logitkit import progress
-from logitkit.design.outcome import Outcome, encode
+from logitkit.design.outcome import Outcome
 from logitkit.design.screening import as_counts, weightless
 from logitkit.design.variables import GAP, UNSEEN
 from logitkit.errors import InputError, counted, listed, quoted
 from logitkit.inference.calibration import calibrated, groups
 from logitkit.inference.metrics import Scores, metrics, scores
-from logitkit.model import checks
-from logitkit.model.analysis import Assessment
+from logitkit.model.analysis import Evaluated
 from logitkit.model.checks import FlagCounts
 from logitkit.model.equation import Equation
-from logitkit.model.results import Judgement, Results
-from logitkit.resampling.validation import block_log_odds
+from logitkit.model.results import Performance
 from logitkit.scoring.new_rows import new_rows
-from logitkit.spec import Judging
+from logitkit.spec import Evaluating
 from logitkit.tables.cells import Part
 from logitkit.tables.table import Table
 
 
-def assess(equation: Equation, results: Results, data: Any, y: Any, options: Judging) -> Assessment:
-    if options.line is not None and not equation.binary:
+def evaluated(
+    equation: Equation, level: float, data: Any, y: Any, options: Evaluating
+) -> Evaluated:
+    """The model's weights are used if the data has their column."""
+    if options.chosen_threshold is not None and not equation.binary:
         raise InputError(
             "A threshold or costs need two classes. With more, the likeliest is predicted."
         )
-    threshold = 0.5 if options.line is None else options.line
+    threshold = 0.5 if options.chosen_threshold is None else options.chosen_threshold
     with new_rows(equation, data, options, True, y) as new, progress.stage("scoring"):
-        outcome = equation.outcome
-        outcome = outcome if outcome.weights in new.input.names else replace(outcome, weights=None)
-        judge = partial(_judge, equation, outcome, new.typed, threshold, not new.parts.in_memory)
+        sampling = equation.sampling
+        if sampling.weights not in new.input.names:
+            sampling = replace(sampling, frequency_weights=None, sampling_weights=None)
+        judge = partial(
+            _scores, equation, sampling.weights, new.typed, threshold, not new.parts.in_memory
+        )
         found, flags, read, unlabelled, used = new.parts.reduce(judge)
     notes = new.input.notes + flags.sentences()
     notes += [f"{counted(unlabelled, 'row')} left out for having no target or no weight."] * bool(
@@ -42,44 +46,40 @@ def assess(equation: Equation, results: Results, data: Any, y: Any, options: Jud
     )
     if not used:
         raise InputError(" ".join(["There is no row that can be judged.", *notes]))
-    notes += [f"Weighted by {outcome.weights}."] if outcome.weights else []
-    independent = results.errors != "clustered" and not (
-        outcome.weights and results.errors == "robust"
-    )
-    figures = calibrated(metrics(found, results.level if independent else None), found)
+    notes += [f"Weighted by {sampling.weights}."] if sampling.weights else []
+    figures = calibrated(metrics(found, level if sampling.independent else None), found)
     cost = None
     if options.false_positive_cost and options.false_negative_cost:
         prices = [[0, options.false_positive_cost], [options.false_negative_cost, 0]]
         cost = float((found.confusion * prices).sum() / found.confusion.sum())
     table = [tuple(group) for group in groups(found.ranks[0]).tolist()] if equation.binary else []
     line = float(threshold) if equation.binary else None
-    judgement = Judgement(
-        equation.classes, read, used, figures, line, cost, table, results.level, notes
+    performance = Performance(
+        equation.classes, read, used, figures, line, cost, table, level, notes
     )
-    return Assessment(equation, judgement, found.ranks)
+    return Evaluated(equation, performance, found.ranks)
 
 
-def _judge(
-    equation: Equation, outcome: Outcome, typed: Any, threshold: float, bounded: bool, part: Part
+def _scores(
+    equation: Equation, weights: str | None, typed: Any, threshold: float, bounded: bool, part: Part
 ) -> tuple[Scores, FlagCounts, int, int, int]:
+    """Also counts the rows read, those with no label, and those scored."""
+    outcome = equation.outcome
     table = typed(part)
     if outcome.shares and outcome.trials:
         table = as_counts(table, outcome.target.name, outcome.trials)
-    table = table.take(np.flatnonzero(~_unlabelled(table, outcome)))
-    flags = checks.flags(equation.design, table)
-    kept = table.take(np.flatnonzero(checks.scorable(flags, len(table))))
-    block = encode(kept, equation.design, outcome).block
-    found = scores(
-        block_log_odds(block, equation.coefficients), block.y, block.weights, bounded, threshold
-    )
-    return found, FlagCounts.of(flags), len(part.lines), len(part.lines) - len(table), len(kept)
+    unlabelled = _unlabelled(table, outcome, weights)
+    scored = equation.score(table.take(np.flatnonzero(~unlabelled)) if unlabelled.any() else table)
+    rows, y, w = outcome.observed(scored.table, weights)
+    judged = scores(equation.family, scored.z[:, rows], y, w, bounded, threshold)
+    return judged, FlagCounts.of(scored.flags), len(table), int(unlabelled.sum()), len(scored.table)
 
 
-def _unlabelled(table: Table, outcome: Outcome) -> Any:
+def _unlabelled(table: Table, outcome: Outcome, weights: str | None) -> Any:
     """A class that the model does not know is refused: to skip its rows would flatter the model."""
     target = outcome.target
-    numeric = [*filter(None, [outcome.weights, outcome.trials, outcome.trials and target.name])]
-    skipped = weightless(table, target.name, outcome.weights, outcome.trials)
+    numeric = [*filter(None, [weights, outcome.trials, outcome.trials and target.name])]
+    skipped = weightless(table, target.name, weights, outcome.trials)
     for name in numeric:
         skipped |= np.isnan(table.number(name))
     codes = np.zeros(len(table)) if outcome.trials else target.codes(table.labels[target.name])

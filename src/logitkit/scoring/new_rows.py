@@ -50,8 +50,8 @@ def new_rows(
     with opened(data, beside, options, expected, whole) as (table, read):
         if coded and table.features:
             raise InputError("Codes for gaps do not apply to a sparse matrix. Give a table.")
-        if labelled and outcome.weights in table.names:
-            types[outcome.weights] = ColumnType()
+        if labelled and equation.sampling.weights in table.names:
+            types[equation.sampling.weights] = ColumnType()
         for name in options.na_by_column.keys() - {"", *types}:
             raise not_found("column of the model called", name, types)
         in_matrix = table.features + _absent(table, equation, list(types))

@@ -69,7 +69,7 @@ class Basis:
         return np.flatnonzero(~fitted)
 
     @property
-    def idle(self) -> Array:
+    def null_space(self) -> Array:
         """For each aliased column, coefficients of the design that add up to 0 in every row."""
         return self.unscaled(self.mixture[self.aliased])
 

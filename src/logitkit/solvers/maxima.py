@@ -33,13 +33,12 @@ _PLAUSIBLE = 6.0  # a fall in the log-likelihood, up to which a maximum is worth
 @dataclass
 class Search:
     """Remembers the `maxima` that it finds, as what is best with one term held is a good start
-    with another. `null` is the fit of the intercept alone, and `least` the least loss so far.
+    with another. `least` is the least loss so far.
 
     It is `steady` where every row's log-odds is so well known that there is just one maximum.
     """
 
     objective: Firth
-    null: Array
     least: float
     steady: bool
     maxima: list[Array] = field(default_factory=list)
@@ -47,7 +46,7 @@ class Search:
 
     def profile_work(self, steps: int) -> float:
         """About what one term's limits and p-value take, where the estimate took these steps."""
-        climbs = 3 if self.steady else 10 * min(len(self.null), 12)
+        climbs = 3 if self.steady else 10 * min(len(self.maxima[0]), 12)
         return self.objective.work * climbs * max(steps, 6)
 
     def holding(self, best: Solution, fixed: Array, tolerance: float) -> Solution:
@@ -129,7 +128,7 @@ def firth_estimate(
     if steady:
         root = _covariance_root(best, likelihood)
         steady = least_certain(likelihood, best.theta, root.T @ root, 0)[2] < _STEADY
-    search = Search(firth, null, best.point.loss, steady)
+    search = Search(firth, best.point.loss, steady)
     others = [start for start in starts if start is not first]
     others += [null + factor * (best.theta - null) for factor in (2, 0.5, 4)]
     return search, search.improved(best, others, _TOLERANCE)

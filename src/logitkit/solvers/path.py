@@ -26,10 +26,6 @@ class Shrunk(NamedTuple):
     loss: float  # without the penalty
     solution: Solution
 
-    @property
-    def coefficients(self) -> Array:
-        return np.asarray(self.by_class[1:] - self.by_class[0])
-
 
 def along(
     shrinkage: Shrinkage, strengths: Sequence[float] | Array, tolerance: float = TOLERANCE

@@ -1,15 +1,57 @@
 """Profile likelihood: the best fit with some linear functions of the parameters held."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from math import inf, isfinite, nan, sqrt
 from typing import NamedTuple
 
+import numpy as np
+
+from logitkit import progress
 from logitkit.blocks import Array
 from logitkit.solvers.curvature import Factored
 from logitkit.solvers.newton import Solution, minimise
 from logitkit.solvers.unpenalised import Optimum
 
 _TOLERANCE = 3e-4  # of the last step, whose gain is counted; the statistic is good to its square
+
+
+@dataclass(frozen=True)
+class Profile:
+    """An optimum, to be fitted again. Under Firth's penalty, so are its statistics."""
+
+    optimum: Optimum
+
+    def statistic(self, fixed: Array) -> float:
+        """The likelihood-ratio statistic for these functions of the parameters all being 0."""
+        optimum, near = self.optimum, self.optimum.solution
+        # Far from the optimum, a straight line can be worse than no guess.
+        starts = [at - _tangents(near, fixed) @ (fixed @ at) for at in (near.theta, optimum.null)]
+        return _highest(optimum, fixed, _follow(optimum, fixed, starts, near)).statistic
+
+    def intervals(
+        self, functions: list[tuple[str, Array, float]], quantile: float, budget: float
+    ) -> Array | None:
+        """(low, high and statistic, functions), for named functions with their standard errors.
+
+        None if Firth's would take more work than the `budget`.
+        """
+        optimum, search, figures = self.optimum, self.optimum.search, []
+        if search and search.profile_work(len(optimum.solution.costs)) * len(functions) > budget:
+            return None
+        enough = search.objective.done + 1.25 * budget if search else inf
+        sides = [
+            [_limits(optimum, row, sign * quantile * se, quantile) for sign in (-1, 1)]
+            for _, row, se in functions
+        ]
+        for last in (False, True):  # the second sweep starts from the maxima that the first found
+            for (name, row, _), both in zip(functions, sides, strict=True):
+                with progress.stage(f"profile of {name}"):
+                    limits = [next(side, nan) for side in both]
+                    figures += [(*limits, self.statistic(row[None]))] if last else []
+                if search and search.objective.done > enough:
+                    return None
+        return np.transpose(figures)
 
 
 class Held(NamedTuple):
@@ -50,16 +92,7 @@ def _highest(optimum: Optimum, fixed: Array, held: Held) -> Held:
     return _held(optimum, optimum.search.holding(held.solution, fixed, _TOLERANCE))
 
 
-def at_zero(optimum: Optimum, fixed: Array) -> float:
-    """The likelihood-ratio statistic for all the functions being 0."""
-    near = optimum.solution
-    # Far from the optimum, a straight line can be worse than no guess.
-    guesses = [near.theta, optimum.search.null if optimum.search else 0 * near.theta]
-    starts = [guess - _tangents(near, fixed) @ (fixed @ guess) for guess in guesses]
-    return _highest(optimum, fixed, _follow(optimum, fixed, starts, near)).statistic
-
-
-def limits(optimum: Optimum, term: Array, first: float, quantile: float) -> Iterator[float]:
+def _limits(optimum: Optimum, term: Array, first: float, quantile: float) -> Iterator[float]:
     """Where the root of the statistic reaches `quantile`, by Newton's method within a bracket.
 
     `first` is the first distance from the estimate to try, and its sign says on which side. Under

@@ -34,6 +34,7 @@ class Optimum:
     solution: Solution
     point: Point
     separation: Separation | None
+    null: Array  # the fit of the intercept alone, but for any offset
     search: Search | None = None  # for higher maxima, under Firth's penalty
     plain: Array | None = None  # where the likelihood alone had led, before that penalty
 
@@ -42,13 +43,23 @@ class Optimum:
         theta = self.solution.theta.reshape(self.likelihood.family.predictors, -1)
         return self.basis.coefficients(theta)
 
+    @property
+    def information_root(self) -> Array:
+        """R, where RᵀR is the inverse of the information. It needs the point's own Hessian."""
+        hessian, curvature = self.point.hessian, self.solution.curvature
+        assert isinstance(hessian, np.ndarray)
+        if not (isinstance(curvature, Factored) and curvature.hessian is hessian):
+            curvature = Factored(hessian)
+        return np.asarray(curvature.root / np.sqrt(self.likelihood.weight))
+
 
 def maximum_likelihood(problem: Problem, precision: Array, exact: bool) -> Optimum:
     """`precision` is the relative error of each column's stored values. With `exact`, the optimum
     comes with its Hessian."""
     samples = problem.samples()
     basis, likelihood, smaller, gram = _independent(problem, samples, precision)
-    theta, curvature = problem.start(basis).ravel(), None
+    theta = null = problem.start(basis).ravel()
+    curvature = None
     if smaller:
         count, shares = problem.family.predictors, problem.counts / problem.counts.sum()
         spread, none = against_first(count + 1), np.zeros(len(theta) // count)
@@ -86,17 +97,17 @@ def maximum_likelihood(problem: Problem, precision: Array, exact: bool) -> Optim
             more = minimise(likelihood, solution.theta, exact=True)
             solution = replace(more, costs=solution.costs + more.costs[1:])
     solution = replace(solution, converged=solution.converged and finite)
-    return Optimum(basis, likelihood, likelihood, solution, solution.point, separation)
+    return Optimum(basis, likelihood, likelihood, solution, solution.point, separation, null)
 
 
-def with_firth(optimum: Optimum, null: Array) -> Optimum:
-    """Firth's estimate in place of the likelihood's. `null` is the fit of the intercept alone."""
+def with_firth(optimum: Optimum) -> Optimum:
+    """Firth's estimate in place of the likelihood's."""
     likelihood, axes = (
         optimum.likelihood,
         optimum.separation.cone.axes if optimum.separation else None,
     )
     with progress.stage("Firth's estimate"):
-        search, solution = firth_estimate(likelihood, optimum.solution, axes, null)
+        search, solution = firth_estimate(likelihood, optimum.solution, axes, optimum.null)
     point = likelihood.at(solution.theta, hessian=True)
     return replace(
         optimum,

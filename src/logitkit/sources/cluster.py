@@ -15,7 +15,7 @@ from logitkit import progress
 from logitkit.blocks.source import Part, Result, Source, merge
 from logitkit.errors import InputError
 from logitkit.sources.memory import cores
-from logitkit.spec import Options, Reading
+from logitkit.spec import Loading, Reading
 from logitkit.tables import cells
 from logitkit.tables.arrays import check_aligned, in_parts, open_object
 from logitkit.tables.layout import Expected
@@ -30,7 +30,7 @@ def connected(options: Reading) -> Iterator[Any]:
         import distributed
     except ImportError:
         raise InputError("A cluster needs Dask. Install logitkit with its dask extra.") from None
-    asked = (options.workers, options.scheduler) if isinstance(options, Options) else (None, None)
+    asked = (options.workers, options.scheduler) if isinstance(options, Loading) else (None, None)
     workers, address = asked
     with ExitStack() as stack:
         try:

@@ -15,7 +15,7 @@ from logitkit.blocks.source import Source
 from logitkit.errors import InputError
 from logitkit.sources.memory import Memory, Threads, cores, threads
 from logitkit.sources.stream import Stream
-from logitkit.spec import Options, Reading
+from logitkit.spec import Loading, Reading
 from logitkit.spec.values import parse_size
 from logitkit.tables.arrays import in_parts, is_from, open_object, own_names
 from logitkit.tables.cells import Input, Part
@@ -40,7 +40,7 @@ def opened(
     `beside` has columns given apart from the data. With `whole`, an array stays one matrix.
     """
     collection = is_from("dask", data)
-    remote = isinstance(options, Options) and bool(options.workers or options.scheduler)
+    remote = isinstance(options, Loading) and bool(options.workers or options.scheduler)
     with ExitStack() as stack:
         runner = stack.enter_context(threads(options.threads))
         if is_path(data):

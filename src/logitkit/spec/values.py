@@ -1,15 +1,19 @@
 """The kinds of value that an option takes: how each is typed, described and checked."""
 
+import inspect
 import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import field
+from dataclasses import dataclass, field
+from functools import wraps
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, ParamSpec, Self, TypeVar
 
-from logitkit.errors import InputError
+from logitkit.errors import InputError, not_found
 
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 Pairs = Mapping[str, Any] | Sequence[str] | str
 
 
@@ -69,6 +73,19 @@ def option(group: str, value: Value, about: str, default: Any = None) -> Any:
     return field(default=default, metadata={"group": group, "value": value, "about": about})
 
 
+@dataclass(frozen=True)
+class Settings:
+    """A frozen group of options."""
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> Self:
+        """Check keywords as a user gave them. None stands for the default."""
+        given = {name: setting for name, setting in keywords.items() if setting is not None}
+        for name, setting in given.items():
+            check(name, setting, cls.__dataclass_fields__[name].metadata["value"])
+        return cls(**given)
+
+
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
@@ -76,6 +93,29 @@ def flag(name: str) -> str:
 def check(name: str, setting: object, value: Value) -> None:
     if setting is not None and not value.accepts(setting):
         raise InputError(f"{flag(name)} must be {value.wanted}, not {setting!r}.")
+
+
+def known_keywords(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Refuse a keyword that the function lacks as any other input is, with the nearest name."""
+    names = inspect.signature(function).parameters.keys()
+
+    @wraps(function)
+    def checked(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        for name in keywords.keys() - names:
+            raise not_found(f"option of {function.__name__} called", name, names - {"self"})
+        return function(*arguments, **keywords)
+
+    return checked
+
+
+def keywords_of(arguments: Mapping[str, Any], *kinds: type[Settings]) -> dict[str, Any]:
+    """Those of a call's arguments that are options of these kinds, and not at their defaults."""
+    return {
+        name: arguments[name]
+        for kind in kinds
+        for name, entry in kind.__dataclass_fields__.items()
+        if arguments.get(name, entry.default) is not entry.default
+    }
 
 
 def several(setting: Any) -> list[str]:

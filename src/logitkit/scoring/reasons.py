@@ -1,7 +1,6 @@
 """Why a row got its log-odds: each variable's part in its distance from the average row."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
-from itertools import combinations
+from collections.abc import Callable, Iterable, Iterator
 from math import comb, prod
 from typing import NamedTuple
 
@@ -9,14 +8,12 @@ import numpy as np
 
 from logitkit.blocks import Array
 from logitkit.blocks.columns import Columns
-from logitkit.blocks.source import Source
-from logitkit.design.outcome import Encoded
+from logitkit.design.parts import MOST, part_of, subsets, variables_of, with_parts
 from logitkit.design.terms import Design, Term
 from logitkit.design.values import Values, columns
+from logitkit.families.multinomial import with_reference
 from logitkit.model.equation import Equation
-from logitkit.objective.rows import with_reference
 
-_MOST = 6  # variables in a product whose parts are all worked out
 _Piece = tuple[str, Term, Array]  # a variable, a part of a term, and its coefficients by class
 
 
@@ -41,7 +38,7 @@ def reasons(equation: Equation, values: Values, x: Columns, z: Array, count: int
     if equation.part_means is not None and len(equation.part_means):
         design, means = with_parts(design), np.append(means, equation.part_means)
         x = columns(design, values)
-    if equation.binary:
+    if not equation.by_class:
         first, second = np.ones_like(rows), np.zeros_like(rows)
     else:
         first, second = np.argsort(-z, axis=0, kind="stable")[:2]
@@ -68,40 +65,6 @@ def reasons(equation: Equation, values: Values, x: Columns, z: Array, count: int
     return Reasons(z[first, rows] - z[second, rows], baseline, variables, parts, rest, second)
 
 
-def _variables(term: Term) -> list[str]:
-    return list(dict.fromkeys(factor.variable for factor in term))
-
-
-def _part(term: Term, names: Collection[str]) -> Term:
-    return tuple(factor for factor in term if factor.variable in names)
-
-
-def _subsets(names: list[str]) -> list[tuple[str, ...]]:
-    sizes = range(1, len(names) + 1) if len(names) <= _MOST else [len(names)]
-    return [subset for size in sizes for subset in combinations(names, size)]
-
-
-def with_parts(design: Design) -> Design:
-    """The design, followed by those parts of its interactions that it lacks."""
-    if design.plain:
-        return design
-    parts = (_part(term, names) for term in design.terms for names in _subsets(_variables(term)))
-    return Design(design.variables, list(dict.fromkeys([*design.terms, *parts])))
-
-
-def part_means(design: Design, tables: Source[Encoded], weight: float) -> Array:
-    """The means of the columns that `with_parts` adds."""
-    added = Design(design.variables, with_parts(design).terms[len(design.terms) :])
-    if not added.terms:
-        return np.empty(0)
-
-    def totals(rows: Encoded) -> Array:
-        x = columns(added, Values.of(rows.table)).matrix()
-        return x.transposed_times(rows.block.w[None])[0, 1:]
-
-    return np.asarray(tables.reduce(totals) / weight)
-
-
 def _shares(equation: Equation, design: Design, means: Array) -> Array:
     """(classes × inputs, columns): each variable's part of the log-odds, by the centred columns."""
     import scipy.sparse
@@ -112,8 +75,8 @@ def _shares(equation: Equation, design: Design, means: Array) -> Array:
     for term, start, stop in zip(
         equation.design.terms, design.starts, design.starts[1:], strict=False
     ):
-        names = _variables(term)
-        if equation.part_means is None or not 1 < len(names) <= _MOST:
+        names = variables_of(term)
+        if equation.part_means is None or not 1 < len(names) <= MOST:
             pieces: Iterable[_Piece] = [
                 (name, term, b[:, start:stop] / len(names)) for name in names
             ]
@@ -141,17 +104,17 @@ def _shapley(
 
     They depend on the model alone, and not on origins or reference levels.
     """
-    names, widths = _variables(term), [f.width(design.variables[f.variable]) for f in term]
+    names, widths = variables_of(term), [f.width(design.variables[f.variable]) for f in term]
     whole = b.T.reshape(*widths, len(b), order="F")
-    for subset in _subsets(names):
+    for subset in subsets(names):
         rest = whole
         for name in (name for name in names if name not in subset):
             shape = [w if f.variable == name else 1 for f, w in zip(term, widths, strict=True)]
-            means = means_from(_part(term, [name]))[: prod(shape)].reshape(*shape, 1, order="F")
+            means = means_from(part_of(term, [name]))[: prod(shape)].reshape(*shape, 1, order="F")
             axes = tuple(k for k, factor in enumerate(term) if factor.variable == name)
             rest = (rest * means).sum(axis=axes, keepdims=True)
         rest, others = rest.reshape(-1, len(b), order="F").T, len(names) - 1
         for name in names:
             inside = name in subset
             weight = (1 if inside else -1) / (len(names) * comb(others, len(subset) - inside))
-            yield name, _part(term, subset), weight * rest
+            yield name, part_of(term, subset), weight * rest

@@ -1,0 +1,48 @@
+"""The parts of interactions, such as a and b of a:b, which a row's reasons are made from."""
+
+from collections.abc import Collection
+from itertools import combinations
+
+import numpy as np
+
+from logitkit.blocks import Array
+from logitkit.blocks.source import Source
+from logitkit.design.outcome import Encoded
+from logitkit.design.terms import Design, Term
+from logitkit.design.values import Values, columns
+
+MOST = 6  # variables in a product whose parts are all worked out
+
+
+def variables_of(term: Term) -> list[str]:
+    return list(dict.fromkeys(factor.variable for factor in term))
+
+
+def part_of(term: Term, names: Collection[str]) -> Term:
+    return tuple(factor for factor in term if factor.variable in names)
+
+
+def subsets(names: list[str]) -> list[tuple[str, ...]]:
+    sizes = range(1, len(names) + 1) if len(names) <= MOST else [len(names)]
+    return [subset for size in sizes for subset in combinations(names, size)]
+
+
+def with_parts(design: Design) -> Design:
+    """The design, followed by those parts of its interactions that it lacks."""
+    if design.plain:
+        return design
+    parts = (part_of(term, names) for term in design.terms for names in subsets(variables_of(term)))
+    return Design(design.variables, list(dict.fromkeys([*design.terms, *parts])))
+
+
+def part_means(design: Design, tables: Source[Encoded], weight: float) -> Array:
+    """The means of the columns that `with_parts` adds."""
+    added = Design(design.variables, with_parts(design).terms[len(design.terms) :])
+    if not added.terms:
+        return np.empty(0)
+
+    def totals(rows: Encoded) -> Array:
+        x = columns(added, Values.of(rows.table)).matrix()
+        return x.transposed_times(rows.block.w[None])[0, 1:]
+
+    return np.asarray(tables.reduce(totals) / weight)

@@ -1,0 +1,63 @@
+"""The rows that can be fitted, with what is known of them before any term is built."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+from logitkit.blocks.source import Source
+from logitkit.design.outcome import Outcome
+from logitkit.design.plan import Plan
+from logitkit.design.screening import ZERO_WEIGHT
+from logitkit.design.tally import Tally, tally_of
+from logitkit.errors import InputError, listed
+from logitkit.tables.table import Table
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """`read` counts the rows with anything in them. `columns` names the data's own, and `written`
+    has those that were tidied as they were. `notes` say what was done in reading."""
+
+    tables: Source[Table]
+    plan: Plan
+    tally: Tally
+    outcome: Outcome
+    read: int
+    columns: list[str]
+    written: dict[str, str]
+    left_out: dict[str, str]
+    notes: list[str]
+
+    def fold(self, tables: Source[Table]) -> "Dataset":
+        """Some of the rows. The outcome stays, so that its classes have the same codes."""
+        plan = replace(self.plan, fold=True)
+        return replace(self, tables=tables, plan=plan, tally=tallied(tables, plan))
+
+    @property
+    def size(self) -> float:
+        """The rows, counting the copies that frequency weights stand for."""
+        copies = self.tally.weight if self.plan.sampling.frequency_weights else 0
+        return max(self.tally.rows, copies)
+
+    @property
+    def weight_scale(self) -> float:
+        return self.tally.weight_scale(self.plan.sampling)
+
+    @property
+    def binomial_constant(self) -> float:
+        """The log of the number of orders that grouped trials could have come in."""
+        return 0.0 if self.tally.trials is None else self.tally.trials[2] * self.weight_scale
+
+
+def tallied(tables: Source[Table], plan: Plan) -> Tally:
+    """Refuses a table of which no row is left."""
+    tally = tables.reduce(partial(tally_of, plan=plan))
+    if not tally.rows:
+        reasons = (
+            f"{count:,} {'with no weight' if name == ZERO_WEIGHT else 'with a gap in ' + name}"
+            for name, count in tally.dropped.most_common()
+        )
+        raise InputError(
+            f"No rows are left to fit: dropped {listed(reasons, 5)}. Leave out the columns "
+            "that are mostly gaps, or give --missing impute."
+        )
+    return tally

@@ -1,0 +1,116 @@
+"""What a method gives, and all that inference sees of it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from logitkit.blocks import Array
+from logitkit.design.origins import multiplied_out
+from logitkit.design.terms import Design
+from logitkit.families import Family
+from logitkit.fitting.sandwich import Sandwich
+from logitkit.model.results import Descent, Method, PenaltyUsed
+from logitkit.solvers.basis import Basis
+from logitkit.solvers.profile import Profile
+from logitkit.solvers.separation import Separation
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What the parameters mean. Each method works along the last axis of its argument.
+
+    An unpenalised fit has a `basis`, which knows the aliased columns. The parameters are in it if
+    `scaled`, and otherwise are the design's own coefficients, followed by the family's extras.
+    """
+
+    design: Design
+    family: Family
+    basis: Basis | None = None
+    scaled: bool = False
+
+    def coefficients(self, theta: Array) -> tuple[Array, Array]:
+        """Of the design's columns, as (…, predictors, columns), and the extras."""
+        split = theta.shape[-1] - len(self.family.extras)
+        b = theta[..., :split].reshape(*theta.shape[:-1], self.family.predictors, -1)
+        return self.basis.coefficients(b) if self.basis and self.scaled else b, theta[..., split:]
+
+    def reported(self, theta: Array) -> Array:
+        """The estimates of the terms as they are named, predictor by predictor; then thresholds."""
+        b, extras = self.coefficients(theta)
+        named, basis = multiplied_out(self.design, b.T).T, self.basis
+        if basis and named[..., basis.aliased].any():  # multiplying out gave them a part
+            null = multiplied_out(self.design, basis.null_space.T).T
+            named = named - named[..., basis.aliased] @ np.linalg.solve(
+                null[:, basis.aliased], null
+            )
+        slopes, thresholds = self.family.reported(named[..., self._fitted], extras)
+        return np.concatenate([slopes.reshape(*theta.shape[:-1], -1), thresholds], axis=-1)
+
+    @property
+    def _fitted(self) -> Array:
+        return (
+            self.basis.free
+            if self.basis
+            else np.arange(1 - self.design.intercept, self.design.width)
+        )
+
+    @cached_property
+    def columns(self) -> Array:
+        """Those of the design's columns that have a reported estimate."""
+        return np.asarray(self.family.reported(self._fitted[None], self.family.extras)[0][0])
+
+    @cached_property
+    def terms(self) -> list[str]:
+        names = self.design.names
+        return names if len(self.columns) == len(names) else [names[j] for j in self.columns]
+
+    def of_terms(self, reported: Array) -> Array:
+        """The terms' part of something with an entry for each reported estimate."""
+        shape = (self.family.predictors, len(self.columns))
+        return reported[..., : shape[0] * shape[1]].reshape(*reported.shape[:-1], *shape)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """`loss` is the mean log-loss without any penalty, and `costs` the objective at each step.
+
+    `information_root` is R, where RᵀR is the inverse of the information. A `sandwich` takes its
+    place as the covariance. `profile` fits again with some parameters held.
+    """
+
+    theta: Array
+    layout: Layout
+    method: Method
+    converged: bool
+    loss: float
+    costs: Array
+    information_root: Array | None = None
+    sandwich: Sandwich | None = None
+    separation: Separation | None = None
+    profile: Profile | None = None
+    penalty: PenaltyUsed | None = None
+    descent: Descent | None = None
+    first_class: Array | None = None  # its own coefficients, under a multinomial penalty
+
+    @property
+    def root(self) -> Array | None:
+        """R, where RᵀR is the parameters' covariance."""
+        return self.sandwich.root if self.sandwich else self.information_root
+
+    @cached_property
+    def functionals(self) -> Array:
+        """Each reported estimate, as a row that multiplies the parameters. For unpenalised fits."""
+        layout, family = replace(self.layout, scaled=True), self.layout.family
+        assert layout.basis is not None
+        count = family.predictors * len(layout.basis.free) + len(family.extras)
+        return layout.reported(np.eye(count)).T
+
+    @cached_property
+    def infinities(self) -> tuple[Array, Array]:
+        """For each reported estimate: whether separation leaves it infinite, and the sign that it
+        is forced to have, or 0."""
+        if self.separation is None:
+            none = np.zeros(len(self.layout.reported(self.theta)), int)
+            return none > 0, none
+        return self.separation.verdicts(self.functionals)

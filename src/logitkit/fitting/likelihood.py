@@ -1,0 +1,62 @@
+"""Maximum likelihood, or Firth's estimate where that is asked for or none other is finite."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from logitkit.design.support import with_support
+from logitkit.errors import InputError
+from logitkit.fitting.estimate import Estimate, Layout
+from logitkit.fitting.sandwich import sandwich
+from logitkit.fitting.training import Training
+from logitkit.model.results import Infinite, Separated
+from logitkit.solvers.profile import Profile
+from logitkit.solvers.unpenalised import maximum_likelihood, with_firth
+from logitkit.spec import Method
+
+
+def maximised(training: Training, method: Method, covariance: bool) -> Estimate:
+    problem, dataset, design = training.problem, training.dataset, training.design
+    optimum = maximum_likelihood(problem, training.precision, covariance)
+    if len(optimum.basis.aliased):
+        design = with_support(design, dataset.tables)
+    refused = optimum.separation and method.on_separation == "error" and not dataset.plan.fold
+    if firth := (method.firth or optimum.separation) and not (method.by_descent or refused):
+        optimum = with_firth(optimum)
+    solution, sampling = optimum.solution, dataset.plan.sampling
+    estimate = Estimate(
+        solution.theta,
+        Layout(design, problem.family, optimum.basis, scaled=True),
+        "firth" if firth else "mle",
+        solution.converged,
+        optimum.point.loss,
+        np.array(solution.costs),
+        separation=optimum.separation,
+    )
+    if refused and (finding := separated(estimate, dataset.outcome.classes)):
+        raise InputError(
+            f"{finding.sentences} Leave out --on-separation error to get Firth's estimate, or add "
+            "--penalty l2."
+        )
+    if not (covariance and solution.converged):
+        return estimate
+    root = optimum.information_root
+    robust = (
+        sandwich(optimum.likelihood, solution.theta, root, sampling) if sampling.sandwich else None
+    )
+    return replace(estimate, information_root=root, sandwich=robust, profile=Profile(optimum))
+
+
+def separated(estimate: Estimate, classes: list[str]) -> Separated | None:
+    """Any separation, in the names of the terms."""
+    if estimate.separation is None:
+        return None
+    signs, terms = estimate.layout.of_terms(estimate.infinities[1]), estimate.layout.terms
+    infinite = [
+        Infinite(terms[j], int(signs[c, j]), classes[c + 1] if len(signs) > 1 else None)
+        for c, j in np.argwhere(signs)
+    ]
+    complete = estimate.separation.complete
+    return Separated(
+        "complete" if complete else "quasi-complete", estimate.separation.rows, infinite
+    )

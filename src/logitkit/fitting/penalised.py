@@ -1,0 +1,81 @@
+"""Ridge, lasso and elastic net: at one strength, or along a path."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from logitkit.blocks import Array
+from logitkit.errors import InputError, listed
+from logitkit.fitting.estimate import Estimate, Layout
+from logitkit.fitting.training import Training
+from logitkit.model.analysis import Path
+from logitkit.solvers.newton import TOLERANCE
+from logitkit.solvers.path import along
+from logitkit.solvers.problem import Problem
+from logitkit.solvers.shrinkage import Shrinkage
+from logitkit.solvers.unpenalised import maximum_likelihood
+from logitkit.spec import Penalty
+
+ROUGH = 1e-4  # the tolerance of fits that are only compared or drawn
+
+
+def shrinkage_of(training: Training, penalty: Penalty) -> Shrinkage:
+    """A term of several variables has the greatest of their factors."""
+    design, factors = training.design, np.ones(training.design.width)
+    for k in {k for name in penalty.factors for k in design.terms_with[name]}:
+        given = (penalty.factors.get(factor.variable, 1) for factor in design.terms[k])
+        factors[design.columns_of([k])] = max(given)
+    return Shrinkage(training.problem, penalty.l1_ratio, penalty.standardize, factors)
+
+
+def penalised(
+    training: Training, penalty: Penalty, strengths: Array, tolerance: float = TOLERANCE
+) -> Iterator[Estimate]:
+    """An estimate at each of the strengths, which must not rise."""
+    shrinkage, layout = (
+        shrinkage_of(training, penalty),
+        Layout(training.design, training.problem.family),
+    )
+    if not training.dataset.plan.fold:
+        _check_spared(training, np.flatnonzero(shrinkage.factors[1:] == 0))
+    for by_class, extras, loss, solution in along(shrinkage, strengths, tolerance):
+        theta, costs = np.append(by_class[1:] - by_class[0], extras), np.array(solution.costs)
+        yield Estimate(
+            theta,
+            layout,
+            "penalized",
+            solution.converged,
+            loss,
+            costs,
+            first_class=by_class[0].copy(),
+        )
+
+
+def path_of(
+    training: Training, penalty: Penalty, strengths: Array | None, tolerance: float
+) -> Path:
+    """The strengths may come in any order."""
+    strengths = shrinkage_of(training, penalty).grid() if strengths is None else strengths
+    falling, at = np.unique(-strengths, return_inverse=True)
+    fits, layout = (
+        penalised(training, penalty, -falling, tolerance),
+        Layout(training.design, training.problem.family),
+    )
+    figures = [(layout.reported(fit.theta), fit.converged, fit.first_class) for fit in fits]
+    reported, converged, first = (np.array(each)[at] for each in zip(*figures, strict=True))
+    estimates = layout.of_terms(reported)
+    estimates = estimates[:, 0] if estimates.shape[1] == 1 else estimates
+    return Path(strengths, layout.terms, estimates, converged, first)
+
+
+def _check_spared(training: Training, spared: Array) -> None:
+    """A penalty keeps estimates finite only if the terms that it spares do not separate."""
+    if not len(spared):
+        return
+    whole = training.problem
+    alone = Problem.of(whole.selected(spared), whole.family, whole.intercept)
+    if maximum_likelihood(alone, training.precision[np.append(0, spared + 1)], False).separation:
+        raise InputError(
+            f"The terms with no penalty ({listed(training.design.names[j + 1] for j in spared)}) "
+            "separate the classes, so no finite estimate exists. Give a --penalty-factor above 0."
+        )

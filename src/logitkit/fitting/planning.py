@@ -1,0 +1,124 @@
+"""Give the columns their roles and types: the `Plan`."""
+
+from dataclasses import replace
+
+from logitkit.design.formula import Formula, parse, plain_terms
+from logitkit.design.plan import Plan
+from logitkit.errors import InputError, not_found, quoted
+from logitkit.fitting.request import Request
+from logitkit.tables.cells import Input
+from logitkit.tables.census import Census
+from logitkit.tables.types import Typist
+
+_DENSIFIED = 1_000  # columns of a sparse matrix that a formula's terms may be built from
+
+
+def formula_for(request: Request, table: Input) -> Formula:
+    """The formula in full, with its target, whose `mentioned` are the variables in its terms."""
+    known = set(table.names)
+    for name in request.needed:
+        if name not in known:
+            raise not_found("column", name, table.names)
+    roles = request.roles
+    free = [name for name in table.names if name not in roles]
+    target = request.target or (free or table.names)[-1]
+    if target in request.roles or target in request.mentioned:
+        raise InputError(f"The target {quoted(target)} cannot also have another role in the model.")
+    others = [name for name in free if name != target]
+    if request.formula is None:
+        formula = Formula(target, plain_terms(others), True, others, set())
+    else:
+        formula = parse(request.formula, others)
+        used = dict.fromkeys(factor.variable for term in formula.terms for factor in term)
+        formula = replace(formula, target=target, mentioned=list(used))
+    used_names = {target, *roles, *formula.mentioned}
+    for name in [*request.categorical, *request.spec.reading.na_by_column]:
+        if name and name not in used_names:
+            raise InputError(
+                f"The column {quoted(name)} is not in the model, so --categorical, --reference and "
+                "--na can do nothing with it. Add it to the formula, or leave out the flag."
+            )
+    if table.features and request.spec.reading.has_gap_codes:
+        raise InputError("--na does not apply to a sparse matrix. Leave it out.")
+    formula.categorical.update(request.categorical)
+    if table.features and (
+        odd := {target, *request.roles, *formula.categorical} & set(table.features)
+    ):
+        raise InputError(
+            f"The columns of a matrix are numeric features, so {quoted(min(odd))} cannot be a "
+            "category or have another role. Give the target as y=, or use a data frame."
+        )
+    return formula
+
+
+def plan_of(
+    request: Request,
+    table: Input,
+    formula: Formula,
+    census: dict[str, Census],
+    left_out: dict[str, str],
+    single: bool,
+) -> Plan:
+    """`single` says that the table is a matrix of float32."""
+    spec, target = request.spec, str(formula.target)
+    variables = [name for name in formula.mentioned if name not in left_out]
+    labelled = {*formula.categorical, *([] if spec.sampling.trials else [target])}
+    if spec.sampling.cluster and spec.sampling.cluster not in variables:
+        labelled.add(spec.sampling.cluster)
+    typist = Typist(census, spec.reading, table.semicolons)
+    census = {name: column for name, column in census.items() if name not in left_out}
+    types = {name: typist.learn(name, name in labelled) for name in census}
+    terms = plain_terms(variables) if left_out else formula.terms
+    numeric = table.features or [name for name in variables if types[name].numeric]
+    declared_single = {name for name, column in census.items() if column.counts["declared float32"]}
+    plan = Plan(
+        target=target,
+        variables=variables,
+        terms=terms,
+        intercept=formula.intercept and spec.features.intercept,
+        types=types,
+        orders={
+            name: [] if column.counts["declared nominal"] else list(column.order)
+            for name, column in census.items()
+            if column.order
+        },
+        position={name: j for j, name in enumerate(numeric)},
+        simple=request.formula is None or terms == plain_terms(variables),
+        single=set(numeric) if single else declared_single,
+        features=spec.features,
+        sampling=spec.sampling,
+    )
+    _check(plan, census, table.sparse)
+    for name in spec.method.shrinkage.factors if spec.method.shrinkage else ():
+        if name not in variables:
+            raise not_found("variable", name, variables)
+    return plan
+
+
+def _check(plan: Plan, census: dict[str, Census], sparse: bool) -> None:
+    sampling = plan.sampling
+    counted = [
+        sampling.weights,
+        plan.features.offset,
+        sampling.trials,
+        sampling.trials and plan.target,
+    ]
+    bent = (
+        [] if plan.simple else [f.variable for t in plan.terms for f in t if f.label != f.variable]
+    )
+    for name in filter(None, [*counted, *bent]):
+        if name in plan.types and not plan.types[name].numeric:
+            example = census[name].first.get("text") or census[name].first.get("zero-padded")
+            raise InputError(
+                f"The column {quoted(name)} must hold numbers for its role, but is read as "
+                f"categories{f', as it has {example}' if example else ''}."
+            )
+    if (
+        sparse
+        and len(plan.variables) > _DENSIFIED
+        and not (plan.simple and plan.features.missing == "drop")
+    ):
+        raise InputError(
+            f"Products, powers and --missing impute would fill in the zeros of a sparse matrix, so "
+            f"they take at most {_DENSIFIED:,} of its columns. Name fewer in a formula."
+        )

@@ -1,0 +1,74 @@
+"""The test of one fit against a larger one."""
+
+import numpy as np
+
+from logitkit.design.terms import Design, Factor
+from logitkit.design.variables import Number
+from logitkit.errors import InputError, listed
+from logitkit.inference.distributions import chi_squared_tail
+from logitkit.model.equation import Equation
+from logitkit.model.results import Results, Test
+
+
+def compare(first: tuple[Equation, Results], second: tuple[Equation, Results]) -> Test:
+    """The likelihood-ratio test of two nested fits, given in either order."""
+    (small, fewer), (large, more) = sorted(
+        [first, second], key=lambda f: f[1].coefficients.estimate.size
+    )
+    for results in (fewer, more):
+        if results.method != "mle" or results.errors != "model" or not results.converged:
+            raise InputError(
+                "A likelihood-ratio test needs two plain maximum-likelihood fits: no penalty, "
+                "Firth, robust errors or --no-covariance. Use --tests on the larger model."
+            )
+    if not _same_data(first, second):
+        raise InputError(
+            f"The two fits are not of the same target and rows ({fewer.rows.used:,} and "
+            f"{more.rows.used:,} used), with the same weights, offset and columns. If gaps are the "
+            "cause, drop those rows first, or use --tests."
+        )
+    df = more.coefficients.estimate.size - fewer.coefficients.estimate.size
+    if not df or not _nested(small.design, large.design):
+        raise InputError(
+            "Neither model is written as the other with terms added. If one does contain the "
+            "other, write it so. If not, no test applies: compare their AIC or --cv log-loss."
+        )
+    assert more.loglik is not None and fewer.loglik is not None
+    added = [term for term in more.coefficients.terms if term not in fewer.coefficients.terms]
+    statistic = max(2 * (more.loglik - fewer.loglik), 0)
+    name = listed(added) if len(added) * (len(large.classes) - 1) == df else "the larger model"
+    return Test(name, df, statistic, chi_squared_tail(statistic, df), "likelihood ratio")
+
+
+def _same_data(first: tuple[Equation, Results], second: tuple[Equation, Results]) -> bool:
+    """As far as their totals and ranges can tell."""
+    shared = [
+        n.name for n in first[0].design.numbers if isinstance(second[0].inputs.get(n.name), Number)
+    ]
+
+    def marks(equation: Equation, results: Results) -> tuple[object, list[float]]:
+        target, offset = equation.outcome.target, equation.design.offset
+        numbers = [*map(equation.inputs.get, shared), offset or Number("", 0, 0, 0)]
+        figures = [v for n in numbers if isinstance(n, Number) for v in (n.low, n.high, n.mean)]
+        exact = (target.name, sorted(target.levels), results.rows.used, results.rows.checksum)
+        return exact, [*sorted(target.counts), results.rows.weight, *figures]
+
+    (exact, figures), (other_exact, others) = marks(*first), marks(*second)
+    return exact == other_exact and np.allclose(figures, others, rtol=1e-9, atol=1e-12)
+
+
+def _nested(small: Design, large: Design) -> bool:
+    def plain(factor: Factor) -> Factor:
+        return Factor(factor.variable) if factor.kind in ("spline", "levels") else factor
+
+    # A line lies within its spline, and within a level for each of its values.
+    offered = {frozenset(form) for t in large.terms for form in (t, map(plain, t))}
+    wanted = (
+        frozenset(plain(f) if f.kind == "levels" else f for f in term) for term in small.terms
+    )
+    finer = all(
+        set(category.levels) <= set(getattr(large.variables.get(category.name), "levels", ()))
+        for category in small.categories
+    )
+    contained = finer and all(term in offered for term in wanted)
+    return contained and small.intercept <= large.intercept

@@ -1,0 +1,185 @@
+"""The parts of a fit's settings. Each field is a Python keyword and a command-line flag."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+from logitkit import limits
+from logitkit.errors import InputError
+from logitkit.spec.values import (
+    COLUMN,
+    FRACTION,
+    LEVEL,
+    POSITIVE,
+    SWITCH,
+    Pairs,
+    Settings,
+    Value,
+    check,
+    one_of,
+    option,
+    or_auto,
+    pairs,
+    real,
+    text,
+    whole,
+)
+
+
+@dataclass(frozen=True)
+class Penalty:
+    """strength × Σ factor × (l1_ratio × |s·b| + (1 − l1_ratio)/2 × (s·b)²), added to mean log-loss.
+
+    s is the column's standard deviation, or 1 without `standardize`. `factors` maps a variable's
+    name to its factor: 1 unless given, and 0 for no penalty.
+    """
+
+    l1_ratio: float = 0.0
+    strength: float | Literal["auto"] = "auto"
+    standardize: bool = True
+    factors: Mapping[str, float] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        check("l1_ratio", self.l1_ratio, FRACTION)
+        check("strength", self.strength, or_auto(POSITIVE))
+        for factor in self.factors.values():
+            check("penalty_factor", factor, real("0 or more", lambda v: 0 <= v < math.inf))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Features(Settings):
+    """How columns become the outcome and the terms."""
+
+    target: str | None = option("Roles", COLUMN, "the outcome (default: the last column)")
+    positive: object = option(
+        "Roles", Value("LABEL", "", lambda v: True), "the event (default: the later class)"
+    )
+    categorical: Sequence[str] | str = option(
+        "Roles", text("COL", repeats=True), "read a column as categories (repeatable)", ()
+    )
+    reference: Pairs = option(
+        "Roles", text("COL=LEVEL", repeats=True), "the level to compare with (repeatable)", ()
+    )
+    offset: str | None = option("Roles", COLUMN, "a known part of the log-odds")
+    rare_classes: bool = option("Roles", SWITCH, "accept a class seen in one or two rows", False)
+    case: str | None = option(
+        "Roles", one_of("merge", "keep"), "whether labels such as AA and Aa are one level"
+    )
+    intercept: bool = option("Features", SWITCH, "fit no intercept, as - 1 in a formula", True)
+    missing: str = option(
+        "Features", one_of("drop", "impute"), "rows with gaps (default: drop)", "drop"
+    )
+    min_level_count: int = option("Features", whole(0), "pool levels with fewer rows", 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sampling(Settings):
+    """How the rows came to be in the table: what each stands for, and which are not independent."""
+
+    frequency_weights: str | None = option("Roles", COLUMN, "how many times each row occurs")
+    sampling_weights: str | None = option("Roles", COLUMN, "survey weights; implies --robust")
+    trials: str | None = option("Roles", COLUMN, "the target counts successes out of these")
+    robust: bool = option("Inference", SWITCH, "sandwich (HC0) standard errors", False)
+    cluster: str | None = option("Inference", COLUMN, "standard errors clustered on a column")
+
+    @property
+    def columns(self) -> list[str]:
+        return list(filter(None, [self.weights, self.trials, self.cluster]))
+
+    @property
+    def weights(self) -> str | None:
+        return self.frequency_weights or self.sampling_weights
+
+    @property
+    def sandwich(self) -> bool:
+        """Whether standard errors come from the rows' scores, and not from the model alone."""
+        return self.robust or not self.independent
+
+    @property
+    def independent(self) -> bool:
+        """Whether the rows, or their copies, are independent and count equally."""
+        return not (self.cluster or self.sampling_weights)
+
+
+_PENALTY = one_of("l1", "l2", "elasticnet")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Method(Settings):
+    """What is maximised, and how the open choices in it are made."""
+
+    degree: int | Literal["auto"] = option(
+        "Features", or_auto(whole(1, limits.POWER)), "add powers and products up to this degree", 1
+    )
+    firth: bool = option("Method", SWITCH, "fit Firth's bias-reduced estimate", False)
+    on_separation: str = option(
+        "Method",
+        one_of("firth", "error"),
+        "where no finite estimate exists (default: firth)",
+        "firth",
+    )
+    penalty: str | Penalty | None = option(
+        "Method",
+        _PENALTY._replace(accepts=lambda v: isinstance(v, Penalty) or _PENALTY.accepts(v)),
+        "shrink the estimates: lasso, ridge or a mix",
+    )
+    l1_ratio: float | None = option("Method", FRACTION, "the lasso's share of elasticnet (0.5)")
+    strength: float | Literal["auto"] | None = option(
+        "Method", or_auto(POSITIVE), "the penalty's strength (default: by cross-validation)"
+    )
+    penalty_factor: Pairs = option(
+        "Method", text("COL=X", repeats=True), "scale one variable's penalty (repeatable)", ()
+    )
+    standardize: bool = option("Method", SWITCH, "penalise estimates in their own units", True)
+    solver: str = option("Method", one_of("auto", "gd"), "gd is plain gradient descent", "auto")
+    learning_rate: float | None = option("Method", POSITIVE, "for gd (default: a safe one)")
+    iterations: int | None = option("Method", whole(1, limits.ITERATIONS), "steps of gd")
+    seed: int = option("Inference", whole(0, 2**63 - 1), "for the folds (0)", 0)
+
+    @property
+    def by_descent(self) -> bool:
+        return self.solver == "gd"
+
+    @property
+    def is_tuned(self) -> bool:
+        """Whether cross-validation chooses the degree or the strength."""
+        return self.degree == "auto" or bool(self.shrinkage and self.shrinkage.strength == "auto")
+
+    @property
+    def origins(self) -> Literal["all", "far", "none"]:
+        """Which columns are centred before powers are taken. A penalty, or descent at a given
+        rate, is defined on the columns as they are."""
+        if self.degree == "auto":
+            return "all"
+        return "none" if self.learning_rate or self.penalty is not None else "far"
+
+    @cached_property
+    def shrinkage(self) -> Penalty | None:
+        """The penalty as one value. Choosing the degree implies a ridge."""
+        if isinstance(self.penalty, Penalty):
+            return self.penalty
+        if self.penalty is None:
+            return Penalty() if self.degree == "auto" else None
+        mix = 0.5 if self.l1_ratio is None else self.l1_ratio
+        try:
+            factors = {k: float(v) for k, v in pairs("penalty_factor", self.penalty_factor).items()}
+        except ValueError:
+            raise InputError("--penalty-factor must be COL=NUMBER, such as age=0.") from None
+        ratio = {"l1": 1.0, "l2": 0.0}.get(self.penalty, mix)
+        return Penalty(ratio, self.strength or "auto", self.standardize, factors)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inference(Settings):
+    """What is worked out beside the estimates."""
+
+    ci: str | None = option("Inference", one_of("wald", "profile"), "how to find intervals")
+    profiles: bool = option("Inference", SWITCH, "leave separated terms without intervals", True)
+    level: float = option("Inference", LEVEL, "confidence level (0.95)", 0.95)
+    tests: bool = option("Inference", SWITCH, "test each variable as a whole", False)
+    effects: bool = option("Inference", SWITCH, "average marginal effects", False)
+    diagnostics: bool = option("Inference", SWITCH, "variance inflation, influential rows", False)
+    covariance: bool = option("Inference", SWITCH, "estimates only: no errors or metrics", True)
+    cv: int | None = option("Inference", whole(2, 1000), "judge the fit on this many folds")

@@ -1,0 +1,144 @@
+"""How a table is read: to be fitted, scored or evaluated."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from logitkit.errors import InputError
+from logitkit.spec.values import (
+    FRACTION,
+    LEVEL,
+    POSITIVE,
+    SIZE,
+    SWITCH,
+    Settings,
+    Value,
+    clean_name,
+    flag,
+    one_of,
+    option,
+    several,
+    text,
+    whole,
+)
+
+_FOR_FORMATS = {
+    "header": ("csv", "xlsx"),
+    "sheet": ("xlsx",),
+    "delimiter": ("csv",),
+    "quotes": ("csv",),
+    "encoding": ("csv", "arff", "stata", "spss", "sas"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading(Settings):
+    """How to read a table, and with how much of the machine."""
+
+    names: Sequence[str] | str | None = option(
+        "Reading", Value("A,B,C", "", lambda v: True), "the columns' names, in order"
+    )
+    header: bool | None = option("Reading", SWITCH, "whether the first row holds names")
+    format: str | None = option(
+        "Reading",
+        one_of("csv", "xlsx", "parquet", "jsonl", "libsvm", "stata", "spss", "sas", "arff"),
+        "the file's format (default: by its name)",
+    )
+    sheet: str | None = option("Reading", text("NAME"), "the workbook's sheet (default: the first)")
+    delimiter: str | None = option("Reading", text("CHAR"), "one character, or tab, or space")
+    decimal: str | None = option("Reading", one_of(".", ","), "the decimal mark")
+    date_order: str | None = option("Reading", one_of("dmy", "mdy", "ymd"), "how to read 01/02/03")
+    encoding: str | None = option("Reading", text("NAME"), "such as utf-8, cp1252 or gbk")
+    quotes: bool = option("Reading", SWITCH, 'read " as an ordinary character', True)
+    na: Any = option(
+        "Reading",
+        text("[COL=]CODE", repeats=True),
+        "another spelling of a gap, such as -9; or none, if no number is one (repeatable)",
+        (),
+    )
+    threads: int | None = option("Scale", whole(1, 1024), "threads to use (default: every core)")
+    memory: str | int | None = option(
+        "Scale", SIZE, "stream data that needs more than this (default: half of what is free)"
+    )
+
+    @cached_property
+    def na_by_column(self) -> dict[str, list[str]]:
+        """What `na` says of each column, and under "" of them all."""
+        if isinstance(self.na, Mapping):
+            given = [(name, code) for name, codes in self.na.items() for code in several(codes)]
+        else:
+            given = [item.rpartition("=")[::2] for item in several(self.na)]
+        by_column: dict[str, list[str]] = {}
+        for name, code in given:
+            by_column.setdefault(clean_name(name), []).append(code.strip().removesuffix(".0"))
+        return by_column
+
+    def na_of(self, name: str) -> list[str]:
+        return [code for key in ("", name) for code in self.na_by_column.get(key, ())]
+
+    def gap_codes(self, name: str) -> list[str]:
+        return [code for code in self.na_of(name) if code != "none"]
+
+    @property
+    def has_gap_codes(self) -> bool:
+        return any(map(self.gap_codes, self.na_by_column))
+
+    def check_apply_to(self, form: str | None) -> None:
+        """Refuse a flag that a file of this format has no use for. None is data in memory."""
+        for name, forms in _FOR_FORMATS.items():
+            if getattr(self, name) != getattr(Reading, name) and form not in forms:
+                raise InputError(
+                    f"{flag('no_quotes' if name == 'quotes' else name)} does not apply to "
+                    f"{f'a file read as {form}' if form else 'data in memory'}. Leave it out."
+                )
+        if form is None and (self.format or self.memory):
+            raise InputError("--format and --memory are for files. Leave them out.")
+        if form == "libsvm" and self.names:
+            raise InputError("--names does not apply to a file read as libsvm. Leave it out.")
+
+    @property
+    def column_names(self) -> list[str] | None:
+        names = self.names.split(",") if isinstance(self.names, str) else self.names
+        return None if names is None else [str(name).strip() for name in names]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scoring(Reading):
+    """What to write beside each row."""
+
+    threshold: float | None = option("Scoring", FRACTION, "predict the event from this up (0.5)")
+    interval: bool = option("Scoring", SWITCH, "add limits for each probability", False)
+    level: float | None = option("Scoring", LEVEL, "their confidence level (default: the fit's)")
+    explain: int | None = option("Scoring", whole(1), "add each row's N strongest reasons")
+
+    def __post_init__(self) -> None:
+        if self.level and not self.interval:
+            raise InputError("--level is that of the limits, so it needs --interval.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluating(Reading):
+    """Where to draw the line between the classes: as given, or where the expected cost is least."""
+
+    threshold: float | None = option("Evaluating", FRACTION, "predict the event from this up (0.5)")
+    false_positive_cost: float | None = option("Evaluating", POSITIVE, "of a false alarm")
+    false_negative_cost: float | None = option("Evaluating", POSITIVE, "of a missed event")
+
+    def __post_init__(self) -> None:
+        if (self.false_positive_cost is None) != (self.false_negative_cost is None):
+            raise InputError("Give both --false-positive-cost and --false-negative-cost.")
+
+    @property
+    def chosen_threshold(self) -> float | None:
+        if self.threshold is None and self.false_positive_cost and self.false_negative_cost:
+            return self.false_positive_cost / (self.false_positive_cost + self.false_negative_cost)
+        return self.threshold
+
+
+@dataclass(frozen=True, kw_only=True)
+class Loading(Reading):
+    """How to read the rows of a fit, which a cluster's workers may hold."""
+
+    workers: int | None = option("Scale", whole(1, 1024), "start a local Dask cluster")
+    scheduler: str | None = option("Scale", text("ADDRESS"), "join a Dask cluster")
