@@ -156,6 +156,7 @@ def test_sql_keeps_time_zones(dialect, kind):
     frame = study().assign(t=lambda f: pd.Timestamp("2024-01-02") + pd.to_timedelta(f.a, "D"))
     model = logitkit.fit(frame, "y ~ t").model
     zoned = ["2024-01-02T12:00:00+09:00", "2024-01-02 12:00:30.5-03:30", "2024-01-02T01:00:00Z"]
+    zoned += ["2024-01-02 12:00:00+09", "2024-01-02T12:00:00-0230"]
     plain = ["2024-01-02 12:00:00", "2024-01-03"]
     times = {"TEXT": zoned + plain, "TIMESTAMPTZ": zoned, "TIMESTAMP": plain}[kind]
     zone = "SET TIME ZONE 'America/Lima'" * (dialect != "sqlite")
@@ -192,17 +193,19 @@ def test_long_class_labels_keep_apart(dialect):
     assert len(set(names)) == 6
 
 
-@pytest.mark.parametrize("formula", ["g*h", "a + g:h:flag", "a*g + a*h + a:g:h", "h + g + block"])
+@pytest.mark.parametrize(
+    "formula", ["g*h", "g*other", "a + g:h:b", "a*g + a*h + a:g:h", "h + g + block"]
+)
 def test_a_combination_of_levels_that_training_lacked_gets_no_probability(formula):
     frame = study(rows=900).assign(
         block=lambda f: np.where((f.g == "low") & (f.h == "p"), "x", "z")
     )
-    odd = frame.block == "x"
+    odd, frame["other"] = frame.block == "x", (frame.h != "p") * 1
     training = frame.assign(block=frame.h < "s") if "block" in formula else frame[~odd]
     new = frame.assign(block=(frame.h < "s") ^ odd) if "block" in formula else frame
     models = [
-        logitkit.fit(training, f"y ~ {formula}", reference=f"h={level}", covariance=False).model
-        for level in "pv"
+        logitkit.fit(training, f"y ~ {formula}", reference=f"g={level}", covariance=False).model
+        for level in ("low", "top")
     ]
     with pytest.warns(logitkit.FitWarning, match="not scored: unseen combination of levels"):
         first, second = (model.predict_proba(new) for model in models)

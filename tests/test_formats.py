@@ -63,6 +63,23 @@ def test_value_labels_and_declared_missing_codes(tmp_path, suffix):
     assert same_fit(tmp_path / f"t.{suffix}", CLEAN.assign(g=levels)[7:]).classes == ["well", "ill"]
 
 
+def test_a_labelled_column_is_read_as_the_model_or_a_code_needs(tmp_path):
+    def written(frame, name):
+        labels = {"g": {1: "top", 2: "low", 9: "refused"}, "b": {1: "never", 8: "always"}}
+        pyreadstat.write_sav(frame, tmp_path / name, variable_value_labels=labels)
+        return tmp_path / name
+
+    coded = CLEAN.assign(g=CLEAN.g.map({"top": 1, "low": 2, "mid": 9}), b=CLEAN.b // 1)
+    kept = CLEAN.assign(
+        g=pd.Categorical(CLEAN.g.where(CLEAN.g != "mid"), ["top", "low"]), b=coded.b
+    )
+    for code in (9, "Refused"):
+        model = same_fit(written(coded, "t.sav"), kept, na={"g": code}).model
+    new = pd.DataFrame({"a": 0, "b": 1, "g": [1, 4, 5, 6, 9]})
+    wanted = model.predict_proba(new.assign(g=["top", None, None, None, None]))
+    close(model.predict_proba(written(new, "new.sav")), wanted)
+
+
 def test_sas_transport_files_and_damaged_ones(tmp_path, saved):
     pyreadstat.write_xport(CLEAN, tmp_path / "t.xpt")
     same_fit(tmp_path / "t.xpt")
@@ -112,6 +129,10 @@ def test_single_quotes(saved):
     frame = CLEAN.assign(g=CLEAN.g.replace("mid", "it's, mid"))
     same_fit(saved(frame.to_csv(index=False, quotechar="'", quoting=2)), frame)
     frame = CLEAN.assign(g=CLEAN.g.replace({"mid": "'90s", "top": "the Smiths'"}))
+    same_fit(saved(frame.to_csv(index=False)), frame)
+    frame = CLEAN.assign(b=np.where(CLEAN.b > 5, "'90s", "'80s"), g=CLEAN.g + "'")
+    same_fit(saved(frame.to_csv(index=False)), frame)
+    frame = CLEAN.assign(g=CLEAN.g.mask(CLEAN.index == 3, "'a'").mask(CLEAN.index > 380, "b, c"))
     same_fit(saved(frame.to_csv(index=False)), frame)
     frame = CLEAN.assign(g="'" + CLEAN.g + "'")  # a model that knows them as part of its labels
     model = logitkit.fit(frame).model

@@ -39,6 +39,11 @@ def test_values_that_may_be_real_are_fitted(saved, name, codes):
     assert logitkit.fit(saved(coded(codes, name).to_csv(index=False))).results.rows.used == 500
 
 
+def test_codes_among_weights_are_refused(saved):
+    frame = coded([999] * 3, "w", FRAME.assign(w=2))
+    refused(["'w'", "999"], saved(frame.to_csv(index=False)), frequency_weights="w")
+
+
 def test_only_the_rows_and_columns_used_count(saved):
     frame = coded([np.nan] * 3, "a", coded([-9] * 3))
     assert logitkit.fit(saved(frame.to_csv(index=False))).results.rows.used == 497

@@ -158,7 +158,8 @@ def test_the_unit_of_sampling_weights_moves_no_knot_or_median():
     [
         (["case", "control"], True), (["阳性", "阴性"], True), (["Churn", "No churn"], True),
         (["approved", "not_approved"], True), (["employed", "unemployed"], True),
-        (["Fraud", "Non-Fraud"], True), (["患病", "未患病"], True), (["no", "yes"], False),
+        (["Fraud", "Non-Fraud"], True), (["AD", "Healthy control"], True),
+        (["患病", "未患病"], True), (["no", "yes"], False),
         (["control", "treated"], False), (["east", "north"], False),
         (["domestic", "international"], False),
     ],

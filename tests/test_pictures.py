@@ -111,7 +111,7 @@ def test_a_table_and_a_list_of_costs_are_drawn_before_any_fit():
     refused("list", "costs.csv", call=plots.cost)
 
 
-@pytest.mark.parametrize(("name", "said"), [("𝒜⌖", False), ("\U00013000\U00030edd", True)])
+@pytest.mark.parametrize(("name", "said"), [("⌖", False), ("\U00013000\U00030edd", True)])
 def test_a_label_gets_a_font_that_has_it_or_a_word_on_getting_one(name, said, caplog, monkeypatch):
     shipped = [font for font in fonts._installed() if font[0].startswith("STIX")]
     monkeypatch.setattr(fonts, "_installed", lambda: shipped)

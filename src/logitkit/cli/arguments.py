@@ -27,6 +27,13 @@ class _Once(argparse.Action):
         setattr(namespace, self.dest, value)
 
 
+class _EitherWay(argparse.BooleanOptionalAction):
+    def __call__(self, parser: Any, namespace: Any, value: Any, name: str | None = None) -> None:
+        if getattr(namespace, self.dest) is not None:
+            parser.error(f"give one of {' and '.join(self.option_strings)}, once")
+        super().__call__(parser, namespace, value, name)
+
+
 def parse(arguments: Sequence[str] | None) -> tuple[str, dict[str, Any]]:
     """The command's name, and its settings by their Python names."""
     look: dict[str, Any] = {
@@ -106,7 +113,7 @@ def _add_options(parser: argparse.ArgumentParser, kinds: Sequence[type[Settings]
         how: dict[str, Any] = {"metavar": value.metavar, "type": partial(_checked, value)}
         how |= {"action": "append"} if value.repeats else {}
         if value is SWITCH:
-            two_way = argparse.BooleanOptionalAction if entry.default is None else "store_true"
+            two_way = _EitherWay if entry.default is None else "store_true"
             how = {"action": "store_false" if entry.default else two_way}
             name = f"no_{name}" if entry.default else name
         group = groups[entry.metadata["group"]]

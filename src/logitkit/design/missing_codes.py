@@ -34,6 +34,9 @@ def check_missing_codes(tables: Source[Table], tally: Tally, plan: Plan, reading
     }
     if tally.offset and plan.features.offset:
         ranges[plan.features.offset] = (tally.offset.low[0], tally.offset.high[0])
+    ranges |= dict.fromkeys(
+        filter(None, [plan.sampling.weights, plan.sampling.trials]), (np.nan,) * 2
+    )
     for name, ends in ranges.items():
         possible = np.isnan(ends).any() or np.isin(ends, _CODES).any()
         if possible and plan.types[name].kind == "number" and "none" not in reading.na_of(name):

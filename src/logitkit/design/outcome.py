@@ -24,7 +24,7 @@ from logitkit.tables.hashing import hash_numbers, hash_words
 from logitkit.tables.table import Table
 
 _ABSENCES = {
-    "control", "controls", "ctrl", "negative", "neg", "normal", "healthy", "no", "n", "none",
+    "ctrl", "negative", "neg", "normal", "healthy", "no", "n", "none",
     "false", "absent", "阴性", "陰性", "对照", "對照", "对照组", "正常", "否", "无",
     "음성", "대조군",
 }  # fmt: skip
@@ -119,8 +119,11 @@ def _is_absence(event: str, other: str) -> bool:
         event,
         count=1,
     )
-    return event in _ABSENCES or (
-        negated != event and other.startswith(negated[:5]) and len(negated) > 0
+    control = re.search(r"\bcontrols?\b", event) and "control" not in other
+    return (
+        event in _ABSENCES
+        or bool(control)
+        or (negated != event and other.startswith(negated[:5]) and len(negated) > 0)
     )
 
 

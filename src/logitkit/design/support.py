@@ -20,7 +20,7 @@ TOLERANCE = 1e-5  # of a sum of the `unsupported` coefficients that counts as 0
 
 def with_support(design: Design, tables: Source[Table]) -> Design:
     """One random direction in the null space of the levels' columns tests for all of them."""
-    if len(design.categories) < 2:
+    if design.plain or len(design.of_levels.variables) < 2:
         return design
     gram = tables.reduce(partial(_gram, design.of_levels))
     scale = 1 / np.sqrt(np.maximum(gram.diagonal(), 1))

@@ -162,11 +162,17 @@ class Design(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True)
 
     @cached_property
     def of_levels(self) -> "Design":
-        """The design that is left of the terms when their numbers are taken out."""
-        terms = (tuple(f for f in term if f.kind == "levels") for term in self.terms)
-        return Design(
-            {c.name: c for c in self.categories}, list(filter(None, dict.fromkeys(terms)))
-        )
+        """What is left of the terms when their measurements are taken out. A column of 0 and 1
+        stays, as two levels, if it is crossed with other levels."""
+
+        def has_levels(factor: Factor) -> bool:
+            binary = getattr(self.variables[factor.variable], "binary", False)
+            return factor.kind == "levels" or (binary and factor.kind == "value")
+
+        terms = [tuple(filter(has_levels, term)) for term in self.terms]
+        kept = {f.variable for term in terms for f in term if len(term) > 1 or f.kind == "levels"}
+        terms = [term for term in dict.fromkeys(terms) if term and term[0].variable in kept]
+        return Design({name: v for name, v in self.variables.items() if name in kept}, terms)
 
     @property
     def numbers(self) -> list[Number]:

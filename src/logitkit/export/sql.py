@@ -22,12 +22,17 @@ _BINARY = {"Add": exp.Add, "Sub": exp.Sub, "Mul": exp.Mul, "Less": exp.LT, "Grea
 _UNARY = {"Exp": exp.Exp, "Log": exp.Ln, "Abs": exp.Abs}
 
 # Seconds from 1970. A time with no zone is UTC, whatever the session's zone is.
-_ZONED = """CAST(CASE WHEN CAST(:x AS TEXT) {} THEN EXTRACT(EPOCH FROM CAST(:x AS TIMESTAMPTZ))
-    ELSE EXTRACT(EPOCH FROM CAST(:x AS TIMESTAMP)) END AS DOUBLE PRECISION)"""
+_ZONE = ":[0-9][0-9].*(Z|[-+][0-9][0-9])"
 _SECONDS = {
-    "postgres": _ZONED.format("~ ':[0-9][0-9].*(Z|[-+][0-9][0-9])'"),
-    "duckdb": _ZONED.format("~ '.*:[0-9][0-9].*(Z|[-+][0-9][0-9]).*'"),
-    "sqlite": "(STRFTIME('%s', :x) + STRFTIME('%f', :x) - STRFTIME('%S', :x))",
+    "postgres": f"""CAST(CASE WHEN CAST(:x AS TEXT) ~ '{_ZONE}'
+        THEN EXTRACT(EPOCH FROM CAST(:x AS TIMESTAMPTZ))
+        ELSE EXTRACT(EPOCH FROM CAST(:x AS TIMESTAMP)) END AS DOUBLE PRECISION)""",
+    "duckdb": f"""CASE WHEN REGEXP_MATCHES(CAST(:x AS TEXT), '{_ZONE}')
+        THEN EPOCH(CAST(:x AS TIMESTAMPTZ)) ELSE EPOCH(CAST(:x AS TIMESTAMP)) END""",
+    "sqlite": """ROUND(86400 * (JULIANDAY(CASE WHEN :x GLOB '*:*[-+][0-9][0-9]' THEN :x || ':00'
+        WHEN :x GLOB '*:*[-+][0-9][0-9][0-9][0-9]'
+        THEN SUBSTR(:x, 1, LENGTH(:x) - 2) || ':' || SUBSTR(:x, -2)
+        ELSE :x END) - 2440587.5), 3)""",
 }
 _LONGEST_NAME = 63  # bytes, in PostgreSQL
 _MOST_JOINED = 63  # tables beside the data's, in SQLite

@@ -28,7 +28,8 @@ class Cells:
 
     Beside `numbers`, `text` has each row as it was written, if it was. `kind` is what the source
     itself declared: date, category (with `text` in the categories' order), code (a category of
-    numbers), nominal (a category with no order), boolean or float32.
+    numbers), nominal (a category with no order), boolean or float32. A column with value labels
+    can be read as labels or as numbers, and its `twin` is the other reading.
     """
 
     numbers: Array | None = None
@@ -36,13 +37,15 @@ class Cells:
     codes: Array | None = None
     kind: str = ""
     head: Sequence[str] = ()
+    twin: "Cells | None" = None
 
     def take(self, rows: Rows) -> "Cells":
+        twin = self.twin and self.twin.take(rows)
         if self.codes is not None:
-            return replace(self, codes=self.codes[rows])
+            return replace(self, codes=self.codes[rows], twin=twin)
         assert self.numbers is not None
         text = None if self.text is None else self.text.take(np.arange(len(self.text))[rows])
-        return replace(self, numbers=self.numbers[rows], text=text)
+        return replace(self, numbers=self.numbers[rows], text=text, twin=twin)
 
     def distinct(self) -> tuple[Array, Any]:
         """Codes, and the words that they stand for."""

@@ -41,7 +41,11 @@ def open_delimited(file: File) -> Input:
         return np.asarray(np.any([[not c.gaps().all() for c in part] for part in parts], axis=0))
 
     layout = find_layout(rows, starts, file.place, file.options, file.expected, filled)
-    notes = [] if encoding.startswith("utf-8") else [f"Read as {encoding} text."]
+    notes = (
+        []
+        if encoding.startswith("utf-8")
+        else [f"Read as {encoding} text. If labels look wrong, give --encoding."]
+    )
     pieces = (partial(_parse, *run, dialect, layout.names) for run in runs(starts[layout.start]))
     return Input(
         layout.columns,

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -105,7 +106,7 @@ def find_dialect(lines: list[str], declared: str | None, file: File) -> Dialect:
     words = {len(line.split()) for line in body}
     aligned = delimiter == " " and len(gaps) == 1 and gaps != {0} and len(words) > 1
     text, mark = "".join(live), re.escape(delimiter)
-    quote = '"' if file.expected.apostrophes or not _single_quoted(text, mark) else "'"
+    quote = '"' if file.expected.apostrophes or not _single_quoted(live, delimiter) else "'"
     padded = re.search(rf"(?:^|{mark}) +{quote}", text, re.MULTILINE) is not None
     return Dialect(delimiter, quote * file.options.quotes, filler, padded, aligned, file.place)
 
@@ -131,10 +132,22 @@ def _filler(lines: list[str], delimiter: str | None) -> str:
     return ""
 
 
-def _single_quoted(text: str, mark: str) -> bool:
-    """Whether cells open with apostrophes and all close with them, and none has double quotes."""
+def _single_quoted(lines: list[str], delimiter: str) -> bool:
+    """Whether apostrophes enclose cells: in several rows or to even out the rows' widths, with
+    none left open, and with no cell in double quotes."""
+    mark = re.escape(delimiter)
     start = rf"(?:^|(?<={mark})) *"
-    rest, count = re.subn(
-        rf"{start}'(?:[^'\n]|'')*'(?= *(?:{mark}|$))", "", text, flags=re.MULTILINE
+    closed = re.compile(rf"{start}'(?:[^'\n]|'')*'(?= *(?:{mark}|$))")
+    bare = [closed.sub("_", line) for line in lines]
+    changed = sum(map(str.__ne__, bare, lines))
+    if not changed or any(re.search(rf"""{start}['"]""", line) for line in bare):
+        return False
+    with_them, without = (
+        max(
+            Counter(
+                len(re.split(" +" if delimiter == " " else mark, row.strip(" \n"))) for row in rows
+            ).values()
+        )
+        for rows in (bare, lines)
     )
-    return count > 0 and not re.search(rf"""{start}['"]""", rest, re.MULTILINE)
+    return with_them > without or (with_them == without and 20 * changed > len(lines))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -48,16 +49,23 @@ def open_labelled(file: File, package: str) -> Input:
 
 
 def _cells(values: Sequence[Any], labels: Mapping[Any, str]) -> Cells:
-    """A category, in the order of its codes, if every value has a label. A measurement often has
-    labels for a few values, such as the ends of a scale, and stays a number."""
+    """A category, in the order of its codes, if most of its values have labels. A measurement may
+    have labels for a few, such as the ends of a scale, and stays a number."""
+    plain = from_objects(values)
+    if not labels:
+        return plain
     present = sorted({value for value in values if value == value and value not in (None, "")})
-    if not (present and all(value in labels for value in present)):
-        return from_objects(values)
-    uses = Counter(labels[value] for value in present)
+    uses = Counter(labels.values())
     words = [
-        labels[v] if labels[v] and uses[labels[v]] == 1 else f"{labels[v]} ({label(v)})"
+        label(v)
+        if not labels.get(v)
+        else labels[v]
+        if uses[labels[v]] == 1
+        else f"{labels[v]} ({label(v)})"
         for v in present
     ]
     code = {value: k for k, value in enumerate(present)}
     codes = np.array([code.get(value, len(words)) for value in values], np.int32)
-    return Cells(None, pa.array([*words, ""]), codes, "category")
+    worded = Cells(None, pa.array([*words, ""]), codes, "category")
+    mostly = 2 * len(labels.keys() & present) > len(present)
+    return replace(worded, twin=plain) if mostly else replace(plain, twin=worded)

@@ -9,7 +9,7 @@ import numpy as np
 from logitkit.blocks import Array, Rows
 from logitkit.blocks.columns import Columns
 from logitkit.tables import numbers
-from logitkit.tables.cells import Cells, Part, number_labels, where
+from logitkit.tables.cells import DECLARED, Cells, Part, number_labels, where
 from logitkit.tables.dates import read_date, write_date
 from logitkit.tables.gaps import coded_values, without_codes
 from logitkit.tables.types import ColumnType
@@ -78,6 +78,8 @@ def typed(part: Part, types: Mapping[str, ColumnType], position: Mapping[str, in
     labels, others, unreadable = {}, {}, {}
     for name, column_type in types.items():
         cells = without_codes(part.columns[name], column_type.gaps)
+        if cells.twin and (column_type.kind == "text") != (cells.kind in DECLARED):
+            cells = cells.twin
         if column_type.kind in ("text", "boolean") or column_type.kind == cells.kind == "code":
             labels[name] = _text(cells, column_type)
             continue
