@@ -135,7 +135,7 @@ class Model(_Described):
                 *new.parts.each(lambda part: scorer.probabilities(typed(part))), strict=True
             )
         _warn(reduce(merge, flags).sentences())
-        return np.concatenate([own[:, 1] for own in p] if self.equation.binary else p)
+        return np.concatenate([part[:, 1] for part in p] if self.equation.binary else p)
 
     @known_keywords
     def predict(
@@ -240,13 +240,13 @@ class Evaluation(Evaluated):
         return Summary.of(summary.evaluation(self.equation, self.results))
 
     def to_dict(self) -> dict[str, Any]:
-        found = records.plain(self.results)
+        record = records.plain(self.results)
         groups = [
-            dict(zip(("rows", "probability", "observed"), own, strict=True))
-            for own in found["calibration"]
+            dict(zip(("rows", "probability", "observed"), group, strict=True))
+            for group in record["calibration"]
         ]
-        rows = {"read": found.pop("read"), "used": found.pop("used")}
-        return {"rows": rows, **found, "calibration": groups}
+        rows = {"read": record.pop("read"), "used": record.pop("used")}
+        return {"rows": rows, **record, "calibration": groups}
 
     def save_report(self, path: PathLike) -> None:
         files.write(path, report.page(self), self.inputs)

@@ -93,10 +93,10 @@ class _Base(LinearClassifierMixin, SparseCoefMixin, BaseEstimator):  # type: ign
         total = len(codes) if weights is None else weights.sum()
         free = np.inf == C or self.penalty is None
         penalty = None if free else Penalty(l1_ratio, 1 / (C * (total or 1)), standardize=False)
-        self.fit_ = found = api.fit(
+        self.fit_ = fit = api.fit(
             X, penalty=penalty, profiles=not free, **self._keywords(codes, weights)
         )
-        self._set(self._symmetric(found.equation.coefficients, found.first_class, codes, weights))
+        self._set(self._symmetric(fit.equation.coefficients, fit.first_class, codes, weights))
 
     def _symmetric(
         self, differences: Array, first: Array | None, codes: Array, weights: Array | None
@@ -104,12 +104,12 @@ class _Base(LinearClassifierMixin, SparseCoefMixin, BaseEstimator):  # type: ign
         """Intercepts, then slopes: one row for two classes, else a row for each class."""
         if len(self.classes_) == 2:
             return differences
-        own = with_reference(differences)
-        own -= own.mean(axis=0) if first is None or len(own) == 2 else -first
-        own[:, 0] -= own[:, 0].mean()
-        full = np.zeros((len(self.classes_), own.shape[1]))
+        by_class = with_reference(differences)
+        by_class -= by_class.mean(axis=0) if first is None or len(by_class) == 2 else -first
+        by_class[:, 0] -= by_class[:, 0].mean()
+        full = np.zeros((len(self.classes_), by_class.shape[1]))
         full[:, 0] = _ABSENT
-        full[np.flatnonzero(np.bincount(codes, weights))] = own
+        full[np.flatnonzero(np.bincount(codes, weights))] = by_class
         return full
 
     def _set(self, coefficients: Array) -> None:
@@ -180,8 +180,8 @@ class LogisticRegressionCV(_Base):
         judged = None if sample_weight is None else _check_sample_weight(sample_weight, X)
         scores = np.array(
             [
-                self._scores(X, codes, judged, own, rows)
-                for own, (_, rows) in zip(paths, folds, strict=True)
+                self._scores(X, codes, judged, path, rows)
+                for path, (_, rows) in zip(paths, folds, strict=True)
             ]
         )
         by_fold = scores.reshape(len(folds), -1)
@@ -212,19 +212,19 @@ class LogisticRegressionCV(_Base):
         strengths = 1 / (
             self.Cs_.clip(max=1e12) * (len(rows) if weights is None else weights.sum())
         )
-        found = api.path(
+        path = api.path(
             X[rows],
             l1_ratio=ratio,
             strengths=strengths,
             standardize=False,
             **self._keywords(codes, weights),
         )
-        estimates = found.estimates.reshape(len(strengths), -1, len(found.terms))
+        estimates = path.estimates.reshape(len(strengths), -1, len(path.terms))
         estimates = np.pad(estimates, ((0, 0), (0, 0), (int(not self.fit_intercept), 0)))
         return np.array(
             [
-                self._symmetric(*own, codes, weights)
-                for own in zip(estimates, found.first_class, strict=True)
+                self._symmetric(*pair, codes, weights)
+                for pair in zip(estimates, path.first_class, strict=True)
             ]
         )
 

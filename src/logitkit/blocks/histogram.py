@@ -50,7 +50,7 @@ class Histogram:
             shift = np.uint64(self.dropped)
             values = (values.view(np.uint64) >> shift << shift).view(float)
         if flags := weights.dtype == bool:  # one for each value: sort each kind's alone, and merge
-            runs = [np.sort(values.compress(own)) for own in weights]
+            runs = [np.sort(values.compress(by_kind)) for by_kind in weights]
             values = np.concatenate(runs)
             weights = np.eye(len(runs), dtype=bool).repeat([len(run) for run in runs], axis=1)
         order = values.argsort(kind="stable" if flags else None)
@@ -60,7 +60,7 @@ class Histogram:
             return values, weights.astype(float, copy=False)
         first = np.append(True, new)
         bins = np.cumsum(first) - 1
-        return values[first], np.array([np.bincount(bins, own) for own in weights])
+        return values[first], np.array([np.bincount(bins, by_kind) for by_kind in weights])
 
     def quantiles(self, shares: Array) -> Array:
         """Interpolated as R and NumPy do by default, a weight k counting as k rows."""

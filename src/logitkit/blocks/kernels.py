@@ -153,7 +153,7 @@ def binomial_by_columns(
     loss = total = 0.0
     for start in range(0, len(z), step):
         stop = start + step
-        run, own = z[start:stop], r[start:stop]
+        run, residuals = z[start:stop], r[start:stop]
         for k in range(0, count, 4):
             j0, j1 = used[k], used[min(k + 1, count - 1)]
             j2, j3 = used[min(k + 2, count - 1)], used[min(k + 3, count - 1)]
@@ -165,7 +165,7 @@ def binomial_by_columns(
                 run[i] += (_less(x0[i], c0) * b0 + _less(x1[i], c1) * b1) + (
                     _less(x2[i], c2) * b2 + _less(x3[i], c3) * b3
                 )
-        run_loss, run_total = logistic(run, y[start:stop], w[start:stop], scratch, own)
+        run_loss, run_total = logistic(run, y[start:stop], w[start:stop], scratch, residuals)
         loss, total = loss + run_loss, total + run_total
         for j0 in range(len(b) - 1, -1, -4):
             j1, j2, j3 = max(j0 - 1, 0), max(j0 - 2, 0), max(j0 - 3, 0)
@@ -173,11 +173,11 @@ def binomial_by_columns(
             x2, x3 = x[j2 * lead + start :], x[j3 * lead + start :]
             c0, c1, c2, c3 = centre[j0], centre[j1], centre[j2], centre[j3]
             g0 = g1 = g2 = g3 = 0.0
-            for i in range(len(own)):
-                g0 += _less(x0[i], c0) * own[i]
-                g1 += _less(x1[i], c1) * own[i]
-                g2 += _less(x2[i], c2) * own[i]
-                g3 += _less(x3[i], c3) * own[i]
+            for i in range(len(residuals)):
+                g0 += _less(x0[i], c0) * residuals[i]
+                g1 += _less(x1[i], c1) * residuals[i]
+                g2 += _less(x2[i], c2) * residuals[i]
+                g3 += _less(x3[i], c3) * residuals[i]
             gradient[j0] += g0
             gradient[j1] += g1 * (j1 < j0)
             gradient[j2] += g2 * (j2 < j1)

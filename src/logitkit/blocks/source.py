@@ -1,4 +1,4 @@
-"""The one idea: a pure function of each part of the rows, whose results merge."""
+"""Sources of parts of the rows. Work is a pure function of each part, whose results merge."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator

@@ -48,18 +48,18 @@ def parse(arguments: Sequence[str] | None) -> tuple[str, dict[str, Any]]:
 
     def command(name: str, about: str, positionals: str, *kinds: type[Settings]) -> Any:
         usage = f"logitkit {name} {positionals} [options]"
-        own = commands.add_parser(name, help=about, description=about, usage=usage, **look)
-        own.register("action", None, _Once)
+        subparser = commands.add_parser(name, help=about, description=about, usage=usage, **look)
+        subparser.register("action", None, _Once)
         for word in positionals.split():
             bare = word.strip("[]")
-            own.add_argument(
+            subparser.add_argument(
                 bare.lower(),
                 metavar=bare,
                 nargs="?" if word != bare else None,
                 help=_POSITIONALS[bare],
             )
-        _add_options(own, kinds)
-        return own.add_argument_group("Output")
+        _add_options(subparser, kinds)
+        return subparser.add_argument_group("Output")
 
     output = command("fit", "fit a model and print its summary", "DATA [FORMULA]", *PARTS)
     output.add_argument("--json", **_JSON)
@@ -84,17 +84,17 @@ def parse(arguments: Sequence[str] | None) -> tuple[str, dict[str, Any]]:
     output.add_argument("--table", help="the table to score (default: data)")
     output.add_argument("--out", metavar="FILE", help="needed for ONNX; SQL is printed without it")
 
-    found, rest = parser.parse_known_args(arguments)
-    if getattr(found, "formula", "") is None and rest and not rest[0].startswith("-"):
-        found.formula = rest.pop(0)  # after the options, where argparse no longer looks for it
+    parsed, rest = parser.parse_known_args(arguments)
+    if getattr(parsed, "formula", "") is None and rest and not rest[0].startswith("-"):
+        parsed.formula = rest.pop(0)  # after the options, where argparse no longer looks for it
     if rest:
         hint = "" if rest[0].startswith("-") else ". Put a formula in quotes."
-        commands.choices[found.command].error(f"unrecognized arguments: {' '.join(rest)}{hint}")
-    if getattr(found, "to", "") == "onnx" and not found.out:
+        commands.choices[parsed.command].error(f"unrecognized arguments: {' '.join(rest)}{hint}")
+    if getattr(parsed, "to", "") == "onnx" and not parsed.out:
         commands.choices["export"].error("--to onnx needs --out FILE")
-    if getattr(found, "to", "") == "onnx" and (found.dialect or found.table):
+    if getattr(parsed, "to", "") == "onnx" and (parsed.dialect or parsed.table):
         commands.choices["export"].error("--dialect and --table are for --to sql")
-    settings = vars(found)
+    settings = vars(parsed)
     return settings.pop("command"), settings
 
 

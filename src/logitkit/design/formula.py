@@ -116,17 +116,17 @@ class _Parser:
         return self.tokens[at][0] if at < len(self.tokens) else ""
 
     def take(self, *options: str) -> str:
-        found = self.peek() if self.peek() in options else ""
-        self.at += bool(found)
-        return found
+        token = self.peek() if self.peek() in options else ""
+        self.at += bool(token)
+        return token
 
     def fault(self, wanted: str) -> InputError:
         start = self.tokens[self.at].start() if self.peek() else None
-        found = (
+        place = (
             "its end" if start is None else f"character {start + 1}, {quoted(self.text[start:])}"
         )
         return InputError(
-            f"Cannot read the formula at {found}: expected {wanted}. A formula looks like "
+            f"Cannot read the formula at {place}: expected {wanted}. A formula looks like "
             "'y ~ a + C(b) + a:b', with `backticks` around names that have spaces or signs."
         )
 

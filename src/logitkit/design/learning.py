@@ -26,29 +26,29 @@ _OUTER_KNOTS = {3: 0.1, 4: 0.05, 5: 0.05, 6: 0.05}  # Harrell's quantiles; 0.025
 
 
 def learn_design(
-    tables: Source[Table], found: Tally, plan: Plan, degree: int, origins: str
+    tables: Source[Table], tally: Tally, plan: Plan, degree: int, origins: str
 ) -> tuple[Design, list[str]]:
     """The design, and notes on what was done to the data."""
     notes = list[str]()
-    assert found.moments is not None
-    numbers, spreads = _numbers(plan.numbers, found.moments, plan.position, plan.types)
+    assert tally.moments is not None
+    numbers, spreads = _numbers(plan.numbers, tally.moments, plan.position, plan.types)
     if degree > 1 and not plan.linear:
         raise InputError("--degree adds powers of the numeric terms, and this model has none.")
     terms = with_monomials(plan.terms, plan.linear, degree) if degree > 1 else plan.terms
     splined = [] if plan.simple else [f.variable for term in terms for f in term if f.knots]
     imputed = plan.numbers if plan.features.missing == "impute" else []
-    scale = found.weight_scale(plan.sampling)
+    scale = tally.weight_scale(plan.sampling)
     ranks = _histograms(tables, plan, list(dict.fromkeys(splined + imputed)), scale)
     if imputed:
-        terms = terms + _impute(numbers, ranks, found.weight * scale, notes)
-    learned = numbers | {name: _category(name, found, plan, notes) for name in plan.categories}
+        terms = terms + _impute(numbers, ranks, tally.weight * scale, notes)
+    learned = numbers | {name: _category(name, tally, plan, notes) for name in plan.categories}
     variables: dict[str, Variable] = {name: learned[name] for name in plan.variables}
     if plan.categories or not plan.simple:
         terms = _coded(
             [_placed(term, variables, ranks) for term in terms], plan.intercept, variables
         )
         _check_logs(tables, terms, variables)
-    design = Design(variables, terms, plan.intercept, _offset(found, plan))
+    design = Design(variables, terms, plan.intercept, _offset(tally, plan))
     _check_width(design)
     if design.plain or origins == "none":
         return design, notes
@@ -58,10 +58,10 @@ def learn_design(
     return with_origins(design, numbers if origins == "all" else far), notes
 
 
-def _offset(found: Tally, plan: Plan) -> Number | None:
-    if not (found.offset and (name := plan.features.offset)):
+def _offset(tally: Tally, plan: Plan) -> Number | None:
+    if not (tally.offset and (name := plan.features.offset)):
         return None
-    return _numbers([name], found.offset, {name: 0}, plan.types)[0][name]
+    return _numbers([name], tally.offset, {name: 0}, plan.types)[0][name]
 
 
 def _impute(
@@ -78,8 +78,8 @@ def _impute(
     return [(Factor(name, "gap"),) for name in with_gaps]
 
 
-def _category(name: str, found: Tally, plan: Plan, notes: list[str]) -> Category:
-    seen, features = found.spellings[name], plan.features
+def _category(name: str, tally: Tally, plan: Plan, notes: list[str]) -> Category:
+    seen, features = tally.spellings[name], plan.features
     order = plan.orders.get(name, [])
     learned = levels.learn_category(name, seen, plan.types[name], order, features.case)
     category = levels.pooled(learned, features.min_level_count)

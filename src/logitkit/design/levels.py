@@ -29,10 +29,10 @@ class Spellings(NamedTuple):
     @classmethod
     def of(cls, column: Labels, copies: Array | None) -> "Spellings":
         counts = np.bincount(column.codes, copies, len(column.words)).tolist()
-        found = cls({}, {})
+        spellings = cls({}, {})
         for word, count, blank in zip(column.words, counts, column.blank, strict=True):
-            found[bool(blank)][word] = found[bool(blank)].get(word, 0) + count
-        return found
+            spellings[bool(blank)][word] = spellings[bool(blank)].get(word, 0) + count
+        return spellings
 
     def merge(self, other: "Spellings") -> "Spellings":
         if len(self.labels) > limits.LEVELS:

@@ -35,11 +35,11 @@ def multiplied_out(design: Design, coefficients: Array) -> Array:
     for variable in moved:
         before, coefficients = coefficients, coefficients.copy()
         for k, power in _uses(design, variable.name):
-            own = before[design.starts[k] : design.starts[k + 1]]
+            slopes = before[design.starts[k] : design.starts[k + 1]]
             for lower in range(power):
                 start = present[_lowered(design.terms[k], variable.name, lower)]
                 share = comb(power, lower) * (-variable.origin) ** (power - lower)
-                coefficients[start : start + len(own)] += share * own
+                coefficients[start : start + len(slopes)] += share * slopes
     return coefficients
 
 
@@ -57,8 +57,8 @@ def _key(term: Term) -> object:
 
 
 def _first_columns(design: Design) -> dict[object, int]:
-    found = {_key(term): start for term, start in zip(design.terms, design.starts, strict=False)}
-    return found | ({_key(()): 0} if design.intercept else {})
+    starts = {_key(term): start for term, start in zip(design.terms, design.starts, strict=False)}
+    return starts | ({_key(()): 0} if design.intercept else {})
 
 
 def _lowered(term: Term, name: str, power: int) -> object:

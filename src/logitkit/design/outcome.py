@@ -72,14 +72,14 @@ class Outcome(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
         )
 
 
-def learn_outcome(tables: Source[Table], found: Tally, plan: Plan) -> tuple[Outcome, list[str]]:
+def learn_outcome(tables: Source[Table], tally: Tally, plan: Plan) -> tuple[Outcome, list[str]]:
     name, features = plan.target, plan.features
-    if found.trials is not None:
-        counts = found.trials[:2].tolist()
+    if tally.trials is not None:
+        counts = tally.trials[:2].tolist()
         target = Category(name, ["failure", "success"], counts, {}, plan.types[name])
         _check_two(name, [target.levels[k] for k in np.flatnonzero(counts)])
         return Outcome(target, plan.sampling.trials, plan.shares), []
-    seen = found.spellings[name]
+    seen = tally.spellings[name]
     _check_discrete(name, {word: count for word, count in seen.labels.items() if count}, plan)
     order = plan.orders.get(name, [])
     target = levels.learn_category(name, seen, plan.types[name], order, features.case, True)

@@ -31,7 +31,9 @@ def screened(table: Table, plan: Plan) -> Table:
         for name, gaps in _gaps(table, plan)
         if (features.missing == "drop" or name in roles) and gaps.any()
     }
-    if (empty := weightless(table, plan.target, plan.sampling.weights, sampling.trials)).any():
+    if (
+        empty := zero_weight_rows(table, plan.target, plan.sampling.weights, sampling.trials)
+    ).any():
         reasons[ZERO_WEIGHT] = empty
     if not reasons:
         return table
@@ -85,7 +87,7 @@ def as_counts(table: Table, target: str, trials: str) -> Table:
     return replace(table, others=table.others | {target: counts})
 
 
-def weightless(table: Table, target: str, weights: str | None, trials: str | None) -> Array:
+def zero_weight_rows(table: Table, target: str, weights: str | None, trials: str | None) -> Array:
     """The rows that count for nothing. Weights and counts that cannot be are refused."""
 
     def refuse(name: str, chosen: Array, fault: str) -> None:

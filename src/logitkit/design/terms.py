@@ -68,7 +68,10 @@ class Factor(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
             return [arithmetic.gap(variable)]
         x = arithmetic.number(variable)
         if self.kind == "spline":
-            return [x, *(_bend(x, knot, self.knots, arithmetic) for knot in self.knots[:-2])]
+            return [
+                x,
+                *(_restricted_cubic(x, knot, self.knots, arithmetic) for knot in self.knots[:-2]),
+            ]
         if self.kind == "log":
             x = arithmetic.log(x + self.shift if self.shift else x)
         elif variable.origin:
@@ -80,7 +83,7 @@ def _power(x: Any, power: int) -> Any:
     return prod([x] * (power - 1), start=x)
 
 
-def _bend(x: Any, knot: float, knots: tuple[float, ...], arithmetic: Arithmetic) -> Any:
+def _restricted_cubic(x: Any, knot: float, knots: tuple[float, ...], arithmetic: Arithmetic) -> Any:
     """Harrell's restricted cubic basis. Past the last knot it is written as the line that it is,
     where cubes would cancel and lose their digits."""
     before, last = knots[-2:]
@@ -144,11 +147,11 @@ class Design(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True)
     @cached_property
     def terms_with(self) -> dict[str, list[int]]:
         """For each variable, the terms that it is part of."""
-        found: dict[str, list[int]] = {name: [] for name in self.variables}
+        by_variable: dict[str, list[int]] = {name: [] for name in self.variables}
         for k, term in enumerate(self.terms):
             for name in {factor.variable for factor in term}:
-                found[name].append(k)
-        return found
+                by_variable[name].append(k)
+        return by_variable
 
     def columns_of(self, terms: list[int]) -> list[int]:
         return [j for k in terms for j in range(self.starts[k], self.starts[k + 1])]

@@ -80,12 +80,12 @@ def columns(design: Design, values: Values, part: Callable[[Any], Any] = np.real
                 indices.append(at + (start - 1))
                 data.append(value)
             continue
-        own = dense[filled : filled + stop - start]
-        filled += len(own)
-        own[:] = 0
+        written = dense[filled : filled + stop - start]
+        filled += len(written)
+        written[:] = 0
         for at, value in entries:
-            for j in range(len(own)) if count else [at]:
-                np.copyto(own[j], value, where=at == j)
+            for j in range(len(written)) if count else [at]:
+                np.copyto(written[j], value, where=at == j)
     if not indices:
         return Columns(dense.T)
     import scipy.sparse
@@ -116,12 +116,12 @@ def _entries(design: Design, term: Term, values: Values) -> Iterator[tuple[Any, 
         variable = design.variables[factor.variable]
         if isinstance(variable, Category):
             codes = values.codes(variable).astype(np.int32, copy=False) - factor.skip
-            level, own = level + np.maximum(codes, 0) * stride, [codes >= 0]
+            level, factor_columns = level + np.maximum(codes, 0) * stride, [codes >= 0]
         else:
-            own = factor.columns(variable, values)
+            factor_columns = factor.columns(variable, values)
         products = [
             (at + j * stride, column if value is None else value * column)
-            for j, column in enumerate(own)
+            for j, column in enumerate(factor_columns)
             for at, value in products
         ]
         stride *= factor.width(variable)

@@ -118,11 +118,13 @@ class Language(ABC):
         def of(code: int) -> float:
             return float(values[level]) if (level := category.settled(code)) >= 0 else nan
 
-        found = {word: of(code) for word, code in category.spellings.items()}
+        by_word = {word: of(code) for word, code in category.spellings.items()}
         if not is_numeric(category):
             gaps = dict.fromkeys(category.type.gaps, of(GAP))
-            return self.by_text(category, found | gaps, of(UNSEEN))
-        known = {float(word): found[word] for word, code in category.spellings.items() if code >= 0}
+            return self.by_text(category, by_word | gaps, of(UNSEEN))
+        known = {
+            float(word): by_word[word] for word, code in category.spellings.items() if code >= 0
+        }
         singles = {float(np.float32(k)): value for k, value in known.items() if k % 1}
         known = singles | known  # a code such as 0.2 may be stored as float32
         x = self.read(category)
@@ -167,11 +169,11 @@ def _addends(design: Design, b: Array, language: Language, sparse: bool = False)
     """
     for term, start, stop in zip(design.terms, design.starts, design.starts[1:], strict=False):
         pairs = [(factor, design.variables[factor.variable]) for factor in term]
-        own = b[start:stop].reshape([f.width(v) for f, v in pairs], order="F")
+        slopes = b[start:stop].reshape([f.width(v) for f, v in pairs], order="F")
         sizes = [len(v.levels) if isinstance(v, Category) else 0 for _, v in pairs]
         lookup, degree = None, sum(3 if f.knots else f.power for f in term)
         if max(sizes):
-            own, lookup = np.moveaxis(own, np.argmax(sizes), -1), pairs.pop(np.argmax(sizes))
+            slopes, lookup = np.moveaxis(slopes, np.argmax(sizes), -1), pairs.pop(np.argmax(sizes))
         choices = [
             [language.by_level(v, one) for one in np.eye(len(v.levels))[f.skip :]]
             if isinstance(v, Category)
@@ -179,12 +181,14 @@ def _addends(design: Design, b: Array, language: Language, sparse: bool = False)
             for f, v in pairs
         ]
         for at in np.ndindex(*map(len, choices)):
-            if sparse and not own[at].any():
+            if sparse and not slopes[at].any():
                 continue
             if lookup and isinstance(category := lookup[1], Category):
-                weight = language.by_level(category, np.append(np.zeros(lookup[0].skip), own[at]))
+                weight = language.by_level(
+                    category, np.append(np.zeros(lookup[0].skip), slopes[at])
+                )
             else:
-                weight = language.constant(own.item(at))
+                weight = language.constant(slopes.item(at))
             yield reduce(mul, (columns[k] for columns, k in zip(choices, at, strict=True)), weight)
 
 

@@ -74,11 +74,11 @@ class _Graph(Language):
                 "GreaterOrEqual", x.value, self.operation("Gather", padded, trial)
             )
             index = self.operation("Where", past, trial, index)
-        found = self.operation(
+        nearest = self.operation(
             "Gather", self._array([values[k] for k in keys] + [otherwise] * len(keys)), index
         )
         equal = self.operation("Equal", x.value, self.operation("Gather", padded, index))
-        return self.apply("Where", Node(self, equal), Node(self, found), otherwise)
+        return self.apply("Where", Node(self, equal), Node(self, nearest), otherwise)
 
 
 def to_onnx(equation: Equation) -> bytes:

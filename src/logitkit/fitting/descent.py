@@ -18,7 +18,7 @@ _ARRIVED, _CLOSE = 1e-7, 1e-5  # relative distances at which to stop, and to cal
 
 
 def descended(training: Training, best: Estimate, method: Method) -> Estimate:
-    """`best` is the exact fit, which shows how far descent is from the optimum if there is one."""
+    """The estimate where descent ends, with a verdict from comparing it with the exact `best`."""
     problem, scaled = training.problem, method.learning_rate is None
     layout = replace(best.layout, scaled=False)
     exact = best.layout.coefficients(best.theta)[0] if best.converged else None
@@ -27,7 +27,7 @@ def descended(training: Training, best: Estimate, method: Method) -> Estimate:
 
     def distances(theta: Array) -> Array:
         assert goal is not None
-        return np.asarray(np.abs(theta - goal) / (np.abs(goal) + 1 / objective.reach))
+        return np.asarray(np.abs(theta - goal) / (np.abs(goal) + 1 / objective.magnitudes))
 
     steepest = steepest_curvature(objective)
     rate = method.learning_rate or 1 / steepest
@@ -39,7 +39,7 @@ def descended(training: Training, best: Estimate, method: Method) -> Estimate:
     )
     stop = None if method.iterations or goal is None else lambda at: distances(at).max() < _ARRIVED
     planned = method.iterations or most
-    theta, costs = descend(objective, np.zeros(len(objective.reach)), rate, planned, stop)
+    theta, costs = descend(objective, np.zeros(len(objective.magnitudes)), rate, planned, stop)
     differences = objective.differences(theta)
     coefficients = basis.coefficients(differences.reshape(len(problem.counts) - 1, -1))
     rises = np.flatnonzero(np.diff(costs) > 1e-12 * costs[:-1]) + 1

@@ -20,7 +20,7 @@ ROUGH = 1e-4  # the tolerance of fits that are only compared or drawn
 
 
 def shrinkage_of(training: Training, penalty: Penalty) -> Shrinkage:
-    """A term of several variables has the greatest of their factors."""
+    """The penalty on the design's columns. A product takes its variables' greatest factor."""
     design, factors = training.design, np.ones(training.design.width)
     for k in {k for name in penalty.factors for k in design.terms_with[name]}:
         given = (penalty.factors.get(factor.variable, 1) for factor in design.terms[k])
@@ -54,7 +54,7 @@ def penalised(
 def path_of(
     training: Training, penalty: Penalty, strengths: Array | None, tolerance: float
 ) -> Path:
-    """The strengths may come in any order."""
+    """The estimates at each strength, in the order given; by default, at a grid of 100."""
     strengths = shrinkage_of(training, penalty).grid() if strengths is None else strengths
     falling, at = np.unique(-strengths, return_inverse=True)
     fits, layout = (

@@ -8,7 +8,7 @@ from logitkit.errors import InputError, not_found, quoted
 from logitkit.fitting.request import Request
 from logitkit.tables.cells import Input
 from logitkit.tables.census import Census
-from logitkit.tables.types import Typist
+from logitkit.tables.types import TypeResolver
 
 _DENSIFIED = 1_000  # columns of a sparse matrix that a formula's terms may be built from
 
@@ -65,9 +65,9 @@ def plan_of(
     labelled = {*formula.categorical, *([] if spec.sampling.trials else [target])}
     if spec.sampling.cluster and spec.sampling.cluster not in variables:
         labelled.add(spec.sampling.cluster)
-    typist = Typist(census, spec.reading, table.semicolons)
+    resolver = TypeResolver(census, spec.reading, table.semicolons)
     census = {name: column for name, column in census.items() if name not in left_out}
-    types = {name: typist.learn(name, name in labelled) for name in census}
+    types = {name: resolver.learn(name, name in labelled) for name in census}
     terms = plain_terms(variables) if left_out else formula.terms
     numeric = table.features or [name for name in variables if types[name].numeric]
     declared_single = {name for name, column in census.items() if column.counts["declared float32"]}

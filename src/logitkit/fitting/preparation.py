@@ -69,7 +69,7 @@ def _with_target(
     part = replace(part, columns={n: c for n, c in part.columns.items() if n in wanted})
     part = part.take(np.flatnonzero(~gaps)) if gaps.any() else part
     columns = {
-        n: cells if n in labelled else cells.lightened() for n, cells in part.columns.items()
+        n: cells if n in labelled else cells.without_text() for n, cells in part.columns.items()
     }
     return replace(part, columns=columns, original=None, dropped=+Counter({target: count}))
 

@@ -49,9 +49,9 @@ class Request:
             )
         target = str(targets.pop()) if targets else None
         if y is not None and not isinstance(y, str):
-            own = getattr(y, "name", None)
-            named = isinstance(own, str) and own and not hasattr(y, "rechunk")
-            target = target or (clean_name(own) if named else _free("y", taken))
+            series_name = getattr(y, "name", None)
+            named = isinstance(series_name, str) and series_name and not hasattr(y, "rechunk")
+            target = target or (clean_name(series_name) if named else _free("y", taken))
             beside[target] = y
         mentioned, dotted = (parsed.mentioned, parsed.dotted) if parsed else ([], True)
         return cls(data, formula, beside, target, mentioned, dotted, spec)

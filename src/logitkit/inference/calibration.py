@@ -29,11 +29,11 @@ def calibrated(metrics: Metrics, scores: Scores) -> Metrics:
     def last_coefficient(x: Array, offset: Array | None) -> float | None:
         block = Block(Columns(x), y.astype(np.uint8), weights[y, at], offset, None, at, "")
         precision = np.full(1 + x.shape[1], 1e-13)
-        found = maximum_likelihood(
+        optimum = maximum_likelihood(
             Problem.of(Memory([block]), Binomial(2), True), precision, exact=False
         )
-        exists = found.solution.converged and not len(found.basis.aliased)
-        return float(found.coefficients[0, -1]) if exists else None
+        exists = optimum.solution.converged and not len(optimum.basis.aliased)
+        return float(optimum.coefficients[0, -1]) if exists else None
 
     return replace(
         metrics,

@@ -26,7 +26,7 @@ class Description(NamedTuple):
 
 
 def describe(training: Training, equation: Equation | None) -> Description:
-    """With no equation, there are no scores."""
+    """The rows' scores if there is an equation, their counts by level, a sample and a checksum."""
     problem = training.problem
     drawn = min(DRAWN, 2e6 * problem.rows / max(problem.size, 1))
     shares = (

@@ -22,7 +22,7 @@ SHOWN = 5  # influential rows
 
 
 def diagnostics(estimate: Estimate, counts: Array, ranks: tuple[Histogram, ...]) -> Diagnostics:
-    """`counts` has each class's weight."""
+    """The checks, given each class's weight in `counts` and the training rows' `ranks`."""
     layout, root = estimate.layout, estimate.information_root
     assert estimate.profile and root is not None
     likelihood = estimate.profile.optimum.likelihood

@@ -27,8 +27,11 @@ from logitkit.model.results import Effect, finite
 def effects(
     training: Training, estimate: Estimate, equation: Equation, level: float
 ) -> list[Effect]:
-    """An effect that moves with a change in the coefficients that the data cannot see has no
-    estimate. One whose terms have no valid standard error has none either."""
+    """One for each number and each level but the first, and for each class if there are several.
+
+    An effect that depends on aliased terms has no estimate, and one whose terms have no valid
+    standard error has no error.
+    """
     layout, family = estimate.layout, equation.family
     variables = equation.design.variables.values()
     names = [(v.name, name) for v in variables for name in _names(v)]

@@ -13,7 +13,7 @@ from logitkit.solvers.basis import Basis
 
 
 def variable_tests(estimate: Estimate) -> list[Test]:
-    """Each variable with every term that it is part of. Given a sandwich, by Wald's test."""
+    """A test of each variable with all its terms: by likelihood ratio, or Wald's if robust."""
     design, family, basis = estimate.layout.design, estimate.layout.family, estimate.layout.basis
     assert basis is not None
     columns, tests = columns_in(basis), []

@@ -47,29 +47,29 @@ def scores(
     )
 
 
-def metrics(found: Scores, level: float | None) -> Metrics:
+def metrics(totals: Scores, level: float | None) -> Metrics:
     """With several classes, the AUC and average precision are means of each against the rest.
 
     `level` is that of DeLong's interval, which needs rows that are independent.
     """
-    weight = found.confusion.sum()
-    ranked = [_Ranked.of(h) for h in found.ranks if h.bins[1].any(axis=1).all()]
+    weight = totals.confusion.sum()
+    ranked = [_Ranked.of(h) for h in totals.ranks if h.bins[1].any(axis=1).all()]
     auc, error, precision = (
         float(np.mean([r[k] for r in ranked])) if ranked else None for k in range(3)
     )
     interval = None
-    if auc is not None and level and len(found.ranks) == 1 and ranked[0].variance >= 0:
+    if auc is not None and level and len(totals.ranks) == 1 and ranked[0].variance >= 0:
         margin = quantile(level) * ranked[0].variance ** 0.5
         interval = (max(auc - margin, 0.0), min(auc + margin, 1.0))
     return Metrics(
-        log_loss=float(found.loss / weight),
-        brier=float(found.brier / weight),
-        accuracy=float(found.confusion.trace() / weight),
+        log_loss=float(totals.loss / weight),
+        brier=float(totals.brier / weight),
+        accuracy=float(totals.confusion.trace() / weight),
         auc=auc,
         auc_ci=interval,
         auc_error=error or 0.0,
         average_precision=precision,
-        confusion=found.confusion.tolist(),
+        confusion=totals.confusion.tolist(),
     )
 
 
@@ -85,14 +85,14 @@ class _Ranked(NamedTuple):
         others, events = ranks.bins[1]
         lower, lower_events = np.cumsum(others), np.cumsum(events)
         n, m, at = lower[-1], lower_events[-1], np.flatnonzero(events)
-        others_tied, own = others[at], events[at]
+        others_tied, events_at = others[at], events[at]
         beaten = (lower[at] - others_tied / 2) / n
-        auc, variance = own @ beaten / m, -1.0
+        auc, variance = events_at @ beaten / m, -1.0
         if min(m, n) > 1:
             gaps = (lower_events - events / 2) * (1 / m) + (auc - 1)
-            variance = own @ (beaten - auc) ** 2 / (m * (m - 1))
+            variance = events_at @ (beaten - auc) ** 2 / (m * (m - 1))
             variance += others @ (gaps * gaps) / (n * (n - 1))
-        found, false = m - lower_events[at] + own, n - lower[at] + others_tied
-        precision = own @ (found / (found + false)) / m
-        error = own @ others_tied / (2 * m * n) if ranks.dropped else 0.0
+        true, false = m - lower_events[at] + events_at, n - lower[at] + others_tied
+        precision = events_at @ (true / (true + false)) / m
+        error = events_at @ others_tied / (2 * m * n) if ranks.dropped else 0.0
         return cls(float(auc), float(error), float(precision), float(variance))

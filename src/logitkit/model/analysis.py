@@ -25,8 +25,8 @@ class Path:
 class Analysis:
     """Beside what is saved, it holds what only pictures need, all of it copied.
 
-    `ranks` has the log-odds of the event, or of each of several classes against the rest, weighted
-    by the other classes and by that one. `sample` has a few thousand of the rows used.
+    `ranks` has the log-odds of each of the family's two-way splits, weighted by the rows on either
+    side of it. `sample` has a few thousand of the rows used.
     """
 
     equation: Equation

@@ -34,12 +34,12 @@ class Flag(NamedTuple):
 
 
 def flags(design: Design, table: Table) -> list[Flag]:
-    found = [flag for category in design.categories for flag in _of_category(category, table)]
+    raised = [flag for category in design.categories for flag in _of_category(category, table)]
     if design.unsupported:
-        known = np.flatnonzero(scorable(found, len(table)))
+        known = np.flatnonzero(scorable(raised, len(table)))
         rows = np.zeros(len(table), bool)
         rows[known] = is_unsupported(design, Values.of(table.take(known)))
-        found.append(Flag(UNSUPPORTED, listed(_involved(design), 4), rows))
+        raised.append(Flag(UNSUPPORTED, listed(_involved(design), 4), rows))
     numbers = design.numbers
     least: dict[str, float] = {}
     for factor in (f for term in design.terms for f in term if f.kind == "log"):
@@ -48,10 +48,10 @@ def flags(design: Design, table: Table) -> list[Flag]:
     suspects = {*outside(table, names, lower, upper), *least}
     for number, bounds in zip(numbers, zip(lower, upper, strict=True), strict=True):
         if number.name in suspects:
-            found += _of_number(number, table, least.get(number.name, -np.inf), bounds)
+            raised += _of_number(number, table, least.get(number.name, -np.inf), bounds)
     if design.offset:
-        found += _of_number(design.offset, table, -np.inf, _usual([design.offset]))
-    return [flag._replace(rows=np.flatnonzero(flag.rows)) for flag in found if flag.rows.any()]
+        raised += _of_number(design.offset, table, -np.inf, _usual([design.offset]))
+    return [flag._replace(rows=np.flatnonzero(flag.rows)) for flag in raised if flag.rows.any()]
 
 
 def _involved(design: Design) -> list[str]:
@@ -102,17 +102,17 @@ def _of_number(number: Number, table: Table, least: float, bounds: Any) -> Itera
             yield Flag(kind, name, rows)
 
 
-def scorable(found: list[Flag], rows: int) -> Array:
+def scorable(raised: list[Flag], rows: int) -> Array:
     fine = np.ones(rows, bool)
-    for flag in found:
+    for flag in raised:
         fine[flag.rows] &= not flag.fatal
     return fine
 
 
-def row_notes(found: list[Flag], rows: int) -> tuple[Array, list[str]]:
+def row_notes(raised: list[Flag], rows: int) -> tuple[Array, list[str]]:
     """A code for each row, and the notes that the codes stand for."""
     codes, notes = np.zeros(rows, np.int32), [""]
-    for flag in found:
+    for flag in raised:
         earlier, at = np.unique(codes[flag.rows], return_inverse=True)
         codes[flag.rows] = len(notes) + at
         notes += [f"{notes[k]}; {flag.kind} in {flag.column}".removeprefix("; ") for k in earlier]
@@ -126,17 +126,17 @@ class FlagCounts(NamedTuple):
     columns: Counter[tuple[str, str]]
 
     @classmethod
-    def of(cls, found: list[Flag]) -> "FlagCounts":
-        fatal = np.concatenate([[], *(flag.rows for flag in found if flag.fatal)])
-        found = [f if f.fatal else f._replace(rows=np.setdiff1d(f.rows, fatal)) for f in found]
-        found = [flag for flag in found if len(flag.rows)]
+    def of(cls, raised: list[Flag]) -> "FlagCounts":
+        fatal = np.concatenate([[], *(flag.rows for flag in raised if flag.fatal)])
+        raised = [f if f.fatal else f._replace(rows=np.setdiff1d(f.rows, fatal)) for f in raised]
+        raised = [flag for flag in raised if len(flag.rows)]
         kinds = Counter(
             {
-                kind: len(np.unique(np.concatenate([f.rows for f in found if f.kind == kind])))
-                for kind in dict.fromkeys(flag.kind for flag in found)
+                kind: len(np.unique(np.concatenate([f.rows for f in raised if f.kind == kind])))
+                for kind in dict.fromkeys(flag.kind for flag in raised)
             }
         )
-        return cls(kinds, Counter({(flag.kind, flag.column): len(flag.rows) for flag in found}))
+        return cls(kinds, Counter({(flag.kind, flag.column): len(flag.rows) for flag in raised}))
 
     def sentences(self) -> list[str]:
         said = []

@@ -61,8 +61,10 @@ class Separated(Record, frozen=True):
     @property
     def sentences(self) -> str:
         def names(sign: int) -> str:
-            own = (each for each in self.infinite if each.sign == sign)
-            return listed(f"{e.term} (class {e.of_class})" if e.of_class else e.term for e in own)
+            signed = (each for each in self.infinite if each.sign == sign)
+            return listed(
+                f"{e.term} (class {e.of_class})" if e.of_class else e.term for e in signed
+            )
 
         ends = [
             f"{names(sign)} to {end}infinity" for sign, end in ((1, "+"), (-1, "-")) if names(sign)

@@ -26,7 +26,7 @@ class Objective(Protocol):
     """All that a solver sees."""
 
     @property
-    def reach(self) -> Array:
+    def magnitudes(self) -> Array:
         """For each parameter, the most that a change of 1 in it can move any row's log-odds."""
 
     @property

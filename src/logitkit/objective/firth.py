@@ -23,8 +23,8 @@ class Firth:
     lasso = None
 
     @property
-    def reach(self) -> Array:
-        return self.likelihood.reach
+    def magnitudes(self) -> Array:
+        return self.likelihood.magnitudes
 
     @cached_property
     def work(self) -> float:
@@ -35,7 +35,9 @@ class Firth:
         small = base.rows * base.width**2 < 1.5e8  # and so written out in full
         by_row = 2 * (base.width if small else stored) ** 2 + 90 * stored + 800
         passes = pairs * (base.rows * by_row + 6e5) * (1 if base.blocks.in_memory else 4)
-        return float(passes + 3e6 + 2.5 * len(base.reach) ** 3 + 300 * len(base.reach) ** 2)
+        return float(
+            passes + 3e6 + 2.5 * len(base.magnitudes) ** 3 + 300 * len(base.magnitudes) ** 2
+        )
 
     def at(self, theta: Array, hessian: bool = False) -> Point:
         base, total = self.likelihood, self.likelihood.weight

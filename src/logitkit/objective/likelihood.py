@@ -24,7 +24,7 @@ class Likelihood:
     family: Family
     weight: float
     free: Array
-    column_reach: Array
+    column_magnitudes: Array
     size: int
     rows: int
 
@@ -33,12 +33,12 @@ class Likelihood:
 
     @property
     def width(self) -> int:
-        return len(self.column_reach)
+        return len(self.column_magnitudes)
 
     @cached_property
-    def _full_reach(self) -> Array:
+    def _all_magnitudes(self) -> Array:
         return np.concatenate(
-            [*[self.column_reach] * self.family.predictors, np.ones(len(self.family.extras))]
+            [*[self.column_magnitudes] * self.family.predictors, np.ones(len(self.family.extras))]
         )
 
     @cached_property
@@ -46,11 +46,11 @@ class Likelihood:
         """Where the parameters are among those of all the columns."""
         count = self.family.predictors
         by_column = self.free + self.width * np.arange(count)[:, None]
-        return np.append(by_column, np.arange(count * self.width, len(self._full_reach)))
+        return np.append(by_column, np.arange(count * self.width, len(self._all_magnitudes)))
 
     @cached_property
-    def reach(self) -> Array:
-        return self._full_reach.take(self.positions)
+    def magnitudes(self) -> Array:
+        return self._all_magnitudes.take(self.positions)
 
     @property
     def hessian_cost(self) -> float:
@@ -62,7 +62,7 @@ class Likelihood:
 
     def unpacked(self, theta: Array) -> tuple[Family, Array]:
         """The family with these extras, and the coefficients of all the columns."""
-        full, size = np.zeros(len(self._full_reach)), self.family.predictors * self.width
+        full, size = np.zeros(len(self._all_magnitudes)), self.family.predictors * self.width
         full[self.positions] = theta
         return self.family.at(full[size:]), full[:size].reshape(-1, self.width)
 
@@ -76,7 +76,7 @@ class Likelihood:
         """The parameters' covariance, with zeros for the other columns."""
         if len(self.free) == self.width:
             return covariance
-        full = np.zeros((len(self._full_reach),) * 2)
+        full = np.zeros((len(self._all_magnitudes),) * 2)
         full[np.ix_(self.positions, self.positions)] = covariance
         return full
 

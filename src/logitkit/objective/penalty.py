@@ -17,7 +17,7 @@ def against_first(classes: int) -> Array:
     return np.eye(classes)[:, 1:]
 
 
-def even_handed(classes: int, lasso: bool) -> Array:
+def symmetric_basis(classes: int, lasso: bool) -> Array:
     """Parameters whose penalty treats all classes alike, so that the reference does not matter.
 
     Under a lasso every class has its own. Under a ridge the classes' coefficients sum to zero at
@@ -55,8 +55,8 @@ class Penalised:
         return self.groups * len(self.ridge) > WRITTEN_OUT and not self.written_out
 
     @cached_property
-    def reach(self) -> Array:
-        return np.tile(self.likelihood.reach[: len(self.ridge)], self.groups)
+    def magnitudes(self) -> Array:
+        return np.tile(self.likelihood.magnitudes[: len(self.ridge)], self.groups)
 
     @property
     def hessian_cost(self) -> float:

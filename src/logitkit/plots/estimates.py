@@ -64,21 +64,21 @@ def odds(fit: Analysis, ax: Axes | None = None) -> Axes:
 
 def path(fit: Analysis | Path, ax: Axes | None = None) -> Axes:
     """Each estimate against the penalty's strength."""
-    found, penalty = (fit, None) if isinstance(fit, Path) else (fit.path, fit.results.penalty)
-    if found is None:
+    fitted_path, penalty = (fit, None) if isinstance(fit, Path) else (fit.path, fit.results.penalty)
+    if fitted_path is None:
         raise NotApplicable("This plot needs logitkit.path, or a fit that chose its strength.")
-    ax, order = style.axes(ax), found.strengths.argsort()
-    estimates = found.estimates[order].reshape(len(order), -1, len(found.terms))
-    sizes = np.abs(estimates[0]) * (np.array(found.terms) != "Intercept")
+    ax, order = style.axes(ax), fitted_path.strengths.argsort()
+    estimates = fitted_path.estimates[order].reshape(len(order), -1, len(fitted_path.terms))
+    sizes = np.abs(estimates[0]) * (np.array(fitted_path.terms) != "Intercept")
     largest = np.argsort(-sizes, axis=None, kind="stable")[: min(np.count_nonzero(sizes), 200)]
     for rank, (c, j) in enumerate(zip(*np.unravel_index(largest, sizes.shape), strict=True)):
-        name = text(found.terms[j], 22) + (f" [{c + 1}]" if len(sizes) > 1 else "")
+        name = text(fitted_path.terms[j], 22) + (f" [{c + 1}]" if len(sizes) > 1 else "")
         look = (
             style.line(rank) | {"label": name}
             if rank < 8
             else {"color": "#BBBBBB", "linewidth": 0.6, "zorder": 1}
         )
-        ax.plot(found.strengths[order], estimates[:, c, j], **look)
+        ax.plot(fitted_path.strengths[order], estimates[:, c, j], **look)
     note = "The largest estimates are named."
     if penalty:
         ax.axvline(penalty.strength, color="black", linewidth=1)

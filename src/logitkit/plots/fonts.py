@@ -15,8 +15,8 @@ _PREFERRED = ("Noto Sans CJK SC", "Source Han Sans SC", "Microsoft YaHei", "Ping
 
 def cover(label: Text) -> None:
     """Add installed fonts to the label's until it can be drawn, or say how to get one."""
-    own = _characters(font_manager.findfont(label.get_fontproperties()))
-    lacking = {ord(c) for c in label.get_text() if c.isprintable()} - own
+    available = _characters(font_manager.findfont(label.get_fontproperties()))
+    lacking = {ord(c) for c in label.get_text() if c.isprintable()} - available
     for name, path in _installed() if lacking else ():
         if lacking & _characters(path):
             label.set_fontfamily([*label.get_fontfamily(), name])

@@ -173,11 +173,11 @@ def _scatter(ax: Axes, slices: Sample, x: Array, y: Array) -> None:
     for k in (
         np.argsort(slices.outcome.target.counts)[::-1] if len(x) > 500 else range(len(classes))
     ):
-        own = np.round(outcomes) == k
+        in_class = np.round(outcomes) == k
         label = f"mostly {classes[k]}" if slices.outcome.trials else text(classes[k])
         ax.scatter(
-            x[own],
-            y[own],
+            x[in_class],
+            y[in_class],
             size,
             alpha=alpha,
             edgecolors="white",
@@ -226,12 +226,12 @@ def _shares_by_level(slices: Sample, ax: Axes | None) -> Axes:
         raise NotApplicable("The model has no variables.")
     ax, codes = style.axes(ax), _commonest(category)
     counts = np.array(slices.counts[category.name])[:, codes]
-    for k, (own, top) in enumerate(zip(counts, counts.cumsum(axis=0), strict=True)):
+    for k, (heights, top) in enumerate(zip(counts, counts.cumsum(axis=0), strict=True)):
         label, hatch = text(slices.outcome.classes[k]), ["", "//", "..", "xx"][k % 4]
         ax.bar(
             range(len(codes)),
-            own,
-            bottom=top - own,
+            heights,
+            bottom=top - heights,
             color=style.colour(k),
             edgecolor="white",
             hatch=hatch,

@@ -85,18 +85,18 @@ def event(equation: Equation) -> str:
 
 
 def rows(equation: Equation, results: Results) -> str:
-    found, outcome = results.rows, equation.outcome
+    tally, outcome = results.rows, equation.outcome
     counts = (
         f"{name}: {figures.count(n)}"
         for name, n in zip(equation.classes, outcome.target.counts, strict=True)
     )
     weighted = f", weighted by {equation.sampling.weights}" if equation.sampling.weights else ""
-    said = f"Rows: {found.used:,} used{weighted} ({listed(counts, 6).replace(' and ', ', ')})"
-    if not found.dropped:
+    said = f"Rows: {tally.used:,} used{weighted} ({listed(counts, 6).replace(' and ', ', ')})"
+    if not tally.dropped:
         return said + "."
-    reasons = [f"{count:,} with a gap in {name}" for name, count in found.gaps.items()]
-    reasons += [f"{found.weightless:,} with no weight"] if found.weightless else []
-    return f"{said}; {found.dropped:,} dropped: {listed(reasons)}."
+    reasons = [f"{count:,} with a gap in {name}" for name, count in tally.gaps.items()]
+    reasons += [f"{tally.weightless:,} with no weight"] if tally.weightless else []
+    return f"{said}; {tally.dropped:,} dropped: {listed(reasons)}."
 
 
 def _penalty(used: PenaltyUsed) -> str:

@@ -42,7 +42,7 @@ def _records(equation: Equation, results: Results, c: int) -> Iterator[dict[str,
         by_level = np.array(results.counts[variable.name]) if levels and results.counts else None
         for i, name in enumerate(names):
             counts = whole if by_level is None else by_level[:, i]
-            own = [
+            cells = [
                 v[c, at[name]] if name in at else np.nan
                 for v in (table.estimate, table.low, table.high, table.p)
             ]
@@ -51,10 +51,10 @@ def _records(equation: Equation, results: Results, c: int) -> Iterator[dict[str,
                 "level": levels[i] if levels else name if len(names) > 1 else "",
                 "rows": None if counts is None else float(counts.sum()),
                 "events": None if counts is None else float(counts[c + 1]),
-                "odds_ratio": finite(np.exp(own[0])) if name else 1.0,
-                "ci_low": finite(np.exp(own[1])),
-                "ci_high": finite(np.exp(own[2])),
-                "p": finite(own[3]),
+                "odds_ratio": finite(np.exp(cells[0])) if name else 1.0,
+                "ci_low": finite(np.exp(cells[1])),
+                "ci_high": finite(np.exp(cells[2])),
+                "p": finite(cells[3]),
                 "variable_p": tested.get(variable.name) if first and not i else None,
                 "note": "reference" if not name else "" if name in at else "aliased",
             }

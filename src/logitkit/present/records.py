@@ -27,8 +27,8 @@ def coefficient_records(equation: Equation, results: Results) -> list[dict[str, 
     arrays = [table.estimate, table.se, table.p, table.low, table.high, table.profiled]
     for c, figures in enumerate(np.stack(arrays, axis=-1).tolist()):
         of_class = {} if equation.binary else {"class": equation.classes[c + 1]}
-        for term, own in zip(table.terms, figures, strict=True):
-            estimate, se, p, low, high, profiled = map(finite, own)
+        for term, row in zip(table.terms, figures, strict=True):
+            estimate, se, p, low, high, profiled = map(finite, row)
             ci = None if low is None and high is None else [low, high]
             kind = ci and ("profile" if profiled else "wald")
             records.append(
@@ -46,35 +46,37 @@ def coefficient_records(equation: Equation, results: Results) -> list[dict[str, 
 
 
 def as_dict(equation: Equation, results: Results) -> dict[str, Any]:
-    found = plain(msgspec.structs.asdict(results) | {"coefficients": None})
-    del found["counts"], found["rows"]["checksum"]
-    if found["separation"]:
-        found["separation"]["infinite"] = _without_class(found["separation"]["infinite"])
+    record = plain(msgspec.structs.asdict(results) | {"coefficients": None})
+    del record["counts"], record["rows"]["checksum"]
+    if record["separation"]:
+        record["separation"]["infinite"] = _without_class(record["separation"]["infinite"])
     return {
         "target": equation.outcome.target.name,
         "classes": list(equation.classes),
         "positive": equation.classes[1] if equation.binary else None,
-        **found,
+        **record,
         "coefficients": coefficient_records(equation, results),
-        "effects": _without_class(found["effects"]),
+        "effects": _without_class(record["effects"]),
         "notes": findings.warnings(results) + findings.notes(results),
     }
 
 
 def tables(equation: Equation, results: Results) -> dict[str, Any]:
-    found = as_dict(equation, results)
-    named = {name: found[name] for name in ("coefficients", "tests", "effects")}
+    record = as_dict(equation, results)
+    named = {name: record[name] for name in ("coefficients", "tests", "effects")}
     named["odds_ratios"] = odds_records(equation, results)
-    named |= {name: (found["diagnostics"] or {}).get(name) for name in ("inflation", "influential")}
-    named |= {name: (found["penalty"] or {}).get(name) for name in ("strengths", "degrees")}
-    judged = {"training": found["metrics"], "held out": found["cv"]}
+    named |= {
+        name: (record["diagnostics"] or {}).get(name) for name in ("inflation", "influential")
+    }
+    named |= {name: (record["penalty"] or {}).get(name) for name in ("strengths", "degrees")}
+    judged = {"training": record["metrics"], "held out": record["cv"]}
     named["metrics"] = [
         {
             "rows": rows,
-            **{name: own[name] for name in found["metrics"] or own if name != "confusion"},
+            **{name: figures[name] for name in record["metrics"] or figures if name != "confusion"},
         }
-        for rows, own in judged.items()
-        if own
+        for rows, figures in judged.items()
+        if figures
     ]
     return {name: arrow_table(records) for name, records in named.items() if records}
 

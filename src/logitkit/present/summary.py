@@ -16,7 +16,7 @@ _ALL_UP_TO, _LARGEST = 200, 30  # terms shown
 
 
 def opening(equation: Equation, results: Results) -> list[Section]:
-    """All that must be known before any figure is read."""
+    """The warnings, and what was fitted to which rows."""
     basics = [
         findings.rows(equation, results),
         findings.method(results),
@@ -97,12 +97,14 @@ def _coefficients(results: Results, c: int) -> Iterator[str | Grid]:
         )
 
 
-def tests(found: list[Test], title: str) -> Section:
-    rows = [[test.term, str(test.df), estimate(test.statistic), p_value(test.p)] for test in found]
+def tests(results: list[Test], title: str) -> Section:
+    rows = [
+        [test.term, str(test.df), estimate(test.statistic), p_value(test.p)] for test in results
+    ]
     items: list[str | Grid] = [Grid(["Variable", "df", "Chi-squared", "p"], rows)]
-    if any(test.p is None for test in found):
+    if any(test.p is None for test in results):
         items.append("Blank: the variable is aliased, or has no valid robust errors.")
-    return Section(f"{title} ({found[0].test})" if found else title, items)
+    return Section(f"{title} ({results[0].test})" if results else title, items)
 
 
 def _effects(results: Results) -> Section:
@@ -162,8 +164,8 @@ def _metric_grid(columns: dict[str, Metrics], level: float) -> Grid:
             ),
         }
 
-    found = list(map(figures_of, columns.values()))
-    rows = [[name, *(own[name] for own in found)] for name in found[0]]
+    by_column = list(map(figures_of, columns.values()))
+    rows = [[name, *(column[name] for column in by_column)] for name in by_column[0]]
     return Grid(["Measure", *columns], [row for row in rows if any(row[1:])])
 
 
@@ -177,27 +179,27 @@ def _quality(results: Results) -> Section:
         items.append(
             f"{counted(results.cv.unscored, 'held-out row')} not scored, for an unseen level."
         )
-    if error := max((own.auc_error for own in columns.values()), default=0):
+    if error := max((column.auc_error for column in columns.values()), default=0):
         items.append(f"The AUC is from a histogram, and is within {error:.1g} of the exact one.")
     return Section("Quality of the fit", items)
 
 
-def _diagnostics(found: Diagnostics) -> Iterator[Section]:
-    named = {"McFadden": found.mcfadden, "Nagelkerke": found.nagelkerke, "Tjur": found.tjur}
+def _diagnostics(checks: Diagnostics) -> Iterator[Section]:
+    named = {"McFadden": checks.mcfadden, "Nagelkerke": checks.nagelkerke, "Tjur": checks.tjur}
     shares = ", ".join(f"{name} {value:.3f}" for name, value in named.items() if value is not None)
     items: list[str | Grid] = [f"Pseudo-R-squared on the training rows: {shares}."]
-    if found.events_per_term is not None:
+    if checks.events_per_term is not None:
         few = (
             " Under 10, a model often fits noise: judge it with --cv."
-            if found.events_per_term < 10
+            if checks.events_per_term < 10
             else ""
         )
         items.append(
-            f"Events (of the rarest class) for each term: {found.events_per_term:,.1f}.{few}"
+            f"Events (of the rarest class) for each term: {checks.events_per_term:,.1f}.{few}"
         )
     yield Section("Diagnostics", items)
-    if len(found.inflation) > 1:
-        worst = sorted(found.inflation, key=lambda each: -((each.vif or np.inf) ** (1 / each.df)))
+    if len(checks.inflation) > 1:
+        worst = sorted(checks.inflation, key=lambda each: -((each.vif or np.inf) ** (1 / each.df)))
         rows = [
             [
                 each.term,
@@ -212,35 +214,38 @@ def _diagnostics(found: Diagnostics) -> Iterator[Section]:
             "Variance inflation",
             [Grid(["Term", "Columns", "Factor", "For each column"], rows), hint],
         )
-    rows = [[each.row, estimate(each.cook), estimate(each.leverage)] for each in found.influential]
+    rows = [[each.row, estimate(each.cook), estimate(each.leverage)] for each in checks.influential]
     yield Section("Most influential rows", [Grid(["Row", "Cook's distance", "Leverage"], rows)])
 
 
-def evaluation(equation: Equation, found: Performance) -> list[Section]:
-    basics = [f"Rows: {found.used:,} scored of {found.read:,} read.", *found.notes]
+def evaluation(equation: Equation, performance: Performance) -> list[Section]:
+    basics = [
+        f"Rows: {performance.used:,} scored of {performance.read:,} read.",
+        *performance.notes,
+    ]
     confusion = [
         [name, *map(figures.count, row)]
-        for name, row in zip(found.classes, found.metrics.confusion, strict=True)
+        for name, row in zip(performance.classes, performance.metrics.confusion, strict=True)
     ]
     items: list[str | Grid] = [
-        Grid(["Observed", *(f"Predicted {c}" for c in found.classes)], confusion)
+        Grid(["Observed", *(f"Predicted {c}" for c in performance.classes)], confusion)
     ]
-    if found.cost is not None:
+    if performance.cost is not None:
         items.append(
-            f"The mean cost for a row is {estimate(found.cost)}. To predict at this threshold, "
-            f"give predict --threshold {found.threshold:.6g}"
+            f"The mean cost for a row is {estimate(performance.cost)}. To predict at this "
+            f"threshold, give predict --threshold {performance.threshold:.6g}"
         )
     groups = [
         [str(k), figures.count(n), estimate(p), estimate(seen)]
-        for k, (n, p, seen) in enumerate(found.calibration, 1)
+        for k, (n, p, seen) in enumerate(performance.calibration, 1)
     ]
     calibration = Grid(["Group", "Rows", "Mean probability", "Share of events"], groups)
     return [
         Section(f"Evaluation of a model for {findings.event(equation)}", [*basics]),
-        Section("", [_metric_grid({"These rows": found.metrics}, found.level)]),
+        Section("", [_metric_grid({"These rows": performance.metrics}, performance.level)]),
         Section(
             "Confusion matrix"
-            + (f" at threshold {found.threshold:.6g}" if equation.binary else ""),
+            + (f" at threshold {performance.threshold:.6g}" if equation.binary else ""),
             items,
         ),
         Section("Calibration, from the lowest risks to the highest", [calibration])

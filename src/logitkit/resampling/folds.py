@@ -41,7 +41,8 @@ def folds(
     for fold in range(count):
         with progress.stage(f"fold {fold + 1} of {count}"):
             training, held = (
-                tables.map(partial(_side, deal, copies, fold, own)) for own in (False, True)
+                tables.map(partial(_side, deal, copies, fold, held_out))
+                for held_out in (False, True)
             )
             yield dataset.fold(training), held
 
@@ -60,8 +61,8 @@ def _copies(table: Table, column: str | None) -> Array:
     return table.number(column).astype(np.int64) if column else np.ones(len(table), np.int64)
 
 
-def _side(deal: Dealer, column: str | None, fold: int, own: bool, table: Table) -> Table:
-    copies = deal(table, fold) if own else _copies(table, column) - deal(table, fold)
+def _side(deal: Dealer, column: str | None, fold: int, held_out: bool, table: Table) -> Table:
+    copies = deal(table, fold) if held_out else _copies(table, column) - deal(table, fold)
     table = replace(table, others=table.others | {column: copies * 1.0}) if column else table
     return table.take(np.flatnonzero(copies))
 

@@ -58,7 +58,7 @@ def candidates(folds: Folds, fit: Fitter, degree: int, strengths: Array) -> list
     variance = np.average((sums / weights[:, None] - mean) ** 2, axis=0, weights=weights)
     se = np.sqrt(variance / max(len(weights) - 1, 1))
     figures = zip(strengths.tolist(), mean.tolist(), se.tolist(), strict=True)
-    return [Candidate(degree, *own) for own in figures]
+    return [Candidate(degree, *each) for each in figures]
 
 
 def _check_scored(weight: float) -> None:

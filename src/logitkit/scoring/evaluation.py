@@ -8,7 +8,7 @@ import numpy as np
 
 from logitkit import progress
 from logitkit.design.outcome import Outcome
-from logitkit.design.screening import as_counts, weightless
+from logitkit.design.screening import as_counts, zero_weight_rows
 from logitkit.design.variables import GAP, UNSEEN
 from logitkit.errors import InputError, counted, listed, quoted
 from logitkit.inference.calibration import calibrated, groups
@@ -26,7 +26,7 @@ from logitkit.tables.table import Table
 def evaluated(
     equation: Equation, level: float, data: Any, y: Any, options: Evaluating
 ) -> Evaluated:
-    """The model's weights are used if the data has their column."""
+    """The metrics on labelled rows, with the model's weights if the data has their column."""
     if options.chosen_threshold is not None and not equation.binary:
         raise InputError(
             "A threshold or costs need two classes. With more, the likeliest is predicted."
@@ -39,7 +39,7 @@ def evaluated(
         judge = partial(
             _scores, equation, sampling.weights, new.typed, threshold, not new.parts.in_memory
         )
-        found, flags, read, unlabelled, used = new.parts.reduce(judge)
+        totals, flags, read, unlabelled, used = new.parts.reduce(judge)
     notes = new.input.notes + flags.sentences()
     notes += [f"{counted(unlabelled, 'row')} left out for having no target or no weight."] * bool(
         unlabelled
@@ -47,17 +47,17 @@ def evaluated(
     if not used:
         raise InputError(" ".join(["There is no row that can be judged.", *notes]))
     notes += [f"Weighted by {sampling.weights}."] if sampling.weights else []
-    figures = calibrated(metrics(found, level if sampling.independent else None), found)
+    figures = calibrated(metrics(totals, level if sampling.independent else None), totals)
     cost = None
     if options.false_positive_cost and options.false_negative_cost:
         prices = [[0, options.false_positive_cost], [options.false_negative_cost, 0]]
-        cost = float((found.confusion * prices).sum() / found.confusion.sum())
-    table = [tuple(group) for group in groups(found.ranks[0]).tolist()] if equation.binary else []
+        cost = float((totals.confusion * prices).sum() / totals.confusion.sum())
+    table = [tuple(group) for group in groups(totals.ranks[0]).tolist()] if equation.binary else []
     line = float(threshold) if equation.binary else None
     performance = Performance(
         equation.classes, read, used, figures, line, cost, table, level, notes
     )
-    return Evaluated(equation, performance, found.ranks)
+    return Evaluated(equation, performance, totals.ranks)
 
 
 def _scores(
@@ -76,10 +76,10 @@ def _scores(
 
 
 def _unlabelled(table: Table, outcome: Outcome, weights: str | None) -> Any:
-    """A class that the model does not know is refused: to skip its rows would flatter the model."""
+    """Which rows lack a class or a weight. An unknown class is refused, as skipping flatters."""
     target = outcome.target
     numeric = [*filter(None, [weights, outcome.trials, outcome.trials and target.name])]
-    skipped = weightless(table, target.name, weights, outcome.trials)
+    skipped = zero_weight_rows(table, target.name, weights, outcome.trials)
     for name in numeric:
         skipped |= np.isnan(table.number(name))
     codes = np.zeros(len(table)) if outcome.trials else target.codes(table.labels[target.name])

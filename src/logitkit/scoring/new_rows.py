@@ -17,7 +17,7 @@ from logitkit.tables.cells import Input, Part
 from logitkit.tables.census import take_census
 from logitkit.tables.layout import Expected
 from logitkit.tables.table import Table, typed
-from logitkit.tables.types import ColumnType, Typist
+from logitkit.tables.types import ColumnType, TypeResolver
 
 
 @dataclass(frozen=True)
@@ -60,8 +60,8 @@ def new_rows(
         with progress.stage("reading"):
             parts = read().keep()
             census = parts.reduce(partial(take_census, names=names))
-        typist = Typist(census, options, table.semicolons)
-        types = {name: typist.recall(name, types[name]) for name in names}
+        resolver = TypeResolver(census, options, table.semicolons)
+        types = {name: resolver.recall(name, types[name]) for name in names}
         yield NewRows(table, parts, partial(_typed, types, position))
 
 

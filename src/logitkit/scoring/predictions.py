@@ -98,7 +98,7 @@ def _as_written(cells: Cells) -> Any:
 
 def _decoded(table: Any, plain: set[str]) -> Any:
     kinds = (
-        own.type.value_type if pa.types.is_dictionary(own.type) else own.type
-        for own in table.schema
+        column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+        for column in table.schema
     )
     return table.cast(pa.schema(zip(table.column_names, kinds, strict=True)))

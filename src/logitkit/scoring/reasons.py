@@ -32,7 +32,7 @@ class Reasons(NamedTuple):
 
 
 def reasons(equation: Equation, values: Values, x: Columns, z: Array, count: int) -> Reasons:
-    """`variables` index `equation.inputs`."""
+    """Each row's `count` largest reasons, whose `variables` index `equation.inputs`."""
     design, rows, means = equation.design, np.arange(values.rows), equation.means
     z, at_baseline = with_reference(z), with_reference(equation.coefficients @ means)
     if equation.part_means is not None and len(equation.part_means):

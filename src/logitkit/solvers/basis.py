@@ -15,12 +15,12 @@ from logitkit.blocks.moments import Moments, middle
 class Basis:
     """Ones, then the columns centred and scaled; those at `replaced` give way to `combinations`.
 
-    Only the `free` columns are fitted. `reach` has each column's greatest size.
+    Only the `free` columns are fitted. `magnitudes` has each column's greatest size.
     """
 
     centre: Array
     scale: Array
-    reach: Array
+    magnitudes: Array
     free: Array
     replaced: Array = field(default_factory=lambda: np.empty(0, int))
     combinations: Array = field(default_factory=lambda: np.empty((0, 0)))
@@ -50,11 +50,11 @@ class Basis:
 
         Any extras that follow them are left out.
         """
-        b = np.zeros((*theta.shape[:-1], len(self.reach)))
+        b = np.zeros((*theta.shape[:-1], len(self.magnitudes)))
         b[..., self.free] = theta[..., : len(self.free)]
         if len(self.replaced):
-            own, b[..., self.replaced] = b[..., self.replaced], 0
-            b += own @ self.combinations
+            replaced, b[..., self.replaced] = b[..., self.replaced], 0
+            b += replaced @ self.combinations
         return self.unscaled(b)
 
     def unscaled(self, b: Array) -> Array:
@@ -64,7 +64,7 @@ class Basis:
 
     @property
     def aliased(self) -> Array:
-        fitted = np.zeros(len(self.reach), bool)
+        fitted = np.zeros(len(self.magnitudes), bool)
         fitted[0] = fitted[self.free] = True
         return np.flatnonzero(~fitted)
 
@@ -76,7 +76,7 @@ class Basis:
     @property
     def mixture(self) -> Array:
         """Each of the solver's columns, as a row of shares of the centred and scaled ones."""
-        mixture = np.eye(len(self.reach))
+        mixture = np.eye(len(self.magnitudes))
         if len(self.replaced):
             mixture[self.replaced] = self.combinations
         return mixture

@@ -76,7 +76,7 @@ class Factored:
         if step @ change > 0:
             self.steps.append((step, change))
 
-    def forgetting(self) -> "Factored":
+    def without_corrections(self) -> "Factored":
         """Drop the corrections, to start on another objective."""
         self.steps, self._bends = [], []
         return self
@@ -97,7 +97,7 @@ class Factored:
         return np.asarray(result)
 
     def solve_within(self, active: Array, gradient: Array) -> Array:
-        """With the other parameters held. The factor is kept, and redone only where it must be."""
+        """H⁻¹ gradient over the `active` parameters, and 0 for the rest. It reuses its factor."""
         kept = int(np.append(active[self._order], False).argmin())
         rest = active.copy()
         rest[self._order[:kept]] = False
@@ -125,7 +125,7 @@ class Factored:
 def _corrected(
     solve: Callable[[Array], Array], steps: list[tuple[Array, Array]], gradient: Array
 ) -> Array:
-    """Nocedal's two loops."""
+    """H⁻¹ gradient, with the BFGS corrections of `steps`: Nocedal's two-loop recursion."""
     shares = []
     for step, change in reversed(steps):
         shares.append(step @ gradient / (step @ change))
@@ -147,7 +147,7 @@ class Iterative:
     def learn(self, step: Array, change: Array) -> None:
         return
 
-    def forgetting(self) -> "Iterative":
+    def without_corrections(self) -> "Iterative":
         return self
 
     def solve(self, gradient: Array) -> Array:

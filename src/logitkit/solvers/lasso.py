@@ -28,7 +28,7 @@ def lasso_step(
         step, slope, solved = attempt(3)
         if solved and slope <= 0:
             return step, slope, True
-        curvature.forgetting()
+        curvature.without_corrections()
     return attempt(100)
 
 
@@ -40,13 +40,16 @@ def _rounds(
         signs = np.where(b != 0, np.sign(b), -np.sign(gradient))
         held = (b == 0) & (np.abs(gradient) <= weights * (1 + 1e-13))
         slope = np.where(held, 0, gradient + weights * signs)
-        pull = slope**2 / curvature.diagonal
-        first = pull.sum() if first is None else first
-        if pull.sum() <= first * curvature.accuracy**2 * 4 or pull.max() <= _ROUNDING**2:
+        decrements = slope**2 / curvature.diagonal
+        first = decrements.sum() if first is None else first
+        if (
+            decrements.sum() <= first * curvature.accuracy**2 * 4
+            or decrements.max() <= _ROUNDING**2
+        ):
             return b - theta, True
         entering = (b == 0) & penalised & ~held
         if entering.sum() > (room := 20 + np.count_nonzero(b) // 2):
-            entering &= pull >= np.sort(pull[entering])[-room]
+            entering &= decrements >= np.sort(decrements[entering])[-room]
         while True:
             step = -curvature.solve_within((b != 0) | ~penalised | entering, slope)
             if not (backward := entering & (step * signs < 0)).any():

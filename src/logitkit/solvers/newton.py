@@ -41,7 +41,7 @@ def minimise(
     fixed: Array | None = None,
     give_up: Callable[[Point, Array], bool] | None = None,
 ) -> Solution:
-    """Steer by `curvature` for as long as that is cheaper than computing the Hessian again.
+    """The minimum from `theta`, reusing `curvature` while that is cheaper than a new Hessian.
 
     It stops on the size of the step, never on the change in the loss: each parameter's step must
     be small beside the parameter, or too small to move any row's log-odds. With `exact`, the last
@@ -56,7 +56,10 @@ def minimise(
             curvature, age = _curvature(point.hessian, curvature, objective, fixed, gains), 0
         assert curvature is not None
         step, slope, solved = _step(point, curvature, objective.lasso)
-        previous, size = size, float(np.max(abs(step) / (abs(point.theta) + 1 / objective.reach)))
+        previous, size = (
+            size,
+            float(np.max(abs(step) / (abs(point.theta) + 1 / objective.magnitudes))),
+        )
         gains.append(abs(slope) + 1e-300)
         rate = _rate(gains[-min(age, 2) - 1 :])
         # The step is taken, so what remains is the next one. That is worth knowing if it costs.
@@ -111,7 +114,7 @@ def _rate(gains: list[float]) -> float:
 
 
 def _steps_left(rate: float, factor: float) -> float:
-    """To shrink the step by `factor`. A rate of 0 is one that is not known yet."""
+    """How many steps will shrink the step by `factor`. A rate of 0 is one that is not known yet."""
     return inf if rate >= 1 else log(max(factor, 1)) / -log(rate) if rate else 0
 
 
@@ -123,14 +126,20 @@ def _line_search(
 
     Near the optimum the fall is lost in rounding, and the slope must show it instead.
     """
-    length, rounding = 1.0, 1e-9 * abs(start.loss)
+    step_length, rounding = 1.0, 1e-9 * abs(start.loss)
     for _ in range(80):
-        new = objective.at(start.theta + length * step, hessian and length == 1)
+        new = objective.at(start.theta + step_length * step, hessian and step_length == 1)
         rise = new.loss - start.loss
         flatter = (new.gradient - start.gradient) @ step <= 1.5 * abs(slope)
-        if rise <= 1e-4 * length * slope or (rise <= rounding and (flatter or abs(slope) < 1e-20)):
-            return objective.at(new.theta, True) if hessian and length < 1 else new
-        lowest = -slope * length / (2 * (rise - slope * length))  # of the parabola through both
-        length *= min(max(lowest, 0.1), 0.5) if np.isfinite(lowest) else 0.01
-        length = min(length, 1e3 * (1 + abs(start.loss)) / size)  # where curvature has underflowed
+        if rise <= 1e-4 * step_length * slope or (
+            rise <= rounding and (flatter or abs(slope) < 1e-20)
+        ):
+            return objective.at(new.theta, True) if hessian and step_length < 1 else new
+        lowest = (
+            -slope * step_length / (2 * (rise - slope * step_length))
+        )  # of the parabola through both
+        step_length *= min(max(lowest, 0.1), 0.5) if np.isfinite(lowest) else 0.01
+        step_length = min(
+            step_length, 1e3 * (1 + abs(start.loss)) / size
+        )  # where curvature has underflowed
     return None

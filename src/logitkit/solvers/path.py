@@ -14,7 +14,7 @@ from logitkit.solvers.newton import TOLERANCE, Solution, minimise
 from logitkit.solvers.shrinkage import Shrinkage
 from logitkit.solvers.warm import warm_start
 
-_ON_THE_WAY = 1e-2  # the tolerance at strengths that are only stepping stones
+_INTERMEDIATE = 1e-2  # the tolerance at strengths that lie between those wanted
 _Walk = Iterator[tuple[Array, Penalised, Solution]]
 
 
@@ -30,7 +30,7 @@ class Shrunk(NamedTuple):
 def along(
     shrinkage: Shrinkage, strengths: Sequence[float] | Array, tolerance: float = TOLERANCE
 ) -> Iterator[Shrunk]:
-    """The strengths must not rise."""
+    """The penalised fit at each of the strengths, which must not rise."""
     walk = _lasso if shrinkage.l1_ratio else _ridge
     for theta, objective, solution in walk(shrinkage, list(map(float, strengths)), tolerance):
         loss = solution.point.loss - objective.penalty(solution.point.theta)
@@ -49,46 +49,52 @@ def _ridge(shrinkage: Shrinkage, strengths: list[float], tolerance: float) -> _W
     for strength in strengths:
         objective = shrinkage.objective(strength, shrinkage.likelihood)
         solution = minimise(objective, start, curvature, tolerance=tolerance)
-        start, curvature = solution.theta, solution.curvature.forgetting()
+        start, curvature = solution.theta, solution.curvature.without_corrections()
         yield start.reshape(theta.shape), objective, solution
 
 
 def _lasso(shrinkage: Shrinkage, strengths: list[float], tolerance: float) -> _Walk:
     """Fit a working set of columns, and widen it until no other is pulled away from zero."""
-    (theta, pull), unit = shrinkage.null, shrinkage.weights[1]
+    (theta, slopes), unit = shrinkage.null, shrinkage.weights[1]
     before, last, fall = theta, max(shrinkage.greatest(), strengths[0]), 0.0
-    chosen, likelihood = np.zeros(len(unit), bool), shrinkage.likelihood
+    working_set, likelihood = np.zeros(len(unit), bool), shrinkage.likelihood
     curvature: Curvature | None = None
-    for strength, wanted in _with_stones(last, strengths):
+    for strength, wanted in _with_intermediates(last, strengths):
         progress.report(f"strength {strength:.3g}")
         fall, previous = float(np.log(last / strength)), fall
         start = _extrapolated(before, theta, fall / previous if previous else 0, unit)
-        before, bar = theta, max(2 * strength - last, strength * 0.7)  # the strong rule
-        kept, last = theta.any(axis=0) | (unit == 0), strength
+        before, screening = theta, max(2 * strength - last, strength * 0.7)  # the strong rule
+        active_set, last = theta.any(axis=0) | (unit == 0), strength
         while True:
-            if (~chosen & (pull >= bar * unit)).any() or not chosen.any():
-                chosen = _widened(kept, pull / np.maximum(bar * unit, 1e-300), len(theta))
-                likelihood, curvature = shrinkage.within(chosen), None
-            if chosen.sum() ** 2 < 10 * len(chosen):  # its Hessian costs less than the check
+            if (~working_set & (slopes >= screening * unit)).any() or not working_set.any():
+                working_set = _widened(
+                    active_set, slopes / np.maximum(screening * unit, 1e-300), len(theta)
+                )
+                likelihood, curvature = shrinkage.within(working_set), None
+            if working_set.sum() ** 2 < 10 * len(
+                working_set
+            ):  # its Hessian costs less than the check
                 curvature = None
-            objective = shrinkage.objective(strength, likelihood, chosen)
-            rough = tolerance if wanted else _ON_THE_WAY
-            solution = minimise(objective, start[:, chosen].ravel(), curvature, tolerance=rough)
-            theta, curvature = np.zeros_like(start), solution.curvature.forgetting()
-            theta[:, chosen] = solution.theta.reshape(len(theta), -1)
-            start, kept, bar = theta, chosen, strength
-            pull = pull if chosen.all() else shrinkage.pull(theta)
-            if not (~chosen & (pull > strength * unit)).any():
+            objective = shrinkage.objective(strength, likelihood, working_set)
+            rough = tolerance if wanted else _INTERMEDIATE
+            solution = minimise(
+                objective, start[:, working_set].ravel(), curvature, tolerance=rough
+            )
+            theta, curvature = np.zeros_like(start), solution.curvature.without_corrections()
+            theta[:, working_set] = solution.theta.reshape(len(theta), -1)
+            start, active_set, screening = theta, working_set, strength
+            slopes = slopes if working_set.all() else shrinkage.gradient_sizes(theta)
+            if not (~working_set & (slopes > strength * unit)).any():
                 break
         if wanted:
             yield theta, objective, solution
 
 
-def _with_stones(top: float, strengths: list[float]) -> Iterator[tuple[float, bool]]:
+def _with_intermediates(top: float, strengths: list[float]) -> Iterator[tuple[float, bool]]:
     """Put strengths between those wanted, so that few terms enter at any one."""
     for high, low in pairwise([top, *strengths]):
         count = min(int(np.log2(high / low)), 20)
-        yield from ((float(stone), False) for stone in np.geomspace(high, low, count + 2)[1:-1])
+        yield from ((float(between), False) for between in np.geomspace(high, low, count + 2)[1:-1])
         yield low, True
 
 
@@ -97,15 +103,15 @@ def _extrapolated(before: Array, theta: Array, ratio: float, unit: Array) -> Arr
     return np.where((guess * theta > 0) | (unit == 0), guess, 0)
 
 
-def _widened(kept: Array, urge: Array, groups: int) -> Array:
-    """Add the columns whose urge to enter is over 1, and more, so that the set seldom changes."""
-    count = int(kept.sum())
-    needed = count + min(int(np.sum(~kept & (urge >= 1))), count + 50)
+def _widened(active_set: Array, violation: Array, groups: int) -> Array:
+    """Add the columns whose `violation` of the screening bound is over 1, and some to spare."""
+    count = int(active_set.sum())
+    needed = count + min(int(np.sum(~active_set & (violation >= 1))), count + 50)
     size = 2 * needed + 20
     if needed * groups < WRITTEN_OUT:
         size = min(size, WRITTEN_OUT // groups)
-    if size >= 0.5 * len(kept) and len(kept) * groups <= WRITTEN_OUT:
-        return np.ones_like(kept)
-    chosen = kept.copy()
-    chosen[np.argsort(np.where(kept, -np.inf, -urge), kind="stable")[:size]] = True
-    return chosen
+    if size >= 0.5 * len(active_set) and len(active_set) * groups <= WRITTEN_OUT:
+        return np.ones_like(active_set)
+    working_set = active_set.copy()
+    working_set[np.argsort(np.where(active_set, -np.inf, -violation), kind="stable")[:size]] = True
+    return working_set

@@ -50,7 +50,7 @@ class Problem:
             self.family,
             weight,
             basis.free,
-            basis.reach,
+            basis.magnitudes,
             self.size + self.rows,
             self.rows,
         )
@@ -68,7 +68,7 @@ class Problem:
         return theta
 
     def samples(self) -> list["Problem"]:
-        """Smallest first, each with enough rows to steer by. Their weights stand for all rows."""
+        """Weighted subsamples, smallest first, each with at least 20 rows for each parameter."""
         samples, last = list[Problem](), self
         parameters = self.family.predictors * len(self.varying) + len(self.family.extras)
         if self.rows < THINNING * max(20 * parameters, 2_000):

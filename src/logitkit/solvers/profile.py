@@ -109,8 +109,8 @@ def _limits(optimum: Optimum, term: Array, first: float, quantile: float) -> Ite
             continue
         root, near = sqrt(held.statistic), held.solution
         below, above = (distance, above) if root < quantile else (below, distance)
-        pull = first * float(near.point.gradient @ _tangents(near, fixed)[:, 0])
-        slope = optimum.likelihood.weight * pull / max(root, 1e-12)
+        derivative = first * float(near.point.gradient @ _tangents(near, fixed)[:, 0])
+        slope = optimum.likelihood.weight * derivative / max(root, 1e-12)
         guess = distance + (quantile - root) / slope if slope > 0 else inf
         if abs(guess - distance) <= 1e-4 * distance or above - below <= 1e-9 * distance:
             bar = min(held.statistic, quantile**2) - 1e-3

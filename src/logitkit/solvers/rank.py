@@ -17,7 +17,7 @@ _TYPED = 1e-11  # of a column's spread: the residual of a sum that was saved wit
 
 
 def mean_gram(likelihood: Likelihood) -> Array:
-    """Of the free columns, whatever the rows' weights."""
+    """XᵀX / rows for the free columns, without the rows' weights."""
     gram = likelihood.blocks.reduce(lambda block: block.x.grams(np.ones((1, block.x.rows)))[0])
     free = likelihood.free
     return np.asarray(
@@ -25,12 +25,13 @@ def mean_gram(likelihood: Likelihood) -> Array:
     )
 
 
-def untangled(basis: Basis, gram: Array, rounding: Array, rows: int) -> Basis | None:
-    """One round, from the Gram matrix in `basis`; None if it leaves nothing in doubt.
+def orthogonalised(basis: Basis, gram: Array, rounding: Array, rows: int) -> Basis | None:
+    """A basis without the aliased columns, and with residuals for the nearly aliased; or None if
+    `gram`, the Gram matrix in `basis`, shows neither.
 
     `rounding` is the error that each centred and scaled column may carry from its stored digits.
     """
-    free, mixture, reach = basis.free, basis.mixture, basis.reach.copy()
+    free, mixture, magnitudes = basis.free, basis.mixture, basis.magnitudes.copy()
     noise = np.abs(mixture[free]) @ rounding + _TYPED * np.abs(mixture[free, free])
     lower, good, aliased = _factor(gram, noise)
     if good.all():
@@ -41,15 +42,19 @@ def untangled(basis: Basis, gram: Array, rounding: Array, rows: int) -> Basis | 
     explained = (lower[doubtful] ** 2).sum(axis=1)
     squares = np.maximum(gram.diagonal()[doubtful] - explained, 1e-16 * explained)
     mixture[free[doubtful]] = residuals / np.sqrt(squares)[:, None]
-    reach[free[doubtful]] = np.sqrt(rows)
+    magnitudes[free[doubtful]] = np.sqrt(rows)
     replaced = np.union1d(basis.replaced, free[doubtful])
     return replace(
-        basis, reach=reach, free=free[~aliased], replaced=replaced, combinations=mixture[replaced]
+        basis,
+        magnitudes=magnitudes,
+        free=free[~aliased],
+        replaced=replaced,
+        combinations=mixture[replaced],
     )
 
 
 def _factor(gram: Array, noise: Array) -> tuple[Array, Array, Array]:
-    """Cholesky's, passing over doubtful columns. Also says which are good, and which aliased."""
+    """The Cholesky factor, passing over doubtful columns; and masks of the good and the aliased."""
     size, work = len(gram), gram.copy()
     lower, good, aliased = np.zeros_like(gram), np.zeros(size, bool), np.zeros(size, bool)
     for start in range(0, size, 128):

@@ -34,7 +34,7 @@ def is_finite(likelihood: Likelihood, point: Point, curvature: Factored) -> bool
         return False
     step = -(curvature.root @ point.gradient) @ curvature.root
     (family, b), (along, change) = likelihood.unpacked(point.theta), likelihood.unpacked(step)
-    if np.abs(step) @ likelihood.reach < 0.25 and not len(family.extras):
+    if np.abs(step) @ likelihood.magnitudes < 0.25 and not len(family.extras):
         return True
 
     def halved(block: Block[Matrix]) -> int:
@@ -106,15 +106,15 @@ class Separation:
             moved = terms @ ((axes @ direction) @ axes) / np.linalg.norm(direction)
             return np.where(unbounded & (np.abs(moved) > 1e-7 * lengths), np.sign(moved), 0)
 
-        found = signs_along(self.direction)
-        forced = found.copy()
-        for j in np.flatnonzero(found) if 1 < len(axes) <= _SIGNS_UP_TO else []:
+        signs = signs_along(self.direction)
+        forced = signs.copy()
+        for j in np.flatnonzero(signs) if 1 < len(axes) <= _SIGNS_UP_TO else []:
             try:
                 if forced[j] and (back := self.cone.farthest(-forced[j] * terms[j])).any():
                     forced[signs_along(back) * forced < 0] = 0
             except Undecided:
                 forced[j] = 0
-        return unbounded, (forced if forced.any() else found).astype(int)
+        return unbounded, (forced if forced.any() else signs).astype(int)
 
 
 def find_separation(margins: Margins, point: Point, tolerance: float) -> Separation | None:
@@ -132,27 +132,27 @@ def find_separation(margins: Margins, point: Point, tolerance: float) -> Separat
     if not len(axes):
         return None
     cone, direction = Cone(margins, axes), (axes @ point.theta) @ axes
-    found = margins.signs(direction) if direction.any() else None
-    if found is None or found.negative or not found.positive:
-        direction, found = np.zeros_like(direction), None
-    while not found or found.tied:
-        pull = margins.total(margins.ties(direction))
-        if np.linalg.norm(axes @ pull) <= LOOSE + 1e-13 * likelihood.rows:
+    signs = margins.signs(direction) if direction.any() else None
+    if signs is None or signs.negative or not signs.positive:
+        direction, signs = np.zeros_like(direction), None
+    while not signs or signs.tied:
+        tied_total = margins.total(margins.ties(direction))
+        if np.linalg.norm(axes @ tied_total) <= LOOSE + 1e-13 * likelihood.rows:
             break
-        wider = direction / (np.linalg.norm(direction) or 1) + cone.farthest(pull)
+        wider = direction / (np.linalg.norm(direction) or 1) + cone.farthest(tied_total)
         more = margins.signs(wider) if wider.any() else None
-        if not more or more.negative or more.positive <= (found.positive if found else 0):
+        if not more or more.negative or more.positive <= (signs.positive if signs else 0):
             break
-        direction, found = wider, more
-    if not found:
+        direction, signs = wider, more
+    if not signs:
         return None
-    if found.tied:
+    if signs.tied:
         ties = margins.ties(direction)
         axes, inverse = _null_space(margins.gram(ties), 1e-13)
         direction = direction - inverse @ margins.total(ties, direction)  # refine it, row by row
         if not len(axes) or margins.signs(direction, tolerance).negative:
             return None
-    return Separation(not found.tied, found.rows, direction, Cone(margins, axes))
+    return Separation(not signs.tied, signs.rows, direction, Cone(margins, axes))
 
 
 def _null_space(gram: Array, threshold: float) -> tuple[Array, Array]:

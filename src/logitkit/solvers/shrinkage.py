@@ -7,7 +7,7 @@ import numpy as np
 
 from logitkit.blocks import Array
 from logitkit.objective.likelihood import Likelihood
-from logitkit.objective.penalty import Penalised, even_handed
+from logitkit.objective.penalty import Penalised, symmetric_basis
 from logitkit.solvers.basis import Basis
 from logitkit.solvers.newton import minimise
 from logitkit.solvers.problem import Problem
@@ -36,7 +36,7 @@ class Shrinkage:
 
     @cached_property
     def spread(self) -> Array:
-        return even_handed(self.problem.family.predictors + 1, self.l1_ratio > 0)
+        return symmetric_basis(self.problem.family.predictors + 1, self.l1_ratio > 0)
 
     def weights_in(self, basis: Basis) -> tuple[Array, Array]:
         """The ridge's and the lasso's, at strength 1, for the free columns of a basis."""
@@ -52,20 +52,22 @@ class Shrinkage:
         return self.weights_in(self.basis)
 
     def objective(
-        self, strength: float, likelihood: Likelihood, chosen: Array | slice = ALL
+        self, strength: float, likelihood: Likelihood, working_set: Array | slice = ALL
     ) -> Penalised:
-        ridge, lasso = (strength * weights[chosen] for weights in self.weights)
+        ridge, lasso = (strength * weights[working_set] for weights in self.weights)
         return Penalised(likelihood, self.spread, ridge, lasso if self.l1_ratio else None)
 
-    def within(self, chosen: Array) -> Likelihood:
+    def within(self, working_set: Array) -> Likelihood:
         """The likelihood of a copy of some of the free columns."""
-        if chosen.all():
+        if working_set.all():
             return self.likelihood
-        basis, free = self.basis, self.basis.free[chosen[: len(self.basis.free)]]
+        basis, free = self.basis, self.basis.free[working_set[: len(self.basis.free)]]
         at = free[free > 0] - 1
-        own = np.arange(len(at) + 1)[len(at) + 1 - len(free) :]
-        narrow = Basis(basis.centre[at], basis.scale[at], basis.reach[np.append(0, at + 1)], own)
-        size = self.problem.size * len(at) // len(basis.reach)
+        narrow_free = np.arange(len(at) + 1)[len(at) + 1 - len(free) :]
+        narrow = Basis(
+            basis.centre[at], basis.scale[at], basis.magnitudes[np.append(0, at + 1)], narrow_free
+        )
+        size = self.problem.size * len(at) // len(basis.magnitudes)
         return replace(self.problem, blocks=self.problem.selected(at), size=size).likelihood(narrow)
 
     def start(self) -> Array:
@@ -74,28 +76,28 @@ class Shrinkage:
             return np.vstack([np.zeros_like(start[0]), start])
         return np.linalg.solve(self.spread[1:] - self.spread[0], start)
 
-    def pull(self, theta: Array) -> Array:
+    def gradient_sizes(self, theta: Array) -> Array:
         """The log-loss's steepest slope, over the classes, along each column."""
         gradient = self.objective(0, self.likelihood).at(theta.ravel()).gradient
         return np.asarray(np.abs(gradient.reshape(theta.shape)).max(axis=0))
 
     @cached_property
     def null(self) -> tuple[Array, Array]:
-        """The fit of the unpenalised columns alone, and its pull."""
+        """The fit of the unpenalised columns alone, and its `gradient_sizes`."""
         spared, theta = (self.weights[0] == 0) & (self.weights[1] == 0), self.start()
         if spared.any():
             objective = self.objective(1, self.within(spared), spared)
-            found = minimise(objective, theta[:, spared].ravel(), iterations=50)
-            theta[:, spared] = found.theta.reshape(len(theta), -1)
-        return theta, self.pull(theta)
+            solution = minimise(objective, theta[:, spared].ravel(), iterations=50)
+            theta[:, spared] = solution.theta.reshape(len(theta), -1)
+        return theta, self.gradient_sizes(theta)
 
     def greatest(self) -> float:
         """The strength at which a lasso keeps no term, or a ridge keeps next to nothing."""
         if not self.l1_ratio and not self.standardize:  # a ridge acts by the squares of the units
             return float(100 * max(self.problem.moments.sd.max(initial=0) ** 2, 1e-12))
         unit = replace(self, l1_ratio=1.0).weights_in(self.basis)[1]
-        pulls = self.null[1][unit > 0] / unit[unit > 0]
-        return max(float(pulls.max(initial=0)), 1e-12) * (1 + 1e-9) / max(self.l1_ratio, 0.01)
+        slopes = self.null[1][unit > 0] / unit[unit > 0]
+        return max(float(slopes.max(initial=0)), 1e-12) * (1 + 1e-9) / max(self.l1_ratio, 0.01)
 
     def grid(self, count: int = 100) -> Array:
         """Strengths that fall evenly on a log scale, as far as the data can inform them.

@@ -54,8 +54,11 @@ class Optimum:
 
 
 def maximum_likelihood(problem: Problem, precision: Array, exact: bool) -> Optimum:
-    """`precision` is the relative error of each column's stored values. With `exact`, the optimum
-    comes with its Hessian."""
+    """The optimum, or the point at which separation was proved.
+
+    `precision` is the relative error of each column's stored values. With `exact`, the optimum
+    comes with its Hessian.
+    """
     samples = problem.samples()
     basis, likelihood, smaller, gram = _independent(problem, samples, precision)
     theta = null = problem.start(basis).ravel()
@@ -72,7 +75,7 @@ def maximum_likelihood(problem: Problem, precision: Array, exact: bool) -> Optim
     def flattens(point: Point, step: Array) -> bool:
         """Long steps that gain next to nothing are the mark of separation."""
         gain = abs(point.gradient @ step) * likelihood.weight
-        long = abs(step) @ likelihood.reach > 0.5
+        long = abs(step) @ likelihood.magnitudes > 0.5
         return bool(point.hessian is not None and gain < _FLAT and long)
 
     if finite:
@@ -133,7 +136,7 @@ def _independent(
         if (gram := Factored(rank.mean_gram(likelihood))).least_pivot > rank.DOUBTFUL:
             return basis, whole, smaller, gram
     rounding = _rounding(basis, precision, np.hypot(moments.mean, moments.sd))
-    while better := rank.untangled(basis, gram.hessian, rounding, problem.rows):
+    while better := rank.orthogonalised(basis, gram.hessian, rounding, problem.rows):
         basis, whole = better, problem.likelihood(better)
         gram = Factored(rank.mean_gram(whole))
     return basis, whole, [sample.likelihood(basis) for sample in samples], gram

@@ -17,7 +17,9 @@ def warm_start(samples: Iterable[Penalised], theta: Array, curvature: Curvature 
     """
     for sample in samples:
         base = sample.likelihood
-        ridge = sample.ridge + base.reach[: len(sample.ridge)].clip(max=30) ** 2 / (100 * base.rows)
+        ridge = sample.ridge + base.magnitudes[: len(sample.ridge)].clip(max=30) ** 2 / (
+            100 * base.rows
+        )
         solution = minimise(
             replace(sample, ridge=ridge), theta, curvature, tolerance=0.01, iterations=30
         )

@@ -131,9 +131,9 @@ def _frame_columns(frame: Any) -> dict[Any, Cells]:
             columns[series.name] = replace(cells, kind="nominal")  # Polars' order is chance
             continue
         if series.dtype in (narwhals.Categorical, narwhals.Enum) and is_from("pandas", frame):
-            own = series.to_native().cat  # whose levels may be intervals, as from pd.cut
-            if own.categories.dtype.kind == "O":
-                series = narwhals.from_native(own.rename_categories(str), series_only=True)
+            categorical = series.to_native().cat  # whose levels may be intervals, as from pd.cut
+            if categorical.categories.dtype.kind == "O":
+                series = narwhals.from_native(categorical.rename_categories(str), series_only=True)
         try:
             direct = series.dtype == narwhals.Float64
             columns[series.name] = (

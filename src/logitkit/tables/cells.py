@@ -57,7 +57,7 @@ class Cells:
         codes, words = number_labels(self.numbers)
         return codes, pa.array(words, pa.string())
 
-    def lightened(self) -> "Cells":
+    def without_text(self) -> "Cells":
         """Measurements with a plain decimal point need not keep their text, which is most of
         their size. The first few cells stay, as the evidence."""
         head = self.text[:HEAD].to_pylist() if self.numbers is not None and self.text else []

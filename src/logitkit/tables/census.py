@@ -97,7 +97,7 @@ class Census(NamedTuple):
     @property
     def needs_spelling(self) -> bool:
         """Whether its levels are told apart by text that a part of plain measurements has shed."""
-        return self.kind == "text" and self.counts["lightened"] > 0
+        return self.kind == "text" and self.counts["without_text"] > 0
 
     @property
     def _no_number(self) -> Example | None:
@@ -140,7 +140,7 @@ def _plain_census(cells: Cells, part: Part) -> Census | None:
     gaps, kind = cells.gaps(), "date" if cells.kind == "date" else "number"
     present = len(values) - int(np.count_nonzero(gaps))
     counts = Counter({f"declared {cells.kind}": 1, "gap": len(values) - present, kind: present})
-    counts["undeclared"], counts["lightened"] = present, bool(cells.head)
+    counts["undeclared"], counts["without_text"] = present, bool(cells.head)
     counts["."], counts["whole"] = sure is not None, bool(head and present and sure is None)
     rows = {".": sure, kind: int(gaps.argmin()) if present else None}
     if head and (nonzero := np.abs(values) > 0).any():

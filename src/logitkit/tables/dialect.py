@@ -115,8 +115,8 @@ def _sniffed(lines: list[str]) -> str | None:
     import clevercsv
 
     sample = "".join(line[:1000].rstrip("\n") + "\n" for line in lines[:30]).replace("\0", "")
-    found = clevercsv.Sniffer().detect(sample, delimiters=list(",;\t| ")) if lines else None
-    return found.delimiter if found else None
+    dialect = clevercsv.Sniffer().detect(sample, delimiters=list(",;\t| ")) if lines else None
+    return dialect.delimiter if dialect else None
 
 
 def _filler(lines: list[str], delimiter: str | None) -> str:

@@ -71,24 +71,24 @@ def default_names(count: int, expected: Expected) -> list[str]:
 
 
 def checked_names(
-    own: Sequence[object], options: Reading, expected: Expected | None = None, place: str = ""
+    written: Sequence[object], options: Reading, expected: Expected | None = None, place: str = ""
 ) -> list[str]:
     """The table's own names, cleaned, or those that the user gave in their place.
 
     A duplicate that is not needed gets a number.
     """
-    if len(own) > limits.COLUMNS:
+    if len(written) > limits.COLUMNS:
         raise InputError(
-            f"The table has {len(own):,} columns; the limit is {limits.COLUMNS:,}. "
+            f"The table has {len(written):,} columns; the limit is {limits.COLUMNS:,}. "
             "Give data this wide as a sparse matrix or a LIBSVM file."
         )
     given = options.column_names
-    if given is not None and len(given) != len(own):
+    if given is not None and len(given) != len(written):
         raise InputError(
             f"--names has {counted(len(given), 'name')}, but the table has "
-            f"{counted(len(own), 'column')}. Give one name for each."
+            f"{counted(len(written), 'column')}. Give one name for each."
         )
-    names = [clean_name(name) or UNNAMED.format(j + 1) for j, name in enumerate(given or own)]
+    names = [clean_name(name) or UNNAMED.format(j + 1) for j, name in enumerate(given or written)]
     for name, count in Counter(names).items():
         if count > 1 and (not expected or expected.every or name in expected.needed):
             raise InputError(
@@ -249,7 +249,7 @@ def find_layout(
     if named:
         cells = _header(grid, start, full)
         kept = [j for j, name in enumerate(cells) if name or (j < grid.width and full[j])]
-        own = [cells[j] for j in kept]
+        written = [cells[j] for j in kept]
     else:
         cells, kept = [""] * grid.width, list(range(grid.width))
         lengths = [len(order) for order in [options.column_names or (), *expected.orders]]
@@ -257,10 +257,10 @@ def find_layout(
             if not (full[0] and full[-1]) and len(lines) >= HEAD:
                 full = filled(start, grid.width)
             kept = kept[full.argmax() : grid.width - full[::-1].argmax()]
-        own = [""] * len(kept) if options.names else default_names(len(kept), expected)
-    names = dict(zip(kept, checked_names(own, options, expected, f" at {at}"), strict=True))
+        written = [""] * len(kept) if options.names else default_names(len(kept), expected)
+    names = dict(zip(kept, checked_names(written, options, expected, f" at {at}"), strict=True))
     cell_names = [names.get(j) for j in range(max(grid.width, kept[-1] + 1))]
-    return Layout(cell_names, start + named, untidy(own), notes)
+    return Layout(cell_names, start + named, untidy(written), notes)
 
 
 def _header(grid: _Grid, start: int, full: Array) -> Row:

@@ -104,14 +104,14 @@ def open_files(files: list[File], for_cluster: bool) -> Input:
                 opened = first if file is files[0] else _open_file(file, for_cluster)
             except InputError as error:
                 raise InputError(f"In {file.name}: {error}") from error
-            own = _folder_keys(file)
-            if odd := {*opened.names, *own} ^ {*first.names, *keys}:
+            file_keys = _folder_keys(file)
+            if odd := {*opened.names, *file_keys} ^ {*first.names, *keys}:
                 raise InputError(
                     f"{file.name} and {files[0].name} differ in the columns "
                     f"{listed(map(quoted, sorted(odd)))}. Every part must have the same ones."
                 )
             first.notes += [note for note in opened.notes if note not in first.notes][:10]
-            yield from (partial(_with_keys, piece, own) for piece in opened.pieces)
+            yield from (partial(_with_keys, piece, file_keys) for piece in opened.pieces)
 
     stored = [file.path.stat().st_size for file in files]
     size = first.size * sum(stored) // max(stored[0], 1)

@@ -29,7 +29,7 @@ class ColumnType(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown
         return self.kind in ("number", "date")
 
 
-class Typist:
+class TypeResolver:
     """Settles columns' types, with the file's other columns as evidence of its habits."""
 
     def __init__(self, census: dict[str, Census], options: Reading, semicolons: bool) -> None:
@@ -70,13 +70,13 @@ class Typist:
 
     def _evidence(self, name: str, readings: Collection[str], what: str) -> set[str]:
         first = self.census[name].first
-        own = [reading for reading in readings if reading in first]
-        if len(own) > 1:
+        shown = [reading for reading in readings if reading in first]
+        if len(shown) > 1:
             raise InputError(
-                f"The column {quoted(name)} writes {what} in two ways: {first[own[0]]} and "
-                f"{first[own[1]]}. Correct the file so that it uses one."
+                f"The column {quoted(name)} writes {what} in two ways: {first[shown[0]]} and "
+                f"{first[shown[1]]}. Correct the file so that it uses one."
             )
-        return set(own) or self.habits.intersection(readings)
+        return set(shown) or self.habits.intersection(readings)
 
     def _decimal(self, name: str, known: ColumnType) -> str | None:
         first, given = self.census[name].first, self.options.decimal

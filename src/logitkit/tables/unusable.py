@@ -62,10 +62,10 @@ def unusable(
             reasons[name] = "date"
     worded = {name for name, column in census.items() if column.kind in ("text", "code")}
     names = [n for n in census if n not in reasons and (n in worded or _ID_NAME.fullmatch(n))]
-    found = (
+    distinct = (
         parts.reduce(lambda part: {n: _distinct(part.columns[n]) for n in names}) if names else {}
     )
-    for name, values in found.items():
+    for name, values in distinct.items():
         count, share = len(values.keys), len(values.keys) / max(values.rows.sum(), 1)
         if (name in worded and share == 1) or (share > 0.8 and _ID_NAME.fullmatch(name)):
             reasons[name] = "identifier"
