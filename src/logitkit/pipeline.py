@@ -144,7 +144,7 @@ def path(request: Request, strengths: Array | None) -> tuple[Path, list[str]]:
     with progress.stage("path"), prepared(request) as dataset:
         training = Training.of(dataset, method, int(method.degree))
         result = path_of(training, method.shrinkage, strengths, _PATH_TOLERANCE)
-    dropped = dataset.read - dataset.tally.rows
+    dropped = dataset.read - dataset.tally.rows - dataset.tally.dropped[ZERO_WEIGHT]
     sentences = {
         "The path did not converge at every strength: see `converged`.": not result.converged.all(),
         f"Dropped {dropped:,} rows with gaps.": dropped,
