@@ -6,12 +6,19 @@ import mpmath
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
+from formulaic import model_matrix
 from scipy.special import expit, log_softmax
 
 import logitkit
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = ROOT / "examples"
+
+# Any other FitWarning fails a test.
+may_separate = pytest.mark.filterwarnings("ignore:No finite maximum-likelihood")
+may_skip_rows = pytest.mark.filterwarnings(r"ignore:[\d,]+ rows? (not scored|scored, with a note)")
+may_stop_short = pytest.mark.filterwarnings("ignore:Gradient descent did not converge")
 
 
 def outcomes(rng, log_odds):
@@ -97,3 +104,9 @@ def slopes_of(function, at, step=1e-5):
     """Central differences, with the point's coordinates on the last axis."""
     moves = np.eye(len(at)) * step
     return np.stack([(function(at + m) - function(at - m)) / (2 * step) for m in moves], axis=-1)
+
+
+def glm(formula, data, fit=None, **keywords):
+    """statsmodels' fit of the column y."""
+    x = model_matrix(formula, data).to_numpy(float)
+    return sm.GLM(data.y, x, sm.families.Binomial(), **keywords).fit(tol=1e-13, **fit or {})

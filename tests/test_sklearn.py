@@ -25,8 +25,14 @@ def test_estimator_checks(estimator, check):
 @pytest.mark.parametrize("ours", [LogisticRegression, LogisticRegressionCV])
 def test_parameters_and_defaults_are_scikit_learns(ours):
     theirs = inspect.signature(getattr(linear_model, ours.__name__)).parameters
-    assert theirs.keys() <= ours().get_params().keys()
-    assert ours().get_params().get("C", 1.0) == 1.0
+    assert ours().get_params() == {name: each.default for name, each in theirs.items()}
+
+
+def test_the_default_strengths_are_scikit_learns():
+    ours, theirs = (
+        kind().fit(*numbers()) for kind in (LogisticRegressionCV, linear_model.LogisticRegressionCV)
+    )
+    close(ours.Cs_, theirs.Cs_)
 
 
 @pytest.mark.parametrize("classes", [2, 3])

@@ -3,7 +3,15 @@ import pytest
 from scipy.optimize import fmin, minimize
 from scipy.special import expit, softmax
 from sklearn.preprocessing import PolynomialFeatures
-from support import EXAMPLES, close, numbers, refused, slopes_of, with_ones
+from support import (
+    EXAMPLES,
+    close,
+    may_stop_short,
+    numbers,
+    refused,
+    slopes_of,
+    with_ones,
+)
 
 import logitkit
 from logitkit.textbook import boundary, cost, gradient, gradient_descent, map_features, sigmoid
@@ -66,6 +74,7 @@ def test_features_and_boundaries():
         (50, "diverges", "diverges"),
     ],
 )
+@may_stop_short
 def test_a_run_is_explained(rate, behaviour, words):
     def run(rate):
         return logitkit.fit(
@@ -94,6 +103,7 @@ def test_left_to_itself_descent_converges(classes, options):
     close(fit.estimates, logitkit.fit(x, y=y, **options).estimates, 1e-4)
 
 
+@may_stop_short
 def test_multinomial_descent_takes_the_plain_steps():
     x, y = numbers(1, 60, 2, 3)
     theta = np.zeros((3, 3))

@@ -5,7 +5,7 @@ import sqlite3
 import numpy as np
 import onnxruntime
 import pytest
-from support import close, refused, study
+from support import close, may_separate, may_skip_rows, refused, study
 
 import logitkit
 
@@ -20,6 +20,7 @@ def coded(codes, name="b", frame=FRAME):
 
 @pytest.mark.parametrize("codes", [[-9] * 3, [-99, -99], [999] * 4, [99, 99, 999], [-999.9] * 2])
 @pytest.mark.parametrize("missing", ["drop", "impute"])
+@may_separate
 def test_codes_in_a_file_are_refused_until_they_are_explained(saved, codes, missing):
     frame = coded([*codes, np.nan])
     path = saved(frame.to_csv(index=False))
@@ -50,6 +51,7 @@ def test_only_the_rows_and_columns_used_count(saved):
     assert logitkit.fit(saved(coded([-9] * 3).to_csv()), "y ~ a").results.rows.used == 500
 
 
+@may_skip_rows
 def test_codes_in_the_target_in_text_and_in_arrays(saved, cli):
     frame = coded(["Refused"] * 4, "a", coded([-9] * 3, "y")[::-1].reset_index(drop=True))
     path = saved(frame.to_csv(index=False, sep=";", decimal=","))
@@ -61,6 +63,7 @@ def test_codes_in_the_target_in_text_and_in_arrays(saved, cli):
 
 
 @pytest.mark.parametrize("missing", ["drop", "impute"])
+@may_skip_rows
 def test_the_model_and_its_exports_remember_the_codes(missing, tmp_path):
     frame = coded(["none", "unsure"] * 9, "g", coded([-9] * 30))
     logitkit.fit(frame, na=[-9, "unsure"], missing=missing, out=tmp_path / "m.json")

@@ -11,7 +11,7 @@ import onnxruntime
 import pandas as pd
 import psycopg
 import pytest
-from support import close, study
+from support import close, may_separate, may_skip_rows, study
 
 import logitkit
 
@@ -65,6 +65,8 @@ def connect(dialect):
 
 
 @pytest.mark.parametrize("dialect", ["sqlite", "duckdb", "postgres"])
+@may_separate
+@may_skip_rows
 def test_sql_agrees_with_predict(dialect):
     for seed in range(32):
         model, new, wanted = case(seed)
@@ -92,6 +94,8 @@ def test_sql_agrees_with_predict(dialect):
         close(found, wanted, 1e-9, 1e-300)
 
 
+@may_separate
+@may_skip_rows
 def test_onnx_agrees_with_predict():
     unscored = 0
     for seed in range(32):
@@ -174,6 +178,7 @@ def test_booleans_are_the_labels_that_a_file_had_for_them(dialect, words):
 
 
 @DIALECTS
+@may_skip_rows
 def test_tiny_and_huge_values_abort_no_query(dialect):
     frame = study().assign(c=lambda f: f.a.clip(0))
     model = logitkit.fit(frame, "y ~ a^3 + a:b + log(b) + spline(c, 3)").model

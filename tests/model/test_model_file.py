@@ -4,15 +4,24 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from support import EXAMPLES, close, refused, study
+from support import (
+    EXAMPLES,
+    close,
+    may_separate,
+    may_skip_rows,
+    may_stop_short,
+    refused,
+    study,
+)
 
 import logitkit
 from logitkit.model.storage import VERSION
 
-SAVED = Path(__file__).parent / "models"
+SAVED = Path(__file__).parent / "saved"
 
 
 @pytest.mark.parametrize("version", range(1, VERSION + 1))
+@may_skip_rows
 def test_a_file_of_every_version_opens_whole(version, tmp_path):
     wanted = json.loads((SAVED / f"v{version}.expected.json").read_text())
     assert len(wanted) >= 3
@@ -45,6 +54,8 @@ def test_a_file_of_every_version_opens_whole(version, tmp_path):
         ("y ~ 1", {"covariance": False, "trials": "w"}),
     ],
 )
+@may_separate
+@may_stop_short
 def test_a_saved_model_is_the_same_model(formula, options, tmp_path):
     fit = logitkit.fit(study(), formula, out=tmp_path / "m.json", **options)
     loaded = logitkit.load(tmp_path / "m.json")
@@ -65,6 +76,7 @@ def places(value, at=()):
         yield from places(child, (*at, key))
 
 
+@may_skip_rows
 def test_damage_anywhere_is_refused_or_harmless(saved):
     text, rows = (
         (SAVED / "v1.clinical.json").read_text(),
@@ -95,6 +107,7 @@ def test_other_files_are_named_for_what_they_are(saved):
 
 
 @pytest.mark.parametrize("common", ["desk", "17"])
+@may_skip_rows
 def test_pooled_labels_are_nowhere_in_what_is_saved(common, tmp_path):
     frame = study()
     rare = [f"{'pP'[k % 8 > 3]}erson{k // 8}" for k in range(500)]

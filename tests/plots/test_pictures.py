@@ -10,7 +10,7 @@ from html import unescape
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
-from support import EXAMPLES, close, numbers, refused, study
+from support import EXAMPLES, close, may_stop_short, numbers, refused, study
 
 import logitkit
 from logitkit import plots
@@ -33,6 +33,7 @@ HOSTILE = (
         (HOSTILE, "kind ~ `_<script>`", {}, set()),
     ],
 )
+@may_stop_short
 def test_every_plot_that_applies_is_written(tmp_path, data, formula, options, more):
     logitkit.fit(data, formula, plots=tmp_path / "new", **options)
     assert {path.stem for path in (tmp_path / "new").glob("*.png")} == ALWAYS | more

@@ -7,7 +7,16 @@ import pandas as pd
 import pytest
 import scipy.optimize
 from scipy.special import expit
-from support import close, column, numbers, outcomes, refused, study, with_ones
+from support import (
+    close,
+    column,
+    may_separate,
+    numbers,
+    outcomes,
+    refused,
+    study,
+    with_ones,
+)
 
 import logitkit
 from logitkit.objective.firth import Firth
@@ -46,6 +55,7 @@ def least_cost(starts, x, y, held=None):
 
 
 @pytest.mark.parametrize("seed", range(12))
+@may_separate
 def test_no_start_beats_the_estimate_or_widens_a_limit(seed):
     rng = np.random.default_rng(seed)
     shape = rng.integers(20, 60), rng.integers(2, 4)
@@ -64,6 +74,7 @@ def test_no_start_beats_the_estimate_or_widens_a_limit(seed):
 
 
 @pytest.mark.parametrize("rows", [2_000, 60_000])
+@may_separate
 def test_an_outlier_beside_an_empty_level_leaves_the_slope(rows):
     frame = study(rows=rows)
     clean = logitkit.fit(frame, "y ~ a + g").estimates[1]
@@ -83,6 +94,7 @@ def test_the_maximum_that_keeps_an_outlier_near_even_odds_is_found_where_it_is_h
 
 
 @pytest.mark.parametrize("shift", [800, -800])
+@may_separate
 def test_a_separated_fit_with_a_huge_offset(shift):
     frame = study().assign(y=lambda f: f.y * (f.h != "v"), far=lambda f: f["shift"] + shift)
     near, far = (logitkit.fit(frame, "y ~ a + h", offset=name) for name in ("shift", "far"))
@@ -90,6 +102,7 @@ def test_a_separated_fit_with_a_huge_offset(shift):
     close(column(far, "ci")[-1], column(near, "ci")[-1], 1e-4)
 
 
+@may_separate
 def test_a_failed_linear_program_is_not_taken_for_an_answer(monkeypatch):
     frame = pd.DataFrame({"u": [0, 0, 1, 2, -1], "v": [0, 0, 9, -9, 0], "y": [0, 1, 1, 1, 0]})
     assert logitkit.fit(frame).results.separation.rows == 3
@@ -106,18 +119,21 @@ def evaluations(monkeypatch):
     return calls
 
 
+@may_separate
 def test_a_few_empty_levels_among_many_rows_take_few_evaluations(evaluations):
     frame = study(rows=60_000).assign(y=lambda f: f.y * ~f.site.isin([3, 5, 7]))
     fit = logitkit.fit(frame, "y ~ a + C(site)")
     assert fit.results.coefficients.profiled.sum() == 3 and len(evaluations) < 80
 
 
+@may_separate
 def test_long_profiles_are_left_until_they_are_asked_for():
     x, y = numbers(0, 120, 90)
     fit = logitkit.fit(x, y=y)
     assert np.isnan(column(fit, "p")).all() and "--ci profile" in fit.results.notes[-1]
 
 
+@may_separate
 def test_a_long_fit_says_so_before_it_starts(monkeypatch, caplog, evaluations):
     monkeypatch.setattr(maxima, "_LONG", 0)
     monkeypatch.setattr(caplog.handler, "emit", lambda r: evaluations.append(r.getMessage()))

@@ -3,7 +3,17 @@
 import numpy as np
 import pytest
 from scipy.optimize import linprog
-from support import close, column, log_likelihood, numbers, refused, slopes_of, study, with_ones
+from support import (
+    close,
+    column,
+    log_likelihood,
+    may_separate,
+    numbers,
+    refused,
+    slopes_of,
+    study,
+    with_ones,
+)
 
 import logitkit
 
@@ -28,6 +38,7 @@ def separated_pairs(a):
 
 
 @pytest.mark.parametrize("batch", range(6))
+@may_separate
 def test_verdicts_match_a_linear_program(batch):
     kinds = set()
     for seed in range(40 * batch, 40 * batch + 40):
@@ -78,6 +89,7 @@ def test_firth_maximises_the_penalised_likelihood(classes):
     assert fit.converged and np.abs(slopes).max() < 1e-7
 
 
+@may_separate
 def test_firth_adds_a_half_to_each_cell_of_a_table():
     fit = logitkit.fit(
         {"x": [0, 0, 1], "y": [0, 1, 1], "n": [7, 3, 5]}, frequency_weights="n", target="y"
@@ -85,6 +97,7 @@ def test_firth_adds_a_half_to_each_cell_of_a_table():
     close(fit.estimates, [np.log(3.5 / 7.5), np.log(5.5 / 0.5) - np.log(3.5 / 7.5)])
 
 
+@may_separate
 def test_a_separated_reference_level_moves_all_the_others():
     frame = study().assign(y=lambda f: f.y * (f.g != "low"))
     found = logitkit.fit(frame, "y ~ a + g").to_dict()["separation"]
@@ -96,6 +109,7 @@ def test_a_separated_reference_level_moves_all_the_others():
     }
 
 
+@may_separate
 def test_ties_typed_as_decimals_far_from_zero_are_ties():
     rng = np.random.default_rng(0)
     before, gain = 5000 + rng.integers(100, size=200) / 10, rng.integers(-2, 3, 200)
@@ -107,6 +121,7 @@ def test_ties_typed_as_decimals_far_from_zero_are_ties():
 
 
 @pytest.mark.parametrize("events", [0, 1])
+@may_separate
 def test_a_few_rows_among_many_decide(events):
     x, y = numbers(5, 60_000)
     rare = np.zeros(len(y))
@@ -118,6 +133,7 @@ def test_a_few_rows_among_many_decide(events):
     )
 
 
+@may_separate
 def test_a_row_without_weight_hides_nothing():
     x, y, w = np.arange(10.0), [1, 0, 0, 0, 0, 1, 1, 1, 1, 1], [0] + [1] * 9
     assert logitkit.fit(x, y=y, frequency_weights=w).results.separation.kind == "complete"
@@ -125,6 +141,7 @@ def test_a_row_without_weight_hides_nothing():
     refused(["separation", "x1"], x, y=y, frequency_weights=w, on_separation="error")
 
 
+@may_separate
 def test_separated_terms_get_only_figures_that_are_valid():
     frame = study().assign(y=lambda f: np.maximum(f.y, f.h == "v"))
     fit = logitkit.fit(frame, "y ~ a + h")

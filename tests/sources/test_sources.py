@@ -14,7 +14,7 @@ import dask.dataframe as dd
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
-from support import close, numbers, refused, study
+from support import close, may_separate, may_stop_short, numbers, refused, study
 
 import logitkit
 from logitkit.objective.likelihood import Likelihood
@@ -84,6 +84,8 @@ def agree(found, wanted, at=""):
         ("g ~ a", {"positive": "late", "solver": "gd", "iterations": 5}),
     ],
 )
+@may_separate
+@may_stop_short
 def test_every_source_gives_the_same_results(folder, source, formula, options):
     wanted = logitkit.fit(folder, formula, **options).to_dict()
     agree(logitkit.fit(folder, formula, **options, **source).to_dict(), wanted)

@@ -6,7 +6,7 @@ from dataclasses import fields
 
 import numpy as np
 import pytest
-from support import close, refused, study
+from support import close, may_separate, may_skip_rows, may_stop_short, refused, study
 
 import logitkit
 from logitkit.spec import PARTS, Evaluating, Reading, Scoring
@@ -77,6 +77,8 @@ def already_so(data):
         ({"covariance": False}, {"covariance", "firth"}),
     ],
 )
+@may_separate
+@may_stop_short
 def test_of_a_fit(data, base, same):
     def call(**options):
         return logitkit.fit(data, FORMULA, **base | options).to_dict()
@@ -84,6 +86,7 @@ def test_of_a_fit(data, base, same):
     assert ignored(call, *PARTS) == same | already_so(data)
 
 
+@pytest.mark.filterwarnings("ignore:Dropped")
 def test_of_a_path():
     def call(**options):
         path = logitkit.path(FRAME, FORMULA, strengths=[0.01], **options)
@@ -92,6 +95,8 @@ def test_of_a_path():
     assert not ignored(call, *PARTS)
 
 
+@may_separate
+@may_skip_rows
 def test_of_scoring(data):
     model = logitkit.fit(FRAME, FORMULA).model
     assert ignored(lambda **o: model.predict(data, **o).to_pydict(), Scoring) == already_so(data)
@@ -142,6 +147,7 @@ def test_folds_keep_the_reference(options):
     assert logitkit.fit(alone, "y ~ g", reference="g=once", **options).terms[1] == "g=low"
 
 
+@may_separate
 def test_the_unit_of_sampling_weights_moves_no_knot_or_median():
     w = np.random.default_rng(0).uniform(0.2, 1, len(FRAME))
     fits = [

@@ -6,12 +6,13 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support import close, study
+from support import close, may_skip_rows, study
 
 import logitkit
 
 
 @pytest.mark.parametrize("word", ["NA", "n/a", "?"])
+@may_skip_rows
 def test_a_declared_level_that_looks_like_a_gap_is_a_level(word, tmp_path):
     frame = study()[["a", "g", "y"]]
     frame.loc[:4, "g"] = None

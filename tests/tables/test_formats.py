@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyreadstat
 import pytest
-from support import close, refused, study
+from support import close, may_separate, may_skip_rows, refused, study
 
 import logitkit
 
@@ -63,6 +63,7 @@ def test_value_labels_and_declared_missing_codes(tmp_path, suffix):
     assert same_fit(tmp_path / f"t.{suffix}", CLEAN.assign(g=levels)[7:]).classes == ["well", "ill"]
 
 
+@may_skip_rows
 def test_a_labelled_column_is_read_as_the_model_or_a_code_needs(tmp_path):
     def written(frame, name):
         labels = {"g": {1: "top", 2: "low", 9: "refused"}, "b": {1: "never", 8: "always"}}
@@ -125,6 +126,7 @@ def test_code_pages(saved, encoding, words):
     assert same_fit(saved(frame.to_csv(index=False).encode(encoding)), frame).classes == words[7:]
 
 
+@may_separate
 def test_single_quotes(saved):
     frame = CLEAN.assign(g=CLEAN.g.replace("mid", "it's, mid"))
     same_fit(saved(frame.to_csv(index=False, quotechar="'", quoting=2)), frame)

@@ -10,7 +10,13 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from support import close, outcomes, refused
+from support import (
+    close,
+    may_separate,
+    may_skip_rows,
+    outcomes,
+    refused,
+)
 
 import logitkit
 
@@ -76,6 +82,7 @@ def in_a_random_dialect(frame, rng):
 
 
 @pytest.mark.parametrize("batch", range(4))
+@may_separate
 def test_random_dialects_read_back_the_same_or_are_refused(saved, batch):
     refusals = []
     for seed in range(40 * batch, 40 * batch + 40):
@@ -154,6 +161,7 @@ def test_unusable_columns_are_left_out_with_their_reasons(saved):
     )
 
 
+@may_skip_rows
 def test_imputing_and_pooling_are_learned_and_kept():
     frame = table(np.random.default_rng(2), 300)
     frame.loc[:29, "amount"], frame.loc[40:69, "town"] = np.nan, None
@@ -210,6 +218,7 @@ def test_a_date_that_reads_two_ways_needs_a_flag(saved):
         close(logitkit.fit(path, "answer ~ day", date_order=order).estimates, wanted.estimates)
 
 
+@may_skip_rows
 def test_new_rows_are_typed_as_the_training_rows_were(saved):
     frame = CLEAN.assign(town=["01", "02", "x"] * 20)
     model = logitkit.fit(saved(frame.to_csv(index=False, sep=";", decimal=","))).model
@@ -238,6 +247,7 @@ def test_a_header_with_blank_names(saved):
     same_fit(saved("a,,,y\n" + frame.to_csv(index=False, header=False)), frame)
 
 
+@may_skip_rows
 def test_new_files_with_few_columns_or_rows(saved):
     model = logitkit.fit(SIMPLE).model
     close(model.predict_proba(saved("größe\n0,5\n1 200,5\n")), model.predict_proba([0.5, 1200.5]))
