@@ -33,7 +33,7 @@ def numbers(seed=0, rows=300, columns=3, classes=2):
 
 
 def study(seed=0, rows=500):
-    """A column of every kind. `y` has two classes and `kind` has three."""
+    """A column of every kind. `y` has two classes, `kind` three, and `grade` four in order."""
     rng = np.random.default_rng(seed)
     frame = pd.DataFrame(
         {
@@ -50,6 +50,7 @@ def study(seed=0, rows=500):
     z = (0.8 * frame.a - 0.2 * frame.b + 0.7 * frame.flag + 0.6 * (frame.g == "top")).to_numpy()
     frame["y"] = outcomes(rng, z + 0.4)
     frame["kind"] = (np.outer(z, [0, 1, -0.6]) + rng.gumbel(size=(rows, 3))).argmax(axis=1)
+    frame["grade"] = np.digitize(z + rng.logistic(size=rows), [-1.5, -0.3, 1])
     return frame
 
 

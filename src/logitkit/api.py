@@ -31,7 +31,7 @@ def fit(
     target: str | None = None, positive: object = None, categorical: Sequence[str] | str = (),
     reference: Pairs = (), offset: Column = None, rare_classes: bool = False,
     case: str | None = None, intercept: bool = True, missing: str = "drop",
-    min_level_count: int = 0,
+    min_level_count: int = 0, levels: Pairs = (), ordinal: bool = False,
     frequency_weights: Column = None, sampling_weights: Column = None, trials: Column = None,
     cluster: Column = None, robust: bool = False,
     degree: int | Literal["auto"] = 1, firth: bool = False, on_separation: str = "firth",
@@ -84,7 +84,7 @@ def fit(
     for place, save in saves:
         if place is not None:
             save(place)
-    _warn(findings.warnings(result.results))
+    _warn(findings.warnings(result.equation, result.results))
     return result
 
 
@@ -96,7 +96,7 @@ def path(
     target: str | None = None, positive: object = None, categorical: Sequence[str] | str = (),
     reference: Pairs = (), offset: Column = None, rare_classes: bool = False,
     case: str | None = None, intercept: bool = True, missing: str = "drop",
-    min_level_count: int = 0,
+    min_level_count: int = 0, levels: Pairs = (), ordinal: bool = False,
     frequency_weights: Column = None, sampling_weights: Column = None, trials: Column = None,
     names: Sequence[str] | str | None = None, header: bool | None = None,
     format: str | None = None, sheet: str | None = None, delimiter: str | None = None,

@@ -62,14 +62,23 @@ class _Described:
 
     @property
     def terms(self) -> list[str]:
-        """The intercept first. Aliased terms are left out."""
+        """The intercept first, if there is one. Aliased terms are left out."""
         return list(self.results.coefficients.terms)
 
     @property
     def estimates(self) -> Array:
-        """One for each term; with several classes, (classes − 1, terms)."""
+        """One for each term; with several unordered classes, (classes − 1, terms)."""
         table = self.results.coefficients.estimate
-        return np.array(table[0] if self.equation.binary else table)
+        return np.array(table if self.equation.by_class else table[0])
+
+    @property
+    def thresholds(self) -> Array | None:
+        """Of an ordinal fit: θ in logit P(Y ≤ k) = θₖ − x·β, for each class but the last."""
+        return (
+            None
+            if self.results.thresholds is None
+            else np.array(self.results.thresholds.estimate[0])
+        )
 
     @property
     def converged(self) -> bool:

@@ -21,8 +21,9 @@ from logitkit.inference.description import describe
 from logitkit.inference.diagnostics import diagnostics
 from logitkit.inference.effects import effects
 from logitkit.inference.hypotheses import variable_tests
-from logitkit.inference.intervals import coefficient_table
+from logitkit.inference.intervals import estimate_tables
 from logitkit.inference.metrics import metrics
+from logitkit.inference.proportional_odds import proportional_odds_tests
 from logitkit.model.analysis import Analysis, Path
 from logitkit.model.equation import Equation
 from logitkit.model.results import PenaltyUsed, Results, Rows, finite
@@ -61,7 +62,7 @@ def _concluded(training: Training, estimate: Estimate, spec: Spec, drawn: bool) 
     asked, sampling, sandwich = spec.inference, spec.sampling, estimate.sandwich
     means = part_means(layout.design, training.rows, counts.sum())
     equation = msgspec.structs.replace(training.equation(estimate), part_means=means)
-    table, notes = coefficient_table(estimate, asked)
+    table, thresholds, notes = estimate_tables(estimate, equation.classes, asked)
     judged, by_level, sample, checksum = (
         describe(training, equation) if asked.covariance else (None, {}, [], None)
     )
@@ -83,6 +84,8 @@ def _concluded(training: Training, estimate: Estimate, spec: Spec, drawn: bool) 
         aliased=[layout.design.names[j] for j in layout.basis.aliased] if layout.basis else [],
         separation=separated(estimate, equation.classes),
         coefficients=table,
+        thresholds=thresholds,
+        proportional_odds=proportional_odds_tests(estimate),
         loglik=finite(loglik),
         aic=finite(2 * len(estimate.theta) - 2 * loglik) if has_aic else None,
         level=float(asked.level),

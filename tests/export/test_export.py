@@ -42,8 +42,9 @@ def case(seed):
         "missing": rng.choice(["drop", "impute"]), "min_level_count": int(rng.choice([0, 60])),
         "offset": "shift" if rng.random() < 0.3 else None, "covariance": False,
     } | ({"penalty": "l1", "strength": 0.01} if rng.random() < 0.3 else {})  # fmt: skip
+    target = rng.choice(["y", "kind", "grade"])
     model = logitkit.fit(
-        rows(seed, 450), f"{rng.choice(['y', 'y', 'kind'])} ~ {terms}", **options
+        rows(seed, 450), f"{target} ~ {terms}", ordinal=target == "grade", **options
     ).model
     new = rows(seed + 1000, 450)[:80]
     new.loc[0, ["g", ODD]], new.loc[1, "w"], new.loc[2, "b"], new.loc[3, "a"] = (

@@ -48,6 +48,7 @@ def test_a_file_of_every_version_opens_whole(version, tmp_path):
             "kind ~ a*g + spline(b, 3)",
             {"tests": True, "effects": True, "cv": 2, "diagnostics": True},
         ),
+        ("grade ~ a*g + spline(b, 3)", {"ordinal": True, "effects": True, "ci": "profile"}),
         ("y ~ a + b", {"degree": "auto"}),
         ("y ~ a", {"solver": "gd", "learning_rate": 1e3, "iterations": 9}),
         ("y ~ a + C(site)*flag", {"robust": True}),

@@ -30,6 +30,7 @@ HOSTILE = (
         (EXAMPLES / "chips.csv", None, {"degree": "auto"}, {"boundary", "degree", "path"}),
         (EXAMPLES / "seeds.csv", None, {"solver": "gd", "iterations": 3_000}, {"boundary"}),
         (HOSTILE, "y ~ `$\\bad{$` + `_<script>`", {"trials": "w"}, {"boundary"}),
+        (HOSTILE, "grade ~ b + `_<script>`", {"ordinal": True}, {"boundary"}),
         (HOSTILE, "kind ~ `_<script>`", {}, set()),
     ],
 )

@@ -17,7 +17,9 @@ def _printed(result: Fit | Model | Evaluation, json: bool) -> str:
 
 def fit(json: bool, **settings: Any) -> Printed:
     result = api.fit(**settings)
-    return _printed(result, json), findings.warnings(result.results) if json else []
+    return _printed(result, json), findings.warnings(
+        result.equation, result.results
+    ) if json else []
 
 
 def show(model: str, json: bool, table: str | None) -> Printed:

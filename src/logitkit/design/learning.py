@@ -88,6 +88,8 @@ def _category(name: str, tally: Tally, plan: Plan, notes: list[str]) -> Category
         count = len(learned.levels) - category.other
         notes.append(f"In {name}, pooled {counted(count, 'rare level')} as {category.levels[-1]}.")
     category = levels.with_missing(category, sum(seen.gaps.values()))
+    if name in features.level_orders:
+        category = levels.with_order(category, features.level_orders[name])
     reference = pairs("reference", features.reference).get(name)
     try:
         first = 0 if reference is None else levels.find_level(category, reference)

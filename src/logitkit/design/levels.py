@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -174,5 +175,26 @@ def find_level(category: Category, wanted: object) -> int:
 
 
 def with_first(category: Category, first: int) -> Category:
-    order = [first, *(k for k in range(len(category.levels)) if k != first)]
+    return _reordered(category, [first])
+
+
+def with_order(category: Category, wanted: Sequence[object]) -> Category:
+    """In an order that the user gave. It may name levels that no row has, but must omit none."""
+    order = []
+    for level in wanted:
+        with suppress(InputError):
+            order.append(find_level(category, level))
+    if len(set(order)) < len(order):
+        raise InputError(f"--levels names a level of {quoted(category.name)} twice. Name it once.")
+    named = {*order, category.other, category.missing}
+    if omitted := [level for k, level in enumerate(category.levels) if k not in named]:
+        raise InputError(
+            f"--levels for {quoted(category.name)} lacks {listed(map(quoted, omitted))}. Name "
+            "every level, in order; or give --na for one that stands for no answer."
+        )
+    return _reordered(category, order)
+
+
+def _reordered(category: Category, first: list[int]) -> Category:
+    order = list(dict.fromkeys([*first, *range(len(category.levels))]))
     return regrouped(category, [category.levels[k] for k in order], np.argsort(order).tolist())

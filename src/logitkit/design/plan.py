@@ -12,7 +12,8 @@ from logitkit.tables.types import ColumnType
 class Plan:
     """`types` covers every column that is read, but for those of a matrix, which are numbers.
 
-    `orders` has the order of levels that a data frame declared, and `position` the place of each
+    `orders` has the order of levels that the source gave, which it meant as a ranking for those
+    `ordered`; and `position` the place of each
     numeric feature in a table. Terms are `simple` when each is a variable as it stands.
     `single` names the variables that were stored as float32. With `shares`, the target is a
     proportion of the trials. The plan of a `fold` bears with a level that its rows lack.
@@ -24,6 +25,7 @@ class Plan:
     intercept: bool
     types: dict[str, ColumnType]
     orders: dict[str, list[str]]
+    ordered: set[str]
     position: dict[str, int]
     simple: bool
     single: set[str]

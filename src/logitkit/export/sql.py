@@ -131,7 +131,7 @@ def to_sql(equation: Equation, dialect: str, table: str) -> str:
         raise not_found("dialect", dialect, DIALECTS)
     language = _Sql(equation, DIALECTS[dialect.lower()])
     z = [_cast(node.value, "double") for node in algebra.log_odds(equation, language)]
-    names = [f"logitkit_log_odds{'' if equation.binary else f'_{c + 1}'}" for c in range(len(z))]
+    names = [f"logitkit_log_odds{f'_{c + 1}' if equation.by_class else ''}" for c in range(len(z))]
     joined, known = (_json_tables if language.dialect == "sqlite" else _lateral)(names, z)
     shares = algebra.probabilities(equation, [Node(language, each) for each in known], language)
     labels = _shortened(list(shares)) if language.dialect == "postgres" else list(shares)

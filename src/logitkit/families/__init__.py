@@ -3,11 +3,13 @@
 from logitkit.families.binomial import Binomial
 from logitkit.families.family import Family
 from logitkit.families.multinomial import Multinomial
+from logitkit.families.ordinal import Ordinal
 
 __all__ = ["FAMILIES", "Family", "unordered"]
 FAMILIES: dict[str, type[Family]] = {
     "binomial": Binomial,
     "multinomial": Multinomial,
+    "ordinal": Ordinal,
 }
 
 

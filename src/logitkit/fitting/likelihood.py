@@ -35,8 +35,8 @@ def maximised(training: Training, method: Method, covariance: bool) -> Estimate:
     )
     if refused and (finding := separated(estimate, dataset.outcome.classes)):
         raise InputError(
-            f"{finding.sentences} Leave out --on-separation error to get Firth's estimate, or add "
-            "--penalty l2."
+            f"{finding.sentences(problem.family.classes)} Leave out --on-separation error to get "
+            "Firth's estimate, or add --penalty l2."
         )
     if not (covariance and solution.converged):
         return estimate

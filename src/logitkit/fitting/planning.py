@@ -35,8 +35,9 @@ def formula_for(request: Request, table: Input) -> Formula:
     for name in [*request.categorical, *request.spec.reading.na_by_column]:
         if name and name not in used_names:
             raise InputError(
-                f"The column {quoted(name)} is not in the model, so --categorical, --reference and "
-                "--na can do nothing with it. Add it to the formula, or leave out the flag."
+                f"The column {quoted(name)} is not in the model, so --categorical, --reference, "
+                "--levels and --na can do nothing with it. "
+                "Add it to the formula, or leave out the flag."
             )
     if table.features and request.spec.reading.has_gap_codes:
         raise InputError("--na does not apply to a sparse matrix. Leave it out.")
@@ -82,6 +83,7 @@ def plan_of(
             for name, column in census.items()
             if column.order
         },
+        ordered={name for name, column in census.items() if column.is_ordered},
         position={name: j for j, name in enumerate(numeric)},
         simple=request.formula is None or terms == plain_terms(variables),
         single=set(numeric) if single else declared_single,

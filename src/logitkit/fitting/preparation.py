@@ -11,9 +11,9 @@ import numpy as np
 
 from logitkit import progress
 from logitkit.blocks.source import Source
+from logitkit.design.classes import learn_outcome
 from logitkit.design.formula import Formula
 from logitkit.design.missing_codes import check_missing_codes
-from logitkit.design.outcome import learn_outcome
 from logitkit.design.screening import screened
 from logitkit.errors import InputError, listed, quoted
 from logitkit.fitting.dataset import Dataset, tallied

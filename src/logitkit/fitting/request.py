@@ -7,6 +7,7 @@ from typing import Any
 from logitkit.design.formula import parse
 from logitkit.errors import InputError, quoted
 from logitkit.spec import Spec
+from logitkit.spec.support import require
 from logitkit.spec.values import clean_name, pairs, several
 from logitkit.tables.arrays import own_names
 
@@ -37,6 +38,8 @@ class Request:
                 beside[keywords[role]] = given
         spec = Spec.of(keywords)
         parsed = None if formula is None else parse(formula)
+        if spec.features.ordinal and parsed:
+            require("ordinal", {"--no-intercept or - 1": not parsed.intercept})
         targets = {
             parsed and parsed.target,
             spec.features.target,
@@ -62,9 +65,13 @@ class Request:
 
     @property
     def categorical(self) -> list[str]:
-        """A column that has a reference level is a category."""
+        """Those named as categories, or given a reference level or an order."""
         features = self.spec.features
-        named = [*several(features.categorical), *pairs("reference", features.reference)]
+        named = [
+            *several(features.categorical),
+            *pairs("reference", features.reference),
+            *features.level_orders,
+        ]
         return list(map(clean_name, named))
 
     @property

@@ -32,6 +32,7 @@ class Sandwich:
     clusters: int | None
     expected: Array
     degenerate: Array
+    variance: Callable[[Family, RowScores], Array]  # of the total of other scores of the same rows
 
     def misses(self, functions: Array) -> bool:
         """Whether some combination of these functions of the parameters is much in those."""
@@ -51,7 +52,13 @@ def sandwich(likelihood: Likelihood, theta: Array, bread: Array, sampling: Sampl
     meat, clusters = score_variance(likelihood.blocks, family, scores, sampling)
     values, vectors = np.linalg.eigh(bread @ likelihood.restricted(meat) @ bread.T)
     root = (vectors * np.sqrt(values.clip(0))).T @ bread
-    return Sandwich(root, clusters, bread, vectors.T[values < 1e-3])
+    return Sandwich(
+        root,
+        clusters,
+        bread,
+        vectors.T[values < 1e-3],
+        lambda other, of_rows: score_variance(likelihood.blocks, other, of_rows, sampling)[0],
+    )
 
 
 def score_variance(

@@ -13,7 +13,7 @@ from logitkit.design.learning import learn_design
 from logitkit.design.outcome import Encoded, Outcome, encode
 from logitkit.design.terms import Design
 from logitkit.errors import InputError, counted, quoted
-from logitkit.families import Family, unordered
+from logitkit.families import FAMILIES, Family, unordered
 from logitkit.fitting.dataset import Dataset
 from logitkit.fitting.estimate import Estimate
 from logitkit.model.equation import Equation
@@ -36,7 +36,8 @@ class Training:
     def of(cls, dataset: Dataset, method: Method, degree: int) -> "Training":
         plan, outcome = dataset.plan, dataset.outcome
         design, notes = learn_design(dataset.tables, dataset.tally, plan, degree, method.origins)
-        family = unordered(len(outcome.classes))
+        classes = len(outcome.classes)
+        family = FAMILIES["ordinal"](classes) if plan.features.ordinal else unordered(classes)
         if method.shrinkage is None:
             _check_size(dataset, design, family)
         rows = dataset.tables.map(

@@ -24,8 +24,8 @@ def compare(first: tuple[Equation, Results], second: tuple[Equation, Results]) -
     if not _same_data(first, second):
         raise InputError(
             f"The two fits are not of the same target and rows ({fewer.rows.used:,} and "
-            f"{more.rows.used:,} used), with the same weights, offset and columns. If gaps are the "
-            "cause, drop those rows first, or use --tests."
+            f"{more.rows.used:,} used), with the same weights, offset, columns and family. If gaps "
+            "are the cause, drop those rows first, or use --tests."
         )
     df = more.coefficients.estimate.size - fewer.coefficients.estimate.size
     if not df or not _nested(small.design, large.design):
@@ -36,7 +36,7 @@ def compare(first: tuple[Equation, Results], second: tuple[Equation, Results]) -
     assert more.loglik is not None and fewer.loglik is not None
     added = [term for term in more.coefficients.terms if term not in fewer.coefficients.terms]
     statistic = max(2 * (more.loglik - fewer.loglik), 0)
-    name = listed(added) if len(added) * (len(large.classes) - 1) == df else "the larger model"
+    name = listed(added) if len(added) * len(large.coefficients) == df else "the larger model"
     return Test(name, df, statistic, chi_squared_tail(statistic, df), "likelihood ratio")
 
 
@@ -50,7 +50,11 @@ def _same_data(first: tuple[Equation, Results], second: tuple[Equation, Results]
         target, offset = equation.outcome.target, equation.design.offset
         numbers = [*map(equation.inputs.get, shared), offset or Number("", 0, 0, 0)]
         figures = [v for n in numbers if isinstance(n, Number) for v in (n.low, n.high, n.mean)]
-        exact = (target.name, sorted(target.levels), results.rows.used, results.rows.checksum)
+        classes = (
+            equation.family_name,
+            target.levels if equation.ordinal else sorted(target.levels),
+        )
+        exact = (target.name, classes, results.rows.used, results.rows.checksum)
         return exact, [*sorted(target.counts), results.rows.weight, *figures]
 
     (exact, figures), (other_exact, others) = marks(*first), marks(*second)

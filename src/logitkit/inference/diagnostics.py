@@ -35,15 +35,18 @@ def diagnostics(estimate: Estimate, counts: Array, ranks: tuple[Histogram, ...])
     null = minimise(replace(likelihood, free=np.zeros(1, int)), layout.family.start(counts).ravel())
     loss, null_loss = estimate.loss, null.point.loss
     slopes = np.count_nonzero(layout.columns)
+    below = np.cumsum(counts)[:-1]  # ordered classes count as the two sides of their most even cut
+    events = (
+        np.minimum(below, counts.sum() - below).max() if len(layout.family.extras) else counts.min()
+    )
     tjur = None
     if len(counts) == 2:
         values, weights = ranks[0].bins
-        others, events = weights @ sigmoid(values) / weights.sum(axis=1)
-        tjur = float(events - others)
+        tjur = float(np.diff(weights @ sigmoid(values) / weights.sum(axis=1))[0])
     return Diagnostics(
         inflation=_inflation(layout, root),
         influential=likelihood.blocks.reduce(influence).rows,
-        events_per_term=float(counts.min() / slopes) if slopes else None,
+        events_per_term=float(events / slopes) if slopes else None,
         mcfadden=finite(1 - loss / null_loss),
         nagelkerke=finite(np.expm1(2 * min(loss - null_loss, 300)) / np.expm1(-2 * null_loss)),
         tjur=tjur,

@@ -50,5 +50,10 @@ def _test(name: str, fixed: Array, estimate: Estimate) -> Test:
         if df and np.abs(fixed @ infinite.T).max(initial=0) < 1e-7 and not sandwich.misses(fixed):
             upper = np.linalg.qr(sandwich.root @ fixed.T, mode="r")
             statistic = np.sum(np.linalg.solve(np.transpose(upper), fixed @ estimate.theta) ** 2)
+    return joint_test(name, df, statistic, kind, estimate)
+
+
+def joint_test(name: str, df: int, statistic: float, kind: str, estimate: Estimate) -> Test:
+    """Of a statistic that is χ² in large samples, or NaN if there is none."""
     p = None if finite(statistic) is None else chi_squared_tail(statistic, df)
     return Test(name, df, finite(statistic), p, kind)

@@ -1,5 +1,7 @@
 """Standard errors, p-values and limits for each estimate, each of a kind that is valid for it."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from logitkit.blocks import Array
@@ -13,8 +15,10 @@ _FEW_CLUSTERS = 30
 _UNASKED = 6e10  # work on profiles that were not asked for: about three seconds
 
 
-def coefficient_table(estimate: Estimate, asked: Inference) -> tuple[Coefficients, list[str]]:
-    """The table, and notes on what it lacks."""
+def estimate_tables(
+    estimate: Estimate, classes: list[str], asked: Inference
+) -> tuple[Coefficients, Coefficients | None, list[str]]:
+    """The table of the terms, that of any thresholds, and notes on what they lack."""
     layout, sandwich, notes = estimate.layout, estimate.sandwich, []
     values = layout.reported(estimate.theta)
     se, p, low, high, profiled = figures = np.full((5, len(values)), np.nan)
@@ -40,7 +44,13 @@ def coefficient_table(estimate: Estimate, asked: Inference) -> tuple[Coefficient
             )
         elif not sandwich:
             notes += _by_profile(estimate, asked, figures)
-    return Coefficients(layout.terms, layout.of_terms(values), *layout.of_terms(figures)), notes
+    table = Coefficients(layout.terms, layout.of_terms(values), *layout.of_terms(figures))
+    rest = np.vstack([values, figures])[:, None, table.estimate.size :]
+    return (
+        table,
+        Coefficients(list(map("|".join, pairwise(classes))), *rest) if rest.size else None,
+        notes,
+    )
 
 
 def invalid_errors(estimate: Estimate) -> Array:
@@ -53,7 +63,9 @@ def invalid_errors(estimate: Estimate) -> Array:
 
 def _named(estimate: Estimate, chosen: Array) -> str:
     layout = estimate.layout
-    return listed(layout.terms[j] for j in np.flatnonzero(layout.of_terms(chosen).any(axis=0)))
+    of_terms = layout.of_terms(chosen)
+    names = [layout.terms[j] for j in np.flatnonzero(of_terms.any(axis=0))]
+    return listed(names + ["some thresholds"] * bool(chosen[of_terms.size :].any()))
 
 
 def _by_profile(estimate: Estimate, asked: Inference, figures: Array) -> list[str]:
@@ -63,7 +75,9 @@ def _by_profile(estimate: Estimate, asked: Inference, figures: Array) -> list[st
         estimate.infinities[0],
         estimate.layout.terms,
     )
-    chosen = np.flatnonzero(infinite | (asked.ci == "profile"))
+    count = estimate.layout.of_terms(infinite).size
+    chosen = np.flatnonzero(infinite[:count] | (asked.ci == "profile"))
+    figures[1:4, count + np.flatnonzero(infinite[count:])] = np.nan  # thresholds are not profiled
     if not (len(chosen) and estimate.profile):
         return []
     names = _named(estimate, infinite)

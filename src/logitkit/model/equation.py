@@ -69,6 +69,10 @@ class Equation(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         return len(self.coefficients) > 1
 
     @property
+    def ordinal(self) -> bool:
+        return self.family_name == "ordinal"
+
+    @property
     def inputs(self) -> dict[str, Variable]:
         """Every column that a row must have."""
         offset = self.design.offset

@@ -36,7 +36,7 @@ class Rows(Record, frozen=True):
 
 
 class Coefficients(Record, frozen=True):
-    """Each array is (classes − 1, terms). `profiled` is 1 where p and the limits are not Wald's."""
+    """Each array is (predictors, terms). `profiled` is 1 where p and the limits are not Wald's."""
 
     terms: list[str]
     estimate: Array
@@ -58,8 +58,7 @@ class Separated(Record, frozen=True):
     rows: int
     infinite: list[Infinite]
 
-    @property
-    def sentences(self) -> str:
+    def sentences(self, classes: int) -> str:
         def names(sign: int) -> str:
             signed = (each for each in self.infinite if each.sign == sign)
             return listed(
@@ -69,7 +68,7 @@ class Separated(Record, frozen=True):
         ends = [
             f"{names(sign)} to {end}infinity" for sign, end in ((1, "+"), (-1, "-")) if names(sign)
         ]
-        several = any(each.of_class for each in self.infinite) and self.kind != "complete"
+        several = classes > 2 and self.kind != "complete"
         return (
             f"No finite maximum-likelihood estimate exists: the data show {self.kind} separation. "
             + (f"A class is ruled out for certain in {counted(self.rows, 'row')}" if several else
@@ -178,7 +177,8 @@ class Diagnostics(Record, frozen=True):
 
 
 class Results(Record, frozen=True, kw_only=True):
-    """`counts` has, for each category, the weight of every class at every level."""
+    """`counts` has, for each category, the weight of every class at every level. An ordinal fit
+    has `thresholds`, and if it is unpenalised the tests of `proportional_odds`."""
 
     method: Method
     converged: bool
@@ -201,6 +201,8 @@ class Results(Record, frozen=True, kw_only=True):
     descent: Descent | None
     diagnostics: Diagnostics | None
     counts: dict[str, list[list[float]]]
+    thresholds: Coefficients | None = None
+    proportional_odds: list[Test] | None = None
     notes: list[str]
 
 

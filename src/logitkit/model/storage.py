@@ -150,6 +150,21 @@ def _check_shapes(equation: Equation, results: Results) -> None:
     if equation.part_means is not None:
         arrays.append((equation.part_means, (with_parts(equation.design).width - shape[1],)))
     _require(all(a.shape == s and np.isfinite(a).all() for a, s in arrays), "the coefficients")
+    cuts = results.thresholds
+    _require(
+        (np.diff(equation.extras, prepend=0) > 0).all()
+        and equation.ordinal == bool(cuts)
+        and (
+            not cuts
+            or (
+                len(cuts.terms) == classes - 1
+                and all(
+                    np.shape(each) == (1, classes - 1) for each in msgspec.structs.astuple(cuts)[1:]
+                )
+            )
+        ),
+        "the thresholds",
+    )
     reported = (table.estimate, table.se, table.p, table.low, table.high, table.profiled)
     levels = {category.name: len(category.levels) for category in equation.design.categories}
     _require(

@@ -16,7 +16,7 @@ def odds(fit: Analysis, ax: Axes | None = None) -> Axes:
     table, equation, first = (
         fit.results.coefficients,
         fit.equation,
-        int(fit.equation.design.intercept),
+        int(fit.equation.design.intercept and not fit.equation.ordinal),
     )
     sizes = np.abs(table.estimate / np.where(table.se > 0, table.se, 1)).max(axis=0)
     most = max(TERMS * 2 // (len(table.estimate) + 1), 5)
@@ -30,7 +30,7 @@ def odds(fit: Analysis, ax: Axes | None = None) -> Axes:
         (np.exp(figures) if as_ratios else figures).swapaxes(0, 1)
     ):
         k, at = (
-            0 if equation.binary else c + 1,
+            c + 1 if equation.by_class else 0,
             np.arange(len(shown)) + 0.6 * ((c + 0.5) / len(table.estimate) - 0.5),
         )
         ax.hlines(at, low, high, color=style.colour(k))
@@ -55,10 +55,11 @@ def odds(fit: Analysis, ax: Axes | None = None) -> Axes:
     count = len(sizes) - first
     note = f"The {len(shown)} strongest of {count:,} terms. " if len(shown) < count else ""
     note += f"With {100 * fit.results.level:g}% intervals." if fit.results.errors else ""
+    note += f" Of a higher {text(equation.outcome.target.name)}." * equation.ordinal
     label = (
         "Odds ratio for one unit (log scale)" if as_ratios else "Log of the odds ratio for one unit"
     )
-    legend = None if equation.binary else f"Against {text(equation.classes[0])}"
+    legend = f"Against {text(equation.classes[0])}" if equation.by_class else None
     return style.finish(ax, "Odds ratios", label, "", note, legend)
 
 

@@ -16,13 +16,16 @@ def _classes(fit: Analysis | Evaluated) -> Iterator[tuple[int, str, Histogram]]:
     if not fit.ranks:
         raise NotApplicable("This plot needs a fit made without covariance=False.")
     names = fit.equation.classes[fit.equation.binary :]
+    if fit.equation.ordinal:
+        names = [f"above {name}" for name in fit.equation.classes[:-1]]
     pairs = enumerate(zip(names, fit.ranks, strict=True))
     return ((k, text(name), ranks) for k, (name, ranks) in pairs if ranks.bins[1].sum(axis=1).all())
 
 
 def _note(fit: Analysis | Evaluated) -> str:
     rows = "On the training rows" if isinstance(fit, Analysis) else "On the rows evaluated"
-    return rows + ("." if fit.equation.binary else ", each class against the rest.")
+    splits = ", at each cut." if fit.equation.ordinal else ", each class against the rest."
+    return rows + ("." if fit.equation.binary else splits)
 
 
 def roc(fit: Analysis | Evaluated, ax: Axes | None = None) -> Axes:

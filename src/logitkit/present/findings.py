@@ -11,11 +11,11 @@ from logitkit.model.results import Descent, PenaltyUsed, Results
 from logitkit.present import figures
 
 
-def warnings(results: Results) -> list[str]:
+def warnings(equation: Equation, results: Results) -> list[str]:
     """Why the estimates are not the plain optimum."""
     said = []
     if results.separation:
-        said.append(results.separation.sentences)
+        said.append(results.separation.sentences(len(equation.classes)))
         said[0] += (
             " Gradient descent would let them grow for ever."
             if results.descent
@@ -77,6 +77,9 @@ def event(equation: Equation) -> str:
     name, classes, trials = equation.outcome.target.name, equation.classes, equation.outcome.trials
     if trials:
         return f"the odds of a success, counted by {name} out of {trials}"
+    if equation.ordinal:
+        shown = classes if len(classes) <= 7 else [*classes[:3], "…", *classes[-2:]]
+        return f"the odds of a higher {name} ({' < '.join(shown)})"
     if equation.binary:
         return f"the odds that {name} is {classes[1]}, not {classes[0]}".replace(
             ", not not ", ", not other than "
@@ -122,6 +125,13 @@ def method(results: Results) -> str:
     return f"Method: {said}{degree}, {state}{errors.get(results.errors or '', '')}."
 
 
+def direction(equation: Equation) -> list[str]:
+    """Which way an ordinal model's odds ratios point."""
+    first, last = equation.classes[0], equation.classes[-1]
+    sentence = f"An odds ratio above 1 points towards {last}, and one below 1 towards {first}."
+    return [sentence] * equation.ordinal
+
+
 def references(equation: Equation) -> list[str]:
     compared = {f.variable for term in equation.design.terms for f in term if f.skip}
     names = [f"{c.name}={c.levels[0]}" for c in equation.design.categories if c.name in compared]
@@ -157,7 +167,8 @@ def readings(equation: Equation, results: Results, most: int = 5) -> list[str]:
             figures.odds_ratio(float(step * v[c, j]))
             for v in (table.estimate, table.low, table.high)
         )
-        of = "the odds" if equation.binary else f"the odds of {equation.classes[c + 1]}"
+        of = f"the odds of {equation.classes[c + 1]}" if equation.by_class else "the odds"
+        of += f" of a higher {equation.outcome.target.name}" * equation.ordinal
         said.append(
             f"{change} goes with {ratio} times {of} ({figures.percent(results.level)} interval "
             f"{figures.between(low, high)}), the other terms being equal."

@@ -21,7 +21,7 @@ def odds_records(equation: Equation, results: Results) -> list[dict[str, Any]]:
     """A record for each term and each reference level, class by class."""
     return [
         record
-        for c in range(len(equation.classes) - 1)
+        for c in range(len(equation.coefficients))
         for record in _records(equation, results, c)
     ]
 
@@ -46,11 +46,11 @@ def _records(equation: Equation, results: Results, c: int) -> Iterator[dict[str,
                 v[c, at[name]] if name in at else np.nan
                 for v in (table.estimate, table.low, table.high, table.p)
             ]
-            yield ({} if equation.binary else {"class": equation.classes[c + 1]}) | {
+            yield ({"class": equation.classes[c + 1]} if equation.by_class else {}) | {
                 "variable": term_label(term),
                 "level": levels[i] if levels else name if len(names) > 1 else "",
                 "rows": None if counts is None else float(counts.sum()),
-                "events": None if counts is None else float(counts[c + 1]),
+                "events": None if counts is None or equation.ordinal else float(counts[c + 1]),
                 "odds_ratio": finite(np.exp(cells[0])) if name else 1.0,
                 "ci_low": finite(np.exp(cells[1])),
                 "ci_high": finite(np.exp(cells[2])),
@@ -101,8 +101,9 @@ def _footnote(equation: Equation, results: Results) -> str:
         else ""
     )
     said = [
-        *findings.warnings(results),
+        *findings.warnings(equation, results),
         f"Ratios of {findings.event(equation)}, for one unit of a number.",
+        *findings.direction(equation),
     ]
     said += [findings.method(results), f"Intervals: {kind}." if results.errors else ""]
     if not equation.design.intercept:

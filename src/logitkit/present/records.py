@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 
 from logitkit.model.equation import Equation
-from logitkit.model.results import Results, finite
+from logitkit.model.results import Coefficients, Results, finite
 from logitkit.present import findings
 from logitkit.present.paper import odds_records
 
@@ -22,11 +22,11 @@ def _without_class(rows: list[dict[str, Any]] | None) -> list[dict[str, Any]] | 
     ]
 
 
-def coefficient_records(equation: Equation, results: Results) -> list[dict[str, Any]]:
-    table, records = results.coefficients, []
+def coefficient_records(equation: Equation, table: Coefficients) -> list[dict[str, Any]]:
+    records = []
     arrays = [table.estimate, table.se, table.p, table.low, table.high, table.profiled]
     for c, figures in enumerate(np.stack(arrays, axis=-1).tolist()):
-        of_class = {} if equation.binary else {"class": equation.classes[c + 1]}
+        of_class = {"class": equation.classes[c + 1]} if equation.by_class else {}
         for term, row in zip(table.terms, figures, strict=True):
             estimate, se, p, low, high, profiled = map(finite, row)
             ci = None if low is None and high is None else [low, high]
@@ -46,24 +46,29 @@ def coefficient_records(equation: Equation, results: Results) -> list[dict[str, 
 
 
 def as_dict(equation: Equation, results: Results) -> dict[str, Any]:
-    record = plain(msgspec.structs.asdict(results) | {"coefficients": None})
+    record = plain(msgspec.structs.asdict(results) | {"coefficients": None, "thresholds": None})
     del record["counts"], record["rows"]["checksum"]
     if record["separation"]:
         record["separation"]["infinite"] = _without_class(record["separation"]["infinite"])
     return {
         "target": equation.outcome.target.name,
+        "family": equation.family_name,
         "classes": list(equation.classes),
         "positive": equation.classes[1] if equation.binary else None,
         **record,
-        "coefficients": coefficient_records(equation, results),
+        "coefficients": coefficient_records(equation, results.coefficients),
+        "thresholds": results.thresholds and coefficient_records(equation, results.thresholds),
         "effects": _without_class(record["effects"]),
-        "notes": findings.warnings(results) + findings.notes(results),
+        "notes": findings.warnings(equation, results) + findings.notes(results),
     }
 
 
 def tables(equation: Equation, results: Results) -> dict[str, Any]:
     record = as_dict(equation, results)
-    named = {name: record[name] for name in ("coefficients", "tests", "effects")}
+    named = {
+        name: record[name]
+        for name in ("coefficients", "thresholds", "proportional_odds", "tests", "effects")
+    }
     named["odds_ratios"] = odds_records(equation, results)
     named |= {
         name: (record["diagnostics"] or {}).get(name) for name in ("inflation", "influential")

@@ -5,9 +5,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from logitkit.blocks import Array
-from logitkit.errors import counted
+from logitkit.errors import counted, listed
 from logitkit.model.equation import Equation
-from logitkit.model.results import Diagnostics, Metrics, PenaltyUsed, Performance, Results, Test
+from logitkit.model.results import (
+    Coefficients,
+    Diagnostics,
+    Metrics,
+    PenaltyUsed,
+    Performance,
+    Results,
+    Test,
+)
 from logitkit.present import figures, findings
 from logitkit.present.document import Grid, Section
 from logitkit.present.figures import between, estimate, odds_ratio, p_value, percent
@@ -17,35 +25,43 @@ _ALL_UP_TO, _LARGEST = 200, 30  # terms shown
 
 def opening(equation: Equation, results: Results) -> list[Section]:
     """The warnings, and what was fitted to which rows."""
+    model = "Ordinal logistic" if equation.ordinal else "Logistic"
     basics = [
         findings.rows(equation, results),
         findings.method(results),
         *findings.references(equation),
     ]
     return [
-        Section("", [*findings.warnings(results)], urgent=True),
+        Section("", [*findings.warnings(equation, results)], urgent=True),
         Section(
-            f"Logistic regression for {findings.event(equation)}",
+            f"{model} regression for {findings.event(equation)}",
             [*basics, *findings.notes(results)],
         ),
     ]
 
 
 def body(equation: Equation, results: Results) -> Iterator[Section]:
-    for c in range(len(equation.classes) - 1):
-        against = f" for {equation.classes[c + 1]} against {equation.classes[0]}" * (
-            not equation.binary
+    for c in range(len(equation.coefficients)):
+        against = (
+            f" for {equation.classes[c + 1]} against {equation.classes[0]}" * equation.by_class
         )
-        yield Section(f"Estimates{against}", list(_coefficients(results, c)))
+        items = [*_coefficients(results, c), *findings.direction(equation)]
+        yield Section(f"Estimates{against}", items if results.coefficients.terms else ["No terms."])
+    if results.thresholds:
+        yield _thresholds(results.thresholds, results.level)
+    if results.proportional_odds:
+        yield _proportional_odds(results.proportional_odds)
+    elif results.errors and len(equation.extras) and equation.design.terms:
+        yield Section("", ["Proportional odds are not tested, with so many terms and classes."])
     if results.tests is not None:
         yield tests(results.tests, "Tests of each variable, with every term that it is in")
     if results.effects is not None:
         yield _effects(results)
     if results.penalty:
         yield from _choices(results.penalty)
-    yield _quality(results)
+    yield _quality(equation, results)
     if results.diagnostics:
-        yield from _diagnostics(results.diagnostics)
+        yield from _diagnostics(results.diagnostics, equation.ordinal)
 
 
 def _shown(results: Results, c: int) -> Array:
@@ -97,14 +113,46 @@ def _coefficients(results: Results, c: int) -> Iterator[str | Grid]:
         )
 
 
-def tests(results: list[Test], title: str) -> Section:
+def tests(
+    results: list[Test], title: str, blank: str = "aliased, or has no valid robust errors"
+) -> Section:
     rows = [
         [test.term, str(test.df), estimate(test.statistic), p_value(test.p)] for test in results
     ]
     items: list[str | Grid] = [Grid(["Variable", "df", "Chi-squared", "p"], rows)]
     if any(test.p is None for test in results):
-        items.append("Blank: the variable is aliased, or has no valid robust errors.")
+        items.append(f"Blank: the variable is {blank}.")
     return Section(f"{title} ({results[0].test})" if results else title, items)
+
+
+def _thresholds(table: Coefficients, level: float) -> Section:
+    rows = [
+        [name, estimate(value), estimate(se), between(estimate(low), estimate(high))]
+        for name, value, se, low, high in zip(
+            table.terms,
+            *(each[0] for each in (table.estimate, table.se, table.low, table.high)),
+            strict=True,
+        )
+    ]
+    grid = Grid(["Cut", "Threshold", "Std err", f"{percent(level)} interval"], rows)
+    return Section(
+        "Thresholds: the log-odds of being below each cut, with every term at 0",
+        [grid.without_blanks()],
+    )
+
+
+def _proportional_odds(results: list[Test]) -> Section:
+    section = tests(
+        results,
+        "Is each odds ratio the same at every cut?",
+        "separated, aliased or too finely divided to test",
+    )
+    if doubted := listed(test.term for test in results if test.p is not None and test.p < 0.05):
+        section.items.append(
+            f"The odds ratio of {doubted} seems to differ between the cuts, and is then only an "
+            "average. To see how, fit without --ordinal."
+        )
+    return section
 
 
 def _effects(results: Results) -> Section:
@@ -148,9 +196,10 @@ def _choices(penalty: PenaltyUsed) -> Iterator[Section]:
         yield Section("Choice of strength, by cross-validation", [grid])
 
 
-def _metric_grid(columns: dict[str, Metrics], level: float) -> Grid:
+def _metric_grid(equation: Equation, columns: dict[str, Metrics], level: float) -> Grid:
     def figures_of(m: Metrics) -> dict[str, str]:
-        several = " (each class against the rest)" if len(m.confusion) > 2 else ""
+        several = " (mean over the cuts)" if equation.ordinal else " (each class against the rest)"
+        several *= not equation.binary
         return {
             "Log-loss": estimate(m.log_loss),
             "Brier score": estimate(m.brier),
@@ -169,10 +218,10 @@ def _metric_grid(columns: dict[str, Metrics], level: float) -> Grid:
     return Grid(["Measure", *columns], [row for row in rows if any(row[1:])])
 
 
-def _quality(results: Results) -> Section:
+def _quality(equation: Equation, results: Results) -> Section:
     columns: dict[str, Metrics] = {"Training rows": results.metrics} if results.metrics else {}
     columns |= {f"Held out, {results.cv.folds} folds": results.cv} if results.cv else {}
-    items: list[str | Grid] = [_metric_grid(columns, results.level)] if columns else []
+    items: list[str | Grid] = [_metric_grid(equation, columns, results.level)] if columns else []
     aic = "" if results.aic is None else f", AIC {estimate(results.aic)}"
     items.append(f"Log-likelihood {estimate(results.loglik)}{aic}.")
     if results.cv and results.cv.unscored:
@@ -184,19 +233,18 @@ def _quality(results: Results) -> Section:
     return Section("Quality of the fit", items)
 
 
-def _diagnostics(checks: Diagnostics) -> Iterator[Section]:
+def _diagnostics(checks: Diagnostics, ordinal: bool) -> Iterator[Section]:
     named = {"McFadden": checks.mcfadden, "Nagelkerke": checks.nagelkerke, "Tjur": checks.tjur}
     shares = ", ".join(f"{name} {value:.3f}" for name, value in named.items() if value is not None)
     items: list[str | Grid] = [f"Pseudo-R-squared on the training rows: {shares}."]
     if checks.events_per_term is not None:
+        rarer = "on the smaller side of the most even cut" if ordinal else "of the rarest class"
         few = (
             " Under 10, a model often fits noise: judge it with --cv."
             if checks.events_per_term < 10
             else ""
         )
-        items.append(
-            f"Events (of the rarest class) for each term: {checks.events_per_term:,.1f}.{few}"
-        )
+        items.append(f"Events ({rarer}) for each term: {checks.events_per_term:,.1f}.{few}")
     yield Section("Diagnostics", items)
     if len(checks.inflation) > 1:
         worst = sorted(checks.inflation, key=lambda each: -((each.vif or np.inf) ** (1 / each.df)))
@@ -242,7 +290,9 @@ def evaluation(equation: Equation, performance: Performance) -> list[Section]:
     calibration = Grid(["Group", "Rows", "Mean probability", "Share of events"], groups)
     return [
         Section(f"Evaluation of a model for {findings.event(equation)}", [*basics]),
-        Section("", [_metric_grid({"These rows": performance.metrics}, performance.level)]),
+        Section(
+            "", [_metric_grid(equation, {"These rows": performance.metrics}, performance.level)]
+        ),
         Section(
             "Confusion matrix"
             + (f" at threshold {performance.threshold:.6g}" if equation.binary else ""),

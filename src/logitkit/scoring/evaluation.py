@@ -19,6 +19,7 @@ from logitkit.model.equation import Equation
 from logitkit.model.results import Performance
 from logitkit.scoring.new_rows import new_rows
 from logitkit.spec import Evaluating
+from logitkit.spec.support import require
 from logitkit.tables.cells import Part
 from logitkit.tables.table import Table
 
@@ -27,10 +28,10 @@ def evaluated(
     equation: Equation, level: float, data: Any, y: Any, options: Evaluating
 ) -> Evaluated:
     """The metrics on labelled rows, with the model's weights if the data has their column."""
-    if options.chosen_threshold is not None and not equation.binary:
-        raise InputError(
-            "A threshold or costs need two classes. With more, the likeliest is predicted."
-        )
+    require(
+        equation.family_name,
+        {"--threshold or costs": options.chosen_threshold is not None and not equation.binary},
+    )
     threshold = 0.5 if options.chosen_threshold is None else options.chosen_threshold
     with new_rows(equation, data, options, True, y) as new, progress.stage("scoring"):
         sampling = equation.sampling

@@ -18,6 +18,7 @@ from logitkit.model.equation import Equation, Scored
 from logitkit.model.results import Results
 from logitkit.scoring.reasons import reasons
 from logitkit.spec import Scoring
+from logitkit.spec.support import require
 from logitkit.tables.table import Table
 
 
@@ -30,10 +31,10 @@ class Scorer:
 
     @classmethod
     def of(cls, equation: Equation, results: Results, options: Scoring) -> "Scorer":
-        if options.threshold is not None and not equation.binary:
-            raise InputError(
-                "--threshold needs two classes. With more, the likeliest is predicted."
-            )
+        require(
+            equation.family_name,
+            {"--threshold or costs": options.threshold is not None and not equation.binary},
+        )
         if options.interval and (equation.root is None or np.isnan(results.coefficients.se).any()):
             raise InputError(
                 "--interval needs a standard error for every term, which this model lacks. Fit "

@@ -7,6 +7,7 @@ from typing import Any
 from logitkit.errors import InputError, listed, not_found
 from logitkit.spec.parts import Features, Inference, Method, Penalty, Sampling
 from logitkit.spec.reading import Evaluating, Loading, Reading, Scoring
+from logitkit.spec.support import require
 from logitkit.spec.values import flag
 
 __all__ = [
@@ -137,6 +138,12 @@ class Spec:
         ]:
             if broken:
                 raise InputError(message)
+        if features.ordinal:
+            asks = {"--trials": sampling.trials, "--positive": features.positive is not None}
+            require(
+                "ordinal",
+                asks | {"--no-intercept or - 1": not features.intercept, "--solver gd": descent},
+            )
         penalty = method.shrinkage
         if descent and penalty and (penalty.l1_ratio or penalty.strength == "auto" or automatic):
             raise InputError(

@@ -1,10 +1,11 @@
 """The parts of a fit's settings. Each field is a Python keyword and a command-line flag."""
 
+import csv
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 from logitkit import limits
 from logitkit.errors import InputError
@@ -62,6 +63,10 @@ class Features(Settings):
     reference: Pairs = option(
         "Roles", text("COL=LEVEL", repeats=True), "the level to compare with (repeatable)", ()
     )
+    levels: Pairs = option(
+        "Roles", text("COL=A,B,C", repeats=True), "the order of levels or classes (repeatable)", ()
+    )
+    ordinal: bool = option("Roles", SWITCH, "the classes are ordered: proportional odds", False)
     offset: str | None = option("Roles", COLUMN, "a known part of the log-odds")
     rare_classes: bool = option("Roles", SWITCH, "accept a class seen in one or two rows", False)
     case: str | None = option(
@@ -72,6 +77,16 @@ class Features(Settings):
         "Features", one_of("drop", "impute"), "rows with gaps (default: drop)", "drop"
     )
     min_level_count: int = option("Features", whole(0), "pool levels with fewer rows", 0)
+
+    @cached_property
+    def level_orders(self) -> dict[str, list[Any]]:
+        """What `levels` says of each column. A level that has a comma goes in double quotes."""
+        return {
+            name: next(csv.reader([order], skipinitialspace=True))
+            if isinstance(order, str)
+            else list(order)
+            for name, order in pairs("levels", self.levels).items()
+        }
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -139,6 +139,6 @@ def pairs(name: str, setting: Pairs) -> dict[str, Any]:
         items = [item.partition("=")[::2] for item in several(setting)]
     by_column: dict[str, Any] = {}
     for column, value in items:
-        if by_column.setdefault(clean_name(column), value) != value:
+        if str(by_column.setdefault(clean_name(column), value)) != str(value):
             raise InputError(f"{flag(name)} has two values for {clean_name(column)!r}. Give one.")
     return by_column

@@ -139,6 +139,8 @@ def _frame_columns(frame: Any) -> dict[Any, Cells]:
             columns[series.name] = (
                 from_numpy(series.to_numpy()) if direct else from_arrow(series.to_arrow())
             )
+            if series.dtype == narwhals.Enum and columns[series.name].kind == "category":
+                columns[series.name] = replace(columns[series.name], kind="ordered")
         except (pa.ArrowException, TypeError, OverflowError):  # Python objects of several types
             gaps, values = series.is_null().to_list(), series.to_list()
             pairs = zip(gaps, values, strict=True)

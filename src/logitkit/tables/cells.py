@@ -19,7 +19,12 @@ from logitkit.errors import InputError, quoted
 from logitkit.tables.numbers import GAP, SURELY_POINT, matches, plain_numbers, trimmed
 
 HEAD = 32  # cells that may show a column's decimal mark
-DECLARED = ("category", "code", "nominal")  # kinds whose labels are levels, whatever they look like
+DECLARED = (
+    "category",
+    "ordered",
+    "code",
+    "nominal",
+)  # kinds whose labels are levels, whatever they look like
 
 
 @dataclass(frozen=True)
@@ -27,7 +32,8 @@ class Cells:
     """One column: `numbers` if reading it needs no rule, else `codes` into the distinct `text`.
 
     Beside `numbers`, `text` has each row as it was written, if it was. `kind` is what the source
-    itself declared: date, category (with `text` in the categories' order), code (a category of
+    itself declared: date, category or ordered (with `text` in the categories' order),
+    code (a category of
     numbers), nominal (a category with no order), boolean or float32. A column with value labels
     can be read as labels or as numbers, and its `twin` is the other reading.
     """
@@ -102,7 +108,8 @@ def from_arrow(array: Any) -> Cells:
         if len(levels) == len(array.dictionary):
             codes = array.indices.cast("int32").fill_null(len(levels)).to_numpy()
             numeric = types.is_integer(kind.value_type) or types.is_floating(kind.value_type)
-            return Cells(None, pa.array([*levels, ""]), codes, "code" if numeric else "category")
+            declared = "code" if numeric else "ordered" if kind.ordered else "category"
+            return Cells(None, pa.array([*levels, ""]), codes, declared)
         return from_arrow(array.dictionary_decode())
     if types.is_integer(kind) or types.is_floating(kind):
         values = array.to_numpy(zero_copy_only=False)

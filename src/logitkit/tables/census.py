@@ -61,6 +61,13 @@ class Census(NamedTuple):
         return "number" if self.mostly("number") else "date" if self.mostly("date") else "text"
 
     @property
+    def is_ordered(self) -> bool:
+        """Whether the source ranks its levels. Alphabetical order is a frame's default."""
+        words = list(filter(None, self.order))
+        chosen = self.counts["declared category"] and words != sorted(words)
+        return bool(self.counts["declared ordered"] or chosen)
+
+    @property
     def literal(self) -> tuple[str, ...]:
         """The declared levels that are spelled like gaps."""
         if not self.order:

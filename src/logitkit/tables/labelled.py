@@ -66,6 +66,6 @@ def _cells(values: Sequence[Any], labels: Mapping[Any, str]) -> Cells:
     ]
     code = {value: k for k, value in enumerate(present)}
     codes = np.array([code.get(value, len(words)) for value in values], np.int32)
-    worded = Cells(None, pa.array([*words, ""]), codes, "category")
+    worded = Cells(None, pa.array([*words, ""]), codes, "ordered")
     mostly = 2 * len(labels.keys() & present) > len(present)
     return replace(worded, twin=plain) if mostly else replace(plain, twin=worded)

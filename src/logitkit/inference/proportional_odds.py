@@ -1,0 +1,82 @@
+"""Whether each variable's odds ratio is the same at every cut of an ordinal outcome.
+
+These are score tests against the model that gives one variable its own slopes at each cut, so they
+need no second fit. With a sandwich, the score's variance is the sandwich's (Boos, 1992).
+"""
+
+from functools import partial
+
+import numpy as np
+
+from logitkit import progress
+from logitkit.blocks import Array
+from logitkit.blocks.block import Block
+from logitkit.blocks.matrix import Matrix
+from logitkit.families.family import log_odds
+from logitkit.families.multinomial import Multinomial
+from logitkit.families.ordinal import Ordinal
+from logitkit.fitting.estimate import Estimate
+from logitkit.inference.hypotheses import columns_in, joint_test
+from logitkit.model.results import Test
+
+_MOST = 2_000  # parameters of the model in which every column has a slope at each cut
+
+
+def proportional_odds_tests(estimate: Estimate) -> list[Test] | None:
+    """One for each variable. None where the model has no such assumption, or no errors."""
+    layout, sandwich = estimate.layout, estimate.sandwich
+    if not (
+        estimate.profile and layout.basis and len(layout.family.extras) and layout.design.terms
+    ):
+        return None
+    likelihood = estimate.profile.optimum.likelihood
+    (family, b), free = likelihood.unpacked(estimate.theta), likelihood.free
+    if not isinstance(family, Ordinal) or (cuts := len(family.cuts)) * likelihood.width > _MOST:
+        return None
+    at = (free + likelihood.width * np.arange(cuts)[:, None]).ravel()
+    with progress.stage("tests of proportional odds"):
+        score, information = likelihood.blocks.reduce(partial(_by_cut, family, b))
+        variance = information = information[np.ix_(at, at)]
+        if sandwich:  # the larger model's parameters are laid out as a multinomial's
+            scores = partial(_scores, family, b)
+            variance = sandwich.variance(Multinomial(family.classes), scores)[np.ix_(at, at)]
+    unit = np.eye(len(free))
+    fitted = np.hstack([np.kron(np.eye(cuts), unit[:, :1]), np.tile(unit[:, 1:], (cuts, 1))])
+    nuisance = np.linalg.solve(fitted.T @ information @ fitted, fitted.T @ information)
+    columns, tests = columns_in(layout.basis), []
+    infinite = set(layout.columns[layout.of_terms(estimate.infinities[0])[0]])
+    for name, terms in layout.design.terms_with.items():
+        own_columns = layout.design.columns_of(terms)
+        vectors, sizes, _ = np.linalg.svd(columns[1:, own_columns], full_matrices=False)
+        freed = np.kron(np.eye(cuts)[:, 1:], np.pad(vectors[:, sizes > 1e-10], ((1, 0), (0, 0))))
+        efficient, statistic = freed - fitted @ (nuisance @ freed), np.nan
+        spread, total = efficient.T @ variance @ efficient, score[at] @ efficient
+        scale = np.sqrt(np.maximum(spread.diagonal(), 1e-300))
+        spread, total = spread / scale / scale[:, None], total / scale
+        if (
+            len(total)
+            and infinite.isdisjoint(own_columns)
+            and np.linalg.eigvalsh(spread)[0] > 1e-10
+        ):
+            statistic = total @ np.linalg.solve(spread, total)
+        tests.append(
+            joint_test(name, len(total), statistic, "robust " * bool(sandwich) + "score", estimate)
+        )
+    return tests
+
+
+def _scores(family: Ordinal, b: Array, block: Block[Matrix]) -> Array:
+    return family.scores_by_cut(log_odds(block, b), block.y)[1]
+
+
+def _by_cut(family: Ordinal, b: Array, block: Block[Matrix]) -> tuple[Array, Array]:
+    """The larger model's gradient and Fisher information, which is tridiagonal in the cuts."""
+    x, cuts = block.x, len(family.cuts)
+    at_cuts, in_gaps = (
+        block.weighted(each) for each in family.expected_weights(log_odds(block, b))
+    )
+    information, k = np.zeros((cuts, x.width, cuts, x.width)), np.arange(cuts)
+    information[k, :, k] = x.grams(at_cuts + in_gaps[:-1] + in_gaps[1:])
+    information[k[1:], :, k[:-1]] = information[k[:-1], :, k[1:]] = -x.grams(in_gaps[1:-1])
+    gradient = x.transposed_times(block.weighted(_scores(family, b, block)))
+    return gradient.ravel(), information.reshape(gradient.size, -1)
