@@ -33,7 +33,7 @@ def fit(
     case: str | None = None, intercept: bool = True, missing: str = "drop",
     min_level_count: int = 0, levels: Pairs = (), ordinal: bool = False,
     frequency_weights: Column = None, sampling_weights: Column = None, trials: Column = None,
-    cluster: Column = None, robust: bool = False,
+    cluster: Column = None, survey_strata: Column = None, robust: bool = False,
     degree: int | Literal["auto"] = 1, firth: bool = False, on_separation: str = "firth",
     penalty: str | Penalty | None = None, l1_ratio: float | None = None,
     strength: float | Literal["auto"] | None = None, penalty_factor: Pairs = (),

@@ -97,6 +97,8 @@ def _concluded(training: Training, estimate: Estimate, spec: Spec, drawn: bool) 
         if sandwich.clusters
         else "robust",
         clusters=sandwich.clusters if sandwich else None,
+        strata=len(sandwich.variance.sizes) if sandwich and sampling.survey_strata else None,
+        df=estimate.df,
         tests=variable_tests(estimate) if has_errors and asked.tests else None,
         effects=effects(training, estimate, equation, asked.level) if asked.effects else None,
         metrics=judged and metrics(judged, auc_level),

@@ -78,6 +78,8 @@ def agree(found, wanted, at=""):
         ("y ~ a*g + h + flag + twin", {"frequency_weights": "w", "offset": "shift", "tests": True}),
         ("kind ~ a + g", {"cluster": "site", "effects": True, "diagnostics": True}),
         ("y ~ a + rare", {"ci": "wald"}),
+        ("y ~ gappy + g", {"cluster": "site", "survey_strata": "h", "sampling_weights": "w"}),
+        ("kind ~ gappy", {"survey_strata": "h", "tests": True}),
         ("grade ~ a + g + twin", {"ordinal": True, "cluster": "site", "effects": True, "cv": 2}),
         ("grade ~ a + rare", {"ordinal": True, "firth": True, "offset": "shift"}),
         ("grade ~ a + h", {"ordinal": True, "penalty": "l1", "strength": 0.01}),

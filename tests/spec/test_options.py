@@ -28,6 +28,7 @@ SETTINGS = {
     "missing": "impute", "min_level_count": 9, "penalty": "l1", "l1_ratio": 0.3, "strength": 0.1,
     "penalty_factor": "a =0", "standardize": False, "solver": "gd", "learning_rate": 0.1,
     "iterations": 7, "ci": "wald", "profiles": False, "level": 0.8, "tests": True, "effects": True,
+    "survey_strata": "g",
     "robust": True, "cluster": "site", "diagnostics": True, "covariance": False, "cv": 2, "seed": 1,
     "on_separation": "error", "firth": True, "threshold": 0.3, "interval": True, "explain": 1,
     "false_positive_cost": 2, "false_negative_cost": 2,

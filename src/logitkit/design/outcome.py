@@ -9,10 +9,10 @@ from logitkit.blocks import Array, Rows
 from logitkit.blocks.block import Block
 from logitkit.blocks.columns import Columns
 from logitkit.design.terms import Design
+from logitkit.design.units import unit_keys
 from logitkit.design.values import Values, columns
-from logitkit.design.variables import SHORT, Category, key
+from logitkit.design.variables import Category
 from logitkit.spec import Sampling
-from logitkit.tables.hashing import hash_numbers, hash_words
 from logitkit.tables.table import Table
 
 
@@ -75,14 +75,6 @@ def encode(
     rows, y, weights = outcome.observed(table, sampling.weights, scale)
     table = table.take(rows) if outcome.trials else table
     offset = table.number(design.offset.name) if design.offset else None
-    keys = cluster_keys(table, sampling.cluster) if sampling.cluster else None
+    keys = unit_keys(table, sampling)
     x = columns(design, Values.of(table))
     return Encoded(table, Block(x, y, weights, offset, keys, table.lines, table.place))
-
-
-def cluster_keys(table: Table, name: str) -> Array:
-    """A number for each row's cluster, which is the same in every part."""
-    if name not in table.labels:
-        return hash_numbers(table.number(name))
-    labels = table.labels[name]
-    return hash_words([key(word, SHORT) for word in labels.words]).take(labels.codes)

@@ -27,6 +27,7 @@ class Tally(NamedTuple):
     offset: Moments | None
     spellings: dict[str, Spellings]
     trials: Array | None
+    fractional: int  # frequency weights that are not whole
 
     def weight_scale(self, sampling: Sampling) -> float:
         """What the weights are multiplied by: sampling weights have a mean of 1."""
@@ -50,7 +51,16 @@ def tally_of(table: Table, plan: Plan) -> Tally:
         trials = by_row.sum(axis=1) if weights is None else by_row @ weights
     weight = float(len(table) if weights is None else weights.sum())
     moments = table.numbers.moments(weights)
-    return Tally(len(table), weight, table.dropped, moments, offset, spellings, trials)
+    return Tally(
+        len(table),
+        weight,
+        table.dropped,
+        moments,
+        offset,
+        spellings,
+        trials,
+        0 if copies is None else int(np.count_nonzero(copies % 1)),
+    )
 
 
 def locate(tables: Source[Table], chosen: Callable[[Table], Array]) -> str:

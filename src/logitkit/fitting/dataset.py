@@ -8,6 +8,7 @@ from logitkit.design.outcome import Outcome
 from logitkit.design.plan import Plan
 from logitkit.design.screening import ZERO_WEIGHT
 from logitkit.design.tally import Tally, tally_of
+from logitkit.design.units import Units
 from logitkit.errors import InputError, listed
 from logitkit.tables.table import Table
 
@@ -26,6 +27,7 @@ class Dataset:
     written: dict[str, str]
     left_out: dict[str, str]
     notes: list[str]
+    units: Units | None  # where there are clusters or strata
 
     def fold(self, tables: Source[Table]) -> "Dataset":
         """Some of the rows. The outcome stays, so that its classes have the same codes."""

@@ -98,6 +98,11 @@ class Estimate:
         """R, where RᵀR is the parameters' covariance."""
         return self.sandwich.root if self.sandwich else self.information_root
 
+    @property
+    def df(self) -> int | None:
+        """The degrees of freedom of t and F; None for the normal and χ²."""
+        return self.sandwich.variance.df if self.sandwich else None
+
     @cached_property
     def functionals(self) -> Array:
         """Each reported estimate, as a row that multiplies the parameters. For unpenalised fits."""

@@ -4,14 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from logitkit.blocks import Array
 from logitkit.design.support import with_support
 from logitkit.errors import InputError
 from logitkit.fitting.estimate import Estimate, Layout
-from logitkit.fitting.sandwich import sandwich
+from logitkit.fitting.sandwich import Sandwich, ScoreVariance
 from logitkit.fitting.training import Training
 from logitkit.model.results import Infinite, Separated
 from logitkit.solvers.profile import Profile
-from logitkit.solvers.unpenalised import maximum_likelihood, with_firth
+from logitkit.solvers.unpenalised import Optimum, maximum_likelihood, with_firth
 from logitkit.spec import Method
 
 
@@ -23,7 +24,7 @@ def maximised(training: Training, method: Method, covariance: bool) -> Estimate:
     refused = optimum.separation and method.on_separation == "error" and not dataset.plan.fold
     if firth := (method.firth or optimum.separation) and not (method.by_descent or refused):
         optimum = with_firth(optimum)
-    solution, sampling = optimum.solution, dataset.plan.sampling
+    solution = optimum.solution
     estimate = Estimate(
         solution.theta,
         Layout(design, problem.family, optimum.basis, scaled=True),
@@ -41,10 +42,19 @@ def maximised(training: Training, method: Method, covariance: bool) -> Estimate:
     if not (covariance and solution.converged):
         return estimate
     root = optimum.information_root
-    robust = (
-        sandwich(optimum.likelihood, solution.theta, root, sampling) if sampling.sandwich else None
-    )
+    robust = _sandwich(training, optimum, root) if dataset.plan.sampling.sandwich else None
     return replace(estimate, information_root=root, sandwich=robust, profile=Profile(optimum))
+
+
+def _sandwich(training: Training, optimum: Optimum, bread: Array) -> Sandwich:
+    sampling, scale, squared = training.dataset.plan.sampling, training.dataset.weight_scale, None
+    if name := sampling.sampling_weights:
+        blocks = training.rows.map(
+            lambda rows: replace(rows.block, weights=rows.block.w * rows.table.number(name) * scale)
+        )
+        squared = replace(training.problem, blocks=blocks).likelihood(optimum.basis)
+    variance = ScoreVariance.of(optimum.likelihood.blocks, sampling, training.dataset.units)
+    return Sandwich.of(optimum.likelihood, optimum.solution.theta, bread, variance, squared)
 
 
 def separated(estimate: Estimate, classes: list[str]) -> Separated | None:

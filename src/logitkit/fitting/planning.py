@@ -63,9 +63,8 @@ def plan_of(
     """`single` says that the table is a matrix of float32."""
     spec, target = request.spec, str(formula.target)
     variables = [name for name in formula.mentioned if name not in left_out]
-    labelled = {*formula.categorical, *([] if spec.sampling.trials else [target])}
-    if spec.sampling.cluster and spec.sampling.cluster not in variables:
-        labelled.add(spec.sampling.cluster)
+    labelled: set[str | None] = {*formula.categorical, *([] if spec.sampling.trials else [target])}
+    labelled |= {spec.sampling.cluster, spec.sampling.survey_strata} - {None, *variables}
     resolver = TypeResolver(census, spec.reading, table.semicolons)
     census = {name: column for name, column in census.items() if name not in left_out}
     types = {name: resolver.learn(name, name in labelled) for name in census}

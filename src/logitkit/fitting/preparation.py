@@ -14,19 +14,21 @@ from logitkit.blocks.source import Source
 from logitkit.design.classes import learn_outcome
 from logitkit.design.formula import Formula
 from logitkit.design.missing_codes import check_missing_codes
+from logitkit.design.plan import Plan
 from logitkit.design.screening import screened
+from logitkit.design.units import Units
 from logitkit.errors import InputError, listed, quoted
 from logitkit.fitting.dataset import Dataset, tallied
 from logitkit.fitting.planning import formula_for, plan_of
 from logitkit.fitting.request import Request
 from logitkit.sources.loading import is_path, opened
-from logitkit.spec import Reading
+from logitkit.spec import Spec
 from logitkit.tables import numbers
 from logitkit.tables.cells import Input, Part
 from logitkit.tables.census import Census, take_census
 from logitkit.tables.gaps import without_codes
 from logitkit.tables.layout import Expected
-from logitkit.tables.table import typed
+from logitkit.tables.table import Table, typed
 from logitkit.tables.types import ColumnType
 from logitkit.tables.unusable import unusable
 
@@ -39,7 +41,7 @@ def prepared(request: Request) -> Iterator[Dataset]:
     with opened(data, beside, reading, expected, request.features_only) as (table, read):
         formula = formula_for(request, table)
         wanted = {str(formula.target), *request.roles, *formula.mentioned}
-        trim = partial(_with_target, str(formula.target), wanted, is_path(data), reading)
+        trim = partial(_with_target, str(formula.target), wanted, is_path(data), request.spec)
         with progress.stage("reading"):
             parts = read().map(partial(trim, formula.categorical)).keep()
             counts = parts.reduce(partial(_counts, formula.categorical))
@@ -52,9 +54,10 @@ def prepared(request: Request) -> Iterator[Dataset]:
 
 
 def _with_target(
-    target: str, wanted: set[str], from_file: bool, reading: Reading, labelled: set[str], part: Part
+    target: str, wanted: set[str], from_file: bool, spec: Spec, labelled: set[str], part: Part
 ) -> Part:
     """Drop rows with no target, such as totals, before they can sway a column's type."""
+    reading, aside = spec.reading, None
     if reading.has_gap_codes:
         columns = {n: without_codes(c, reading.gap_codes(n)) for n, c in part.columns.items()}
         part = replace(part, columns=columns)
@@ -66,12 +69,17 @@ def _with_target(
             codes, words = cells.distinct()
             empty &= numbers.matches(numbers.trimmed(words), "^$")[codes]
         count -= int(empty.sum())
+    if count and spec.sampling.is_survey:
+        design = {name: part.columns[name] for name in spec.sampling.unit_columns}
+        aside = Part(design, part.lines, part.place).take(np.flatnonzero(gaps))
     part = replace(part, columns={n: c for n, c in part.columns.items() if n in wanted})
     part = part.take(np.flatnonzero(~gaps)) if gaps.any() else part
     columns = {
         n: cells if n in labelled else cells.without_text() for n, cells in part.columns.items()
     }
-    return replace(part, columns=columns, original=None, dropped=+Counter({target: count}))
+    return replace(
+        part, columns=columns, original=None, aside=aside, dropped=+Counter({target: count})
+    )
 
 
 class _Counts(NamedTuple):
@@ -112,6 +120,12 @@ def _dataset(
         if name != target and name not in request.roles
         for remark in column.remarks(name, name in formula.categorical, pooling)
     ]
+    if tally.fractional:
+        remarks.append(
+            f"The weights in {plan.sampling.weights} are not whole numbers, and are taken as "
+            "counts of rows, so the standard errors depend on their total. For a survey's or "
+            "other relative weights, give --sampling-weights."
+        )
     return Dataset(
         tables,
         plan,
@@ -122,7 +136,24 @@ def _dataset(
         written={name: was for name, was in table.written.items() if name in census},
         left_out=left_out,
         notes=table.notes + remarks + on_outcome,
+        units=_units(plan, parts, tables),
     )
+
+
+def _units(plan: Plan, parts: Source[Part], tables: Source[Table]) -> Units | None:
+    """A survey's design keeps the clusters of rows that are not fitted."""
+    sampling = plan.sampling
+    if not (sampling.cluster or sampling.survey_strata):
+        return None
+    if not sampling.is_survey:
+        return tables.reduce(partial(Units.of, sampling=sampling))
+    types = {name: plan.types[name] for name in sampling.unit_columns}
+
+    def of(part: Part) -> Units:
+        units = Units.of(typed(replace(part, matrix=None), types, {}), sampling)
+        return units.merge(of(part.aside)) if part.aside else units
+
+    return parts.reduce(of)
 
 
 def _fractions(name: str, column_type: ColumnType, part: Part) -> int:

@@ -11,7 +11,7 @@ from logitkit.spec.support import require
 from logitkit.spec.values import clean_name, pairs, several
 from logitkit.tables.arrays import own_names
 
-ROLES = ("frequency_weights", "sampling_weights", "offset", "trials", "cluster")
+ROLES = ("frequency_weights", "sampling_weights", "offset", "trials", "cluster", "survey_strata")
 
 
 @dataclass(frozen=True)

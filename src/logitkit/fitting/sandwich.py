@@ -11,28 +11,116 @@ from logitkit.blocks import Array
 from logitkit.blocks.block import Block
 from logitkit.blocks.matrix import Matrix
 from logitkit.blocks.source import Source
-from logitkit.errors import InputError
+from logitkit.design.units import Units
+from logitkit.errors import InputError, listed, quoted
 from logitkit.families import Family
 from logitkit.families.family import log_odds
 from logitkit.objective.likelihood import Likelihood
+from logitkit.solvers.curvature import Factored
 from logitkit.spec import Sampling
 
 RowScores = Callable[[Block[Matrix]], Array]
 
 
 @dataclass(frozen=True)
+class ScoreVariance:
+    """The variance of a total of the rows' scores, under the way that they were sampled.
+
+    For each of the sorted `keys` of clusters or strata, `strata` has its place in `sizes`, which
+    counts the units in each stratum. With neither clusters nor strata, it is HC0's.
+    """
+
+    blocks: Source[Block[Matrix]]
+    sampling: Sampling
+    keys: Array
+    strata: Array
+    sizes: Array
+
+    @classmethod
+    def of(
+        cls, blocks: Source[Block[Matrix]], sampling: Sampling, units: Units | None
+    ) -> "ScoreVariance":
+        if units is None:
+            return cls(blocks, sampling, *np.empty((3, 0), int))
+        distinct, strata = np.unique(units.strata, return_inverse=True)
+        sizes = np.bincount(strata, None if sampling.cluster else units.rows)
+        if not sampling.survey_strata and sizes.sum() < 2:
+            raise InputError(f"--cluster needs two or more clusters; {sampling.cluster} has one.")
+        if lonely := sorted(units.names[key] for key in distinct[sizes <= 1].tolist()):
+            raise InputError(
+                f"In {sampling.survey_strata}, there is only one "
+                f"{'cluster' if sampling.cluster else 'row'} in {listed(map(quoted, lonely))}, "
+                "and a stratum's variance needs two. Merge each such stratum with a similar one."
+            )
+        return cls(blocks, sampling, units.keys, strata, sizes)
+
+    @property
+    def df(self) -> int | None:
+        """The design's degrees of freedom: units less strata."""
+        return round(self.sizes.sum()) - len(self.sizes) if len(self.sizes) else None
+
+    def __call__(self, family: Family, scores: RowScores) -> Array:
+        """Σₕ nₕ/(nₕ − 1) Σᵢ (sₕᵢ − s̄ₕ)(sₕᵢ − s̄ₕ)ᵀ over the units' scores, where a unit with no row
+        used has a score of 0."""
+        keys, sampling = self.keys, self.sampling
+        if not len(keys):
+            return self.blocks.reduce(partial(_by_row, family, scores, sampling))
+        factors = np.sqrt(self.sizes / (self.sizes - 1))[self.strata]
+
+        def scaled(block: Block[Matrix]) -> Array:
+            return np.asarray(
+                scores(block) * factors[np.searchsorted(keys, np.asarray(block.clusters))]
+            )
+
+        totals = self.blocks.reduce(lambda block: _totals(family, scaled, block.clusters, block))
+        by_stratum = _Totals(
+            self.strata[np.searchsorted(keys, totals.keys)], totals.sums
+        ).collapsed()
+        centring = by_stratum.sums.T / self.sizes[by_stratum.keys] @ by_stratum.sums
+        if sampling.cluster:
+            return np.asarray(totals.sums.T @ totals.sums - centring)
+        return np.asarray(self.blocks.reduce(partial(_by_row, family, scaled, sampling)) - centring)
+
+
+@dataclass(frozen=True)
 class Sandwich:
-    """`root` is R, where RᵀR is the covariance.
+    """`root` is R, where RᵀR is the covariance, and `expected` is what R would be if the model were
+    true and the rows independent.
 
     The scores say nothing of a direction that lies within one cluster, as they sum to zero there.
-    Such directions are `degenerate`, as rows in the coordinates that the root `expected` gives.
+    Such directions are `degenerate`, as rows in the coordinates that `expected` gives.
     """
 
     root: Array
-    clusters: int | None
+    variance: ScoreVariance
     expected: Array
     degenerate: Array
-    variance: Callable[[Family, RowScores], Array]  # of the total of other scores of the same rows
+
+    @classmethod
+    def of(
+        cls,
+        likelihood: Likelihood,
+        theta: Array,
+        bread: Array,
+        variance: ScoreVariance,
+        squared: Likelihood | None,
+    ) -> "Sandwich":
+        """`bread` is the root of I⁻¹. `squared` has the squares of any sampling weights."""
+        family, b = likelihood.unpacked(theta)
+        meat = variance(family, lambda block: family.losses(log_odds(block, b), block.y)[1])
+        whitening = expected = bread
+        if squared:
+            under_model = np.asarray(squared.at(theta, hessian=True).hessian) * squared.weight
+            whitening = Factored(under_model).root
+            expected = whitening @ under_model @ bread.T @ bread
+        ratios, axes = np.linalg.eigh(whitening @ likelihood.restricted(meat) @ whitening.T)
+        return cls(
+            (axes * np.sqrt(ratios.clip(0))).T @ expected, variance, expected, axes.T[ratios < 1e-3]
+        )
+
+    @property
+    def clusters(self) -> int | None:
+        return len(self.variance.keys) if self.variance.sampling.cluster else None
 
     def misses(self, functions: Array) -> bool:
         """Whether some combination of these functions of the parameters is much in those."""
@@ -41,36 +129,8 @@ class Sandwich:
         axes = np.linalg.qr(self.expected @ functions.T)[0]
         share = np.linalg.norm(self.degenerate @ axes, 2) ** 2
         # With fewer clusters than parameters, every function is partly so, and no worse for it.
-        spanned = ((self.clusters or np.inf) - 1) / len(self.expected)
+        spanned = (self.variance.df or np.inf) / len(self.expected)
         return bool(share > (0.2 if spanned >= 1 else 1 - spanned / 10))
-
-
-def sandwich(likelihood: Likelihood, theta: Array, bread: Array, sampling: Sampling) -> Sandwich:
-    """`bread` is the root of I⁻¹."""
-    family, b = likelihood.unpacked(theta)
-    scores = lambda block: family.losses(log_odds(block, b), block.y)[1]  # noqa: E731
-    meat, clusters = score_variance(likelihood.blocks, family, scores, sampling)
-    values, vectors = np.linalg.eigh(bread @ likelihood.restricted(meat) @ bread.T)
-    root = (vectors * np.sqrt(values.clip(0))).T @ bread
-    return Sandwich(
-        root,
-        clusters,
-        bread,
-        vectors.T[values < 1e-3],
-        lambda other, of_rows: score_variance(likelihood.blocks, other, of_rows, sampling)[0],
-    )
-
-
-def score_variance(
-    blocks: Source[Block[Matrix]], family: Family, scores: RowScores, sampling: Sampling
-) -> tuple[Array, int | None]:
-    """HC0's, or with the factor G / (G − 1) that of G clusters; and G."""
-    if sampling.cluster:
-        totals = blocks.reduce(lambda block: _totals(family, scores, block.clusters, block)).sums
-        if len(totals) < 2:
-            raise InputError(f"--cluster needs two or more clusters; {sampling.cluster} has one.")
-        return totals.T @ totals * len(totals) / (len(totals) - 1), len(totals)
-    return blocks.reduce(partial(_by_row, family, scores, sampling)), None
 
 
 def _by_row(family: Family, scores: RowScores, sampling: Sampling, block: Block[Matrix]) -> Array:

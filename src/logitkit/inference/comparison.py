@@ -5,7 +5,7 @@ import numpy as np
 from logitkit.design.terms import Design, Factor
 from logitkit.design.variables import Number
 from logitkit.errors import InputError, listed
-from logitkit.inference.distributions import chi_squared_tail
+from logitkit.inference.distributions import joint_tail
 from logitkit.model.equation import Equation
 from logitkit.model.results import Results, Test
 
@@ -37,7 +37,7 @@ def compare(first: tuple[Equation, Results], second: tuple[Equation, Results]) -
     added = [term for term in more.coefficients.terms if term not in fewer.coefficients.terms]
     statistic = max(2 * (more.loglik - fewer.loglik), 0)
     name = listed(added) if len(added) * len(large.coefficients) == df else "the larger model"
-    return Test(name, df, statistic, chi_squared_tail(statistic, df), "likelihood ratio")
+    return Test(name, df, statistic, joint_tail(statistic, df), "likelihood ratio")
 
 
 def _same_data(first: tuple[Equation, Results], second: tuple[Equation, Results]) -> bool:

@@ -61,8 +61,8 @@ def effects(
     rows = []
     for c in range(equation.binary, len(equation.classes)):
         for (_, name), value, se in zip(names, estimates[:, c], errors[:, c], strict=True):
-            known, margin = se > 0 and np.isfinite(value), quantile(level) * se
-            p = finite(two_sided(np.array(value / se)).item()) if known else None
+            known, margin = se > 0 and np.isfinite(value), quantile(level, estimate.df) * se
+            p = finite(two_sided(np.array(value / se), estimate.df).item()) if known else None
             ci = (float(value - margin), float(value + margin)) if known else None
             of_class = None if equation.binary else equation.classes[c]
             rows.append(Effect(name, finite(value), float(se) if known else None, p, ci, of_class))

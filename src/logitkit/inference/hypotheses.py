@@ -7,7 +7,7 @@ import numpy as np
 from logitkit import progress
 from logitkit.blocks import Array
 from logitkit.fitting.estimate import Estimate
-from logitkit.inference.distributions import chi_squared_tail
+from logitkit.inference.distributions import joint_tail
 from logitkit.model.results import Test, finite
 from logitkit.solvers.basis import Basis
 
@@ -47,13 +47,20 @@ def _test(name: str, fixed: Array, estimate: Estimate) -> Test:
     else:
         kind = "Wald"
         infinite = estimate.separation.cone.axes if estimate.separation else fixed[:0]
-        if df and np.abs(fixed @ infinite.T).max(initial=0) < 1e-7 and not sandwich.misses(fixed):
+        if (
+            0 < df <= (estimate.df or df)
+            and np.abs(fixed @ infinite.T).max(initial=0) < 1e-7
+            and not sandwich.misses(fixed)
+        ):
             upper = np.linalg.qr(sandwich.root @ fixed.T, mode="r")
             statistic = np.sum(np.linalg.solve(np.transpose(upper), fixed @ estimate.theta) ** 2)
     return joint_test(name, df, statistic, kind, estimate)
 
 
 def joint_test(name: str, df: int, statistic: float, kind: str, estimate: Estimate) -> Test:
-    """Of a statistic that is χ² in large samples, or NaN if there is none."""
-    p = None if finite(statistic) is None else chi_squared_tail(statistic, df)
+    """From a statistic that is χ² in large samples, or NaN. With a design's degrees of freedom it
+    is divided by its own, and taken as F."""
+    if estimate.df is not None:
+        statistic, kind = statistic / df if 0 < df <= estimate.df else nan, f"{kind} F"
+    p = None if finite(statistic) is None else joint_tail(statistic, df, estimate.df)
     return Test(name, df, finite(statistic), p, kind)

@@ -25,14 +25,18 @@ def estimate_tables(
     profiled[:] = 0
     if estimate.root is not None:
         se[:] = np.linalg.norm(layout.reported(estimate.root), axis=0)
-        withheld, margin = invalid_errors(estimate), quantile(asked.level) * se
+        withheld, margin = invalid_errors(estimate), quantile(asked.level, estimate.df) * se
         with np.errstate(divide="ignore", invalid="ignore"):
-            p[:], low[:], high[:] = two_sided(values / se), values - margin, values + margin
+            p[:], low[:], high[:] = (
+                two_sided(values / se, estimate.df),
+                values - margin,
+                values + margin,
+            )
         notes += _pulled_far(estimate, values, se)
         if sandwich and sandwich.clusters and sandwich.clusters < _FEW_CLUSTERS:
             notes.append(
                 f"With only {counted(sandwich.clusters, 'cluster')}, clustered standard errors "
-                "tend to be too small. Read the p-values with caution."
+                "are rough, even with t. Read the p-values with caution."
             )
         if withheld.any():
             figures[:4, withheld] = np.nan

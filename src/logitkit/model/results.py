@@ -1,7 +1,7 @@
 """What a fit found. A figure that does not exist is None, or NaN in an array."""
 
 import math
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -201,6 +201,8 @@ class Results(Record, frozen=True, kw_only=True):
     descent: Descent | None
     diagnostics: Diagnostics | None
     counts: dict[str, list[list[float]]]
+    strata: int | None = None
+    df: Annotated[int, msgspec.Meta(gt=0)] | None = None  # of t and F; None for z and χ²
     thresholds: Coefficients | None = None
     proportional_odds: list[Test] | None = None
     notes: list[str]

@@ -84,7 +84,7 @@ class Slices(Sample):
         z, x, at = self._along(given)
         full = np.tile(self._typical_row, (z.shape[1], 1))
         full[:, at] = x.matrix().array(slice(None))[:, 1:]
-        return self.equation.interval(Columns(full[:, 1:]), z, quantile(results.level))
+        return self.equation.interval(Columns(full[:, 1:]), z, quantile(results.level, results.df))
 
     def held(self, shown: list[str]) -> str:
         """Say which slice this is."""

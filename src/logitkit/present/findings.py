@@ -118,11 +118,17 @@ def method(results: Results) -> str:
         said = f"gradient descent, {steps}" + (said and f", with a {said}")
     degree = f", degree {results.degree}" if results.degree > 1 else ""
     errors = {
-        "robust": "; robust (HC0) errors",
+        "robust": "; errors from rows" if results.strata else "; robust (HC0) errors",
         "clustered": f"; errors from {results.clusters or 0:,} clusters",
     }
+    design = (
+        f" in {results.strata:,} {'strata' if results.strata > 1 else 'stratum'}"
+        if results.strata
+        else ""
+    )
+    design += f", with t on {results.df:,} df" if results.df else ""
     state = "converged" if results.converged else "NOT converged"
-    return f"Method: {said}{degree}, {state}{errors.get(results.errors or '', '')}."
+    return f"Method: {said}{degree}, {state}{errors.get(results.errors or '', '')}{design}."
 
 
 def direction(equation: Equation) -> list[str]:

@@ -119,7 +119,8 @@ def tests(
     rows = [
         [test.term, str(test.df), estimate(test.statistic), p_value(test.p)] for test in results
     ]
-    items: list[str | Grid] = [Grid(["Variable", "df", "Chi-squared", "p"], rows)]
+    statistic = "F" if results and results[0].test.endswith(" F") else "Chi-squared"
+    items: list[str | Grid] = [Grid(["Variable", "df", statistic, "p"], rows)]
     if any(test.p is None for test in results):
         items.append(f"Blank: the variable is {blank}.")
     return Section(f"{title} ({results[0].test})" if results else title, items)

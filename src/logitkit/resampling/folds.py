@@ -10,10 +10,12 @@ import numpy as np
 from logitkit import progress
 from logitkit.blocks import Array
 from logitkit.blocks.source import Source
-from logitkit.design.outcome import Outcome, cluster_keys
+from logitkit.design.outcome import Outcome
 from logitkit.design.plan import Plan
+from logitkit.design.units import unit_keys
 from logitkit.errors import InputError, counted
 from logitkit.fitting.dataset import Dataset
+from logitkit.spec import Sampling
 from logitkit.tables.hashing import scrambled
 from logitkit.tables.table import Table
 
@@ -27,7 +29,7 @@ def folds(
     tables, plan = dataset.tables, dataset.plan
     salt, copies = scrambled(np.array([seed + 1], np.uint64)), None
     if cluster := plan.sampling.cluster:
-        units, deal = _by_cluster(tables, cluster, count, salt)
+        units, deal = _by_cluster(tables, plan.sampling, count, salt)
     else:
         copies = _copies_column(tables, plan)
         units, deal = _stratified(tables, dataset.outcome, copies, count, salt)
@@ -116,11 +118,13 @@ class _Keys(NamedTuple):
         return _Keys(np.union1d(self.keys, other.keys))
 
 
-def _by_cluster(tables: Source[Table], cluster: str, count: int, salt: Array) -> tuple[int, Dealer]:
+def _by_cluster(
+    tables: Source[Table], sampling: Sampling, count: int, salt: Array
+) -> tuple[int, Dealer]:
     """Deal whole clusters to the folds in a random order."""
 
     def shuffled(table: Table) -> Array:
-        return scrambled(cluster_keys(table, cluster) + salt)
+        return scrambled(salt + unit_keys(table, sampling))
 
     keys = tables.reduce(lambda table: _Keys(np.unique(shuffled(table)))).keys
     return len(keys), lambda table, fold: np.searchsorted(keys, shuffled(table)) % count == fold

@@ -41,7 +41,7 @@ class Scorer:
                 "it without a penalty, --solver gd or --no-covariance; or, if its summary "
                 "withholds some, without robust errors."
             )
-        z = quantile(options.level or results.level) if options.interval else None
+        z = quantile(options.level or results.level, results.df) if options.interval else None
         return cls(
             equation,
             0.5 if options.threshold is None else options.threshold,

@@ -58,6 +58,7 @@ class Spec:
             "tests": inference.tests,
             "robust": sampling.robust,
             "cluster": sampling.cluster and not folded,  # or else it shapes the folds
+            "survey_strata": sampling.survey_strata and not (sampling.cluster and folded),
             "diagnostics": inference.diagnostics,
         }
         asked = [flag(name) for name, setting in need_errors.items() if setting]
@@ -69,10 +70,10 @@ class Spec:
             (
                 sampling.trials
                 and sampling.frequency_weights
-                and sampling.robust
+                and sampling.sandwich
                 and not sampling.cluster,
-                "--robust cannot be combined with both --trials and --frequency-weights. "
-                "Repeat the rows in place of the weights.",
+                "--robust and --survey-strata cannot be combined with both --trials and "
+                "--frequency-weights. Repeat the rows in place of the weights.",
             ),
             (inference.ci and not inference.profiles, "Give --ci or --no-profiles, not both."),
             (
@@ -132,8 +133,8 @@ class Spec:
             ),
             (
                 profile and sampling.sandwich,
-                "Profile intervals are not valid with --robust, --cluster or --sampling-weights. "
-                "Use --ci wald.",
+                "Profile intervals are not valid with --robust, --cluster, --survey-strata or "
+                "--sampling-weights. Use --ci wald.",
             ),
         ]:
             if broken:

@@ -98,10 +98,22 @@ class Sampling(Settings):
     trials: str | None = option("Roles", COLUMN, "the target counts successes out of these")
     robust: bool = option("Inference", SWITCH, "sandwich (HC0) standard errors", False)
     cluster: str | None = option("Inference", COLUMN, "standard errors clustered on a column")
+    survey_strata: str | None = option(
+        "Inference", COLUMN, "a survey's strata, which hold its clusters"
+    )
 
     @property
     def columns(self) -> list[str]:
-        return list(filter(None, [self.weights, self.trials, self.cluster]))
+        return list(filter(None, [self.weights, self.trials, self.cluster, self.survey_strata]))
+
+    @property
+    def unit_columns(self) -> list[str]:
+        """Those that say which units were sampled, and how many."""
+        return list(filter(None, [self.cluster, self.survey_strata, self.frequency_weights]))
+
+    @property
+    def is_survey(self) -> bool:
+        return bool(self.survey_strata or self.sampling_weights)
 
     @property
     def weights(self) -> str | None:
@@ -115,7 +127,7 @@ class Sampling(Settings):
     @property
     def independent(self) -> bool:
         """Whether the rows, or their copies, are independent and count equally."""
-        return not (self.cluster or self.sampling_weights)
+        return not (self.cluster or self.is_survey)
 
 
 _PENALTY = one_of("l1", "l2", "elasticnet")

@@ -177,7 +177,8 @@ class Part:
     """Consecutive rows. An array or sparse matrix stays whole, as `matrix`.
 
     `place` words a row's position, as in "line {} of a.csv". `original` is the Arrow table that
-    the rows came as, where they came with types. `dropped` is as for a `Table`.
+    the rows came as, where they came with types. `dropped` is as for a `Table`, and
+    `aside` has those rows' cells that a survey's design needs.
     """
 
     columns: dict[str, Cells]
@@ -186,6 +187,7 @@ class Part:
     matrix: Columns | None = None
     original: Any = None
     dropped: Counter[str] = field(default_factory=Counter)
+    aside: "Part | None" = None
 
     def __post_init__(self) -> None:
         for name, cells in self.columns.items():

@@ -24,6 +24,11 @@ DATA.loc[:4, "b"], NEW.loc[2, "b"], NEW.loc[0, ["g", "flag"]], NEW.loc[1, "h"] =
 MODELS = {
     "crossed": (DATA.query("g != 'low' or flag == 1"), "y ~ a:b + g*C(flag)", {"na": -9}),
     "pooled": (DATA, "kind ~ a:g + h", {"min_level_count": 33, "penalty": "l2", "strength": 0.01}),
+    "ordinal": (
+        DATA,
+        "grade ~ a + g",
+        {"ordinal": True, "cluster": "site", "survey_strata": "flag"},
+    ),
     "shares": (DATA.assign(y=DATA.y / DATA.w), "y ~ spline(a, 3)", {"trials": "w", "tests": True}),
 }
 
