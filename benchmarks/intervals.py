@@ -32,6 +32,18 @@ def clustered(rng, clusters=100, size=10):
     return {"x": x, "group": group, "y": norm.cdf(shared) < expit(SLOPE * x - 0.3)}
 
 
+def graded(rng, rows=300):
+    x = rng.normal(size=rows)
+    return {"x": x, "y": np.digitize(SLOPE * x + rng.logistic(size=rows), [-1.5, 0, 1])}
+
+
+def surveyed(rng):
+    """Two clusters from each of 15 strata, with unequal weights."""
+    data = clustered(rng, 30, 40)
+    return data | {"stratum": data["group"] // 2, "w": rng.uniform(1, 4, 30)[data["group"]]}
+
+
+SURVEY = {"cluster": "group", "survey_strata": "stratum", "sampling_weights": "w"}
 CASES = [
     ("Wald", "400 rows", lambda rng: independent(rng, 400), {}),
     ("Profile", "80 rows", lambda rng: independent(rng, 80), {"ci": "profile"}),
@@ -48,6 +60,9 @@ CASES = [
         {"firth": True, "ci": "profile"},
     ),
     ("Clustered", "100 clusters of 10", clustered, {"cluster": "group"}),
+    ("Clustered", "15 clusters of 10", lambda rng: clustered(rng, 15), {"cluster": "group"}),
+    ("Survey", "15 strata, each 2 clusters of 40", surveyed, SURVEY),
+    ("Ordinal, Wald", "300 rows, 4 classes", graded, {"ordinal": True}),
     ("Wald, ignoring the clusters", "100 clusters of 10", clustered, {}),
 ]
 
@@ -60,6 +75,7 @@ if __name__ == "__main__":
         for _ in range(RUNS):
             data = simulate(rng)
             found = logitkit.fit(data, "y ~ x" + " + other" * ("other" in data), **options).results
-            covered += found.coefficients.low[0, 1] <= SLOPE <= found.coefficients.high[0, 1]
+            table, j = found.coefficients, found.coefficients.terms.index("x")
+            covered += table.low[0, j] <= SLOPE <= table.high[0, j]
             separated += found.separation is not None
         row(name, about, f"{covered / RUNS:.1%}", f"{separated / RUNS:.1%}")

@@ -1,6 +1,6 @@
 """logitkit beside its peers, in one run, at the same accuracy.
 
-    python benchmarks/speed.py [--adelie PYTHON] [PROBLEM ...]
+    python benchmarks/speed.py [--adelie PYTHON] [--rscript RSCRIPT] [PROBLEM ...]
 
 Each peer's solvers are tried at ever tighter tolerances until they reach the accuracy. The fastest
 is then timed with one thread and with all, in turns with logitkit, and the best times are kept.
@@ -209,6 +209,31 @@ def lasso(settings):
     )
 
 
+CLM = """
+data <- read.csv(commandArgs(TRUE)); data$grade <- ordered(data$grade)
+times <- replicate(3, system.time(fit <<- ordinal::clm(grade ~ ., data = data))[["elapsed"]])
+cat(min(times), format(c(fit$beta, fit$alpha), digits = 15))
+"""
+
+
+def ordinal(settings):
+    if not settings.rscript:
+        print("Skipped `ordinal`: give --rscript, an Rscript that has the package ordinal.")
+        return
+    frame, path = workloads.grouped(40_000, 5).drop(columns=["g", "y"]), settings.scratch / "o.csv"
+    frame.to_csv(path, index=False)
+    ours = partial(logitkit.fit, frame, ordinal=True)
+    both, fit = best(ours), ours()
+    command = [settings.rscript, "-e", CLM.strip().replace("\n", "; "), path]
+    theirs, *estimates = map(float, subprocess.check_output(command).split())
+    assert error(np.append(fit.estimates, fit.thresholds), np.array(estimates)) <= 1e-6
+    both, alone = min(both, best(ours)), best(partial(ours, threads=1))
+    read, memory = one_read(frame), extra_memory(ours)
+    report(
+        "`ordinal`, with errors and tests", "R's ordinal::clm", theirs, both, alone, read, memory
+    )
+
+
 def small(_):
     x, y = workloads.dense(100, 2)
 
@@ -300,6 +325,7 @@ PROBLEMS = [
     categorical,
     sparse,
     lasso,
+    ordinal,
     small,
     command,
     descent,
@@ -310,6 +336,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("problems", nargs="*", help=", ".join(each.__name__ for each in PROBLEMS))
     parser.add_argument("--adelie", metavar="PYTHON")
+    parser.add_argument("--rscript")
     settings = parser.parse_args()
     warnings.simplefilter("ignore")
     print(f"{cores()} cores\n")

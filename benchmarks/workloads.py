@@ -85,3 +85,12 @@ def sorted_and_rare(seed: int = 0) -> tuple[Array, Array]:
     x[np.random.default_rng(seed + 1).choice(len(y), 40, replace=False), 7] = 1
     order = y.argsort(kind="stable")
     return x[order], y[order]
+
+
+def grouped(groups: int, size: int, seed: int = 0) -> pd.DataFrame:
+    """Ten numbers, a group `g` with its own intercept, a binary `y` and a five-step `grade`."""
+    rng = np.random.default_rng(seed)
+    x, g = correlated(rng, groups * size, 10), np.repeat(np.arange(groups), size)
+    latent = x @ rng.normal(0, 0.3, 10) + rng.normal(size=groups)[g] + rng.logistic(size=len(g))
+    grade = np.digitize(latent, [-2, -0.5, 0.5, 2])
+    return pd.DataFrame(x).add_prefix("x").assign(g=g, y=1 * (latent > 0.5), grade=grade)

@@ -63,8 +63,24 @@ def new_patients(rng):
     return table
 
 
+def survey(rng, rows=1_200):
+    """Self-rated health in 8 regions, with 4 towns drawn from each. The old are oversampled."""
+    town, age = rng.integers(32, size=rows), rng.integers(18, 90, rows)
+    smoker = rng.random(rows) < 0.25
+    vigour = -0.03 * (age - 50) - 0.7 * smoker + rng.normal(0, 0.4, 32)[town]
+    health = np.digitize(vigour + rng.logistic(size=rows), [-1.8, -0.3, 1.4])
+    return {
+        "region": [f"R{k // 4 + 1}" for k in town],
+        "town": town % 4 + 1,
+        "weight": np.where(age < 60, 300, 100) + 20 * (town // 4),
+        "age": age,
+        "smoker": np.where(smoker, "yes", "no"),
+        "health": np.array(["poor", "fair", "good", "excellent"])[health],
+    }
+
+
 def write(folder):
-    for seed, make in enumerate([admissions, chips, seeds, patients, new_patients]):
+    for seed, make in enumerate([admissions, chips, seeds, patients, new_patients, survey]):
         table = make(np.random.default_rng(seed))
         with (folder / f"{make.__name__}.csv").open("w", newline="") as file:
             csv.writer(file, lineterminator="\n").writerows(
