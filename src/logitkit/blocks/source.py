@@ -47,5 +47,6 @@ class Source(ABC, Generic[Part]):
 
 def part_slices(rows: int, cells: int) -> list[slice]:
     """Cut rows into parts by size alone, so that the number of threads cannot change a result."""
-    parts = min(1 << (cells // 3_200_000).bit_length(), max(rows // 1000, 1))
+    parts = 1 << max(cells // 3_200_000, cells > 600_000).bit_length()
+    parts = min(parts, max(rows // 1000, 1))
     return [slice(rows * k // parts, rows * (k + 1) // parts) for k in range(parts)]
