@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from scipy.special import expit
-from support import close, slopes_of
+from support import ROOT, close, slopes_of
 
 from logitkit.blocks.block import Block
 from logitkit.blocks.matrix import Explicit
@@ -164,3 +164,13 @@ def test_the_start_gives_the_shares_and_nothing_overflows(case):
             [*case.at.losses(far, case.y)[0], *case.at.class_log_odds(far, 1)[0]]
         ).all()
         close(case.at.probabilities(far).sum(axis=0), 1)
+
+
+def test_the_docs_show_the_table_that_the_refusals_come_from():
+    lines = (ROOT / "docs" / "families.md").read_text("utf-8").splitlines()
+    head, _, *rows = (line.strip("| ").split(" | ") for line in lines if line.startswith("|"))
+    shown = {
+        feature: tuple(name for name, cell in zip(head[1:], cells, strict=True) if cell == "yes")
+        for feature, *cells in rows
+    }
+    assert shown == {feature: families for feature, (families, _) in support.SUPPORT.items()}
