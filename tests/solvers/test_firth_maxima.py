@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.optimize
+import scipy.stats
 from scipy.special import expit
 from support import (
     close,
@@ -140,3 +141,13 @@ def test_a_long_fit_says_so_before_it_starts(monkeypatch, caplog, evaluations):
     with caplog.at_level(logging.WARNING, "logitkit"):
         logitkit.fit({"x": [1, 2, 3, 4], "y": [0, 0, 1, 1]})
     assert "--penalty" in evaluations[0]
+
+
+def test_a_climb_that_goes_far_and_returns_does_not_count():
+    """Each level has its own estimate, so the statistic is that of a binomial with ½ added."""
+    level = np.repeat([1, 2, 3, 4], [304, 359, 356, 181])
+    with pytest.warns(logitkit.FitWarning):
+        fit = logitkit.fit({"h": level, "y": 1 * (level > 2)}, "y ~ C(h)")
+    statistic = 2 * (304.5 * np.log(304.5 / 305) + 0.5 * np.log(0.5 / 305) + 305 * np.log(2))
+    p = scipy.stats.chi2.sf(statistic, 1)
+    assert fit.results.coefficients.p[0, 0] == pytest.approx(p, rel=1e-3, abs=0)

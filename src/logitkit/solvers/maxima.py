@@ -63,6 +63,7 @@ class Search:
         """Climb from the `starts`, and from others around each new best. Gives the highest."""
         firth, weight, known = self.objective, self.objective.likelihood.weight, [best.theta]
 
+        @np.errstate(over="ignore", invalid="ignore")
         def is_known(point: Point, step: Array) -> bool:
             gaps = known - (point.theta + step)
             return bool(weight * ((gaps @ point.hessian) * gaps).sum(axis=1).min() < _NEAR**2)
@@ -72,6 +73,8 @@ class Search:
             rival = minimise(
                 firth, queue.pop(0), tolerance=_ROUGH, iterations=60, fixed=fixed, give_up=is_known
             )
+            if fixed is not None and not _holds(fixed, rival.theta, best.theta):
+                continue
             if weight * (best.point.loss - rival.point.loss) > 1e-6:
                 best = rival = minimise(firth, rival.theta, tolerance=tolerance, fixed=fixed)
                 queue = [*self._around(best, queue)]
@@ -96,6 +99,11 @@ class Search:
                 size * min(np.sqrt(6 / len(theta)), 1) * self.random.normal(size=len(theta)) @ root
             )
             yield from (theta + move, theta - move)
+
+
+def _holds(fixed: Array, theta: Array, held: Array) -> bool:
+    """A climb that went very far and came back has lost the held values to rounding."""
+    return bool((abs(fixed @ (theta - held)) <= 1e-7 * abs(fixed) @ (1 + abs(held))).all())
 
 
 def _covariance_root(solution: Solution, likelihood: Likelihood) -> Array:

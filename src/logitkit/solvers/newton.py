@@ -118,7 +118,7 @@ def _steps_left(rate: float, factor: float) -> float:
     return inf if rate >= 1 else log(max(factor, 1)) / -log(rate) if rate else 0
 
 
-@np.errstate(over="ignore", invalid="ignore")
+@np.errstate(all="ignore")
 def _line_search(
     objective: Objective, start: Point, step: Array, slope: float, size: float, hessian: bool
 ) -> Point | None:
