@@ -41,10 +41,10 @@ def test_errors_intervals_and_tests_follow_the_design(unit, lost, saved):
     )
     close(column(fit, "p"), 2 * t.sf(abs(b / se), df), 1e-5)
     close(column(fit, "ci")[:, 1], b + t.ppf(0.975, df) * se, 1e-5)
-    statistic = b[2:] @ np.linalg.solve(covariance[2:, 2:], b[2:]) / 2
+    statistic = b[2:] @ np.linalg.solve(covariance[2:, 2:], b[2:]) * (df - 1) / (2 * df)
     close(
         [column(fit, name, "tests")[1] for name in ("statistic", "p")],
-        [statistic, f.sf(statistic, 2, df)],
+        [statistic, f.sf(statistic, 2, df - 1)],
         1e-5,
     )
     effect = fit.results.effects[0]
@@ -81,6 +81,12 @@ def test_ids_differ_by_case_and_not_by_padding():
     ids = np.array(["site", "SITE", "Site", " site "])[DATA.site % 4] + (DATA.site // 4).astype(str)
     ids = ids.str.replace(r"^ site (\d)", r" site\1 ", regex=True)
     assert logitkit.fit(DATA.assign(id=ids), "y ~ a", cluster="id").results.clusters == 27
+
+
+def test_ids_that_are_equal_only_as_numbers_differ(tmp_path):
+    DATA.assign(id="1." + (DATA.site + 1).astype(str)).to_csv(tmp_path / "t.csv", index=False)
+    fit = logitkit.fit(tmp_path / "t.csv", "y ~ a", cluster="id")
+    assert fit.results.clusters == DATA.site.nunique() > 10
 
 
 def test_very_unequal_weights_keep_their_errors():

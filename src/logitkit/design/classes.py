@@ -66,10 +66,8 @@ def learn_outcome(tables: Source[Table], tally: Tally, plan: Plan) -> tuple[Outc
                 f"{listed(map(quoted, target.levels))}. Give them all, as in --levels "
                 f"{quoted(name + '=LOWEST,NEXT,HIGHEST')}."
             )
-        if stated and (unused := len(stated) - len(target.levels)):
-            notes.append(
-                f"No row used has {unused} of the classes in --levels, so they are left out."
-            )
+        if unused := [str(level) for level in stated or () if not levels.has_level(target, level)]:
+            notes.append(f"No row used has {listed(map(quoted, unused))}, so it is no class here.")
         return Outcome(target), notes
     graded = has_order or 3 * sum(bool(_GRADED.search(c)) for c in target.levels) >= 2 * len(
         target.levels

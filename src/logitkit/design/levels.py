@@ -178,19 +178,23 @@ def with_first(category: Category, first: int) -> Category:
     return _reordered(category, [first])
 
 
+def has_level(category: Category, level: object) -> bool:
+    with suppress(InputError):
+        return find_level(category, level) >= 0
+    return False
+
+
 def with_order(category: Category, wanted: Sequence[object]) -> Category:
     """In an order that the user gave. It may name levels that no row has, but must omit none."""
-    order = []
-    for level in wanted:
-        with suppress(InputError):
-            order.append(find_level(category, level))
+    order = [find_level(category, level) for level in wanted if has_level(category, level)]
     if len(set(order)) < len(order):
         raise InputError(f"--levels names a level of {quoted(category.name)} twice. Name it once.")
     named = {*order, category.other, category.missing}
     if omitted := [level for k, level in enumerate(category.levels) if k not in named]:
         raise InputError(
             f"--levels for {quoted(category.name)} lacks {listed(map(quoted, omitted))}. Name "
-            "every level, in order; or give --na for one that stands for no answer."
+            "every level, in order, with double quotes around any that has a comma; or give --na "
+            "for one that stands for no answer."
         )
     return _reordered(category, order)
 

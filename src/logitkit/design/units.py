@@ -43,7 +43,7 @@ class Units(NamedTuple):
     @classmethod
     def of(cls, table: Table, sampling: Sampling) -> "Units":
         """Of all the rows whose cluster and stratum are known, whatever else they lack."""
-        for name in filter(None, [sampling.cluster, sampling.survey_strata]):
+        for name in sampling.id_columns:
             column = table.labels.get(name)
             gaps = column.blank[column.codes] if column else np.isnan(table.number(name))
             table = table.take(np.flatnonzero(~gaps)) if gaps.any() else table

@@ -59,8 +59,10 @@ def _test(name: str, fixed: Array, estimate: Estimate) -> Test:
 
 def joint_test(name: str, df: int, statistic: float, kind: str, estimate: Estimate) -> Test:
     """From a statistic that is χ² in large samples, or NaN. With a design's degrees of freedom it
-    is divided by its own, and taken as F."""
+    is taken as Hotelling's T², since χ²/df alone rejects far too often where clusters are few."""
+    left = None
     if estimate.df is not None:
-        statistic, kind = statistic / df if 0 < df <= estimate.df else nan, f"{kind} F"
-    p = None if finite(statistic) is None else joint_tail(statistic, df, estimate.df)
+        left, kind = estimate.df - df + 1, f"{kind} F"
+        statistic = statistic * left / (estimate.df * df) if 0 < df <= estimate.df else nan
+    p = None if finite(statistic) is None else joint_tail(statistic, df, left)
     return Test(name, df, finite(statistic), p, kind)

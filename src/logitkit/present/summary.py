@@ -288,7 +288,7 @@ def evaluation(equation: Equation, performance: Performance) -> list[Section]:
         [str(k), figures.count(n), estimate(p), estimate(seen)]
         for k, (n, p, seen) in enumerate(performance.calibration, 1)
     ]
-    calibration = Grid(["Group", "Rows", "Mean probability", "Share of events"], groups)
+    calibration = Grid(["Group", "Count", "Mean probability", "Share of events"], groups)
     return [
         Section(f"Evaluation of a model for {findings.event(equation)}", [*basics]),
         Section(

@@ -107,6 +107,10 @@ class Sampling(Settings):
         return list(filter(None, [self.weights, self.trials, self.cluster, self.survey_strata]))
 
     @property
+    def id_columns(self) -> list[str]:
+        return list(filter(None, [self.cluster, self.survey_strata]))
+
+    @property
     def unit_columns(self) -> list[str]:
         """Those that say which units were sampled, and how many."""
         return list(filter(None, [self.cluster, self.survey_strata, self.frequency_weights]))
