@@ -219,7 +219,7 @@ class LogisticRegressionCV(_Base):
             standardize=False,
             **self._keywords(codes, weights),
         )
-        estimates = path.estimates.reshape(len(strengths), -1, len(path.terms))
+        estimates = path.estimates.reshape(len(strengths), -1, len(path.names))
         estimates = np.pad(estimates, ((0, 0), (0, 0), (int(not self.fit_intercept), 0)))
         return np.array(
             [

@@ -14,7 +14,8 @@ from logitkit import limits
 from logitkit.blocks import Array
 from logitkit.blocks.block import Block
 from logitkit.blocks.matrix import Explicit, Matrix
-from logitkit.design.formula import plain_terms, with_monomials
+from logitkit.design.formula import with_monomials
+from logitkit.design.terms import plain_terms
 from logitkit.errors import FitWarning, InputError
 from logitkit.families import binomial
 from logitkit.objective.likelihood import Likelihood

@@ -10,7 +10,7 @@ from math import comb, isfinite
 from msgspec.structs import replace
 
 from logitkit import limits
-from logitkit.design.terms import Factor, Term
+from logitkit.design.terms import Factor, Term, plain_terms
 from logitkit.errors import InputError, counted, quoted
 from logitkit.spec.values import clean_name
 
@@ -25,9 +25,9 @@ class Formula:
     `dotted` if it uses every column."""
 
     target: str | None
-    terms: list[Term]
+    terms: Sequence[Term]
     intercept: bool
-    mentioned: list[str]
+    mentioned: Sequence[str]
     categorical: set[str]
     dotted: bool = True
 
@@ -44,15 +44,11 @@ def parse(text: str, everything: Sequence[str] = ()) -> Formula:
     return _Parser(text, everything).formula()
 
 
-def plain_terms(names: Iterable[str]) -> list[Term]:
-    return [(Factor(name),) for name in names]
-
-
 def monomial_count(columns: int, degree: int) -> int:
     return comb(columns + degree, degree) - 1
 
 
-def with_monomials(terms: list[Term], names: list[str], degree: int) -> list[Term]:
+def with_monomials(terms: Sequence[Term], names: list[str], degree: int) -> list[Term]:
     """Add every product of the named columns up to a total degree, the lower degrees first."""
     if (count := monomial_count(len(names), degree)) > limits.MONOMIALS:
         raise InputError(

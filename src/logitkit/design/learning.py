@@ -1,6 +1,6 @@
 """Learn a design from the training rows: levels, medians, knots and origins."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from msgspec.structs import replace
@@ -16,10 +16,11 @@ from logitkit.design.origins import with_origins
 from logitkit.design.plan import Plan
 from logitkit.design.tally import Tally, locate
 from logitkit.design.terms import Design, Factor, Term
-from logitkit.design.variables import Category, Number, Variable
+from logitkit.design.variables import Category, Number, Numbers, Variable
 from logitkit.errors import InputError, counted, listed, quoted
 from logitkit.spec.values import pairs
-from logitkit.tables.table import Table, positions
+from logitkit.tables.names import positions
+from logitkit.tables.table import Table
 from logitkit.tables.types import ColumnType
 
 _OUTER_KNOTS = {3: 0.1, 4: 0.05, 5: 0.05, 6: 0.05}  # Harrell's quantiles; 0.025 for more knots
@@ -31,16 +32,19 @@ def learn_design(
     """The design, and notes on what was done to the data."""
     notes = list[str]()
     assert tally.moments is not None
-    numbers, spreads = _numbers(plan.numbers, tally.moments, plan.position, plan.types)
+    held, spreads = _numbers(plan.numbers, tally.moments, plan.position, plan.types)
+    if plan.simple and degree == 1 and not plan.categories and plan.features.missing == "drop":
+        return _checked(Design(held, plan.terms, plan.intercept, _offset(tally, plan))), notes
+    numbers = dict(held.made)
     if degree > 1 and not plan.linear:
         raise InputError("--degree adds powers of the numeric terms, and this model has none.")
     terms = with_monomials(plan.terms, plan.linear, degree) if degree > 1 else plan.terms
     splined = [] if plan.simple else [f.variable for term in terms for f in term if f.knots]
     imputed = plan.numbers if plan.features.missing == "impute" else []
     scale = tally.weight_scale(plan.sampling)
-    ranks = _histograms(tables, plan, list(dict.fromkeys(splined + imputed)), scale)
+    ranks = _histograms(tables, plan, list(dict.fromkeys([*splined, *imputed])), scale)
     if imputed:
-        terms = terms + _impute(numbers, ranks, tally.weight * scale, notes)
+        terms = [*terms, *_impute(numbers, ranks, tally.weight * scale, notes)]
     learned = numbers | {name: _category(name, tally, plan, notes) for name in plan.categories}
     variables: dict[str, Variable] = {name: learned[name] for name in plan.variables}
     if plan.categories or not plan.simple:
@@ -48,8 +52,7 @@ def learn_design(
             [_placed(term, variables, ranks) for term in terms], plan.intercept, variables
         )
         _check_logs(tables, terms, variables)
-    design = Design(variables, terms, plan.intercept, _offset(tally, plan))
-    _check_width(design)
+    design = _checked(Design(variables, terms, plan.intercept, _offset(tally, plan)))
     if design.plain or origins == "none":
         return design, notes
     far = [
@@ -101,17 +104,17 @@ def _category(name: str, tally: Tally, plan: Plan, notes: list[str]) -> Category
 
 
 def _numbers(
-    names: list[str], moments: Moments, position: Mapping[str, int], types: dict[str, ColumnType]
-) -> tuple[dict[str, Number], Array]:
+    names: Sequence[str],
+    moments: Moments,
+    position: Mapping[str, int],
+    types: dict[str, ColumnType],
+) -> tuple[Numbers, Array]:
     """The variables, and their standard deviations."""
     at = positions(position, names)
     low, high, mean, sd = moments.low[at], moments.high[at], moments.mean[at], moments.sd[at]
     # Between 0 and 1, only a column of zeros and ones has the greatest possible variance.
     binary = (low == 0) & (high == 1) & (sd * sd >= mean * (1 - mean) * (1 - 1e-11))
-    figures = (low.tolist(), high.tolist(), mean.tolist(), binary.tolist())
-    plain = ColumnType()
-    made = map(Number, names, *figures, (types.get(name, plain) for name in names))
-    return dict(zip(names, made, strict=True)), sd
+    return Numbers(names, (low, high, mean, binary), types), sd
 
 
 def _histograms(
@@ -196,7 +199,7 @@ def _check_logs(tables: Source[Table], terms: list[Term], variables: dict[str, V
             )
 
 
-def _check_width(design: Design) -> None:
+def _checked(design: Design) -> Design:
     if design.width > limits.TERMS:
         raise InputError(
             f"The model has {design.width:,} terms; the limit is {limits.TERMS:,}. Cross fewer "
@@ -204,3 +207,4 @@ def _check_width(design: Design) -> None:
         )
     if design.width == 1 and not design.intercept:
         raise InputError("The formula has no terms and no intercept. Add one of them.")
+    return design

@@ -1,10 +1,12 @@
 """What is to be fitted, as far as the columns' names and types can settle it."""
 
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from logitkit.design.terms import Factor, Term
 from logitkit.spec import Features, Sampling
+from logitkit.tables.names import without
 from logitkit.tables.types import ColumnType
 
 
@@ -20,15 +22,15 @@ class Plan:
     """
 
     target: str
-    variables: list[str]
-    terms: list[Term]
+    variables: Sequence[str]
+    terms: Sequence[Term]
     intercept: bool
     types: dict[str, ColumnType]
     orders: dict[str, list[str]]
     ordered: set[str]
-    position: dict[str, int]
+    position: Mapping[str, int]
     simple: bool
-    single: set[str]
+    single: Collection[str]
     features: Features
     sampling: Sampling
     shares: bool = False
@@ -37,12 +39,12 @@ class Plan:
     @cached_property
     def categories(self) -> list[str]:
         labelled = {name for name, column_type in self.types.items() if not column_type.numeric}
-        return [name for name in self.variables if name in labelled] if labelled else []
+        any_used = any(name in self.variables for name in labelled)
+        return [name for name in self.variables if name in labelled] if any_used else []
 
     @cached_property
-    def numbers(self) -> list[str]:
-        categories = set(self.categories)
-        return [name for name in self.variables if name not in categories]
+    def numbers(self) -> Sequence[str]:
+        return without(self.variables, set(self.categories))
 
     @property
     def linear(self) -> list[str]:

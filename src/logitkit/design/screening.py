@@ -1,7 +1,7 @@
 """Which rows can be fitted: those with gaps are dropped and counted, and bad values are refused."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +10,8 @@ from logitkit import limits
 from logitkit.blocks import Array
 from logitkit.design.plan import Plan
 from logitkit.errors import InputError, quoted
-from logitkit.tables.table import Table, positions
+from logitkit.tables.names import positions
+from logitkit.tables.table import Table
 
 ZERO_WEIGHT = ""  # the reason for dropping that is no column's name
 
@@ -61,14 +62,16 @@ def _gaps(table: Table, plan: Plan) -> Iterator[tuple[str, Array]]:
         yield name, np.isnan(values)
 
 
-def outside(table: Table, names: list[str], low: Array | float, high: Array | float) -> list[str]:
+def outside(
+    table: Table, names: Sequence[str], low: Array | float, high: Array | float
+) -> list[str]:
     """Which of the numeric features have a gap or a value out of bounds, from one read of all."""
     moments = table.numbers.moments(None) if names else None
     if moments is None:
         return []
     at = positions(table.position, names)
     fine = (moments.low[at] >= low) & (moments.high[at] <= high) & np.isfinite(moments.mean[at])
-    return [names[j] for j in np.flatnonzero(~fine)]
+    return [names[j] for j in np.flatnonzero(~fine).tolist()]
 
 
 def as_counts(table: Table, target: str, trials: str) -> Table:

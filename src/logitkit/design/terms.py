@@ -1,5 +1,6 @@
 """The one description of a model's terms, from which fitting, prediction and export all work."""
 
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate, product
 from math import prod
@@ -7,7 +8,8 @@ from typing import Any, Literal, Protocol
 
 import msgspec
 
-from logitkit.design.variables import Category, Number, Variable
+from logitkit.design.variables import Category, Number, Numbers, Variable
+from logitkit.tables.names import MANY, Lazy, joined
 
 INTERCEPT = "Intercept"
 
@@ -96,6 +98,22 @@ def _restricted_cubic(x: Any, knot: float, knots: tuple[float, ...], arithmetic:
 Term = tuple[Factor, ...]
 
 
+class _PlainTerms(Lazy[Term]):
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = names
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def item(self, k: int) -> Term:
+        return (Factor(self.names[k]),)
+
+
+def plain_terms(names: Sequence[str]) -> Sequence[Term]:
+    """Each variable as it stands."""
+    return _PlainTerms(names) if len(names) > MANY else list(_PlainTerms(names))
+
+
 def term_label(term: Term) -> str:
     return ":".join(factor.label for factor in term)
 
@@ -108,25 +126,29 @@ class Design(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True)
     combinations of levels whose probability the training rows determine.
     """
 
-    variables: dict[str, Variable]
-    terms: list[Term]
+    variables: Mapping[str, Variable]
+    terms: Sequence[Term]
     intercept: bool = True
     offset: Number | None = None
     unsupported: list[float] | None = None
 
     @cached_property
+    def variable_names(self) -> Sequence[str]:
+        return self.variables.names if isinstance(self.variables, Numbers) else [*self.variables]
+
+    @cached_property
     def plain(self) -> bool:
         """Whether the columns are the variables themselves, in order."""
-        return self.terms == [(Factor(name),) for name in self.variables] and all(
-            type(variable) is Number and variable.fill is None
-            for variable in self.variables.values()
+        return self.terms == plain_terms(self.variable_names) and (
+            isinstance(self.variables, Numbers)
+            or all(type(each) is Number and each.fill is None for each in self.variables.values())
         )
 
     @cached_property
-    def starts(self) -> list[int]:
+    def starts(self) -> Sequence[int]:
         """Each term's first column, and lastly the number of columns."""
         if self.plain:
-            return list(range(1, len(self.terms) + 2))
+            return range(1, len(self.terms) + 2)
         widths = (prod(f.width(self.variables[f.variable]) for f in term) for term in self.terms)
         return list(accumulate(widths, initial=1))
 
@@ -135,9 +157,9 @@ class Design(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True)
         return self.starts[-1]
 
     @cached_property
-    def names(self) -> list[str]:
+    def names(self) -> Sequence[str]:
         if self.plain:
-            return [INTERCEPT, *self.variables]
+            return joined([INTERCEPT], self.variable_names, [])
         names = [INTERCEPT]
         for term in self.terms:
             choices = [factor.names(self.variables[factor.variable]) for factor in reversed(term)]
@@ -183,4 +205,5 @@ class Design(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True)
 
     @cached_property
     def categories(self) -> list[Category]:
-        return [variable for variable in self.variables.values() if type(variable) is Category]
+        variables = () if self.plain else self.variables.values()
+        return [variable for variable in variables if type(variable) is Category]

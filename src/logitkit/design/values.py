@@ -10,7 +10,8 @@ from logitkit.blocks import Array
 from logitkit.blocks.columns import Columns
 from logitkit.design.terms import Design, Term
 from logitkit.design.variables import Category, Number
-from logitkit.tables.table import Table, positions
+from logitkit.tables.names import positions
+from logitkit.tables.table import Table
 
 FEW = 4  # columns of levels, up to which they are cheaper to write out than to keep as codes
 
@@ -66,7 +67,7 @@ def columns(design: Design, values: Values, part: Callable[[Any], Any] = np.real
     """The design's columns after the intercept. A table that is them already is not copied."""
     table = values.table
     if design.plain and table is not None and not values.given:
-        at = positions(table.position, design.variables)
+        at = positions(table.position, design.variable_names)
         whole = len(at) == table.numbers.width and (np.diff(at) > 0).all()
         return table.numbers if whole else table.numbers.select(at)
     coded = [k for k, term in enumerate(design.terms) if _level_count(design, term) > FEW]

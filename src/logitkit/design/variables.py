@@ -1,6 +1,7 @@
 """What a model knows of each column that it reads."""
 
 import unicodedata
+from collections.abc import Iterator, Mapping, Sequence, ValuesView
 from functools import cached_property
 
 import msgspec
@@ -31,6 +32,34 @@ class Number(
     type: ColumnType = ColumnType()
     fill: float | None = None
     origin: float = 0.0
+
+
+class Numbers(Mapping[str, Number]):
+    """Numeric variables, held as arrays: `figures` is their low, high, mean and binary."""
+
+    def __init__(
+        self, names: Sequence[str], figures: Sequence[Array], types: Mapping[str, ColumnType]
+    ) -> None:
+        self.names, self.figures, self.types = names, figures, types
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __getitem__(self, name: str) -> Number:
+        return self.made[name]
+
+    @cached_property
+    def made(self) -> dict[str, Number]:
+        names, plain = list(self.names), ColumnType()
+        figures = [each.tolist() for each in self.figures]
+        made = map(Number, names, *figures, (self.types.get(name, plain) for name in names))
+        return dict(zip(names, made, strict=True))
+
+    def values(self) -> ValuesView[Number]:
+        return self.made.values()
 
 
 class Category(msgspec.Struct, frozen=True, tag="category", tag_field="is", dict=True):

@@ -1,5 +1,6 @@
 """The rows that can be fitted, with what is known of them before any term is built."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -23,7 +24,7 @@ class Dataset:
     tally: Tally
     outcome: Outcome
     read: int
-    columns: list[str]
+    columns: Sequence[str]
     written: dict[str, str]
     left_out: dict[str, str]
     notes: list[str]

@@ -1,5 +1,6 @@
 """What a method gives, and all that inference sees of it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -61,9 +62,11 @@ class Layout:
         return np.asarray(self.family.reported(self._fitted[None], self.family.extras)[0][0])
 
     @cached_property
-    def terms(self) -> list[str]:
-        names = self.design.names
-        return names if len(self.columns) == len(names) else [names[j] for j in self.columns]
+    def terms(self) -> Sequence[str]:
+        design = self.design
+        if design.plain and np.count_nonzero(self.columns) == len(design.terms):
+            return design.names if len(self.columns) == design.width else design.variable_names
+        return [design.names[j] for j in self.columns]
 
     def of_terms(self, reported: Array) -> Array:
         """The terms' part of something with an entry for each reported estimate."""

@@ -2,38 +2,40 @@
 
 from dataclasses import replace
 
-from logitkit.design.formula import Formula, parse, plain_terms
+from logitkit.design.formula import Formula, parse
 from logitkit.design.plan import Plan
+from logitkit.design.terms import plain_terms
 from logitkit.errors import InputError, not_found, quoted
 from logitkit.fitting.request import Request
 from logitkit.tables.cells import Input
 from logitkit.tables.census import Census
-from logitkit.tables.types import TypeResolver
+from logitkit.tables.names import lookup, places, without
+from logitkit.tables.types import ColumnType, TypeResolver
 
 _DENSIFIED = 1_000  # columns of a sparse matrix that a formula's terms may be built from
 
 
 def formula_for(request: Request, table: Input) -> Formula:
     """The formula in full, with its target, whose `mentioned` are the variables in its terms."""
-    known = set(table.names)
+    known = lookup(table.names)
     for name in request.needed:
         if name not in known:
             raise not_found("column", name, table.names)
     roles = request.roles
-    free = [name for name in table.names if name not in roles]
+    free = without(table.names, roles)
     target = request.target or (free or table.names)[-1]
     if target in request.roles or target in request.mentioned:
         raise InputError(f"The target {quoted(target)} cannot also have another role in the model.")
-    others = [name for name in free if name != target]
+    others = without(free, {target})
     if request.formula is None:
         formula = Formula(target, plain_terms(others), True, others, set())
     else:
         formula = parse(request.formula, others)
         used = dict.fromkeys(factor.variable for term in formula.terms for factor in term)
         formula = replace(formula, target=target, mentioned=list(used))
-    used_names = {target, *roles, *formula.mentioned}
+    mentioned = lookup(formula.mentioned)
     for name in [*request.categorical, *request.spec.reading.na_by_column]:
-        if name and name not in used_names:
+        if name and name not in (target, *roles) and name not in mentioned:
             raise InputError(
                 f"The column {quoted(name)} is not in the model, so --categorical, --reference, "
                 "--levels and --na can do nothing with it. "
@@ -42,9 +44,7 @@ def formula_for(request: Request, table: Input) -> Formula:
     if table.features and request.spec.reading.has_gap_codes:
         raise InputError("--na does not apply to a sparse matrix. Leave it out.")
     formula.categorical.update(request.categorical)
-    if table.features and (
-        odd := {target, *request.roles, *formula.categorical} & set(table.features)
-    ):
+    if odd := [name for name in {target, *roles, *formula.categorical} if name in table.features]:
         raise InputError(
             f"The columns of a matrix are numeric features, so {quoted(min(odd))} cannot be a "
             "category or have another role. Give the target as y=, or use a data frame."
@@ -62,12 +62,13 @@ def plan_of(
 ) -> Plan:
     """`single` says that the table is a matrix of float32."""
     spec, target = request.spec, str(formula.target)
-    variables = [name for name in formula.mentioned if name not in left_out]
+    variables = without(formula.mentioned, left_out)
     labelled: set[str | None] = {*formula.categorical, *([] if spec.sampling.trials else [target])}
-    labelled |= {spec.sampling.cluster, spec.sampling.survey_strata} - {None, *variables}
+    ids = {name for name in spec.sampling.id_columns if name not in variables}
     resolver = TypeResolver(census, spec.reading, table.semicolons)
     census = {name: column for name, column in census.items() if name not in left_out}
-    types = {name: resolver.learn(name, name in labelled) for name in census}
+    types = {name: resolver.learn(name, name in labelled | ids) for name in census}
+    types |= {name: ColumnType("text") for name in ids if "respelled" in census[name].first}
     terms = plain_terms(variables) if left_out else formula.terms
     numeric = table.features or [name for name in variables if types[name].numeric]
     declared_single = {name for name, column in census.items() if column.counts["declared float32"]}
@@ -83,9 +84,9 @@ def plan_of(
             if column.order
         },
         ordered={name for name, column in census.items() if column.is_ordered},
-        position={name: j for j, name in enumerate(numeric)},
+        position=places(numeric),
         simple=request.formula is None or terms == plain_terms(variables),
-        single=set(numeric) if single else declared_single,
+        single=lookup(numeric) if single else declared_single,
         features=spec.features,
         sampling=spec.sampling,
     )

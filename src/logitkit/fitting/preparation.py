@@ -1,7 +1,7 @@
 """From a user's data to the typed rows that can be fitted."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -28,6 +28,7 @@ from logitkit.tables.cells import Input, Part
 from logitkit.tables.census import Census, take_census
 from logitkit.tables.gaps import without_codes
 from logitkit.tables.layout import Expected
+from logitkit.tables.names import joined, lookup, without
 from logitkit.tables.table import Table, typed
 from logitkit.tables.types import ColumnType
 from logitkit.tables.unusable import unusable
@@ -40,21 +41,27 @@ def prepared(request: Request) -> Iterator[Dataset]:
     expected = Expected(request.needed, every=request.dotted, target_apart=request.target in beside)
     with opened(data, beside, reading, expected, request.features_only) as (table, read):
         formula = formula_for(request, table)
-        wanted = {str(formula.target), *request.roles, *formula.mentioned}
+        wanted = lookup(joined([str(formula.target), *request.roles], formula.mentioned, []))
         trim = partial(_with_target, str(formula.target), wanted, is_path(data), request.spec)
+        labelled = {*formula.categorical, *request.spec.sampling.id_columns}
         with progress.stage("reading"):
-            parts = read().map(partial(trim, formula.categorical)).keep()
-            counts = parts.reduce(partial(_counts, formula.categorical))
+            parts = read().map(partial(trim, labelled)).keep()
+            counts = parts.reduce(partial(_counts, labelled))
             if shed := {name for name, column in counts.census.items() if column.needs_spelling}:
-                parts = read().map(partial(trim, formula.categorical | shed)).keep()
-                counts = parts.reduce(partial(_counts, formula.categorical))
+                parts = read().map(partial(trim, labelled | shed)).keep()
+                counts = parts.reduce(partial(_counts, labelled))
             dataset = _dataset(request, table, parts, counts, formula)
         del parts  # and with it the text of the cells
         yield dataset
 
 
 def _with_target(
-    target: str, wanted: set[str], from_file: bool, spec: Spec, labelled: set[str], part: Part
+    target: str,
+    wanted: Collection[str],
+    from_file: bool,
+    spec: Spec,
+    labelled: set[str],
+    part: Part,
 ) -> Part:
     """Drop rows with no target, such as totals, before they can sway a column's type."""
     reading, aside = spec.reading, None
@@ -132,7 +139,7 @@ def _dataset(
         tally,
         outcome,
         read=counts.rows + counts.without_target,
-        columns=[name for name in table.names if name not in request.beside],
+        columns=without(table.names, request.beside),
         written={name: was for name, was in table.written.items() if name in census},
         left_out=left_out,
         notes=table.notes + remarks + on_outcome,

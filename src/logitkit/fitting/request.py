@@ -1,6 +1,6 @@
 """A call's arguments, with the columns that were given apart from the data put under names."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,7 +22,7 @@ class Request:
     formula: str | None
     beside: dict[str, Any]
     target: str | None
-    mentioned: list[str]
+    mentioned: Sequence[str]
     dotted: bool
     spec: Spec
 

@@ -77,7 +77,7 @@ class Training:
         """The relative error that each column may have from how it was stored and summed."""
         design, single = self.design, self.dataset.plan.single
         precision = np.full(design.width, 3e-14)
-        for name in single & design.variables.keys():
+        for name in filter(design.variables.__contains__, single):
             precision[design.columns_of(design.terms_with[name])] = 2 * np.finfo(np.float32).eps
         return precision
 
@@ -110,6 +110,6 @@ def _check_values(problem: Problem, design: Design, outcome: Outcome) -> None:
     sound = np.maximum(moments.high, -moments.low) <= limits.MAGNITUDE
     if not (sound := sound & np.isfinite(moments.squares)).all():
         raise InputError(
-            f"The term {design.names[sound.argmin() + 1]} has values past the limit of 1e150. "
+            f"The term {design.names[int(sound.argmin()) + 1]} has values past the limit of 1e150. "
             "Give its columns in larger units."
         )

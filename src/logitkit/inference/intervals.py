@@ -68,7 +68,7 @@ def invalid_errors(estimate: Estimate) -> Array:
 def _named(estimate: Estimate, chosen: Array) -> str:
     layout = estimate.layout
     of_terms = layout.of_terms(chosen)
-    names = [layout.terms[j] for j in np.flatnonzero(of_terms.any(axis=0))]
+    names = [layout.terms[j] for j in np.flatnonzero(of_terms.any(axis=0)).tolist()]
     return listed(names + ["some thresholds"] * bool(chosen[of_terms.size :].any()))
 
 
@@ -87,7 +87,7 @@ def _by_profile(estimate: Estimate, asked: Inference, figures: Array) -> list[st
     names = _named(estimate, infinite)
     if asked.ci == "wald":
         return [f"Wald's p-values and intervals mislead for {names}. Use --ci profile."]
-    functions = [(terms[k % len(terms)], estimate.functionals[k], se[k]) for k in chosen]
+    functions = [(terms[k % len(terms)], estimate.functionals[k], se[k]) for k in chosen.tolist()]
     budget = np.inf if asked.ci else _UNASKED * asked.profiles
     if (limits := estimate.profile.intervals(functions, quantile(asked.level), budget)) is None:
         figures[1:4, infinite] = np.nan

@@ -1,6 +1,8 @@
 """A fit as the summary, the plots and the report read it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from logitkit.blocks import Array
 from logitkit.blocks.histogram import Histogram
@@ -15,10 +17,14 @@ class Path:
     (strengths, classes − 1, terms)."""
 
     strengths: Array
-    terms: list[str]
+    names: Sequence[str]
     estimates: Array
     converged: Array
     first_class: Array  # its own coefficients at each strength, under a multinomial penalty
+
+    @cached_property
+    def terms(self) -> list[str]:
+        return list(self.names)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

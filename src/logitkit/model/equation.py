@@ -1,5 +1,6 @@
 """All that prediction needs, and the one place where rows are scored."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -48,7 +49,7 @@ class Equation(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     extras_root: Array | None
     means: Array
     part_means: Array | None = None
-    columns: list[str]
+    columns: Sequence[str]
     written: dict[str, str] = {}  # a column's name in the training table, where it was tidied
 
     @property
@@ -76,7 +77,7 @@ class Equation(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     def inputs(self) -> dict[str, Variable]:
         """Every column that a row must have."""
         offset = self.design.offset
-        return self.design.variables | ({offset.name: offset} if offset else {})
+        return {**self.design.variables, **({offset.name: offset} if offset else {})}
 
     @property
     def flat_root(self) -> Array:

@@ -1,6 +1,7 @@
 """What a fit found. A figure that does not exist is None, or NaN in an array."""
 
 import math
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 import msgspec
@@ -38,7 +39,7 @@ class Rows(Record, frozen=True):
 class Coefficients(Record, frozen=True):
     """Each array is (predictors, terms). `profiled` is 1 where p and the limits are not Wald's."""
 
-    terms: list[str]
+    terms: Sequence[str]
     estimate: Array
     se: Array
     p: Array

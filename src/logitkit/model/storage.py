@@ -7,13 +7,15 @@ import msgspec
 import numpy as np
 
 from logitkit import files, limits
+from logitkit.blocks import Array
 from logitkit.design.parts import with_parts
 from logitkit.design.terms import Design, Factor
-from logitkit.design.variables import GAP, Category, Number
+from logitkit.design.variables import GAP, Category, Number, Numbers
 from logitkit.errors import InputError
 from logitkit.families import FAMILIES, unordered
 from logitkit.model.equation import Equation
 from logitkit.model.results import Results
+from logitkit.tables.names import Lazy
 
 FORMAT, VERSION = "logitkit model", 2
 
@@ -31,7 +33,13 @@ class _File(_Header, kw_only=True, forbid_unknown_fields=True):
 def encoded(equation: Equation, results: Results) -> bytes:
     """The content of a model's file."""
     content = _File(FORMAT, VERSION, equation=equation, results=results)
-    return msgspec.json.encode(content, enc_hook=lambda array: array.tolist()) + b"\n"
+    return msgspec.json.encode(content, enc_hook=_written_out) + b"\n"
+
+
+def _written_out(held: Array | Numbers | Lazy[Any]) -> Any:
+    if isinstance(held, Numbers):
+        return held.made
+    return list(held) if isinstance(held, Lazy) else held.tolist()
 
 
 def load(path: files.PathLike) -> tuple[Equation, Results]:

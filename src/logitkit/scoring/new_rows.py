@@ -50,11 +50,11 @@ def new_rows(
     with opened(data, beside, options, expected, whole) as (table, read):
         if coded and table.features:
             raise InputError("Codes for gaps do not apply to a sparse matrix. Give a table.")
-        if labelled and equation.sampling.weights in table.names:
-            types[equation.sampling.weights] = ColumnType()
+        if labelled and (weights := equation.sampling.weights) and weights in table.names:
+            types[weights] = ColumnType()
         for name in options.na_by_column.keys() - {"", *types}:
             raise not_found("column of the model called", name, types)
-        in_matrix = table.features + _absent(table, equation, list(types))
+        in_matrix = [*table.features, *_absent(table, equation, list(types))]
         position = {name: j for j, name in enumerate(in_matrix or [n.name for n in design.numbers])}
         names = [name for name in types if not (in_matrix and name in position)]
         with progress.stage("reading"):
@@ -72,7 +72,7 @@ def _orders(
     target, used = equation.outcome.target.name, equation.inputs
     features = [name for name in equation.columns if name != target]
     among_them = len(features) < len(equation.columns)
-    with_target = equation.columns if among_them else [*features, target]
+    with_target = [*equation.columns] if among_them else [*features, target]
     if has_target:
         return [with_target]
     optional = [with_target] if may_have and (from_file or among_them) else []

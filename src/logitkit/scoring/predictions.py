@@ -1,6 +1,6 @@
 """Predictions as a table or a file: the input's columns as they were, then the new ones."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
@@ -71,7 +71,7 @@ class Predictions:
 
 
 def _predict(
-    scorer: Scorer, typed: Any, names: list[str], finish: Any, part: Part
+    scorer: Scorer, typed: Any, names: Sequence[str], finish: Any, part: Part
 ) -> tuple[list[str], Any, int, FlagCounts]:
     added, flags = scorer.columns(typed(part))
     originals = (

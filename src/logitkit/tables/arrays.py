@@ -1,6 +1,6 @@
 """Data that is in memory already: arrays, sparse matrices and data frames."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import combinations
@@ -17,6 +17,7 @@ from logitkit.errors import InputError, counted, quoted
 from logitkit.spec import Reading
 from logitkit.tables.cells import Cells, Input, Part, from_arrow, from_numpy, from_objects
 from logitkit.tables.layout import Expected, checked_names, default_names
+from logitkit.tables.names import joined
 
 ROW = "row {}"
 
@@ -38,7 +39,7 @@ def own_names(data: Any) -> list[Any]:
 
 def open_object(
     data: Any, beside: Mapping[str, Any], options: Reading, expected: Expected, whole: bool
-) -> tuple[Part, list[str]]:
+) -> tuple[Part, Sequence[str]]:
     """All the rows as one part, and the names of its matrix's columns.
 
     `beside` has columns given apart, such as y. With `whole`, an array stays one matrix.
@@ -47,11 +48,8 @@ def open_object(
     check_aligned({**(data if isinstance(data, Mapping) else {"the data": data}), **beside})
     if isinstance(data, Mapping):
         values = [[v] if np.ndim(v) == 0 else v for v in data.values()]
-        names, columns = (
-            checked_names(list(data), options, expected),
-            list(map(column_cells, values)),
-        )
-        return _open_columns(dict(zip(names, columns, strict=True)), beside)
+        keys, columns = checked_names(list(data), options, expected), map(column_cells, values)
+        return _open_columns(dict(zip(keys, columns, strict=True)), beside)
     data = data.to_frame() if hasattr(type(data), "to_frame") else data
     if hasattr(type(data), "columns"):
         return _open_frame(data, beside, options, expected)
@@ -68,6 +66,7 @@ def open_object(
     width = array.shape[1]
     if width > limits.TERMS:
         raise InputError(f"The matrix has {width:,} columns; the limit is {limits.TERMS:,}.")
+    names: Sequence[str]
     if options.names:
         names = checked_names([""] * width, options)
     else:
@@ -150,7 +149,7 @@ def _frame_columns(frame: Any) -> dict[Any, Cells]:
 
 def _open_frame(
     frame: Any, beside: Mapping[str, Any], options: Reading, expected: Expected
-) -> tuple[Part, list[str]]:
+) -> tuple[Part, Sequence[str]]:
     names = checked_names(own_names(frame), options, expected)
     if len(set(own_names(frame))) < len(names):  # narwhals takes no duplicates
         pandas = is_from("pandas", frame)
@@ -210,7 +209,9 @@ def _same_length(columns: dict[str, Cells], rows: int) -> dict[str, Cells]:
     return columns
 
 
-def _open_columns(columns: dict[str, Cells], beside: Mapping[str, Any]) -> tuple[Part, list[str]]:
+def _open_columns(
+    columns: dict[str, Cells], beside: Mapping[str, Any]
+) -> tuple[Part, Sequence[str]]:
     if not columns and not beside:
         raise InputError("The table is empty: it has no columns.")
     rows = _length(next(iter(columns.values()), None) or column_cells(next(iter(beside.values()))))
@@ -232,9 +233,9 @@ def as_columns(matrix: Any) -> Columns:
     return Columns(np.empty((sparse.shape[0], 0)), sparse)
 
 
-def in_parts(whole: Part, features: list[str]) -> Input:
+def in_parts(whole: Part, features: Sequence[str]) -> Input:
     rows = len(whole.lines)
     slices = part_slices(rows, whole.matrix.size if whole.matrix else rows * len(whole.columns))
     pieces = [partial(whole.take, part) for part in slices] if len(slices) > 1 else [lambda: whole]
     sparse = whole.matrix is not None and whole.matrix.sparse is not None
-    return Input([*features, *whole.columns], pieces, features=features, sparse=sparse)
+    return Input(joined([], features, [*whole.columns]), pieces, features=features, sparse=sparse)

@@ -220,11 +220,11 @@ class Input:
     `written` has the names that were tidied, as they were.
     """
 
-    names: list[str]
+    names: Sequence[str]
     pieces: Iterable[Piece]
     size: int = 0
     notes: list[str] = field(default_factory=list)
-    features: list[str] = field(default_factory=list)
+    features: Sequence[str] = ()
     written: dict[str, str] = field(default_factory=dict)
     sparse: bool = False
     zero_elsewhere: bool = False

@@ -16,6 +16,7 @@ from logitkit.spec import Reading
 from logitkit.spec.values import clean_name
 from logitkit.tables import dates, numbers
 from logitkit.tables.cells import where
+from logitkit.tables.names import joined, numbered
 
 HEAD = 200  # rows that show a table's layout
 _TITLES = 20  # rows that may come before a header
@@ -57,17 +58,19 @@ def untidy(names: Iterable[object]) -> dict[str, str]:
     return {clean_name(name): str(name) for name in names if clean_name(name) != str(name)}
 
 
-def default_names(count: int, expected: Expected) -> list[str]:
+def default_names(count: int, expected: Expected) -> Sequence[str]:
     """Names for columns that have none."""
     for order in expected.orders:
         if len(order) == count:
-            return list(order)
+            return order
     if expected.orders:
         raise InputError(
             f"The data has {counted(count, 'column')} without names, where the model was fitted "
             f"on {len(expected.orders[-1]):,} and a target. Add a header, or give --names."
         )
-    return [*(f"x{j}" for j in range(1, count)), f"x{count}" if expected.target_apart else "y"]
+    return (
+        numbered(1, count) if expected.target_apart else joined([], numbered(1, count - 1), ["y"])
+    )
 
 
 def checked_names(
@@ -257,7 +260,7 @@ def find_layout(
             if not (full[0] and full[-1]) and len(lines) >= HEAD:
                 full = filled(start, grid.width)
             kept = kept[full.argmax() : grid.width - full[::-1].argmax()]
-        written = [""] * len(kept) if options.names else default_names(len(kept), expected)
+        written = [""] * len(kept) if options.names else list(default_names(len(kept), expected))
     names = dict(zip(kept, checked_names(written, options, expected, f" at {at}"), strict=True))
     cell_names = [names.get(j) for j in range(max(grid.width, kept[-1] + 1))]
     return Layout(cell_names, start + named, untidy(written), notes)

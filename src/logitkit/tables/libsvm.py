@@ -11,6 +11,7 @@ from logitkit.blocks import Array
 from logitkit.errors import InputError, quoted
 from logitkit.tables.arrays import as_columns, in_parts
 from logitkit.tables.cells import Input, Part, from_arrow, where
+from logitkit.tables.names import numbered
 from logitkit.tables.numbers import matches
 from logitkit.tables.request import File
 
@@ -52,7 +53,7 @@ def open_libsvm(file: File) -> Input:
         repeated = np.ones(len(values), bool)
         repeated[np.unique(rows * (highest + 1) + indices, return_index=True)[1]] = False
         refuse(repeated, pairs, rows, "repeats a feature of that line. Remove one of them.")
-    features = [f"x{j}" for j in range(lowest, highest + 1)]
+    features = numbered(lowest, highest)
     target = {"y": from_arrow(pa.array(labels, "string"))}
     opened = in_parts(Part(target, numbers, file.place, as_columns(matrix)), features)
     opened.zero_elsewhere = True

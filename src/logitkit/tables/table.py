@@ -1,7 +1,7 @@
 """Rows whose columns have their types."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -64,13 +64,6 @@ class Table:
     def first(self, chosen: Array) -> str:
         """Where the first of the chosen rows is."""
         return where(self.place, self.lines[chosen.argmax()])
-
-
-def positions(position: Mapping[str, int], names: Collection[str]) -> Array:
-    """Where these numeric features lie. Often they are all of them, and very many."""
-    if len(names) == len(position) and list(names) == list(position):
-        return np.arange(len(names))
-    return np.fromiter(map(position.__getitem__, names), int)
 
 
 def typed(part: Part, types: Mapping[str, ColumnType], position: Mapping[str, int]) -> Table:
