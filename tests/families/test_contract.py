@@ -10,6 +10,8 @@ from logitkit.blocks.matrix import Explicit
 from logitkit.families import FAMILIES
 from logitkit.objective.firth import Firth
 from logitkit.objective.likelihood import Likelihood
+from logitkit.objective.penalty import against_first
+from logitkit.objective.product import Product
 from logitkit.sources.memory import Memory
 from logitkit.spec import support
 
@@ -77,9 +79,11 @@ def test_the_loss_and_its_derivatives(case):
     close(point.loss, -np.average(np.log(p[case.y, ROWS]), weights=W))
     close(point.gradient, slopes_of(lambda at: case.whole.at(at).loss, case.theta), 1e-6, 1e-9)
     close(point.hessian, slopes_of(lambda at: case.whole.at(at).gradient, case.theta), 1e-6, 1e-9)
-    product = case.whole.product(case.theta)
+    count = case.at.predictors
+    spread = against_first(count + 1) if count > 1 else np.eye(1)
+    product = Product(case.whole, case.theta, spread, np.zeros(len(case.theta) // count))
     close([product.times(v) for v in np.eye(len(case.theta))], point.hessian, 1e-9, 1e-14)
-    close(product.diagonal[1:].ravel(), point.hessian.diagonal())
+    close(product.diagonal, point.hessian.diagonal())
 
 
 def test_the_information_and_jeffreys_penalty(case):

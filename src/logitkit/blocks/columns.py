@@ -11,6 +11,7 @@ from logitkit.blocks.mixed import COMPILED, Mixed
 from logitkit.blocks.moments import Moments, middle
 from logitkit.blocks.once import once
 
+ALL: Any = slice(None)
 LARGE = 1_500_000  # cells in a block, from which compiled kernels repay the time to load them
 
 
@@ -46,7 +47,7 @@ class Columns:
         return np.arange(self.width) if self.sparse is None else self.dense_at
 
     def take(self, rows: Rows) -> "Columns":
-        sparse = None if self.sparse is None else self.sparse[rows]
+        sparse = None if self.sparse is None else _sparse_rows(self.sparse, rows)
         by_column = self.dense.strides[0] < self.dense.strides[1] and not isinstance(rows, slice)
         dense = self.dense.T[:, rows].T if by_column else self.dense[rows]
         return replace(self, dense=dense, sparse=sparse, large=self.compiled)
@@ -114,7 +115,7 @@ class Columns:
         rows = len(self.dense)
         if not rows:
             return None
-        few = self.dense[:: max(rows // 31, 1) | 1].astype(float)
+        few = self.dense[:: max(rows // (31 if self.width < 5_000 else 7), 1) | 1].astype(float)
         pivot = middle(few)
         if self.compiled:
             from logitkit.blocks.dense import column_sums
@@ -125,13 +126,25 @@ class Columns:
         table = np.array([*sums, pivot, middle(np.abs(few - pivot))])
         if self.sparse is not None:
             dense_table, table = table, np.zeros((6, self.width))
-            table[:4] = _sparse_sums(self.sparse, weights)
+            _sparse_sums(self.sparse, weights, table[:4])
             table[:, self.dense_at] = dense_table
         low, high, first, second, pivot, spread = table
         weight = float(rows if weights is None else weights.sum())
-        shift = first / weight
-        squares = second - first * shift
-        return Moments(weight, low, high, pivot + shift, squares, pivot[None], spread[None])
+        first /= weight
+        second -= first * first * weight
+        first += pivot
+        return Moments(weight, low, high, first, second, pivot[None], spread[None])
+
+
+def _sparse_rows(sparse: Any, rows: Rows) -> Any:
+    """A run of rows shares the matrix's memory, where SciPy would copy it."""
+    if not isinstance(rows, slice) or rows.step is not None:
+        return sparse[rows]
+    start, stop, _ = rows.indices(sparse.shape[0])
+    starts = sparse.indptr[start : max(start, stop) + 1]
+    run, part = slice(starts[0], starts[-1]), type(sparse)((len(starts) - 1, sparse.shape[1]))
+    part.data, part.indices, part.indptr = sparse.data[run], sparse.indices[run], starts - starts[0]
+    return part
 
 
 def _dense_sums(values: Array, pivot: Array, weights: Array | None) -> Array:
@@ -143,24 +156,25 @@ def _dense_sums(values: Array, pivot: Array, weights: Array | None) -> Array:
     )
 
 
-def _sparse_sums(sparse: Any, weights: Array | None) -> Array:
+def _sparse_sums(sparse: Any, weights: Array | None, out: Array) -> None:
+    """Fill in the columns that store anything: of a hashed matrix, that is very few."""
     rows, width = sparse.shape
-    w = np.ones(rows) if weights is None else np.array(weights)
+    w, used, indices = np.ones(rows) if weights is None else np.array(weights), ALL, sparse.indices
+    if width > 2 * sparse.nnz:
+        used, indices = np.unique(indices, return_inverse=True)
+        width, indices = len(used), indices.astype(sparse.indices.dtype)
     sums = np.tile([np.inf, -np.inf, 0, 0, 0], (width, 1))
     if sparse.nnz >= COMPILED:
         from logitkit.blocks.sparse_kernels import add_sums
 
-        add_sums(sparse.indptr, sparse.indices, sparse.data, w, sums)
+        add_sums(sparse.indptr, indices, sparse.data, w, sums)
     else:
-        np.minimum.at(sums[:, 0], sparse.indices, sparse.data)
-        np.maximum.at(sums[:, 1], sparse.indices, sparse.data)
-        sums.T[2:] = (
-            sparse.T @ w,
-            sparse.power(2).T @ w,
-            np.bincount(sparse.indices, minlength=width),
-        )
+        np.minimum.at(sums[:, 0], indices, sparse.data)
+        np.maximum.at(sums[:, 1], indices, sparse.data)
+        weighted = w.repeat(np.diff(sparse.indptr)) * sparse.data
+        sums.T[2:] = [
+            np.bincount(indices, v, width) for v in (weighted, weighted * sparse.data, None)
+        ]
     low, high, first, second, stored = sums.T
-    has_zeros = stored < rows
-    np.minimum(low, 0, out=low, where=has_zeros)
-    np.maximum(high, 0, out=high, where=has_zeros)
-    return np.array([low, high, first, second])
+    bound = np.where(stored < rows, 0, np.nan)  # the zeros that are not stored
+    out[:, used] = np.fmin(low, bound), np.fmax(high, bound), first, second

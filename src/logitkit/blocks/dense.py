@@ -1,14 +1,15 @@
 """A large dense matrix, used where it lies: either layout, float64 or float32."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from logitkit.blocks import Array, Rows, kernels
-from logitkit.blocks.matrix import Fused, Matrix
+from logitkit.blocks.matrix import Explicit, Fused, Matrix
 
 _NONE = np.empty(0)
+_NEGLIGIBLE = 0.1  # of a class's mean curvature: a probability that bends nothing
 
 
 class Strips:
@@ -35,6 +36,29 @@ def column_sums(values: Array, pivot: Array, weights: Array | None) -> Array:
     result = np.array([pivot, pivot, np.zeros_like(pivot), np.zeros_like(pivot)])
     kernel(strips.flat, strips.lead, pivot, w, result)
     return result
+
+
+class _Single(Explicit):
+    def gram_times(self, w: Array, v: Array) -> Array:
+        """In one read of the rows."""
+        result = np.zeros(self.width, self.dtype)
+        kernels.add_gram_times(self.values, w[0], v[0], result)
+        return result[None]
+
+    def softmax_times(self, p: Array, weights: Array) -> Callable[[Array], Array] | None:
+        counts = p > _NEGLIGIBLE * (p * (1 - p)).mean(axis=1, keepdims=True)
+        if counts.mean() > 0.5 * self.width / (self.width + 100):
+            return None
+        rows, classes = np.nonzero(counts.T)
+        starts = np.append(0, counts.sum(axis=0).cumsum())
+        pairs = (starts, classes.astype(np.int32), p[classes, rows], weights)
+
+        def times(v: Array) -> Array:
+            result = np.zeros(v.shape, self.dtype)
+            kernels.add_softmax_times(self.values, *pairs, np.ascontiguousarray(v), result)
+            return result
+
+        return times
 
 
 class Dense(Matrix):
@@ -105,13 +129,18 @@ class Dense(Matrix):
             result[rows] = np.einsum("ij,ij->i", tile @ c[1:, 1:] + 2 * c[0, 1:], tile) + c[0, 0]
         return result
 
+    def single(self) -> Matrix:
+        return _Single(self._written(0, self.rows, np.float32))
+
+    def _written(self, start: int, rows: int, dtype: type) -> Array:
+        result: Array = np.empty((rows, self.width), dtype)
+        strips = self.strips
+        steps = (strips.lead, 1) if strips.by_rows else (1, strips.lead)
+        kernels.written_out(strips.flat, *steps, start, self.centre, self.inverse, result)
+        return result
+
     def array(self, rows: Rows) -> Array:
         values = self.values[rows]
-        result = np.empty((len(values), self.width))
         if isinstance(rows, slice) and rows.step is None:
-            strips, start = self.strips, rows.indices(self.rows)[0]
-            steps = (strips.lead, 1) if strips.by_rows else (1, strips.lead)
-            kernels.written_out(strips.flat, *steps, start, self.centre, self.inverse, result)
-        else:
-            result[:, 0], result[:, 1:] = 1, (values - self.centre) * self.inverse
-        return result
+            return self._written(rows.indices(self.rows)[0], len(values), float)
+        return np.column_stack([np.ones(len(values)), (values - self.centre) * self.inverse])

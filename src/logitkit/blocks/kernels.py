@@ -213,8 +213,58 @@ def written_out(
     for i in range(len(out)):
         row = x[(start + i) * down :]
         out[i, 0] = 1.0
-        for j in range(len(centre)):
-            out[i, j + 1] = (row[np.uintp(j * across)] - centre[j]) * inverse[j]
+        target = out[i, 1:]
+        if across == 1:  # which the compiler then vectorises
+            for j in range(len(centre)):
+                target[j] = (row[j] - centre[j]) * inverse[j]
+        else:
+            for j in range(len(centre)):
+                target[j] = (row[np.uintp(j * across)] - centre[j]) * inverse[j]
+
+
+@compiled
+def add_gram_times(x: Array, w: Array, v: Array, out: Array) -> None:
+    """Add Xᵀ diag(w) X v, two rows at a time. `x` has two dimensions here."""
+    zero = np.float32(0)
+    for i in range(0, len(w), 2):
+        x0, x1, z0, z1 = x[i], x[min(i + 1, len(w) - 1)], zero, zero
+        for j in range(len(v)):
+            z0 += x0[j] * v[j]
+            z1 += x1[j] * v[j]
+        z0, z1 = z0 * w[i], z1 * w[i + 1] if i + 1 < len(w) else zero
+        for j in range(len(v)):
+            out[j] += x0[j] * z0 + x1[j] * z1
+
+
+@compiled
+def add_softmax_times(
+    x: Array, starts: Array, classes: Array, p: Array, w: Array, v: Array, out: Array
+) -> None:
+    """Row i has the `classes` from starts[i], with probabilities `p`. They go four at a time."""
+    z, zero = np.zeros(len(v) + 3), np.float32(0)
+    for i in range(len(w)):
+        first, last, row = starts[i], starts[i + 1] - 1, x[i]
+        if last <= first:
+            continue
+        for a in range(first, last + 1, 4):
+            v0, v1 = v[classes[a]], v[classes[min(a + 1, last)]]
+            v2, v3 = v[classes[min(a + 2, last)]], v[classes[min(a + 3, last)]]
+            z0 = z1 = z2 = z3 = zero
+            for j in range(len(row)):
+                z0 += row[j] * v0[j]
+                z1 += row[j] * v1[j]
+                z2 += row[j] * v2[j]
+                z3 += row[j] * v3[j]
+            k = a - first
+            z[k], z[k + 1], z[k + 2], z[k + 3] = z0, z1, z2, z3
+        total = mean = 0.0
+        for a in range(first, last + 1):
+            total += p[a]
+            mean += p[a] * z[a - first]
+        for a in range(first, last + 1):
+            share, target = np.float32(w[i] * p[a] * (total * z[a - first] - mean)), out[classes[a]]
+            for j in range(len(row)):
+                target[j] += share * row[j]
 
 
 @compiled

@@ -1,6 +1,7 @@
 """The four products that every method needs from a block's design matrix."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import numpy as np
 
@@ -18,6 +19,7 @@ class Matrix(ABC):
     rows: int
     width: int
     fuses = False
+    dtype = np.dtype(float)
 
     def fused(self, b: Array, y: Array, weights: Array | None, offset: Array | None) -> Fused:
         """Where a matrix `fuses`, it does a two-class pass in one read of its rows."""
@@ -43,11 +45,35 @@ class Matrix(ABC):
     def array(self, rows: Rows) -> Array:
         """The chosen rows, written out."""
 
+    def gram_times(self, w: Array, v: Array) -> Array:
+        """Xᵀ diag(w) X v, for one vector of each."""
+        return self.transposed_times(w * self.times(v))
+
+    def softmax_times(self, p: Array, weights: Array) -> Callable[[Array], Array] | None:
+        """A softmax's Hessian times (classes, width), by just the rivals that count in each row.
+
+        None where that is no quicker than products with all the classes.
+        """
+        return None
+
+    def single(self) -> "Matrix":
+        """A copy in float32, whose products take half the time. They steer, and never judge."""
+        values, step = np.empty((self.rows, self.width), np.float32), max(2**16 // self.width, 1)
+        for rows in (slice(start, start + step) for start in range(0, self.rows, step)):
+            values[rows] = self.array(rows)
+        return Explicit(values)
+
+    def entries(self) -> tuple[Array, Array, Array]:
+        """The row, the column and the value of each number that is stored."""
+        values = self.array(slice(None))
+        rows, columns = np.nonzero(values)
+        return rows, columns, values[rows, columns]
+
     def gram_diagonals(self, w: Array) -> Array:
         """The diagonals of `grams`, without anything of size width²."""
         step = max(2**18 // self.width, 1)
         chunks = (slice(start, start + step) for start in range(0, self.rows, step))
-        empty = np.zeros((len(w), self.width))
+        empty, w = np.zeros((len(w), self.width)), w.astype(self.dtype, copy=False)
         return sum((w[:, rows] @ self.array(rows) ** 2 for rows in chunks), empty)
 
 
@@ -55,14 +81,14 @@ class Explicit(Matrix):
     """A matrix that is small enough to write out. It needs nothing but NumPy."""
 
     def __init__(self, values: Array) -> None:
-        self.values = values
+        self.values, self.dtype = values, values.dtype
         self.rows, self.width = values.shape
 
     def times(self, b: Array) -> Array:
-        return b @ self.values.T
+        return b.astype(self.dtype, copy=False) @ self.values.T
 
     def transposed_times(self, r: Array) -> Array:
-        return r @ self.values
+        return r.astype(self.dtype, copy=False) @ self.values
 
     def grams(self, w: Array) -> Array:
         result = np.empty((len(w), self.width, self.width))

@@ -9,7 +9,7 @@ from logitkit.blocks import Array, Rows
 from logitkit.blocks.matrix import Fused, Matrix
 from logitkit.blocks.once import once
 
-COMPILED = 200_000  # stored values, from which our loops repay their loading
+COMPILED = 50_000  # stored values, from which our loops repay their loading
 
 
 class Mixed(Matrix):
@@ -20,31 +20,66 @@ class Mixed(Matrix):
     """
 
     def __init__(self, dense: Matrix, at: Array, sparse: Any, scale: Array) -> None:
-        self.dense, self.at, self.sparse, self.inverse = dense, at, sparse, 1 / scale
+        self.dense, self.at, self.sparse = dense, at, sparse
         self.rows, self.width = dense.rows, len(scale) + 1
-        self.fuses = dense.fuses
+        self.fuses, self.dtype = dense.fuses, dense.dtype
         self.csr = (sparse.indptr, sparse.indices, sparse.data)
+        self.inverse, self.is_scaled = 1 / scale, bool((scale != 1).any())
+
+    def _with_values(self, values: Array) -> Any:
+        return type(self.sparse)(
+            (values, self.sparse.indices, self.sparse.indptr), shape=self.sparse.shape
+        )
+
+    @property
+    def _scaled(self) -> Array:
+        values = self.sparse.data
+        return np.asarray(values * self.inverse.take(self.csr[1]) if self.is_scaled else values)
+
+    def single(self) -> Matrix:
+        sparse = self._with_values(self._scaled.astype(np.float32))
+        single = Mixed(self.dense.single(), self.at, sparse, np.ones(self.width - 1))
+        if self.width <= 2**16:  # our loops run at the pace of memory
+            single.csr = (sparse.indptr, sparse.indices.astype(np.uint16), sparse.data)
+        return single
+
+    def entries(self) -> tuple[Array, Array, Array]:
+        rows, columns, values = self.dense.entries()
+        own_rows = np.arange(self.rows).repeat(np.diff(self.csr[0]))
+        return (
+            np.append(rows, own_rows),
+            np.append(self.at[columns], self.sparse.indices + 1),
+            np.append(values, self._scaled),
+        )
 
     def _add_times(self, b: Array, z: Array) -> Array:
         """Add the sparse columns' part of X b to z."""
-        slopes = b[:, 1:] * self.inverse
-        if len(b) == 1 and self.sparse.nnz >= COMPILED:
-            _kernels().add_times(*self.csr, slopes[0], z[0])
+        slopes = b[:, 1:] * self.inverse if self.is_scaled else b[:, 1:]
+        slopes = np.ascontiguousarray(slopes.T, self.dtype)
+        if self.sparse.nnz * len(b) < COMPILED:
+            z += (self.sparse @ slopes).T
+        elif len(b) == 1:
+            _kernels().add_times(*self.csr, slopes[:, 0].ravel(), z[0])
         else:
-            z += (self.sparse @ slopes.T).T
+            by_row = np.zeros(z.shape[::-1], self.dtype)
+            _kernels().add_many_times(*self.csr, len(b), slopes.ravel(), by_row.ravel())
+            z += by_row.T
         return z
 
-    def _summed(self, values: Array, r: Array) -> Array:
-        """Xᵀ r for the sparse columns, unscaled, as if they stored these values."""
-        starts, indices, _ = self.csr
-        if len(r) == 1 and len(values) >= COMPILED:
-            result = np.zeros((1, self.width - 1))
-            _kernels().add_transposed_times(
-                starts, indices, values, np.ascontiguousarray(r[0]), result[0]
-            )
-            return result
-        matrix = type(self.sparse)((values, indices, starts), shape=self.sparse.shape)
-        return np.asarray((matrix.T @ r.T).T)
+    def _summed(self, values: Array, r: Array, dense: Array) -> Array:
+        """Xᵀ r, as if the sparse columns stored these values, with the `dense` columns' part."""
+        result: Array = np.zeros((self.width, len(r)), self.dtype)
+        csr, by_row = (*self.csr[:2], values), np.ascontiguousarray(r.T, self.dtype)
+        if len(values) * len(r) < COMPILED:
+            result[1:] = self._with_values(values).T @ by_row
+        elif len(r) == 1:
+            _kernels().add_transposed_times(*csr, by_row.ravel(), result[1:].ravel())
+        else:
+            _kernels().add_many_transposed_times(*csr, len(r), by_row.ravel(), result[1:].ravel())
+        if self.is_scaled:
+            result[1:] *= self.inverse[:, None] ** (1 if values is self.sparse.data else 2)
+        result[self.at] = dense.T
+        return result.T
 
     def _assembled(self, dense: Array, sparse: Array) -> Array:
         result = np.empty((len(dense), self.width))
@@ -56,8 +91,15 @@ class Mixed(Matrix):
         return self._add_times(b, self.dense.times(b[:, self.at]))
 
     def transposed_times(self, r: Array) -> Array:
-        sparse = self._summed(self.sparse.data, r) * self.inverse
-        return self._assembled(self.dense.transposed_times(r), sparse)
+        return self._summed(self.sparse.data, r, self.dense.transposed_times(r))
+
+    def gram_times(self, w: Array, v: Array) -> Array:
+        if self.is_scaled or self.sparse.nnz < COMPILED:
+            return super().gram_times(w, v)
+        z, result = self.dense.times(v[:, self.at]), np.zeros(self.width, self.dtype)
+        _kernels().add_gram_times(*self.csr, w[0], v[0, 1:], z[0], result[1:])
+        result[self.at] = self.dense.transposed_times(z)[0]
+        return result[None]
 
     def fused(self, b: Array, y: Array, weights: Array | None, offset: Array | None) -> Fused:
         """To the dense columns, the sparse ones are an offset."""
@@ -65,16 +107,14 @@ class Mixed(Matrix):
             b[None], np.zeros((1, self.rows)) + (0 if offset is None else offset)
         )
         loss, dense, z, r = self.dense.fused(b[self.at], y, weights, known[0])
-        sparse = self._summed(self.sparse.data, r[None]) * self.inverse
-        return loss, self._assembled(dense[None], sparse)[0], z, r
+        return loss, self._summed(self.sparse.data, r[None], dense[None])[0], z, r
 
     @once
     def _squares(self) -> Array:
         return np.asarray(self.sparse.data**2)
 
     def gram_diagonals(self, w: Array) -> Array:
-        sparse = self._summed(self._squares, w) * self.inverse**2
-        return self._assembled(self.dense.gram_diagonals(w), sparse)
+        return self._summed(self._squares, w, self.dense.gram_diagonals(w))
 
     def _runs(self) -> Iterator[tuple[slice, tuple[Array, ...], Array]]:
         """Rows that fit in the cache: their slice, their CSR arrays and their dense columns."""

@@ -37,6 +37,10 @@ class Moments:
             np.vstack([self.spreads, other.spreads[: 31 - len(self.spreads)]]),
         )
 
+    def select(self, columns: Array) -> "Moments":
+        arrays = (self.low, self.high, self.mean, self.squares, self.middles, self.spreads)
+        return Moments(self.weight, *(each[..., columns] for each in arrays))
+
     @property
     def sd(self) -> Array:
         """The standard deviation, with divisor n; exactly 0 for a constant column."""

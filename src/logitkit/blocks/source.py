@@ -45,6 +45,21 @@ class Source(ABC, Generic[Part]):
         return reduce(merge, self.each(function))
 
 
+class OnePart(Source[Part]):
+    """A small problem that a solver makes for itself."""
+
+    in_memory = True
+
+    def __init__(self, part: Part) -> None:
+        self.part = part
+
+    def each(self, function: Callable[[Part], Result]) -> Iterator[Result]:
+        yield function(self.part)
+
+    def map(self, function: Callable[[Part], Result]) -> "OnePart[Result]":
+        return OnePart(function(self.part))
+
+
 def part_slices(rows: int, cells: int) -> list[slice]:
     """Cut rows into parts by size alone, so that the number of threads cannot change a result."""
     parts = 1 << max(cells // 3_200_000, cells > 600_000).bit_length()

@@ -3,7 +3,12 @@
 Indices are made unsigned, which spares the test for a negative one at every use.
 """
 
-from numpy import uintp
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+from numpy import intp, uintp
 
 from logitkit.blocks import Array
 from logitkit.blocks.compiler import compiled
@@ -12,10 +17,10 @@ from logitkit.blocks.compiler import compiled
 @compiled
 def add_times(starts: Array, indices: Array, values: Array, b: Array, z: Array) -> None:
     for i in range(len(z)):
-        total = 0.0
+        total = z[i]
         for a in range(uintp(starts[i]), uintp(starts[i + 1])):
             total += values[a] * b[uintp(indices[a])]
-        z[i] += total
+        z[i] = total
 
 
 @compiled
@@ -26,6 +31,82 @@ def add_transposed_times(
         share = r[i]
         for a in range(uintp(starts[i]), uintp(starts[i + 1])):
             out[uintp(indices[a])] += values[a] * share
+
+
+@compiled
+def add_gram_times(
+    starts: Array, indices: Array, values: Array, w: Array, v: Array, z: Array, out: Array
+) -> None:
+    """Both of those in one read: z becomes w (z + X v), and Xᵀ z is added to `out`."""
+    for i in range(len(z)):
+        first, last, total = uintp(starts[i]), uintp(starts[i + 1]), z[i]
+        for a in range(first, last):
+            total += values[a] * v[uintp(indices[a])]
+        z[i] = total = total * w[i]
+        for a in range(first, last):
+            out[uintp(indices[a])] += values[a] * total
+
+
+def _lanes(count: int) -> Any:
+    """target[i:] += factor × source[j:], for `count` numbers at once. The compiler would not use
+    vectors by itself on loops as short as the classes."""
+
+    @intrinsic  # type: ignore[untyped-decorator]
+    def add(context: Any, target: Any, i: Any, source: Any, j: Any, factor: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            vector = ir.VectorType(arguments[4].type, count)
+            to, of = (
+                builder.gep(context.make_array(kind)(context, builder, array).data, [at])
+                for kind, array, at in [(target, *arguments[:2]), (source, *arguments[2:4])]
+            )
+            to, of = (builder.bitcast(pointer, vector.as_pointer()) for pointer in (to, of))
+            factors = vector(ir.Undefined)
+            for k in range(count):
+                factors = builder.insert_element(factors, arguments[4], ir.IntType(32)(k))
+            product = builder.fmul(builder.load(of, align=4), factors, flags=["contract"])
+            total = builder.fadd(builder.load(to, align=4), product, flags=["contract"])
+            builder.store(total, to, align=4)
+            return context.get_dummy_value()
+
+        return types.void(target, types.intp, source, types.intp, source.dtype), generate
+
+    return add
+
+
+_add_8, _add_4, _add_1 = _lanes(8), _lanes(4), _lanes(1)
+
+
+@compiled
+def add_many_times(
+    starts: Array, indices: Array, values: Array, count: int, b: Array, z: Array
+) -> None:
+    """For `count` vectors that lie side by side, in flat arrays."""
+    eights, fours = count // 8 * 8, count // 4 * 4
+    for i in range(len(starts) - 1):
+        for a in range(uintp(starts[i]), uintp(starts[i + 1])):
+            row, column, x = i * count, intp(indices[a]) * count, values[a]
+            for k in range(0, eights, 8):
+                _add_8(z, row + k, b, column + k, x)
+            if fours > eights:
+                _add_4(z, row + eights, b, column + eights, x)
+            for k in range(fours, count):
+                _add_1(z, row + k, b, column + k, x)
+
+
+@compiled
+def add_many_transposed_times(
+    starts: Array, indices: Array, values: Array, count: int, r: Array, out: Array
+) -> None:
+    eights, fours = count // 8 * 8, count // 4 * 4
+    for i in range(len(starts) - 1):
+        for a in range(uintp(starts[i]), uintp(starts[i + 1])):
+            row, column, x = i * count, intp(indices[a]) * count, values[a]
+            for k in range(0, eights, 8):
+                _add_8(out, column + k, r, row + k, x)
+            if fours > eights:
+                _add_4(out, column + eights, r, row + eights, x)
+            for k in range(fours, count):
+                _add_1(out, column + k, r, row + k, x)
 
 
 @compiled

@@ -6,7 +6,6 @@ import numpy as np
 from msgspec.structs import replace
 
 from logitkit import limits
-from logitkit.blocks import Array
 from logitkit.blocks.histogram import Histogram
 from logitkit.blocks.moments import Moments
 from logitkit.blocks.source import Source
@@ -32,7 +31,7 @@ def learn_design(
     """The design, and notes on what was done to the data."""
     notes = list[str]()
     assert tally.moments is not None
-    held, spreads = _numbers(plan.numbers, tally.moments, plan.position, plan.types)
+    held = _numbers(plan.numbers, tally.moments, plan.position, plan.types)
     if plan.simple and degree == 1 and not plan.categories and plan.features.missing == "drop":
         return _checked(Design(held, plan.terms, plan.intercept, _offset(tally, plan))), notes
     numbers = dict(held.made)
@@ -55,6 +54,7 @@ def learn_design(
     design = _checked(Design(variables, terms, plan.intercept, _offset(tally, plan)))
     if design.plain or origins == "none":
         return design, notes
+    spreads = tally.moments.sd[positions(plan.position, plan.numbers)]
     far = [
         n.name for n, sd in zip(numbers.values(), spreads, strict=True) if not abs(n.mean) < 2 * sd
     ]
@@ -64,7 +64,7 @@ def learn_design(
 def _offset(tally: Tally, plan: Plan) -> Number | None:
     if not (tally.offset and (name := plan.features.offset)):
         return None
-    return _numbers([name], tally.offset, {name: 0}, plan.types)[0][name]
+    return _numbers([name], tally.offset, {name: 0}, plan.types)[name]
 
 
 def _impute(
@@ -108,13 +108,14 @@ def _numbers(
     moments: Moments,
     position: Mapping[str, int],
     types: dict[str, ColumnType],
-) -> tuple[Numbers, Array]:
-    """The variables, and their standard deviations."""
+) -> Numbers:
     at = positions(position, names)
-    low, high, mean, sd = moments.low[at], moments.high[at], moments.mean[at], moments.sd[at]
+    low, high, mean = moments.low[at], moments.high[at], moments.mean[at]
     # Between 0 and 1, only a column of zeros and ones has the greatest possible variance.
-    binary = (low == 0) & (high == 1) & (sd * sd >= mean * (1 - mean) * (1 - 1e-11))
-    return Numbers(names, (low, high, mean, binary), types), sd
+    binary = (low == 0) & (high == 1)
+    variance, share = moments.squares[at][binary] / moments.weight, mean[binary]
+    binary[binary] = variance >= share * (1 - share) * (1 - 1e-11)
+    return Numbers(names, (low, high, mean, binary), types)
 
 
 def _histograms(

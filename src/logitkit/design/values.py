@@ -68,8 +68,9 @@ def columns(design: Design, values: Values, part: Callable[[Any], Any] = np.real
     table = values.table
     if design.plain and table is not None and not values.given:
         at = positions(table.position, design.variable_names)
-        whole = len(at) == table.numbers.width and (np.diff(at) > 0).all()
-        return table.numbers if whole else table.numbers.select(at)
+        if isinstance(at, slice) or np.array_equal(at, np.arange(table.numbers.width)):
+            return table.numbers
+        return table.numbers.select(at)
     coded = [k for k, term in enumerate(design.terms) if _level_count(design, term) > FEW]
     dense_at = np.setdiff1d(np.arange(1, design.width), design.columns_of(coded)) - 1
     dense = np.empty((len(dense_at), values.rows))

@@ -1,13 +1,14 @@
 """Two classes: the multinomial family, by quicker routes."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from logitkit.blocks import Array
 from logitkit.blocks.block import Block
 from logitkit.blocks.matrix import Matrix
-from logitkit.families.family import Product, log_odds
+from logitkit.families.family import Bend, flushed, log_odds
 from logitkit.families.multinomial import Multinomial
 
 
@@ -40,7 +41,7 @@ class Binomial(Multinomial):
         loss, gradient, z, _ = block.x.fused(b[0], block.y, block.weights, block.offset)
         return loss, gradient, z[None]
 
-    def product(self, b: Array, block: Block[Matrix]) -> Product:
-        x, e = block.x, np.exp(-np.abs(log_odds(block, b)))
-        w = block.weighted(e / (1 + e) ** 2)
-        return lambda v, extras: x.transposed_times(w * x.times(v))[0], lambda: x.gram_diagonals(w)
+    def bend(self, b: Array, block: Block[Matrix]) -> Bend:
+        x, e = block.x, np.exp(-np.abs(log_odds(block, b)), dtype=float)
+        w = flushed(block.weighted(e / (1 + e) ** 2), x)
+        return Bend(partial(x.gram_times, w), w)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -11,7 +11,31 @@ from logitkit.blocks.block import Block
 from logitkit.blocks.matrix import Matrix
 
 Sums = tuple[float, Array, Array | None]  # the loss, its gradient and its Hessian
-Product = tuple[Callable[[Array, Array], Array], Callable[[], Array]]
+
+
+class Bend(NamedTuple):
+    """A block's Hessian, unwritten. `times` multiplies an array of (sides, columns + extras), where
+    the sides are all the classes, or just one if there is one predictor.
+
+    `weights`, (sides, rows), is each row's own curvature, and `of_extras` that of the extras.
+    `coupling` has the probabilities through which the sides act on one another.
+    """
+
+    times: Callable[[Array], Array]
+    weights: Array
+    of_extras: Array = np.empty(0)
+    coupling: Array | None = None
+
+    @property
+    def shared(self) -> Array:
+        return np.asarray(self.weights[0] if len(self.weights) == 1 else self.weights.mean(axis=0))
+
+
+def flushed(values: Array, like: Matrix) -> Array:
+    """In the matrix's precision, without numbers so small that float32 is slow on them."""
+    if like.dtype == float:
+        return values
+    return np.asarray(values * (values > 1e-22), like.dtype)
 
 
 def log_odds(block: Block[Matrix], b: Array) -> Array:
@@ -77,9 +101,8 @@ class Family(ABC):
         """Weighted, over a block. The `expected` Hessian is the Fisher information."""
 
     @abstractmethod
-    def product(self, b: Array, block: Block[Matrix]) -> Product:
-        """Functions that give the Hessian times a change in b and the extras, and its diagonal
-        as (1 or classes, columns + extras)."""
+    def bend(self, b: Array, block: Block[Matrix]) -> Bend:
+        """The Hessian, for problems where it costs too much to write out."""
 
     @abstractmethod
     def jeffreys(

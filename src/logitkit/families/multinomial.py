@@ -8,7 +8,7 @@ import numpy as np
 from logitkit.blocks import Array
 from logitkit.blocks.block import Block
 from logitkit.blocks.matrix import Explicit, Matrix
-from logitkit.families.family import Family, Product, Sums, log_odds
+from logitkit.families.family import Bend, Family, Sums, flushed, log_odds
 
 
 class Multinomial(Family):
@@ -105,15 +105,22 @@ class Multinomial(Family):
             for a in range(b):
                 yield a + 1, b + 1, x.quadratic(c[a, :, a] + c[b, :, b] - c[a, :, b] - c[b, :, a])
 
-    def product(self, b: Array, block: Block[Matrix]) -> Product:
-        x, p = block.x, self.probabilities(log_odds(block, b))
+    def bend(self, b: Array, block: Block[Matrix]) -> Bend:
+        x, exact = block.x, self.probabilities(log_odds(block, b))
+        own = block.weighted(exact * (1 - exact))
+        if by_rivals := x.softmax_times(exact, block.w):
+            return Bend(by_rivals, own, coupling=exact)
+        p, likeliest = flushed(exact, x), (exact.argmax(axis=0), np.arange(x.rows))
+        weighted = p if block.weights is None else flushed(exact * block.weights, x)
 
-        def times(v: Array, extras: Array) -> Array:
-            change = x.times(v)
-            relative = change - (p[1:] * change).sum(axis=0)
-            return x.transposed_times(block.weighted(p[1:] * relative)).reshape(-1)
+        def times(v: Array) -> Array:
+            change = np.ascontiguousarray(x.times(v))
+            change -= change[likeliest]  # or a probability near 1 would cancel its own digits
+            change -= np.einsum("ki,ki->i", p, change)
+            change *= weighted
+            return x.transposed_times(change)
 
-        return times, lambda: x.gram_diagonals(block.weighted(p * (1 - p)))
+        return Bend(times, own, coupling=exact)
 
     @np.errstate(over="ignore", invalid="ignore")
     def jeffreys(

@@ -14,7 +14,7 @@ from logitkit.blocks import Array
 from logitkit.blocks.block import Block
 from logitkit.blocks.matrix import Matrix
 from logitkit.families.binomial import sigmoid, softplus
-from logitkit.families.family import Family, Product, Sums, log_odds
+from logitkit.families.family import Bend, Family, Sums, log_odds
 
 
 class Ordinal(Family):
@@ -142,22 +142,20 @@ class Ordinal(Family):
     def _of_gaps(self, weights: Array) -> Array:
         return np.asarray(self._gaps.T * weights[1:-1] @ self._gaps)
 
-    def product(self, b: Array, block: Block[Matrix]) -> Product:
+    def bend(self, b: Array, block: Block[Matrix]) -> Bend:
         x, y, wrong = block.x, block.y, self.rivals(log_odds(block, b), block.y)
         bends = block.weighted(wrong * (1 - wrong))
         gaps = self._of_gaps(np.bincount(y, block.weights, self.classes) * self.gap_curvature)
 
-        def times(v: Array, extras: Array) -> Array:
-            change = np.nan_to_num(self.at(extras).margins(x.times(v), y))
+        def times(v: Array) -> Array:
+            extras = v[0, x.width :].astype(float)
+            change = np.nan_to_num(self.at(extras).margins(x.times(v[:, : x.width]), y))
             result = self.gradient(self.constraint_scores(bends * change, y), x)
             result[x.width :] += gaps @ extras
-            return result
+            return result[None]
 
-        def diagonal() -> Array:
-            of_cuts = self._by_cut(bends[0], bends[1], y)[1:].sum(axis=1) + gaps.diagonal()
-            return np.append(x.gram_diagonals(bends.sum(axis=0)[None]), of_cuts)[None]
-
-        return times, diagonal
+        of_cuts = self._by_cut(bends[0], bends[1], y)[1:].sum(axis=1) + gaps.diagonal()
+        return Bend(times, bends.sum(axis=0)[None], of_cuts)
 
     def jeffreys(
         self, b: Array, covariance: Array, block: Block[Matrix]

@@ -49,17 +49,14 @@ class Layout:
         return np.concatenate([slopes.reshape(*theta.shape[:-1], -1), thresholds], axis=-1)
 
     @property
-    def _fitted(self) -> Array:
-        return (
-            self.basis.free
-            if self.basis
-            else np.arange(1 - self.design.intercept, self.design.width)
-        )
+    def _fitted(self) -> Array | slice:
+        return self.basis.free if self.basis else slice(1 - self.design.intercept, None)
 
     @cached_property
     def columns(self) -> Array:
         """Those of the design's columns that have a reported estimate."""
-        return np.asarray(self.family.reported(self._fitted[None], self.family.extras)[0][0])
+        fitted = np.arange(self.design.width)[self._fitted]
+        return np.asarray(self.family.reported(fitted[None], self.family.extras)[0][0])
 
     @cached_property
     def terms(self) -> Sequence[str]:

@@ -32,13 +32,14 @@ def penalised(
     training: Training, penalty: Penalty, strengths: Array, tolerance: float = TOLERANCE
 ) -> Iterator[Estimate]:
     """An estimate at each of the strengths, which must not rise."""
-    shrinkage, layout = (
-        shrinkage_of(training, penalty),
-        Layout(training.design, training.problem.family),
-    )
+    shrinkage, width = shrinkage_of(training, penalty), training.design.width
+    layout = Layout(training.design, training.problem.family)
     if not training.dataset.plan.fold:
         _check_spared(training, np.flatnonzero(shrinkage.factors[1:] == 0))
-    for by_class, extras, loss, solution in along(shrinkage, strengths, tolerance):
+    shrinkage, used = shrinkage.without_empty_columns()
+    for narrow, extras, loss, solution in along(shrinkage, strengths, tolerance):
+        by_class = narrow if narrow.shape[1] == width else np.zeros((len(narrow), width))
+        by_class[:, used] = narrow
         theta, costs = np.append(by_class[1:] - by_class[0], extras), np.array(solution.costs)
         yield Estimate(
             theta,

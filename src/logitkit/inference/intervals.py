@@ -21,9 +21,9 @@ def estimate_tables(
     """The table of the terms, that of any thresholds, and notes on what they lack."""
     layout, sandwich, notes = estimate.layout, estimate.sandwich, []
     values = layout.reported(estimate.theta)
-    se, p, low, high, profiled = figures = np.full((5, len(values)), np.nan)
-    profiled[:] = 0
+    figures = np.broadcast_to(np.array([np.nan] * 4 + [0])[:, None], (5, len(values)))
     if estimate.root is not None:
+        se, p, low, high, _ = figures = figures.copy()
         se[:] = np.linalg.norm(layout.reported(estimate.root), axis=0)
         withheld, margin = invalid_errors(estimate), quantile(asked.level, estimate.df) * se
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -49,7 +49,7 @@ def estimate_tables(
         elif not sandwich:
             notes += _by_profile(estimate, asked, figures)
     table = Coefficients(layout.terms, layout.of_terms(values), *layout.of_terms(figures))
-    rest = np.vstack([values, figures])[:, None, table.estimate.size :]
+    rest = np.vstack([values[table.estimate.size :], figures[:, table.estimate.size :]])[:, None]
     return (
         table,
         Coefficients(list(map("|".join, pairwise(classes))), *rest) if rest.size else None,

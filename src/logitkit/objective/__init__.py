@@ -1,16 +1,11 @@
 """What is minimised: the mean log-loss, alone or with Firth's term or a penalty."""
 
-from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from logitkit.blocks import Array
 
-
-class Product(NamedTuple):
-    """A Hessian that is too large to write out."""
-
-    times: Callable[[Array], Array]
-    diagonal: Array
+if TYPE_CHECKING:
+    from logitkit.objective.product import Product
 
 
 class Point(NamedTuple):
@@ -19,7 +14,7 @@ class Point(NamedTuple):
     theta: Array
     loss: float
     gradient: Array
-    hessian: Array | Product | None = None
+    hessian: "Array | Product | None" = None
 
 
 class Objective(Protocol):

@@ -18,7 +18,7 @@ def extended(root: Array, rows: Array) -> Array:
     known = len(root)
     below = rows[:, :known] @ root.T
     corner = inverse_root(rows[:, known:] - below @ below.T)
-    result = np.zeros((rows.shape[1], rows.shape[1]))
+    result = np.zeros((rows.shape[1], rows.shape[1]), rows.dtype)
     result[:known, :known], result[known:, known:] = root, corner
     result[known:, :known] = -(corner @ below) @ root
     return result

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -10,14 +11,15 @@ from logitkit.blocks.block import Block
 from logitkit.blocks.matrix import Matrix
 from logitkit.blocks.source import Source
 from logitkit.families import Family
-from logitkit.objective import Point, Product
+from logitkit.objective import Point
 
 
 @dataclass(frozen=True)
 class Likelihood:
     """The parameters are each predictor's coefficients of the `free` columns, then the extras.
 
-    `weight` is the sum of the weights of the `rows`, and `size` the count of the numbers stored.
+    `weight` is the sum of the weights of the `rows`, and `size` the count of the numbers stored,
+    which if `dense` are most of them.
     """
 
     blocks: Source[Block[Matrix]]
@@ -27,6 +29,7 @@ class Likelihood:
     column_magnitudes: Array
     size: int
     rows: int
+    dense: bool = True
 
     exact_hessian = True
     lasso = None
@@ -60,10 +63,30 @@ class Likelihood:
         factoring = len(self.positions) ** 3 / (40 * self.size * sides)
         return sides / 2 * (4 + self.size / self.rows / 24) + factoring
 
+    @cached_property
+    def single(self) -> Source[Block[Matrix]]:
+        """A copy of the blocks in float32."""
+        return self.blocks.map(lambda block: block.with_x(block.x.single()))
+
+    @cached_property
+    def by_column(self) -> Any:
+        """The free columns of all the blocks, as one CSC matrix."""
+        import scipy.sparse
+
+        def stored(block: Block[Matrix]) -> Any:
+            *at, values = block.x.entries()
+            return scipy.sparse.coo_array((values, at), (block.x.rows, self.width))
+
+        parts = list(self.blocks.each(stored))
+        matrix = (scipy.sparse.vstack(parts) if parts[1:] else parts[0]).tocsc()
+        return matrix if len(self.free) == self.width else matrix[:, self.free]
+
     def unpacked(self, theta: Array) -> tuple[Family, Array]:
         """The family with these extras, and the coefficients of all the columns."""
-        full, size = np.zeros(len(self._all_magnitudes)), self.family.predictors * self.width
-        full[self.positions] = theta
+        full, size = theta, self.family.predictors * self.width
+        if len(self.free) < self.width:
+            full = np.zeros(len(self._all_magnitudes))
+            full[self.positions] = theta
         return self.family.at(full[size:]), full[:size].reshape(-1, self.width)
 
     def restricted(self, values: Array) -> Array:
@@ -85,17 +108,3 @@ class Likelihood:
         loss, gradient, curvature = self.blocks.reduce(partial(family.sums, b, hessian, expected))
         curvature = None if curvature is None else self.restricted(curvature) / self.weight
         return Point(theta, loss / self.weight, self.restricted(gradient) / self.weight, curvature)
-
-    def product(self, theta: Array) -> Product:
-        """The Hessian, unwritten. Its `diagonal` has a row for every class, the first included."""
-        family, b = self.unpacked(theta)
-        products = self.blocks.map(lambda block: block.with_x(family.product(b, block)))
-
-        def times(v: Array) -> Array:
-            along, change = self.unpacked(v)
-            total = products.reduce(lambda block: block.x[0](change, along.extras))
-            return self.restricted(total) / self.weight
-
-        at = self.positions[: len(self.free) + len(family.extras)]
-        diagonals = products.reduce(lambda block: block.x[1]())[:, at] / self.weight
-        return Product(times, np.broadcast_to(diagonals, (family.predictors + 1, len(at))))

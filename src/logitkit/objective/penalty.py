@@ -6,10 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from logitkit.blocks import Array
-from logitkit.objective import Point, Product
+from logitkit.objective import Point
 from logitkit.objective.likelihood import Likelihood
-
-WRITTEN_OUT = 1_500  # parameters, past which the Hessian is only multiplied by
+from logitkit.objective.product import Product
 
 
 def against_first(classes: int) -> Array:
@@ -32,13 +31,16 @@ def symmetric_basis(classes: int, lasso: bool) -> Array:
 
 @dataclass(frozen=True)
 class Penalised:
-    """Adds Σ ridge θ²/2 + Σ absolute |θ|. The classes' coefficients are `spread` times θ."""
+    """Adds Σ ridge θ²/2 + Σ absolute |θ|. The classes' coefficients are `spread` times θ.
+
+    An `implicit` Hessian is only multiplied by.
+    """
 
     likelihood: Likelihood
     spread: Array
     ridge: Array
     absolute: Array | None = None
-    written_out: bool = False
+    implicit: bool = False
 
     exact_hessian = True
 
@@ -49,10 +51,6 @@ class Penalised:
     @property
     def groups(self) -> int:
         return int(self.spread.shape[1])
-
-    @property
-    def implicit(self) -> bool:
-        return self.groups * len(self.ridge) > WRITTEN_OUT and not self.written_out
 
     @cached_property
     def magnitudes(self) -> Array:
@@ -75,9 +73,13 @@ class Penalised:
 
     def differences(self, theta: Array) -> Array:
         """The likelihood's parameters."""
+        if len(self.mixing) == 1:
+            return theta
         return np.asarray(self.mixing @ theta.reshape(self.groups, -1)).ravel()
 
     def pulled_back(self, gradient: Array) -> Array:
+        if len(self.mixing) == 1:
+            return gradient
         return np.asarray(self.mixing.T @ gradient.reshape(len(self.mixing), -1)).ravel()
 
     def penalty(self, theta: Array) -> float:
@@ -87,22 +89,17 @@ class Penalised:
     @np.errstate(over="ignore", invalid="ignore")
     def at(self, theta: Array, hessian: bool = False) -> Point:
         plain = self.likelihood.at(self.differences(theta), hessian and not self.implicit)
-        ridge = np.tile(self.ridge, self.groups)
+        gradient = self.pulled_back(plain.gradient)
+        gradient += (self.ridge * theta.reshape(self.groups, -1)).ravel()
         loss = plain.loss + self.penalty(theta)
-        gradient = self.pulled_back(plain.gradient) + ridge * theta
-        return Point(theta, loss, gradient, self._hessian(plain, ridge) if hessian else None)
+        return Point(theta, loss, gradient, self._hessian(plain) if hessian else None)
 
-    def _hessian(self, plain: Point, ridge: Array) -> Array | Product:
-        if isinstance(plain.hessian, np.ndarray):
-            full = plain.hessian
-            if len(self.mixing) > 1:
-                by_class = full.reshape((len(self.mixing), len(self.ridge)) * 2)
-                full = np.einsum(
-                    "ca,cidj,db->aibj", self.mixing, by_class, self.mixing, optimize=True
-                )
-            return np.asarray(full.reshape(len(ridge), -1) + np.diag(ridge))
-        times, diagonals = self.likelihood.product(plain.theta)
-        return Product(
-            lambda v: self.pulled_back(times(self.differences(v))) + ridge * v,
-            (self.spread.T**2 @ diagonals).ravel() + ridge,
-        )
+    def _hessian(self, plain: Point) -> Array | Product:
+        if not isinstance(plain.hessian, np.ndarray):
+            sides = self.spread if len(self.mixing) > 1 else self.mixing
+            return Product(self.likelihood, plain.theta, sides, self.ridge)
+        full, ridge = plain.hessian, np.tile(self.ridge, self.groups)
+        if len(self.mixing) > 1:
+            by_class = full.reshape((len(self.mixing), len(self.ridge)) * 2)
+            full = np.einsum("ca,cidj,db->aibj", self.mixing, by_class, self.mixing, optimize=True)
+        return np.asarray(full.reshape(len(ridge), -1) + np.diag(ridge))

@@ -1,4 +1,4 @@
-"""Two ways to divide by a Hessian: by its factor, or by conjugate gradients."""
+"""Dividing by a Hessian that is written out: by its factor."""
 
 from collections.abc import Callable
 
@@ -6,12 +6,11 @@ import numpy as np
 
 from logitkit.blocks import Array
 from logitkit.blocks.once import once
-from logitkit.objective import Product
 from logitkit.objective.factor import extended, inverse_root, least_pivot
 
-_FLOOR = 1e-30  # curvature of a parameter whose rows' weights have all underflowed
+FLOOR = 1e-30  # curvature of a parameter whose rows' weights have all underflowed
 _DAMPINGS = (0, *np.logspace(-14, 0, 8))  # of the diagonal, added until a factor exists
-_SLACK = 1e-10  # of the diagonal: lets a lasso slide along columns that are exactly dependent
+SLACK = 1e-10  # of the diagonal: lets a lasso slide along columns that are exactly dependent
 
 
 class Factored:
@@ -23,7 +22,7 @@ class Factored:
     accuracy = 0.01
 
     def __init__(self, hessian: Array, fixed: Array | None = None) -> None:
-        self.hessian, self.diagonal = hessian, np.maximum(hessian.diagonal(), _FLOOR)
+        self.hessian, self.diagonal = hessian, np.maximum(hessian.diagonal(), FLOOR)
         self.fixed = fixed
         self.steps: list[tuple[Array, Array]] = []
         self._bends: list[Array] = []  # what each step was expected to do to the gradient
@@ -106,7 +105,7 @@ class Factored:
         if len(order) > kept:
             new = order[kept:]
             rows = self.hessian[new][:, order]
-            for slack in (_SLACK, 1e-6, 1):
+            for slack in (SLACK, 1e-6, 1):
                 rows[np.arange(len(new)), np.arange(kept, len(order))] = self.diagonal[new] * (
                     1 + slack
                 )
@@ -134,40 +133,3 @@ def _corrected(
     for (step, change), share in zip(steps, reversed(shares), strict=True):
         result += (share - change @ result / (step @ change)) * step
     return result
-
-
-class Iterative:
-    """Conjugate gradients, preconditioned by the diagonal, until the residual has fallen to
-    `accuracy` of what it was. Each round is a pass over the rows."""
-
-    def __init__(self, hessian: Product, accuracy: float) -> None:
-        self.times, self.diagonal = hessian.times, np.maximum(hessian.diagonal, _FLOOR)
-        self.accuracy = accuracy
-
-    def learn(self, step: Array, change: Array) -> None:
-        return
-
-    def without_corrections(self) -> "Iterative":
-        return self
-
-    def solve(self, gradient: Array) -> Array:
-        return self.solve_within(np.ones(len(gradient), bool), gradient)
-
-    def solve_within(self, active: Array, gradient: Array) -> Array:
-        inverse, result, residual = active / self.diagonal, np.zeros_like(gradient), gradient.copy()
-        direction = inverse * residual
-        first = size = residual @ direction
-        for _ in range(2_000):
-            if size <= self.accuracy**2 * first:
-                break
-            bent = self.times(direction) + _SLACK * self.diagonal * direction
-            length = size / (direction @ bent)
-            result += length * direction
-            residual -= length * bent
-            scaled = inverse * residual
-            size, previous = residual @ scaled, size
-            direction = scaled + size / previous * direction
-        return result
-
-
-Curvature = Factored | Iterative

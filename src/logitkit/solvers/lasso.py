@@ -8,7 +8,9 @@ exact, and correlated columns do not slow it as they slow coordinate descent.
 import numpy as np
 
 from logitkit.blocks import Array
-from logitkit.solvers.curvature import Curvature, Factored
+from logitkit.solvers import costs
+from logitkit.solvers.curvature import Factored
+from logitkit.solvers.iterative import Curvature, Iterative
 
 # A slope this small is rounding error, which dependent columns would turn into endless steps.
 _ROUNDING = 1e-14
@@ -19,17 +21,24 @@ def lasso_step(
 ) -> tuple[Array, float, bool]:
     """The step, the slope along it, and whether it reaches the quadratic's minimum."""
 
-    def attempt(rounds: int) -> tuple[Array, float, bool]:
-        step, solved = _rounds(theta, gradient, weights, curvature, rounds)
+    def sloped(step: Array, solved: bool) -> tuple[Array, float, bool]:
         return step, float(gradient @ step + weights @ (abs(theta + step) - abs(theta))), solved
 
+    if isinstance(curvature, Iterative) and costs.by_coordinates(curvature.hessian.likelihood):
+        from logitkit.solvers.coordinates import coordinate_step
+
+        step, sweeps, solved = coordinate_step(
+            theta, gradient, weights, curvature.hessian, curvature.accuracy
+        )
+        curvature.rounds += sweeps
+        return sloped(step, solved)
     if isinstance(curvature, Factored) and curvature.steps:
         # Corrections hold only while the same terms stay in, which takes few rounds.
-        step, slope, solved = attempt(3)
+        step, slope, solved = sloped(*_rounds(theta, gradient, weights, curvature, 3))
         if solved and slope <= 0:
             return step, slope, True
         curvature.without_corrections()
-    return attempt(100)
+    return sloped(*_rounds(theta, gradient, weights, curvature, 100))
 
 
 def _rounds(

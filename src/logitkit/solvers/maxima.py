@@ -12,7 +12,6 @@ import numpy as np
 
 from logitkit import progress
 from logitkit.blocks import Array
-from logitkit.objective import Point
 from logitkit.objective.firth import Firth
 from logitkit.objective.likelihood import Likelihood
 from logitkit.solvers.curvature import Factored
@@ -64,8 +63,9 @@ class Search:
         firth, weight, known = self.objective, self.objective.likelihood.weight, [best.theta]
 
         @np.errstate(over="ignore", invalid="ignore")
-        def is_known(point: Point, step: Array) -> bool:
-            gaps = known - (point.theta + step)
+        def is_known(climb: Solution) -> bool:
+            point = climb.point
+            gaps = known - (point.theta + climb.step)
             return bool(weight * ((gaps @ point.hessian) * gaps).sum(axis=1).min() < _NEAR**2)
 
         queue, enough = [] if self.steady else [*self._around(best, starts)], firth.done + _SEARCH

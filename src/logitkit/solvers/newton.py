@@ -7,8 +7,10 @@ from math import inf, log
 import numpy as np
 
 from logitkit.blocks import Array
-from logitkit.objective import Objective, Point, Product
-from logitkit.solvers.curvature import Curvature, Factored, Iterative
+from logitkit.objective import Objective, Point
+from logitkit.objective.product import Product
+from logitkit.solvers.curvature import Factored
+from logitkit.solvers.iterative import Curvature, Iterative
 from logitkit.solvers.lasso import lasso_step
 
 TOLERANCE = 1e-8  # of the last step, which is then still taken
@@ -39,14 +41,14 @@ def minimise(
     iterations: int = 1_000,
     exact: bool = False,
     fixed: Array | None = None,
-    give_up: Callable[[Point, Array], bool] | None = None,
+    give_up: Callable[[Solution], bool] | None = None,
 ) -> Solution:
     """The minimum from `theta`, reusing `curvature` while that is cheaper than a new Hessian.
 
     It stops on the size of the step, never on the change in the loss: each parameter's step must
     be small beside the parameter, or too small to move any row's log-odds. With `exact`, the last
     point has its own Hessian. The linear functions `fixed` keep the values that they start with.
-    `give_up` is asked at each point, with the step from it.
+    `give_up` is asked at each point.
     """
     cost = objective.hessian_cost
     point = objective.at(theta, hessian=curvature is None or not cost)
@@ -64,16 +66,21 @@ def minimise(
         rate = _rate(gains[-min(age, 2) - 1 :])
         # The step is taken, so what remains is the next one. That is worth knowing if it costs.
         remaining = size * (min(max(rate, 0.05), 1) if cost and (fresh or rate) else 1)
+        if isinstance(curvature, Iterative) and previous < inf:
+            remaining = size * min(max(size / (previous + 1e-300), 3 * curvature.accuracy), 1)
         settled = remaining <= tolerance or (fresh and previous / 2 < size <= _ROUNDING)
         if settled and solved and point.loss < inf and (fresh or not exact):
             return Solution(point, step, curvature, True, costs)
-        if len(costs) > iterations or point.loss == inf or (give_up and give_up(point, step)):
-            return Solution(point, step, curvature, False, costs)
+        so_far = Solution(point, step, curvature, False, costs)
+        if len(costs) > iterations or point.loss == inf or (give_up and give_up(so_far)):
+            return so_far
         left = _steps_left(rate, size / tolerance)
         ending = settled or (exact and age > 0 and left <= 1.8)  # so the next point may be the last
         new = _line_search(
             objective, point, step, slope, size, not cost or ending or left > cost + 3
         )
+        if new and isinstance(curvature, Iterative) and objective.lasso is None:
+            new = _further(objective, point, new)
         if new is None and fresh:
             return Solution(point, step, curvature, solved and size <= _ROUNDING, costs)
         new = new or objective.at(point.theta, hessian=True)
@@ -98,9 +105,8 @@ def _curvature(
     gains: list[float],
 ) -> Curvature:
     if isinstance(hessian, Product):  # solve more exactly as the quadratic model gets better
-        return Iterative(
-            hessian, min(max((gains[-1] / gains[0]) ** 0.5, 0.01), 0.2) if gains else 0.2
-        )
+        accuracy = min(max((gains[-1] / gains[0]) ** 0.5, 0.003), 0.2) if gains else 0.2
+        return Iterative(hessian, accuracy, old)
     assert hessian is not None
     new = Factored(hessian, fixed)
     if isinstance(old, Factored) and not objective.exact_hessian:
@@ -143,3 +149,19 @@ def _line_search(
             step_length, 1e3 * (1 + abs(start.loss)) / size
         )  # where curvature has underflowed
     return None
+
+
+def _further(objective: Objective, start: Point, new: Point) -> Point:
+    """Lengthen a step that leaves the loss falling steeply, as where the classes are nearly apart.
+
+    That pays when a step costs many passes.
+    """
+    while True:
+        step = new.theta - start.theta
+        share = (new.gradient @ step) / min(start.gradient @ step, -1e-300)
+        if not 0.15 < share < 1:
+            return new
+        far = objective.at(new.theta + min(3 * share, 1) * step, hessian=True)
+        if not far.loss < new.loss:
+            return new
+        new = far

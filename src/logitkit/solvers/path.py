@@ -1,6 +1,8 @@
 """Penalised fits along falling strengths, each starting from those before it."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -8,13 +10,17 @@ import numpy as np
 
 from logitkit import progress
 from logitkit.blocks import Array
-from logitkit.objective.penalty import WRITTEN_OUT, Penalised
-from logitkit.solvers.curvature import Curvature
+from logitkit.objective.penalty import Penalised
+from logitkit.solvers import costs
+from logitkit.solvers.costs import WRITTEN_OUT
+from logitkit.solvers.curvature import Factored
+from logitkit.solvers.iterative import Curvature, Iterative
 from logitkit.solvers.newton import TOLERANCE, Solution, minimise
+from logitkit.solvers.row_space import row_space_starts
 from logitkit.solvers.shrinkage import Shrinkage
 from logitkit.solvers.warm import warm_start
 
-_INTERMEDIATE = 1e-2  # the tolerance at strengths that lie between those wanted
+_INTERMEDIATE = 5e-2  # the tolerance at strengths that lie between those wanted
 _Walk = Iterator[tuple[Array, Penalised, Solution]]
 
 
@@ -39,18 +45,40 @@ def along(
 
 
 def _ridge(shrinkage: Shrinkage, strengths: list[float], tolerance: float) -> _Walk:
-    theta = shrinkage.start()
+    theta, likelihood = shrinkage.start(), shrinkage.likelihood
     samples = shrinkage.problem.samples() if theta.size <= WRITTEN_OUT else []
     smaller = [
-        shrinkage.objective(strengths[0], each.likelihood(shrinkage.basis)) for each in samples
+        replace(shrinkage.objective(strengths[0], each.likelihood(shrinkage.basis)), implicit=False)
+        for each in samples
     ]
     start = warm_start(smaller, theta.ravel(), None)
     curvature = minimise(smaller[-1], start, iterations=0).curvature if smaller else None
+    guesses = row_space_starts(shrinkage, strengths)
     for strength in strengths:
-        objective = shrinkage.objective(strength, shrinkage.likelihood)
-        solution = minimise(objective, start, curvature, tolerance=tolerance)
+        objective = shrinkage.objective(strength, likelihood)
+        solution = _minimised(objective, next(guesses, start), curvature, tolerance)
         start, curvature = solution.theta, solution.curvature.without_corrections()
         yield start.reshape(theta.shape), objective, solution
+
+
+def _minimised(
+    objective: Penalised, start: Array, curvature: Curvature | None, tolerance: float
+) -> Solution:
+    """A Hessian that takes too many products is written out, and stays so along the path."""
+    written_out = replace(objective, implicit=False)
+    if isinstance(curvature, Factored) or not objective.implicit:
+        return minimise(written_out, start, curvature, tolerance=tolerance)
+    patience = costs.patience(objective.likelihood, len(start))
+    slow = partial(_has_taken, patience + (curvature.rounds if curvature else 0))
+    solution = minimise(objective, start, tolerance=tolerance, curvature=curvature, give_up=slow)
+    if solution.converged or patience == np.inf:
+        return solution
+    rest = minimise(written_out, solution.theta, tolerance=tolerance)
+    return replace(rest, costs=solution.costs[:-1] + rest.costs)
+
+
+def _has_taken(products: float, so_far: Solution) -> bool:
+    return isinstance(so_far.curvature, Iterative) and so_far.curvature.rounds > products
 
 
 def _lasso(shrinkage: Shrinkage, strengths: list[float], tolerance: float) -> _Walk:
@@ -59,7 +87,8 @@ def _lasso(shrinkage: Shrinkage, strengths: list[float], tolerance: float) -> _W
     before, last, fall = theta, max(shrinkage.greatest(), strengths[0]), 0.0
     working_set, likelihood = np.zeros(len(unit), bool), shrinkage.likelihood
     curvature: Curvature | None = None
-    for strength, wanted in _with_intermediates(last, strengths):
+    stride, spare = costs.lasso_strides(likelihood)
+    for strength, wanted in _with_intermediates(last, strengths, stride):
         progress.report(f"strength {strength:.3g}")
         fall, previous = float(np.log(last / strength)), fall
         start = _extrapolated(before, theta, fall / previous if previous else 0, unit)
@@ -68,7 +97,7 @@ def _lasso(shrinkage: Shrinkage, strengths: list[float], tolerance: float) -> _W
         while True:
             if (~working_set & (slopes >= screening * unit)).any() or not working_set.any():
                 working_set = _widened(
-                    active_set, slopes / np.maximum(screening * unit, 1e-300), len(theta)
+                    active_set, slopes / np.maximum(screening * unit, 1e-300), len(theta), spare
                 )
                 likelihood, curvature = shrinkage.within(working_set), None
             if working_set.sum() ** 2 < 10 * len(
@@ -77,9 +106,7 @@ def _lasso(shrinkage: Shrinkage, strengths: list[float], tolerance: float) -> _W
                 curvature = None
             objective = shrinkage.objective(strength, likelihood, working_set)
             rough = tolerance if wanted else _INTERMEDIATE
-            solution = minimise(
-                objective, start[:, working_set].ravel(), curvature, tolerance=rough
-            )
+            solution = _minimised(objective, start[:, working_set].ravel(), curvature, rough)
             theta, curvature = np.zeros_like(start), solution.curvature.without_corrections()
             theta[:, working_set] = solution.theta.reshape(len(theta), -1)
             start, active_set, screening = theta, working_set, strength
@@ -90,11 +117,15 @@ def _lasso(shrinkage: Shrinkage, strengths: list[float], tolerance: float) -> _W
             yield theta, objective, solution
 
 
-def _with_intermediates(top: float, strengths: list[float]) -> Iterator[tuple[float, bool]]:
+def _with_intermediates(
+    top: float, strengths: list[float], stride: float
+) -> Iterator[tuple[float, bool]]:
     """Put strengths between those wanted, so that few terms enter at any one."""
     for high, low in pairwise([top, *strengths]):
-        count = min(int(np.log2(high / low)), 20)
+        count = min(int(np.log(high / low) / np.log(stride)), 20)
         yield from ((float(between), False) for between in np.geomspace(high, low, count + 2)[1:-1])
+        if high > 4 * low and stride > 4:  # settle the working set before the last digits
+            yield low, False
         yield low, True
 
 
@@ -103,15 +134,15 @@ def _extrapolated(before: Array, theta: Array, ratio: float, unit: Array) -> Arr
     return np.where((guess * theta > 0) | (unit == 0), guess, 0)
 
 
-def _widened(active_set: Array, violation: Array, groups: int) -> Array:
+def _widened(active_set: Array, violation: Array, groups: int, spare: int) -> Array:
     """Add the columns whose `violation` of the screening bound is over 1, and some to spare."""
     count = int(active_set.sum())
     needed = count + min(int(np.sum(~active_set & (violation >= 1))), count + 50)
-    size = 2 * needed + 20
-    if needed * groups < WRITTEN_OUT:
+    size = 2 * needed + spare
+    if (needed + spare) * groups < WRITTEN_OUT and spare < 100:
         size = min(size, WRITTEN_OUT // groups)
     if size >= 0.5 * len(active_set) and len(active_set) * groups <= WRITTEN_OUT:
         return np.ones_like(active_set)
-    working_set = active_set.copy()
-    working_set[np.argsort(np.where(active_set, -np.inf, -violation), kind="stable")[:size]] = True
+    working_set, ranks = active_set.copy(), np.where(active_set, -np.inf, -violation)
+    working_set[np.argpartition(ranks, min(size, len(ranks)) - 1)[:size]] = True
     return working_set

@@ -53,11 +53,16 @@ class Problem:
             basis.magnitudes,
             self.size + self.rows,
             self.rows,
+            2 * self.size >= self.rows * len(basis.scale),
         )
 
     def selected(self, at: Array) -> Source[Block[Columns]]:
         """Blocks with a copy of some of the columns, not counting the intercept's."""
         return self.blocks.map(lambda block: block.with_x(block.x.select(at)))
+
+    def narrowed(self, at: Array) -> "Problem":
+        """Without some columns that are all zeros."""
+        return replace(self, blocks=self.selected(at), moments=self.moments.select(at))
 
     def start(self, basis: Basis) -> Array:
         """(predictors, free columns + extras): the fit of the intercept alone."""

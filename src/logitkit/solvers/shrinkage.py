@@ -8,6 +8,7 @@ import numpy as np
 from logitkit.blocks import Array
 from logitkit.objective.likelihood import Likelihood
 from logitkit.objective.penalty import Penalised, symmetric_basis
+from logitkit.solvers import costs
 from logitkit.solvers.basis import Basis
 from logitkit.solvers.newton import minimise
 from logitkit.solvers.problem import Problem
@@ -38,6 +39,15 @@ class Shrinkage:
     def spread(self) -> Array:
         return symmetric_basis(self.problem.family.predictors + 1, self.l1_ratio > 0)
 
+    def without_empty_columns(self) -> tuple["Shrinkage", Array | slice]:
+        """And which of the design's columns are left. Hashed features are nearly all empty."""
+        moments = self.problem.moments
+        used = np.flatnonzero(np.append(True, (moments.low != 0) | (moments.high != 0)))
+        if not 1 < len(used) < len(self.factors) / 2:
+            return self, ALL
+        problem = self.problem.narrowed(used[1:] - 1)
+        return replace(self, problem=problem, factors=self.factors[used]), used
+
     def weights_in(self, basis: Basis) -> tuple[Array, Array]:
         """The ridge's and the lasso's, at strength 1, for the free columns of a basis."""
         units = np.append(0, (self.problem.moments.sd if self.standardize else 1) / basis.scale)
@@ -55,7 +65,8 @@ class Shrinkage:
         self, strength: float, likelihood: Likelihood, working_set: Array | slice = ALL
     ) -> Penalised:
         ridge, lasso = (strength * weights[working_set] for weights in self.weights)
-        return Penalised(likelihood, self.spread, ridge, lasso if self.l1_ratio else None)
+        implicit = costs.is_implicit(likelihood, ridge.size * len(self.spread.T), self.l1_ratio > 0)
+        return Penalised(likelihood, self.spread, ridge, lasso if self.l1_ratio else None, implicit)
 
     def within(self, working_set: Array) -> Likelihood:
         """The likelihood of a copy of some of the free columns."""
@@ -67,8 +78,10 @@ class Shrinkage:
         narrow = Basis(
             basis.centre[at], basis.scale[at], basis.magnitudes[np.append(0, at + 1)], narrow_free
         )
+        blocks = self.problem.selected(at)
         size = self.problem.size * len(at) // len(basis.magnitudes)
-        return replace(self.problem, blocks=self.problem.selected(at), size=size).likelihood(narrow)
+        size = blocks.reduce(lambda block: block.x.size) if blocks.in_memory else size
+        return replace(self.problem, blocks=blocks, size=size).likelihood(narrow)
 
     def start(self) -> Array:
         start = self.problem.start(self.basis)

@@ -66,14 +66,15 @@ def maximum_likelihood(problem: Problem, precision: Array, exact: bool) -> Optim
     if smaller:
         count, shares = problem.family.predictors, problem.counts / problem.counts.sum()
         spread, none = against_first(count + 1), np.zeros(len(theta) // count)
-        objectives = (Penalised(sample, spread, none, written_out=True) for sample in smaller)
+        objectives = (Penalised(sample, spread, none) for sample in smaller)
         steering = gram.for_classes(shares) if count == len(shares) - 1 else None
         theta = warm_start(objectives, theta, steering)
         theta, curvature = _proved_by(smaller[-1], theta)
     finite = curvature is not None  # rows that overlap in a sample overlap in the whole
 
-    def flattens(point: Point, step: Array) -> bool:
+    def flattens(so_far: Solution) -> bool:
         """Long steps that gain next to nothing are the mark of separation."""
+        point, step = so_far.point, so_far.step
         gain = abs(point.gradient @ step) * likelihood.weight
         long = abs(step) @ likelihood.magnitudes > 0.5
         return bool(point.hessian is not None and gain < _FLAT and long)

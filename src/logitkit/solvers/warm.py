@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from logitkit.blocks import Array
 from logitkit.objective.penalty import Penalised
-from logitkit.solvers.curvature import Curvature
+from logitkit.solvers.iterative import Curvature
 from logitkit.solvers.newton import minimise
 
 

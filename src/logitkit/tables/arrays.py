@@ -227,6 +227,8 @@ def as_columns(matrix: Any) -> Columns:
     import scipy.sparse
 
     sparse = scipy.sparse.csr_array(matrix, dtype=float)
+    if max(sparse.nnz, *sparse.shape) < 2**31:
+        sparse.indices, sparse.indptr = scipy.sparse.safely_cast_index_arrays(sparse)
     if not sparse.has_canonical_format:
         sparse = sparse.copy()
         sparse.sum_duplicates()

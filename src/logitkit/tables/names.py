@@ -107,8 +107,8 @@ def places(names: Sequence[str]) -> Mapping[str, int]:
     return {name: j for j, name in enumerate(names)}
 
 
-def positions(position: Mapping[str, int], names: Sequence[str]) -> Array:
+def positions(position: Mapping[str, int], names: Sequence[str]) -> Array | slice:
     """Where these numeric features lie. Often they are all of them, and very many."""
     if len(names) == len(position) and names == getattr(position, "names", None):
-        return np.arange(len(names))
+        return slice(None)
     return np.fromiter(map(position.__getitem__, names), int)
