@@ -9,7 +9,7 @@ from logitkit.blocks import Array, Rows, kernels
 from logitkit.blocks.matrix import Explicit, Fused, Matrix
 
 _NONE = np.empty(0)
-_NEGLIGIBLE = 0.1  # of a class's mean curvature: a probability that bends nothing
+_NEGLIGIBLE = 0.01  # of a class's mean curvature: a probability that bends nothing
 
 
 class Strips:

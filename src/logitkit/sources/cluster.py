@@ -147,7 +147,11 @@ def open_collection(
 
     if hasattr(data, "rechunk"):
         data = (data[:, None] if data.ndim == 1 else data).rechunk({1: -1})
-    example = np.zeros((0, data.shape[1]), data.dtype) if hasattr(data, "rechunk") else data._meta
+        example = np.zeros((0, data.shape[1]), data.dtype)
+    else:
+        from dask.dataframe.utils import make_meta
+
+        example = make_meta(data)
     chunks = np.ravel(np.array(data.to_delayed(), object))
     others = {name: _chunks_like(data, name, column) for name, column in beside.items()}
     pieces = [

@@ -37,11 +37,12 @@ class _OneBlasThread:
 
     @classmethod
     @contextmanager
-    def held(cls) -> Iterator[None]:
+    def held(cls) -> Iterator[int | None]:
+        """Gives the threads that BLAS was allowed before."""
         with cls.lock:
             cls.users.append(cls.users[0] if cls.users else _blas().limit(limits=1))
         try:
-            yield
+            yield cls.users[0].get_original_num_threads().get("blas")
         finally:
             with cls.lock:
                 limiter = cls.users.pop()
@@ -104,14 +105,16 @@ def _drain(
 
 @contextmanager
 def threads(count: int | None) -> Iterator[Threads]:
-    count = count or cores()
-    pool = ThreadPoolExecutor(count, "logitkit") if count > 1 else None
-    try:
-        with _OneBlasThread.held():
+    """By default every core, or as few as `threadpool_limits` or OMP_NUM_THREADS allow."""
+    with _OneBlasThread.held() as allowed:
+        asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+        count = count or min(filter(None, [cores(), allowed, asked.isdecimal() and int(asked)]))
+        pool = ThreadPoolExecutor(count, "logitkit") if count > 1 else None
+        try:
             yield Threads(pool, count)
-    finally:
-        if pool:
-            pool.shutdown(cancel_futures=True)
+        finally:
+            if pool:
+                pool.shutdown(cancel_futures=True)
 
 
 class Memory(Source[Part]):
