@@ -16,7 +16,7 @@ Other = TypeVar("Other")
 class Block(Generic[Storage]):
     """`x` is `Columns` as stored, or a `Matrix` ready for a solver.
 
-    `y` holds class codes, 0 for the reference, as uint8. Every weight is above 0; None means 1.
+    `y` holds class codes, 0 for the reference, in a byte or two. Weights are above 0; None is 1.
     A row of grouped trials becomes a row for its events and one for the rest, on the same line.
     """
 

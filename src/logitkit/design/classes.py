@@ -155,7 +155,7 @@ def _check_discrete(name: str, counts: dict[str, float], plan: Plan) -> None:
         )
     if len(words) > 10 * limits.CLASSES or len({key(word, 0) for word in words}) > limits.CLASSES:
         raise InputError(
-            f"The target {quoted(name)} has more than the limit of {limits.CLASSES} classes. "
+            f"The target {quoted(name)} has more than the limit of {limits.CLASSES:,} classes. "
             "Name the right column with --target."
         )
 

@@ -39,7 +39,8 @@ class Outcome(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
         """Each row's class. A row of grouped trials is an event if it has a success."""
         if self.trials:
             return (table.number(self.target.name) > 0).astype(np.uint8)
-        return self.target.codes(table.labels[self.target.name], np.uint8)
+        kind = np.uint8 if len(self.classes) < 255 else np.uint16
+        return self.target.codes(table.labels[self.target.name], kind)
 
     def observed(
         self, table: Table, weighted_by: str | None, scale: float = 1.0

@@ -38,13 +38,14 @@ class Multinomial(Family):
         slopes[c] = 1
         return observed - rest, slopes[1:]
 
-    @np.errstate(divide="ignore")
-    def _against_rest(self, p: Array, c: int) -> Array:
-        return np.asarray(np.log(p[c]) - np.log(np.delete(p, c, axis=0).sum(axis=0)))
-
     def splits(self, z: Array, y: Array) -> Iterator[tuple[Array, Array]]:
         p = self.probabilities(z)
-        return ((self._against_rest(p, c), y == c) for c in range(self.classes))
+        likely = p > 0.5
+        others = p.sum(axis=0, where=~likely)  # 1 − p, for the class that would lose its digits
+        for c, own in enumerate(p):
+            with np.errstate(divide="ignore"):
+                odds = np.log(own) - np.log(np.where(likely[c], others, 1 - own))
+            yield odds, y == c
 
     def exported(self, z: Sequence[Any], share: Callable[[list[Any]], Any]) -> Iterator[Any]:
         """p_c = 1 / Σ exp(z_l − z_c), which keeps the digits of a tiny probability."""

@@ -90,6 +90,11 @@ def _check_size(dataset: Dataset, design: Design, family: Family) -> None:
             f"The model has {counted(terms, 'term')} but only {counted(rows, 'row')}: too few rows "
             "to estimate them all. Use fewer columns, or add --penalty l2 or --penalty l1."
         )
+    if family.classes > limits.UNPENALISED_CLASSES:
+        raise InputError(
+            f"The target has {family.classes:,} classes; the limit without a penalty is "
+            f"{limits.UNPENALISED_CLASSES}. Name the right column with --target, or add --penalty l2."
+        )
     if (parameters := terms * family.predictors) > limits.PARAMETERS:
         raise InputError(
             f"The model has {parameters:,} estimates; the limit without a penalty is "

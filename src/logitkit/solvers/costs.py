@@ -3,13 +3,19 @@
 Costs are counted in *products*: of the Hessian with a vector, or about one pass over the rows.
 """
 
+from math import inf
 from typing import NamedTuple
 
 from logitkit.objective.likelihood import Likelihood
 
 WRITTEN_OUT = 1_500  # parameters, past which a Hessian is never written out
 _PRODUCTS = 20  # that a step of conjugate gradients takes, with its share of the preconditioner
+_MOST_CLASSES = 60  # for a written Hessian, which takes a Gram matrix for each pair
 _WIDEST_GRAM = 4_000  # columns
+
+
+def can_be_written(likelihood: Likelihood, parameters: int) -> bool:
+    return parameters <= WRITTEN_OUT and likelihood.family.predictors < _MOST_CLASSES
 
 
 def is_implicit(likelihood: Likelihood, parameters: int, lasso: bool) -> bool:
@@ -17,7 +23,7 @@ def is_implicit(likelihood: Likelihood, parameters: int, lasso: bool) -> bool:
 
     With very many rows for each parameter it is written out for a sample, which costs little.
     """
-    if parameters > WRITTEN_OUT or (lasso and by_coordinates(likelihood)):
+    if not can_be_written(likelihood, parameters) or (lasso and by_coordinates(likelihood)):
         return True
     cheap = lasso or likelihood.rows >= 160 * parameters
     return not cheap and likelihood.hessian_cost > _PRODUCTS
@@ -40,7 +46,7 @@ def lasso_strides(likelihood: Likelihood) -> tuple[float, int]:
 
 def patience(likelihood: Likelihood, parameters: int) -> float:
     """The products after which a problem seems ill-conditioned, and written out after all."""
-    return 10 * likelihood.hessian_cost if parameters <= WRITTEN_OUT else float("inf")
+    return 10 * likelihood.hessian_cost if can_be_written(likelihood, parameters) else inf
 
 
 class Sample(NamedTuple):

@@ -46,7 +46,7 @@ def along(
 
 def _ridge(shrinkage: Shrinkage, strengths: list[float], tolerance: float) -> _Walk:
     theta, likelihood = shrinkage.start(), shrinkage.likelihood
-    samples = shrinkage.problem.samples() if theta.size <= WRITTEN_OUT else []
+    samples = shrinkage.problem.samples() if costs.can_be_written(likelihood, theta.size) else []
     smaller = [
         replace(shrinkage.objective(strengths[0], each.likelihood(shrinkage.basis)), implicit=False)
         for each in samples

@@ -57,7 +57,9 @@ class Reading(Settings):
         "another spelling of a gap, such as -9; or none, if no number is one (repeatable)",
         (),
     )
-    threads: int | None = option("Scale", whole(1, 1024), "threads to use (default: every core, or OMP_NUM_THREADS)")
+    threads: int | None = option(
+        "Scale", whole(1, 1024), "threads to use (default: every core, or OMP_NUM_THREADS)"
+    )
     memory: str | int | None = option(
         "Scale", SIZE, "stream data that needs more than this (default: half of what is free)"
     )
