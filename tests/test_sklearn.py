@@ -1,18 +1,23 @@
 import inspect
 import pickle
+import tracemalloc
 
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn import linear_model
+from scipy.special import softmax
+from sklearn import config_context, linear_model
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.metrics import get_scorer
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import close, numbers, refused
+from threadpoolctl import threadpool_limits
 
 from logitkit.sklearn import LogisticRegression, LogisticRegressionCV
+from logitkit.sources import memory
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
 
@@ -25,7 +30,8 @@ def test_estimator_checks(estimator, check):
 @pytest.mark.parametrize("ours", [LogisticRegression, LogisticRegressionCV])
 def test_parameters_and_defaults_are_scikit_learns(ours):
     theirs = inspect.signature(getattr(linear_model, ours.__name__)).parameters
-    assert ours().get_params() == {name: each.default for name, each in theirs.items()}
+    defaults = {name: each.default for name, each in theirs.items()}
+    assert ours().get_params() == defaults | {"tol": None, "max_iter": None}
 
 
 def test_the_default_strengths_are_scikit_learns():
@@ -128,3 +134,110 @@ def test_a_fold_may_lack_a_class(classes, rare):
 def test_an_elastic_net_needs_its_ratio():
     for estimator in (LogisticRegression(l1_ratio=None), LogisticRegressionCV()):
         refused("l1_ratio", *numbers(), call=estimator.set_params(penalty="elasticnet").fit)
+
+
+KINDS = [{}, {"C": np.inf}, {"C": 0.3, "l1_ratio": 1}, {"fit_intercept": False}]
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("settings", KINDS)
+def test_a_limit_stops_the_fit_sooner_and_is_named(settings, classes):
+    x, y = numbers(1, 300, 5, classes)
+    exact = LogisticRegression(**settings).fit(x, y)
+    with pytest.warns(ConvergenceWarning, match="max_iter"):
+        short = LogisticRegression(**settings, max_iter=1).fit(x, y)
+    rough = LogisticRegression(**settings, tol=0.01).fit(x, y)
+    assert short.n_iter_[0] == 1 and rough.n_iter_[0] < exact.n_iter_[0]
+    assert not short.fit_.converged and not rough.fit_.converged and "tol" in rough.fit_.summary()
+    close(rough.coef_, exact.coef_, 0.01, 1e-3)
+    ample = LogisticRegression(**settings, tol=1e-12, max_iter=100).fit(x, y)
+    assert ample.fit_.converged and (ample.coef_ == exact.coef_).all()
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("settings", KINDS)
+def test_a_warm_start_begins_at_the_last_fit(settings, classes):
+    x, y = numbers(1, 300, 5, classes)
+    warm = LogisticRegression(**settings, warm_start=True).fit(x + 3, y)
+    assert warm.n_iter_[0] > 2 and warm.fit(x + 3, y).n_iter_[0] <= 2
+    for other in (x[::-1], x[:, :3]):
+        close(
+            warm.fit(other, y).coef_, LogisticRegression(**settings).fit(other, y).coef_, 1e-6, 1e-8
+        )
+
+
+def test_threads_keep_within_every_limit(monkeypatch):
+    counts, x, y = [], *numbers()
+    monkeypatch.setattr(memory, "cores", lambda: 8)
+    monkeypatch.setattr(memory, "Threads", lambda pool=None, count=1, made=memory.Threads: (
+        counts.append(count) or made(pool, count)))  # fmt: skip
+
+    def used(**settings):
+        counts.clear()
+        LogisticRegression(**settings).fit(x, y)
+        return max(counts)
+
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    with threadpool_limits(1):
+        assert (used(), used(n_jobs=3)) == (1, 3)
+    with threadpool_limits(2):
+        assert (used(), used(n_jobs=1)) == (2, 1)
+        monkeypatch.setenv("OMP_NUM_THREADS", "1")
+        assert used() == 1
+
+
+def test_float32_rows_are_scored_in_float64_and_not_copied():
+    x, y = numbers(0, 20_000, 100, 3)
+    x = x.astype(np.float32)
+    fitted = LogisticRegression().fit(x[:500], y[:500])
+    tracemalloc.start()
+    p, peak = fitted.predict_proba(x), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < x.nbytes / 2
+    close(p, softmax(x.astype(float) @ fitted.coef_.T + fitted.intercept_, axis=1), 1e-12)
+
+
+@pytest.mark.filterwarnings("ignore:The number of unique classes")
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_hundreds_of_classes_fit_under_a_penalty(l1_ratio):
+    rng, y = np.random.default_rng(0), np.arange(900) % 300
+    x = rng.normal(size=(300, 4))[y] + rng.normal(0, 0.3, (900, 4))
+    fitted = LogisticRegression(l1_ratio=l1_ratio).fit(x, y)
+    slopes, b = (fitted.predict_proba(x) - np.eye(300)[y]).T @ x, fitted.coef_
+    close(np.where(b != 0, -slopes, 0), np.sign(b) if l1_ratio else b, 1e-5, 1e-6)
+    assert b.any() and abs(slopes[b == 0]).max(initial=0) <= 1 + 1e-6
+
+
+def test_metadata_is_routed_to_the_splitter_and_the_scorer():
+    x, y = numbers()
+    given = {"groups": np.arange(len(y)) % 7, "sample_weight": 1.0 + np.arange(len(y)) % 3}
+    settings = {"Cs": 3, "cv": GroupKFold(3), "use_legacy_attributes": False}
+    with config_context(enable_metadata_routing=True):
+        for weighted in (False, True):
+            scoring = get_scorer("neg_log_loss").set_score_request(sample_weight=weighted)
+            ours, theirs = (
+                kind(scoring=scoring, tol=1e-10, **settings).fit(x, y, **given)
+                for kind in (LogisticRegressionCV, linear_model.LogisticRegressionCV)
+            )
+            close(ours.scores_, theirs.scores_, 1e-5)
+        step = LogisticRegression().set_fit_request(sample_weight=True)
+        make_pipeline(step).fit(x, y, sample_weight=given["sample_weight"])
+    close(step.coef_, LogisticRegression().fit(x, y, given["sample_weight"]).coef_)
+    close(
+        LogisticRegressionCV(scoring="neg_log_loss", **settings).fit(x, y, **given).scores_,
+        ours.scores_,
+        1e-5,
+    )
+
+
+def test_messages_name_parameters_and_not_flags():
+    x, y = numbers(0, 20, 30)
+    for estimator, data, word in [
+        (LogisticRegression(C=np.inf), (x, y), "finite C"),
+        (LogisticRegression(), (x, 0 * y), "class"),
+        (LogisticRegression(l1_ratio=2), (x, y), "l1_ratio"),
+        (LogisticRegression(max_iter=1.5), (x, y), "max_iter"),
+    ]:
+        with pytest.raises(ValueError, match=word) as refusal:
+            estimator.fit(*data)
+        assert "--" not in str(refusal.value)

@@ -30,27 +30,30 @@ from logitkit.model.results import PenaltyUsed, Results, Rows, finite
 from logitkit.resampling.folds import folds
 from logitkit.resampling.tuning import tuned
 from logitkit.resampling.validation import held_out
+from logitkit.solvers.newton import EXACT, Effort
 from logitkit.spec import Method, Penalty, Spec
 
-_PATH_TOLERANCE = 1e-6
+PATH = Effort(1e-6)
 
 
-def analyse(request: Request, drawn: bool) -> Analysis:
+def analyse(request: Request, drawn: bool, effort: Effort = EXACT) -> Analysis:
     """With `drawn`, it also works out what only the plots and the report show."""
     spec = request.spec
     with progress.stage("fit"), prepared(request) as dataset:
-        training, estimate = _estimated(dataset, spec.method, spec.inference.covariance)
+        training, estimate = _estimated(dataset, spec.method, spec.inference.covariance, effort)
         return _concluded(training, estimate, spec, drawn)
 
 
-def _estimated(dataset: Dataset, method: Method, covariance: bool) -> tuple[Training, Estimate]:
+def _estimated(
+    dataset: Dataset, method: Method, covariance: bool, effort: Effort = EXACT
+) -> tuple[Training, Estimate]:
     if penalty := method.shrinkage:
         training, used = tuned(dataset, method, penalty)
-        (estimate,) = penalised(training, penalty, np.array([used.strength]))
+        (estimate,) = penalised(training, penalty, np.array([used.strength]), effort)
         estimate = replace(estimate, penalty=used)
     else:
         training = Training.of(dataset, method, int(method.degree))
-        estimate = maximised(training, method, covariance and not method.by_descent)
+        estimate = maximised(training, method, covariance and not method.by_descent, effort)
     if method.by_descent:
         with progress.stage("gradient descent"):
             estimate = descended(training, estimate, method)
@@ -77,7 +80,8 @@ def _concluded(training: Training, estimate: Estimate, spec: Spec, drawn: bool) 
 
     results = Results(
         method=estimate.method,
-        converged=bool(estimate.converged),
+        converged=bool(estimate.converged and not estimate.stopped),
+        stopped=estimate.stopped,
         degree=int(training.degree),
         rows=_rows(dataset, float(counts.sum()), checksum),
         left_out=dataset.left_out,
@@ -142,13 +146,15 @@ def _path_to_draw(training: Training, penalty: Penalty, used: PenaltyUsed) -> Pa
         return path_of(training, penalty, shown, ROUGH)
 
 
-def path(request: Request, strengths: Array | None) -> tuple[Path, list[str]]:
+def path(
+    request: Request, strengths: Array | None, effort: Effort = PATH
+) -> tuple[Path, list[str]]:
     """Penalised estimates alone, and sentences on anything that they leave out."""
     method = request.spec.method
     assert method.shrinkage is not None
     with progress.stage("path"), prepared(request) as dataset:
         training = Training.of(dataset, method, int(method.degree))
-        result = path_of(training, method.shrinkage, strengths, _PATH_TOLERANCE)
+        result = path_of(training, method.shrinkage, strengths, effort)
     dropped = dataset.read - dataset.tally.rows - dataset.tally.dropped[ZERO_WEIGHT]
     sentences = {
         "The path did not converge at every strength: see `converged`.": not result.converged.all(),

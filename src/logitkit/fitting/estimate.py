@@ -11,8 +11,9 @@ from logitkit.design.origins import multiplied_out
 from logitkit.design.terms import Design
 from logitkit.families import Family
 from logitkit.fitting.sandwich import Sandwich
-from logitkit.model.results import Descent, Method, PenaltyUsed
+from logitkit.model.results import Descent, Method, PenaltyUsed, Stop
 from logitkit.solvers.basis import Basis
+from logitkit.solvers.newton import ITERATIONS, Effort, Solution
 from logitkit.solvers.profile import Profile
 from logitkit.solvers.separation import Separation
 
@@ -92,6 +93,7 @@ class Estimate:
     penalty: PenaltyUsed | None = None
     descent: Descent | None = None
     first_class: Array | None = None  # its own coefficients, under a multinomial penalty
+    stopped: Stop | None = None
 
     @property
     def root(self) -> Array | None:
@@ -119,3 +121,10 @@ class Estimate:
             none = np.zeros(len(self.layout.reported(self.theta)), int)
             return none > 0, none
         return self.separation.verdicts(self.functionals)
+
+
+def stopped_by(effort: Effort, solution: Solution) -> Stop | None:
+    """The limit, if it was the user's, that ended a fit before the optimum."""
+    if solution.converged:
+        return "tol" if solution.is_rough else None
+    return "max_iter" if ITERATIONS != effort.iterations < len(solution.costs) else None

@@ -7,18 +7,21 @@ import numpy as np
 from logitkit.blocks import Array
 from logitkit.design.support import with_support
 from logitkit.errors import InputError
-from logitkit.fitting.estimate import Estimate, Layout
+from logitkit.fitting.estimate import Estimate, Layout, stopped_by
 from logitkit.fitting.sandwich import Sandwich, ScoreVariance
 from logitkit.fitting.training import Training
 from logitkit.model.results import Infinite, Separated
+from logitkit.solvers.newton import EXACT, Effort
 from logitkit.solvers.profile import Profile
 from logitkit.solvers.unpenalised import Optimum, maximum_likelihood, with_firth
 from logitkit.spec import Method
 
 
-def maximised(training: Training, method: Method, covariance: bool) -> Estimate:
+def maximised(
+    training: Training, method: Method, covariance: bool, effort: Effort = EXACT
+) -> Estimate:
     problem, dataset, design = training.problem, training.dataset, training.design
-    optimum = maximum_likelihood(problem, training.precision, covariance)
+    optimum = maximum_likelihood(problem, training.precision, covariance, effort)
     if len(optimum.basis.aliased):
         design = with_support(design, dataset.tables)
     refused = optimum.separation and method.on_separation == "error" and not dataset.plan.fold
@@ -33,6 +36,7 @@ def maximised(training: Training, method: Method, covariance: bool) -> Estimate:
         optimum.point.loss,
         np.array(solution.costs),
         separation=optimum.separation,
+        stopped=stopped_by(effort, solution),
     )
     if refused and (finding := separated(estimate, dataset.outcome.classes)):
         raise InputError(

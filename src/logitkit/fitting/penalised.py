@@ -1,22 +1,23 @@
 """Ridge, lasso and elastic net: at one strength, or along a path."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from logitkit.blocks import Array
 from logitkit.errors import InputError, listed
-from logitkit.fitting.estimate import Estimate, Layout
+from logitkit.fitting.estimate import Estimate, Layout, stopped_by
 from logitkit.fitting.training import Training
 from logitkit.model.analysis import Path
-from logitkit.solvers.newton import TOLERANCE
+from logitkit.solvers.newton import EXACT, Effort
 from logitkit.solvers.path import along
 from logitkit.solvers.problem import Problem
 from logitkit.solvers.shrinkage import Shrinkage
 from logitkit.solvers.unpenalised import maximum_likelihood
 from logitkit.spec import Penalty
 
-ROUGH = 1e-4  # the tolerance of fits that are only compared or drawn
+ROUGH = Effort(1e-4)  # for fits that are only compared or drawn
 
 
 def shrinkage_of(training: Training, penalty: Penalty) -> Shrinkage:
@@ -29,7 +30,7 @@ def shrinkage_of(training: Training, penalty: Penalty) -> Shrinkage:
 
 
 def penalised(
-    training: Training, penalty: Penalty, strengths: Array, tolerance: float = TOLERANCE
+    training: Training, penalty: Penalty, strengths: Array, effort: Effort = EXACT
 ) -> Iterator[Estimate]:
     """An estimate at each of the strengths, which must not rise."""
     shrinkage, width = shrinkage_of(training, penalty), training.design.width
@@ -37,7 +38,9 @@ def penalised(
     if not training.dataset.plan.fold:
         _check_spared(training, np.flatnonzero(shrinkage.factors[1:] == 0))
     shrinkage, used = shrinkage.without_empty_columns()
-    for narrow, extras, loss, solution in along(shrinkage, strengths, tolerance):
+    if effort.start is not None:
+        effort = replace(effort, start=effort.start[:, used])
+    for narrow, extras, loss, solution in along(shrinkage, strengths, effort):
         by_class = narrow if narrow.shape[1] == width else np.zeros((len(narrow), width))
         by_class[:, used] = narrow
         theta, costs = np.append(by_class[1:] - by_class[0], extras), np.array(solution.costs)
@@ -49,17 +52,16 @@ def penalised(
             loss,
             costs,
             first_class=by_class[0].copy(),
+            stopped=stopped_by(effort, solution),
         )
 
 
-def path_of(
-    training: Training, penalty: Penalty, strengths: Array | None, tolerance: float
-) -> Path:
+def path_of(training: Training, penalty: Penalty, strengths: Array | None, effort: Effort) -> Path:
     """The estimates at each strength, in the order given; by default, at a grid of 100."""
     strengths = shrinkage_of(training, penalty).grid() if strengths is None else strengths
     falling, at = np.unique(-strengths, return_inverse=True)
     fits, layout = (
-        penalised(training, penalty, -falling, tolerance),
+        penalised(training, penalty, -falling, effort),
         Layout(training.design, training.problem.family),
     )
     figures = [(layout.reported(fit.theta), fit.converged, fit.first_class) for fit in fits]

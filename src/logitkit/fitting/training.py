@@ -93,7 +93,7 @@ def _check_size(dataset: Dataset, design: Design, family: Family) -> None:
     if family.classes > limits.UNPENALISED_CLASSES:
         raise InputError(
             f"The target has {family.classes:,} classes; the limit without a penalty is "
-            f"{limits.UNPENALISED_CLASSES}. Name the right column with --target, or add --penalty l2."
+            f"{limits.UNPENALISED_CLASSES}. Name the right --target, or add --penalty l2."
         )
     if (parameters := terms * family.predictors) > limits.PARAMETERS:
         raise InputError(

@@ -9,6 +9,7 @@ import msgspec
 from logitkit.blocks import Array
 from logitkit.errors import counted, listed
 
+Stop = Literal["tol", "max_iter"]
 Behaviour = Literal["converged", "still falling", "oscillates", "diverges"]
 Method = Literal["mle", "firth", "penalized", "gradient_descent"]
 
@@ -206,6 +207,7 @@ class Results(Record, frozen=True, kw_only=True):
     df: Annotated[int, msgspec.Meta(gt=0)] | None = None  # of t and F; None for z and χ²
     thresholds: Coefficients | None = None
     proportional_odds: list[Test] | None = None
+    stopped: Stop | None = None  # the estimator's parameter that ended the fit early
     notes: list[str]
 
 

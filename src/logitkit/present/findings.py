@@ -23,6 +23,11 @@ def warnings(equation: Equation, results: Results) -> list[str]:
         )
     if results.descent and not results.converged:
         said += _descent(results.descent)
+    elif results.stopped:
+        said.append(
+            f"The fit stopped early, as {results.stopped} asked, so these estimates are not "
+            f"quite the optimum. Give {results.stopped}=None to reach it."
+        )
     elif not results.converged:
         said.append(
             "The fit did not converge, so these estimates are not the optimum and have no standard "

@@ -57,6 +57,11 @@ class Basis:
             b += replaced @ self.combinations
         return self.unscaled(b)
 
+    def parameters(self, b: Array) -> Array:
+        """The reverse of `coefficients`, where no column is replaced."""
+        intercepts = b[..., 0] + b[..., 1:] @ self.centre
+        return np.concatenate([intercepts[..., None], b[..., 1:] * self.scale], -1)[..., self.free]
+
     def unscaled(self, b: Array) -> Array:
         """From coefficients of the centred and scaled columns."""
         slopes = b[..., 1:] / self.scale

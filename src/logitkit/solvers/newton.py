@@ -14,7 +14,23 @@ from logitkit.solvers.iterative import Curvature, Iterative
 from logitkit.solvers.lasso import lasso_step
 
 TOLERANCE = 1e-8  # of the last step, which is then still taken
+ITERATIONS = 1_000
 _ROUNDING = 1e-6  # a step under this that an exact Hessian no longer shrinks is rounding error
+
+
+@dataclass(frozen=True)
+class Effort:
+    """When to stop: at this `tolerance`, or after so many steps on all the rows.
+
+    `start` has coefficients of the design's columns, for every class, to begin from.
+    """
+
+    tolerance: float = TOLERANCE
+    iterations: int = ITERATIONS
+    start: Array | None = None
+
+
+EXACT = Effort()
 
 
 @dataclass(frozen=True)
@@ -26,6 +42,7 @@ class Solution:
     curvature: Curvature
     converged: bool
     costs: list[float]
+    is_rough: bool = False  # converged only to a looser tolerance than the usual
 
     @property
     def theta(self) -> Array:
@@ -38,7 +55,7 @@ def minimise(
     curvature: Curvature | None = None,
     *,
     tolerance: float = TOLERANCE,
-    iterations: int = 1_000,
+    iterations: int = ITERATIONS,
     exact: bool = False,
     fixed: Array | None = None,
     give_up: Callable[[Solution], bool] | None = None,
@@ -70,7 +87,7 @@ def minimise(
             remaining = size * min(max(size / (previous + 1e-300), 3 * curvature.accuracy), 1)
         settled = remaining <= tolerance or (fresh and previous / 2 < size <= _ROUNDING)
         if settled and solved and point.loss < inf and (fresh or not exact):
-            return Solution(point, step, curvature, True, costs)
+            return Solution(point, step, curvature, True, costs, TOLERANCE < remaining <= tolerance)
         so_far = Solution(point, step, curvature, False, costs)
         if len(costs) > iterations or point.loss == inf or (give_up and give_up(so_far)):
             return so_far

@@ -15,12 +15,12 @@ from logitkit.solvers import costs
 from logitkit.solvers.costs import WRITTEN_OUT
 from logitkit.solvers.curvature import Factored
 from logitkit.solvers.iterative import Curvature, Iterative
-from logitkit.solvers.newton import TOLERANCE, Solution, minimise
+from logitkit.solvers.newton import EXACT, Effort, Solution, minimise
 from logitkit.solvers.row_space import row_space_starts
 from logitkit.solvers.shrinkage import Shrinkage
 from logitkit.solvers.warm import warm_start
 
-_INTERMEDIATE = 5e-2  # the tolerance at strengths that lie between those wanted
+_INTERMEDIATE = Effort(5e-2)  # at strengths that lie between those wanted
 _Walk = Iterator[tuple[Array, Penalised, Solution]]
 
 
@@ -34,46 +34,52 @@ class Shrunk(NamedTuple):
 
 
 def along(
-    shrinkage: Shrinkage, strengths: Sequence[float] | Array, tolerance: float = TOLERANCE
+    shrinkage: Shrinkage, strengths: Sequence[float] | Array, effort: Effort = EXACT
 ) -> Iterator[Shrunk]:
     """The penalised fit at each of the strengths, which must not rise."""
     walk = _lasso if shrinkage.l1_ratio else _ridge
-    for theta, objective, solution in walk(shrinkage, list(map(float, strengths)), tolerance):
+    for theta, objective, solution in walk(shrinkage, list(map(float, strengths)), effort):
         loss = solution.point.loss - objective.penalty(solution.point.theta)
         by_class = shrinkage.basis.coefficients(shrinkage.spread @ theta)
         yield Shrunk(by_class, theta[0, len(shrinkage.basis.free) :].copy(), loss, solution)
 
 
-def _ridge(shrinkage: Shrinkage, strengths: list[float], tolerance: float) -> _Walk:
-    theta, likelihood = shrinkage.start(), shrinkage.likelihood
-    samples = shrinkage.problem.samples() if costs.can_be_written(likelihood, theta.size) else []
+def _ridge(shrinkage: Shrinkage, strengths: list[float], effort: Effort) -> _Walk:
+    theta, likelihood = shrinkage.start(effort.start), shrinkage.likelihood
+    cold = effort.start is None
+    samples = (
+        shrinkage.problem.samples() if cold and costs.can_be_written(likelihood, theta.size) else []
+    )
     smaller = [
         replace(shrinkage.objective(strengths[0], each.likelihood(shrinkage.basis)), implicit=False)
         for each in samples
     ]
     start = warm_start(smaller, theta.ravel(), None)
     curvature = minimise(smaller[-1], start, iterations=0).curvature if smaller else None
-    guesses = row_space_starts(shrinkage, strengths)
+    guesses = row_space_starts(shrinkage, strengths if cold else [])
     for strength in strengths:
         objective = shrinkage.objective(strength, likelihood)
-        solution = _minimised(objective, next(guesses, start), curvature, tolerance)
+        solution = _minimised(objective, next(guesses, start), curvature, effort)
         start, curvature = solution.theta, solution.curvature.without_corrections()
         yield start.reshape(theta.shape), objective, solution
 
 
 def _minimised(
-    objective: Penalised, start: Array, curvature: Curvature | None, tolerance: float
+    objective: Penalised, start: Array, curvature: Curvature | None, effort: Effort
 ) -> Solution:
     """A Hessian that takes too many products is written out, and stays so along the path."""
     written_out = replace(objective, implicit=False)
+    solved = partial(minimise, tolerance=effort.tolerance, iterations=effort.iterations)
     if isinstance(curvature, Factored) or not objective.implicit:
-        return minimise(written_out, start, curvature, tolerance=tolerance)
+        return solved(written_out, start, curvature)
     patience = costs.patience(objective.likelihood, len(start))
     slow = partial(_has_taken, patience + (curvature.rounds if curvature else 0))
-    solution = minimise(objective, start, tolerance=tolerance, curvature=curvature, give_up=slow)
+    solution = solved(objective, start, curvature, give_up=slow)
     if solution.converged or patience == np.inf:
         return solution
-    rest = minimise(written_out, solution.theta, tolerance=tolerance)
+    rest = solved(
+        written_out, solution.theta, iterations=effort.iterations + 1 - len(solution.costs)
+    )
     return replace(rest, costs=solution.costs[:-1] + rest.costs)
 
 
@@ -81,10 +87,13 @@ def _has_taken(products: float, so_far: Solution) -> bool:
     return isinstance(so_far.curvature, Iterative) and so_far.curvature.rounds > products
 
 
-def _lasso(shrinkage: Shrinkage, strengths: list[float], tolerance: float) -> _Walk:
+def _lasso(shrinkage: Shrinkage, strengths: list[float], effort: Effort) -> _Walk:
     """Fit a working set of columns, and widen it until no other is pulled away from zero."""
     (theta, slopes), unit = shrinkage.null, shrinkage.weights[1]
     before, last, fall = theta, max(shrinkage.greatest(), strengths[0]), 0.0
+    if effort.start is not None:
+        before = theta = shrinkage.start(effort.start)
+        slopes, last = shrinkage.gradient_sizes(theta), strengths[0]
     working_set, likelihood = np.zeros(len(unit), bool), shrinkage.likelihood
     curvature: Curvature | None = None
     stride, spare = costs.lasso_strides(likelihood)
@@ -105,13 +114,14 @@ def _lasso(shrinkage: Shrinkage, strengths: list[float], tolerance: float) -> _W
             ):  # its Hessian costs less than the check
                 curvature = None
             objective = shrinkage.objective(strength, likelihood, working_set)
-            rough = tolerance if wanted else _INTERMEDIATE
+            rough = effort if wanted else _INTERMEDIATE
             solution = _minimised(objective, start[:, working_set].ravel(), curvature, rough)
             theta, curvature = np.zeros_like(start), solution.curvature.without_corrections()
             theta[:, working_set] = solution.theta.reshape(len(theta), -1)
             start, active_set, screening = theta, working_set, strength
             slopes = slopes if working_set.all() else shrinkage.gradient_sizes(theta)
-            if not (~working_set & (slopes > strength * unit)).any():
+            spent = len(solution.costs) > rough.iterations and not solution.converged
+            if spent or not (~working_set & (slopes > strength * unit)).any():
                 break
         if wanted:
             yield theta, objective, solution

@@ -20,7 +20,8 @@ def row_space_starts(shrinkage: Shrinkage, strengths: list[float]) -> Iterator[A
     whole, free = shrinkage.likelihood, shrinkage.basis.free
     ridge = shrinkage.weights[0][: len(free)]
     spared, penalised = free[ridge == 0], ridge > 0
-    if not costs.in_row_space(whole) or len(spared) > 20 or whole.column_magnitudes.max() > 1e4:
+    in_range = whole.column_magnitudes.max() < 1e4 and 20 > len(spared) < len(free)
+    if not (strengths and in_range and costs.in_row_space(whole)):
         return
     # In these units the ridge is the same for every column, and so for any rotation of them.
     units, least = np.zeros(whole.width, np.float32), ridge[penalised].min()

@@ -83,7 +83,13 @@ class Shrinkage:
         size = blocks.reduce(lambda block: block.x.size) if blocks.in_memory else size
         return replace(self.problem, blocks=blocks, size=size).likelihood(narrow)
 
-    def start(self) -> Array:
+    def start(self, by_class: Array | None = None) -> Array:
+        """The parameters for these coefficients of the design; by default, the intercepts alone."""
+        if by_class is not None:
+            theta = self.spread.T @ self.basis.parameters(by_class)
+            if len(theta) == len(by_class):  # the first class's intercept is held at 0
+                theta[:, 0] -= theta[0, 0] * self.problem.intercept
+            return np.asarray(theta)
         start = self.problem.start(self.basis)
         if self.spread.shape[1] > len(start):
             return np.vstack([np.zeros_like(start[0]), start])

@@ -1,6 +1,7 @@
 """Maximum likelihood with all its checks: rank first, then convergence and separation."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from logitkit.solvers.basis import Basis
 from logitkit.solvers.curvature import Factored
 from logitkit.solvers.margins import LOOSE, Margins
 from logitkit.solvers.maxima import Search, firth_estimate
-from logitkit.solvers.newton import Solution, minimise
+from logitkit.solvers.newton import EXACT, Effort, Solution, minimise
 from logitkit.solvers.problem import Problem
 from logitkit.solvers.separation import Separation, Undecided, find_separation, is_finite
 from logitkit.solvers.warm import warm_start
@@ -53,7 +54,9 @@ class Optimum:
         return np.asarray(curvature.root / np.sqrt(self.likelihood.weight))
 
 
-def maximum_likelihood(problem: Problem, precision: Array, exact: bool) -> Optimum:
+def maximum_likelihood(
+    problem: Problem, precision: Array, exact: bool, effort: Effort = EXACT
+) -> Optimum:
     """The optimum, or the point at which separation was proved.
 
     `precision` is the relative error of each column's stored values. With `exact`, the optimum
@@ -63,7 +66,9 @@ def maximum_likelihood(problem: Problem, precision: Array, exact: bool) -> Optim
     basis, likelihood, smaller, gram = _independent(problem, samples, precision)
     theta = null = problem.start(basis).ravel()
     curvature = None
-    if smaller:
+    if effort.start is not None and not len(basis.replaced):
+        theta = basis.parameters(effort.start[1:] - effort.start[0]).ravel()
+    elif smaller:
         count, shares = problem.family.predictors, problem.counts / problem.counts.sum()
         spread, none = against_first(count + 1), np.zeros(len(theta) // count)
         objectives = (Penalised(sample, spread, none) for sample in smaller)
@@ -79,10 +84,15 @@ def maximum_likelihood(problem: Problem, precision: Array, exact: bool) -> Optim
         long = abs(step) @ likelihood.magnitudes > 0.5
         return bool(point.hessian is not None and gain < _FLAT and long)
 
+    solved = partial(minimise, likelihood, theta, tolerance=effort.tolerance)
     if finite:
-        solution = minimise(likelihood, theta, curvature, exact=exact)
+        solution = solved(curvature, iterations=effort.iterations, exact=exact)
     else:
-        solution = minimise(likelihood, theta, iterations=_PATIENCE, exact=True, give_up=flattens)
+        solution = solved(
+            iterations=min(_PATIENCE, effort.iterations), exact=True, give_up=flattens
+        )
+    if len(solution.costs) > effort.iterations and not solution.converged:
+        return Optimum(basis, likelihood, likelihood, solution, solution.point, None, null)
     separation = None
     for tolerance in (_STRICT, LOOSE):
         if finite or (finite := _is_finite(likelihood, solution)):

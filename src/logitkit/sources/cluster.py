@@ -149,7 +149,7 @@ def open_collection(
         data = (data[:, None] if data.ndim == 1 else data).rechunk({1: -1})
         example = np.zeros((0, data.shape[1]), data.dtype)
     else:
-        from dask.dataframe.utils import make_meta
+        from dask.dataframe.utils import make_meta  # type: ignore[attr-defined]
 
         example = make_meta(data)
     chunks = np.ravel(np.array(data.to_delayed(), object))

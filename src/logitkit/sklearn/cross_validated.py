@@ -1,0 +1,184 @@
+"""LogisticRegressionCV: a path for each fold, scored by scikit-learn's scorers."""
+
+from copy import copy
+from inspect import signature
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from sklearn import get_config
+from sklearn.metrics import check_scoring
+from sklearn.model_selection import check_cv
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
+
+from logitkit import pipeline
+from logitkit.blocks import Array
+from logitkit.errors import InputError, listed
+from logitkit.sklearn import messages
+from logitkit.sklearn.fitting import ABSENT, Estimator, LogisticRegression, row_weights
+from logitkit.spec import Penalty
+
+
+class LogisticRegressionCV(Estimator):
+    """Chooses C and l1_ratio by cross-validation, with one warm-started path for each fold.
+
+    "warn" stands for scikit-learn's present default, as it does there.
+    """
+
+    def __init__(
+        self, *, Cs: Any = 10, l1_ratios: Any = "warn", fit_intercept: bool = True, cv: Any = None,
+        dual: bool = False, penalty: str | None = "deprecated", scoring: Any = "warn",
+        solver: str = "lbfgs", tol: float | None = None, max_iter: int | None = None,
+        class_weight: Any = None, n_jobs: int | None = None, verbose: int = 0, refit: bool = True,
+        intercept_scaling: float = 1.0, random_state: Any = None,
+        use_legacy_attributes: Any = "warn",
+    ) -> None:  # fmt: skip
+        self._keep(locals())
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
+        """`params` has the splitter's `groups`, and whatever else metadata routing passes on."""
+        splitting, judging = self._routed("fit", sample_weight, params)
+        X, codes, weights = self._checked(X, y, sample_weight)
+        if judging.get("sample_weight") is not None:
+            judging["sample_weight"] = row_weights(judging["sample_weight"], len(codes))
+        given = None if isinstance(self.l1_ratios, str) else self.l1_ratios
+        ratios = [self._ratio(ratio) for ratio in ([None] if given is None else given)]
+        self.Cs_ = (
+            np.logspace(-4, 4, self.Cs)
+            if isinstance(self.Cs, Integral)
+            else np.array(self.Cs, float)
+        )
+        self.l1_ratios_ = np.array([None] if given is None else given)
+        folds = list(check_cv(self.cv, codes, classifier=True).split(X, codes, **splitting))
+        paths = np.array(
+            [[self._path(X, codes, weights, rows, ratio) for ratio in ratios] for rows, _ in folds]
+        )
+        scores = np.array(
+            [
+                self._scores(X, codes, judging, path, rows)
+                for path, (_, rows) in zip(paths, folds, strict=True)
+            ]
+        )
+        by_fold = scores.reshape(len(folds), -1)
+        if self.refit:
+            r, c = np.divmod(np.nansum(by_fold, axis=0).argmax(), len(self.Cs_))
+            self._fit(X, codes, weights, float(self.Cs_[c]), ratios[r])
+        else:
+            r, c = np.divmod(np.nan_to_num(by_fold, nan=-np.inf).argmax(axis=1), len(self.Cs_))
+            self._set(paths[np.arange(len(folds)), r, c].mean(axis=0))
+        self._publish(
+            float(self.Cs_[c].mean()),
+            float(np.mean(np.array(ratios)[r])),
+            paths,
+            scores,
+            given is not None,
+        )
+        return self
+
+    def _path(
+        self, X: Any, codes: Array, weights: Array | None, rows: Array, ratio: float
+    ) -> Array:
+        codes, weights = codes[rows], None if weights is None else weights[rows]
+        present = np.bincount(codes, weights, len(self.classes_)) > 0
+        if present.sum() < 2:  # the one class left is certain
+            certain = np.zeros((len(self.Cs_), len(present), 1 + X.shape[1]))
+            certain[:, ~present, 0] = ABSENT
+            return certain[:, 1:] - certain[:, :1] if len(present) == 2 else certain
+        strengths = 1 / (
+            self.Cs_.clip(max=1e12) * (len(rows) if weights is None else weights.sum())
+        )
+        with messages.reworded_refusals():
+            penalty = Penalty(ratio, standardize=False)
+            request = self._request(X[rows], codes, weights, penalty=penalty)
+            path, _ = pipeline.path(request, strengths, self._effort(pipeline.PATH))
+        if not path.converged.all():
+            messages.warn(
+                ["A fold did not converge at every C. Give max_iter=None, or smaller Cs."], False
+            )
+        estimates = path.estimates.reshape(len(strengths), -1, len(path.names))
+        estimates = np.pad(estimates, ((0, 0), (0, 0), (int(not self.fit_intercept), 0)))
+        return np.array(
+            [
+                self._symmetric(*pair, codes, weights)
+                for pair in zip(estimates, path.first_class, strict=True)
+            ]
+        )
+
+    def _scores(
+        self, X: Any, codes: Array, judging: dict[str, Any], paths: Array, rows: Array
+    ) -> Array:
+        trial = LogisticRegression()
+        trial.classes_, scorer = self.classes_, self._scorer(trial)
+        by_row = {name for name, v in judging.items() if np.shape(v)[:1] == codes.shape}
+        extra = judging | {name: np.asarray(judging[name])[rows] for name in by_row}
+        held, labels, scores = X[rows], self.classes_[codes[rows]], np.empty(paths.shape[:2])
+        for at in np.ndindex(scores.shape):
+            trial._set(paths[at])
+            scores[at] = scorer(trial, held, labels, **extra)
+        return scores
+
+    def _routed(self, method: str, sample_weight: Any, params: Any) -> tuple[Any, dict[str, Any]]:
+        """The metadata for the splitter, and that for the scorer."""
+        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+        if get_config()["enable_metadata_routing"]:
+            routed = process_routing(self, method, **weights, **params)
+            return routed.splitter.split if method == "fit" else {}, dict(routed.scorer.score)
+        if unknown := params.keys() - ({"groups"} if method == "fit" else set()):
+            raise InputError(
+                f"Passing {listed(sorted(unknown))} is only supported if "
+                "enable_metadata_routing=True: see sklearn.set_config."
+            )
+        return params, weights
+
+    def get_metadata_routing(self) -> Any:
+        scoring = (
+            MethodMapping().add(caller="fit", callee="score").add(caller="score", callee="score")
+        )
+        splitting = MethodMapping().add(caller="fit", callee="split")
+        router = MetadataRouter(owner=self).add_self_request(self)
+        router.add(splitter=self.cv, method_mapping=splitting)
+        return router.add(scorer=self._plain_scorer(self), method_mapping=scoring)
+
+    def _plain_scorer(self, estimator: Any) -> Any:
+        if self.scoring not in ("warn", None):
+            return check_scoring(estimator, self.scoring)
+        scorer, routing = (
+            check_scoring(estimator, "accuracy"),
+            get_config()["enable_metadata_routing"],
+        )
+        return scorer.set_score_request(sample_weight=True) if routing else scorer
+
+    def _scorer(self, estimator: Any) -> Any:
+        """A metric is told every class, which a fold may lack, and that the later is the event."""
+        scorer = self._plain_scorer(estimator)
+        if metric := getattr(scorer, "_score_func", None):  # no public name leads to it
+            scorer, known = copy(scorer), {"labels": self.classes_}
+            known |= {"pos_label": self.classes_[1]} if len(self.classes_) == 2 else {}
+            taken = signature(metric).parameters
+            scorer._kwargs = {k: v for k, v in known.items() if k in taken} | scorer._kwargs
+        return scorer
+
+    def _publish(self, C: float, l1_ratio: float, paths: Array, scores: Array, mixed: bool) -> None:
+        """In scikit-learn's shapes. `paths` is (folds, ratios, Cs, classes, 1 + features)."""
+        paths = np.roll(paths, -1, axis=-1)[..., : None if self.fit_intercept else -1]
+        self.C_: Any = C
+        self.l1_ratio_: Any = l1_ratio
+        self.coefs_paths_: Any = paths
+        self.scores_: Any = scores
+        self.n_iter_ = np.ones(scores.shape, np.int32)
+        if self.use_legacy_attributes is False:
+            return
+        labels = self.classes_[-paths.shape[3] :]
+        paths, scores = (a.swapaxes(1, 2) if mixed else a[:, 0] for a in (paths, scores))
+        self.C_, self.l1_ratio_ = np.full(len(labels), C), np.full(len(labels), l1_ratio)
+        self.coefs_paths_ = {label: paths[..., k, :] for k, label in enumerate(labels)}
+        self.scores_, self.n_iter_ = (
+            dict.fromkeys(labels, scores),
+            np.ones((1, *scores.shape), np.int32),
+        )
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> float:
+        """By `scoring`."""
+        return float(
+            self._scorer(self)(self, X, y, **self._routed("score", sample_weight, params)[1])
+        )

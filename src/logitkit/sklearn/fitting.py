@@ -1,0 +1,173 @@
+"""From scikit-learn's parameters to a logitkit fit, and back to its attributes."""
+
+from dataclasses import replace
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from joblib import effective_n_jobs
+from sklearn.utils import check_array
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import validate_data
+
+from logitkit import pipeline
+from logitkit.blocks import Array
+from logitkit.errors import InputError
+from logitkit.families.multinomial import with_reference
+from logitkit.files import inputs
+from logitkit.fitted import Fit
+from logitkit.fitting.request import Request
+from logitkit.present import findings
+from logitkit.sklearn import messages
+from logitkit.sklearn.linear import LinearClassifier
+from logitkit.solvers.newton import EXACT, Effort
+from logitkit.spec import Penalty
+from logitkit.spec.values import clean_name
+
+ABSENT = -1e3  # the intercept of a class that has no weight, whose probability is then exactly 0
+
+
+def row_weights(sample_weight: Any, rows: int) -> Array:
+    if sample_weight is None or isinstance(sample_weight, Real):
+        sample_weight = np.full(rows, 1.0 if sample_weight is None else sample_weight)
+    weights: Array = check_array(
+        sample_weight, ensure_2d=False, dtype=float, ensure_non_negative=True,
+        input_name="sample_weight",
+    )  # fmt: skip
+    if weights.shape != (rows,):
+        raise InputError(f"sample_weight has the shape {weights.shape}, but X has {rows:,} rows.")
+    if not weights.any():
+        raise InputError("Every sample_weight is zero. At least one must be above 0.")
+    return weights
+
+
+class Estimator(LinearClassifier):
+    """After `fit`, `fit_` is the whole `logitkit.Fit`, whose classes index `classes_`."""
+
+    fit_: Fit
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle has none of the rows, or their scores, that `fit_` keeps for its plots."""
+        state = dict(super().__getstate__())
+        return state | (
+            {"fit_": replace(self.fit_, sample=[], ranks=())} if "fit_" in state else {}
+        )
+
+    def _keep(self, parameters: dict[str, Any]) -> None:
+        for name in parameters.keys() - {"self"}:
+            setattr(self, name, parameters[name])
+
+    def _checked(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Array, Array | None]:
+        """The matrix, the classes' codes and the weights. Gaps must be refused, not dropped."""
+        X, y = validate_data(self, X, y, accept_sparse="csr", dtype=[np.float64, np.float32])
+        check_classification_targets(y)
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        if sample_weight is None and self.class_weight is None:
+            return X, codes, None
+        weights = row_weights(sample_weight, len(y))
+        by_class = compute_class_weight(
+            self.class_weight, classes=self.classes_, y=y, sample_weight=weights
+        )
+        return X, codes, weights * by_class[codes]
+
+    def _ratio(self, l1_ratio: float | None) -> float:
+        """The older `penalty` parameter overrules `l1_ratio`, as it does in scikit-learn."""
+        if self.penalty not in ("deprecated", "l1", "l2", "elasticnet", None):
+            raise InputError(f"penalty must be l1, l2, elasticnet or None, not {self.penalty!r}.")
+        if self.penalty == "elasticnet" and l1_ratio is None:
+            raise InputError("penalty='elasticnet' needs an l1_ratio (l1_ratios, to choose one).")
+        if not (l1_ratio is None or (isinstance(l1_ratio, Real) and 0 <= l1_ratio <= 1)):
+            raise InputError(f"l1_ratio must be from 0 to 1, not {l1_ratio!r}.")
+        return {"l1": 1.0, "l2": 0.0}.get(self.penalty, l1_ratio or 0.0)
+
+    def _request(self, X: Any, codes: Array, weights: Array | None, **method: Any) -> Request:
+        names = list(getattr(self, "feature_names_in_", []))
+        usable = set(map(clean_name, names)) - {"", "y", "frequency_weights"}
+        keywords = {
+            "frequency_weights": weights,
+            "names": names if 0 < len(usable) == len(names) else None,
+            "intercept": bool(self.fit_intercept),
+            "categorical": "y",
+            "rare_classes": True,
+            "threads": None if self.n_jobs is None else effective_n_jobs(self.n_jobs),
+        }
+        return Request.of(X, None, codes, keywords | method)
+
+    def _effort(self, usual: Effort) -> Effort:
+        """`tol` and `max_iter` can only stop a fit sooner than it would stop."""
+        for name, kind in (("tol", Real), ("max_iter", Integral)):
+            value: Any = getattr(self, name)
+            if value is not None and not (isinstance(value, kind) and value >= 0):  # type: ignore[operator]
+                whole = "whole " * (kind is Integral)
+                raise InputError(f"{name} must be None or a {whole}number from 0, not {value!r}.")
+        steps = usual.iterations if self.max_iter is None else int(self.max_iter)
+        return Effort(max(self.tol or 0, usual.tolerance), min(steps, usual.iterations))
+
+    def _fit(
+        self, X: Any, codes: Array, weights: Array | None, C: float, l1_ratio: float,
+        start: Array | None = None,
+    ) -> None:  # fmt: skip
+        if not (isinstance(C, Real) and C > 0):
+            raise InputError(f"C must be above 0, not {C!r}.")
+        total = len(codes) if weights is None else weights.sum()
+        free = np.inf == C or self.penalty is None
+        penalty = None if free else Penalty(l1_ratio, 1 / (C * (total or 1)), standardize=False)
+        with messages.reworded_refusals():
+            request = self._request(X, codes, weights, penalty=penalty, profiles=not free)
+            effort = replace(self._effort(EXACT), start=start)
+            self.fit_ = fit = Fit(
+                **vars(pipeline.analyse(request, False, effort)), inputs=inputs(X)
+            )
+        self._set(self._symmetric(fit.equation.coefficients, fit.first_class, codes, weights))
+        if fit.results.stopped != "tol":
+            messages.warn(findings.warnings(fit.equation, fit.results), fit.converged)
+
+    def _symmetric(
+        self, differences: Array, first: Array | None, codes: Array, weights: Array | None
+    ) -> Array:
+        """Intercepts, then slopes: one row for two classes, else a row for each class."""
+        if len(self.classes_) == 2:
+            return differences
+        by_class = with_reference(differences)
+        by_class -= by_class.mean(axis=0) if first is None or len(by_class) == 2 else -first
+        by_class[:, 0] -= by_class[:, 0].mean()
+        full = np.zeros((len(self.classes_), by_class.shape[1]))
+        full[:, 0] = ABSENT
+        full[np.flatnonzero(np.bincount(codes, weights))] = by_class
+        return full
+
+    def _set(self, coefficients: Array) -> None:
+        self.intercept_, self.coef_ = coefficients[:, 0].copy(), coefficients[:, 1:].copy()
+
+
+class LogisticRegression(Estimator):
+    """scikit-learn's parameters and attributes. With no penalty (C=inf), separated data gets
+    Firth's estimate and a warning."""
+
+    def __init__(
+        self, penalty: str | None = "deprecated", *, C: float = 1.0, l1_ratio: float | None = 0.0,
+        dual: bool = False, tol: float | None = None, fit_intercept: bool = True,
+        intercept_scaling: float = 1, class_weight: Any = None, random_state: Any = None,
+        solver: str = "lbfgs", max_iter: int | None = None, verbose: int = 0,
+        warm_start: bool = False, n_jobs: int | None = None,
+    ) -> None:  # fmt: skip
+        self._keep(locals())
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        before = getattr(self, "classes_", None)
+        X, codes, weights = self._checked(X, y, sample_weight)
+        start = self._last(X, codes, weights) if np.array_equal(before, self.classes_) else None  # type: ignore[arg-type]
+        self._fit(X, codes, weights, self.C, self._ratio(self.l1_ratio), start)
+        steps = min(len(self.fit_.costs), self._effort(EXACT).iterations)
+        self.n_iter_ = np.array([steps], np.int32)
+        return self
+
+    def _last(self, X: Any, codes: Array, weights: Array | None) -> Array | None:
+        """Under `warm_start`, the last fit's coefficients for every class, if they still apply."""
+        if not (self.warm_start and hasattr(self, "coef_") and self.coef_.shape[1] == X.shape[1]):
+            return None
+        slopes = self.coef_.toarray() if hasattr(self.coef_, "toarray") else self.coef_
+        last = np.column_stack([self.intercept_ * bool(self.fit_intercept), slopes])
+        all_present = np.bincount(codes, weights).all() and (last[:, 0] != ABSENT).all()
+        return (with_reference(last) if len(last) == 1 else last) if all_present else None

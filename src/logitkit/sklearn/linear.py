@@ -1,0 +1,79 @@
+"""Predictions from `coef_` and `intercept_`, by scikit-learn's conventions."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from logitkit.blocks import Array
+from logitkit.families import unordered
+from logitkit.families.multinomial import with_reference
+
+
+class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    classes_: Array
+    intercept_: Array
+    coef_: Any
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _by_runs(self, X: Any, of_scores: Callable[[Array], Array]) -> Array:
+        """Rows are widened to float64 a few at a time, so that float32 input is never copied."""
+        check_is_fitted(self, "coef_")
+        X = validate_data(self, X, accept_sparse="csr", reset=False)
+        rows, slopes = X.shape[0], self.coef_.T
+        slopes = slopes.toarray() if scipy.sparse.issparse(slopes) else np.ascontiguousarray(slopes)
+        cells = 2**20 if scipy.sparse.issparse(X) else 2**17
+        step = max(cells * rows // (X.size + rows * len(self.classes_)), 64)
+        if rows <= step:
+            return np.ascontiguousarray(of_scores(X @ slopes + self.intercept_))
+        for start in range(0, rows, step):
+            run = of_scores(X[start : start + step] @ slopes + self.intercept_)
+            if not start:
+                result = np.empty((rows, *run.shape[1:]), run.dtype)
+            result[start : start + step] = run
+        return result
+
+    def decision_function(self, X: Any) -> Array:
+        """The log-odds of the later of two classes; with more, each class's score."""
+        return self._by_runs(X, lambda z: z[:, 0] if z.shape[1] == 1 else z)
+
+    def predict(self, X: Any) -> Array:
+        codes = self._by_runs(X, lambda z: with_reference(_against_first(z)).argmax(axis=0))
+        return np.asarray(self.classes_[codes])
+
+    def predict_proba(self, X: Any) -> Array:
+        return self._by_runs(X, _probabilities)
+
+    def predict_log_proba(self, X: Any) -> Array:
+        return self._by_runs(X, _log_probabilities)
+
+    def densify(self) -> Self:
+        check_is_fitted(self, "coef_")
+        self.coef_ = self.coef_.toarray() if scipy.sparse.issparse(self.coef_) else self.coef_
+        return self
+
+    def sparsify(self) -> Self:
+        check_is_fitted(self, "coef_")
+        self.coef_ = scipy.sparse.csr_matrix(self.coef_)
+        return self
+
+
+def _against_first(z: Array) -> Array:
+    return z.T if z.shape[1] == 1 else (z[:, 1:] - z[:, :1]).T
+
+
+def _probabilities(z: Array) -> Array:
+    z = _against_first(z)
+    return unordered(len(z) + 1).probabilities(z).T
+
+
+def _log_probabilities(z: Array) -> Array:
+    z = with_reference(_against_first(z))
+    return np.asarray((z - np.logaddexp.reduce(z)).T)
