@@ -3,13 +3,13 @@
 from copy import copy
 from inspect import signature
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn import get_config
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv
-from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
+from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
 
 from logitkit import pipeline
 from logitkit.blocks import Array
@@ -24,6 +24,8 @@ class LogisticRegressionCV(Estimator):
 
     "warn" stands for scikit-learn's present default, as it does there.
     """
+
+    __metadata_request__score: ClassVar = {"sample_weight": UNUSED}  # they are the scorer's
 
     def __init__(
         self, *, Cs: Any = 10, l1_ratios: Any = "warn", fit_intercept: bool = True, cv: Any = None,
