@@ -33,7 +33,7 @@ def symmetric_basis(classes: int, lasso: bool) -> Array:
 class Penalised:
     """Adds Σ ridge θ²/2 + Σ absolute |θ|. The classes' coefficients are `spread` times θ.
 
-    An `implicit` Hessian is only multiplied by.
+    An `implicit` Hessian is only multiplied by, or else `swept` by coordinate descent.
     """
 
     likelihood: Likelihood
@@ -41,6 +41,7 @@ class Penalised:
     ridge: Array
     absolute: Array | None = None
     implicit: bool = False
+    swept: bool = False
 
     exact_hessian = True
 
@@ -97,7 +98,7 @@ class Penalised:
     def _hessian(self, plain: Point) -> Array | Product:
         if not isinstance(plain.hessian, np.ndarray):
             sides = self.spread if len(self.mixing) > 1 else self.mixing
-            return Product(self.likelihood, plain.theta, sides, self.ridge)
+            return Product(self.likelihood, plain.theta, sides, self.ridge, self.swept)
         full, ridge = plain.hessian, np.tile(self.ridge, self.groups)
         if len(self.mixing) > 1:
             by_class = full.reshape((len(self.mixing), len(self.ridge)) * 2)

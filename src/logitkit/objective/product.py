@@ -29,6 +29,7 @@ class Product:
     theta: Array
     spread: Array
     ridge: Array
+    swept: bool = False  # whether a lasso's step is by coordinate descent
 
     @cached_property
     def is_single(self) -> bool:

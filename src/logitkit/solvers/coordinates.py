@@ -11,7 +11,7 @@ from logitkit.blocks import Array
 from logitkit.blocks.compiler import compiled
 from logitkit.objective.product import Product
 
-_SWEEPS = 2_000
+_SWEEPS = 200
 _REACH = 4.0  # of the log-odds in one step: a rare column's rows may have next to no curvature
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from logitkit.objective.likelihood import Likelihood
 
+SWEEPS = 400  # after which coordinate descent is crawling, and the active-set method takes over
 WRITTEN_OUT = 1_500  # parameters, past which a Hessian is never written out
 _PRODUCTS = 20  # that a step of conjugate gradients takes, with its share of the preconditioner
 _MOST_CLASSES = 60  # for a written Hessian, which takes a Gram matrix for each pair
@@ -23,7 +24,7 @@ def is_implicit(likelihood: Likelihood, parameters: int, lasso: bool) -> bool:
 
     With very many rows for each parameter it is written out for a sample, which costs little.
     """
-    if not can_be_written(likelihood, parameters) or (lasso and by_coordinates(likelihood)):
+    if not can_be_written(likelihood, parameters):
         return True
     cheap = lasso or likelihood.rows >= 160 * parameters
     return not cheap and likelihood.hessian_cost > _PRODUCTS
@@ -36,12 +37,12 @@ def by_coordinates(likelihood: Likelihood) -> bool:
     return fits and parameters > 100 and parameters**3 > 200 * likelihood.size
 
 
-def lasso_strides(likelihood: Likelihood) -> tuple[float, int]:
+def lasso_strides(swept: bool) -> tuple[float, int]:
     """The factor by which a strength may fall at once, and the idle columns to keep at hand.
 
     The active-set method pays for each term that enters, and coordinate descent hardly does.
     """
-    return (12, 1_000) if by_coordinates(likelihood) else (2, 20)
+    return (12, 1_000) if swept else (2, 20)
 
 
 def patience(likelihood: Likelihood, parameters: int) -> float:

@@ -8,7 +8,6 @@ exact, and correlated columns do not slow it as they slow coordinate descent.
 import numpy as np
 
 from logitkit.blocks import Array
-from logitkit.solvers import costs
 from logitkit.solvers.curvature import Factored
 from logitkit.solvers.iterative import Curvature, Iterative
 
@@ -24,7 +23,7 @@ def lasso_step(
     def sloped(step: Array, solved: bool) -> tuple[Array, float, bool]:
         return step, float(gradient @ step + weights @ (abs(theta + step) - abs(theta))), solved
 
-    if isinstance(curvature, Iterative) and costs.by_coordinates(curvature.hessian.likelihood):
+    if isinstance(curvature, Iterative) and curvature.hessian.swept:
         from logitkit.solvers.coordinates import coordinate_step
 
         step, sweeps, solved = coordinate_step(

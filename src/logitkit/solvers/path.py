@@ -1,9 +1,8 @@
 """Penalised fits along falling strengths, each starting from those before it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -72,10 +71,10 @@ def _minimised(
     solved = partial(minimise, tolerance=effort.tolerance, iterations=effort.iterations)
     if isinstance(curvature, Factored) or not objective.implicit:
         return solved(written_out, start, curvature)
-    patience = costs.patience(objective.likelihood, len(start))
+    patience = costs.SWEEPS if objective.swept else costs.patience(objective.likelihood, len(start))
     slow = partial(_has_taken, patience + (curvature.rounds if curvature else 0))
     solution = solved(objective, start, curvature, give_up=slow)
-    if solution.converged or patience == np.inf:
+    if solution.converged or objective.swept or patience == np.inf:
         return solution
     rest = solved(
         written_out, solution.theta, iterations=effort.iterations + 1 - len(solution.costs)
@@ -96,47 +95,56 @@ def _lasso(shrinkage: Shrinkage, strengths: list[float], effort: Effort) -> _Wal
         slopes, last = shrinkage.gradient_sizes(theta), strengths[0]
     working_set, likelihood = np.zeros(len(unit), bool), shrinkage.likelihood
     curvature: Curvature | None = None
-    stride, spare = costs.lasso_strides(likelihood)
-    for strength, wanted in _with_intermediates(last, strengths, stride):
+    sweeping = costs.by_coordinates(likelihood)
+    for strength, wanted in _with_intermediates(last, strengths, lambda: sweeping):  # noqa: B023
         progress.report(f"strength {strength:.3g}")
         fall, previous = float(np.log(last / strength)), fall
         start = _extrapolated(before, theta, fall / previous if previous else 0, unit)
         before, screening = theta, max(2 * strength - last, strength * 0.7)  # the strong rule
         active_set, last = theta.any(axis=0) | (unit == 0), strength
+        rough = effort if wanted else _INTERMEDIATE
         while True:
             if (~working_set & (slopes >= screening * unit)).any() or not working_set.any():
-                working_set = _widened(
-                    active_set, slopes / np.maximum(screening * unit, 1e-300), len(theta), spare
-                )
+                violation = slopes / np.maximum(screening * unit, 1e-300)
+                working_set = _widened(active_set, violation, len(theta), sweeping)
                 likelihood, curvature = shrinkage.within(working_set), None
-            if working_set.sum() ** 2 < 10 * len(
-                working_set
-            ):  # its Hessian costs less than the check
-                curvature = None
+            if working_set.sum() ** 2 < 10 * len(working_set):
+                curvature = None  # its Hessian costs less than the check
             objective = shrinkage.objective(strength, likelihood, working_set)
-            rough = effort if wanted else _INTERMEDIATE
+            if sweeping and costs.by_coordinates(likelihood):
+                objective = replace(objective, implicit=True, swept=True)
             solution = _minimised(objective, start[:, working_set].ravel(), curvature, rough)
             theta, curvature = np.zeros_like(start), solution.curvature.without_corrections()
             theta[:, working_set] = solution.theta.reshape(len(theta), -1)
             start, active_set, screening = theta, working_set, strength
             slopes = slopes if working_set.all() else shrinkage.gradient_sizes(theta)
-            spent = len(solution.costs) > rough.iterations and not solution.converged
-            if spent or not (~working_set & (slopes > strength * unit)).any():
+            if not solution.converged and len(solution.costs) > rough.iterations:
+                break
+            if objective.swept and not solution.converged:  # weaker ones would crawl too
+                sweeping, working_set = False, np.zeros_like(working_set)
+                active_set, slopes = (
+                    theta.any(axis=0) | (unit == 0),
+                    shrinkage.gradient_sizes(theta),
+                )
+            elif not (~working_set & (slopes > strength * unit)).any():
                 break
         if wanted:
             yield theta, objective, solution
 
 
 def _with_intermediates(
-    top: float, strengths: list[float], stride: float
+    high: float, strengths: list[float], sweeping: Callable[[], bool]
 ) -> Iterator[tuple[float, bool]]:
     """Put strengths between those wanted, so that few terms enter at any one."""
-    for high, low in pairwise([top, *strengths]):
-        count = min(int(np.log(high / low) / np.log(stride)), 20)
-        yield from ((float(between), False) for between in np.geomspace(high, low, count + 2)[1:-1])
-        if high > 4 * low and stride > 4:  # settle the working set before the last digits
+    for low in strengths:
+        far = high > 4 * low
+        while count := min(
+            int(np.log(high / low) / np.log(costs.lasso_strides(sweeping())[0])), 20
+        ):
+            yield (high := high * (low / high) ** (1 / (count + 1))), False
+        if far and sweeping():  # settle the working set before the last digits
             yield low, False
-        yield low, True
+        yield (high := low), True
 
 
 def _extrapolated(before: Array, theta: Array, ratio: float, unit: Array) -> Array:
@@ -144,12 +152,12 @@ def _extrapolated(before: Array, theta: Array, ratio: float, unit: Array) -> Arr
     return np.where((guess * theta > 0) | (unit == 0), guess, 0)
 
 
-def _widened(active_set: Array, violation: Array, groups: int, spare: int) -> Array:
+def _widened(active_set: Array, violation: Array, groups: int, sweeping: bool) -> Array:
     """Add the columns whose `violation` of the screening bound is over 1, and some to spare."""
     count = int(active_set.sum())
     needed = count + min(int(np.sum(~active_set & (violation >= 1))), count + 50)
-    size = 2 * needed + spare
-    if (needed + spare) * groups < WRITTEN_OUT and spare < 100:
+    size = 2 * needed + costs.lasso_strides(sweeping)[1]
+    if needed * groups < WRITTEN_OUT and not sweeping:
         size = min(size, WRITTEN_OUT // groups)
     if size >= 0.5 * len(active_set) and len(active_set) * groups <= WRITTEN_OUT:
         return np.ones_like(active_set)
