@@ -128,16 +128,16 @@ class Mixed(Matrix):
 
     def grams(self, w: Array) -> Array:
         size, w = self.width - 1, np.ascontiguousarray(w)
-        lower, crossed = np.zeros((len(w), size, size)), np.zeros((len(w), size, len(self.at)))
+        result = np.zeros((len(w), self.width, self.width))
+        crossed = np.zeros((len(w), size, len(self.at)))
         corner = np.zeros((len(w), len(self.at), len(self.at)))
         for rows, csr, dense in self._runs():
             for k, weights in enumerate(w[:, rows]):
-                _kernels().add_products(*csr, dense, weights, lower[k], crossed[k])
+                _kernels().add_products(*csr, dense, weights, result[k], crossed[k])
                 weighted = dense * np.sqrt(weights)[:, None]
                 corner[k] += weighted.T @ weighted
-        result = np.empty((len(w), self.width, self.width))
         for k, gram in enumerate(result):
-            _kernels().mirror(lower[k], self.inverse, gram)
+            _kernels().mirror(self.inverse, gram)
             edge = self._assembled(corner[k], crossed[k].T * self.inverse)
             gram[self.at], gram[:, self.at] = edge, edge.T
         return result

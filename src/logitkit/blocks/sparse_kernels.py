@@ -128,14 +128,14 @@ def add_products(
 ) -> None:  # fmt: skip
     """Weighted products of the sparse columns with one another, and with the rows of `dense`.
 
-    Indices are sorted, so only the lower triangle is filled.
+    Indices are sorted, so only the lower triangle is filled, past its first row and column.
     """
     for i in range(len(w)):
         first = uintp(starts[i])
         for a in range(first, uintp(starts[i + 1])):
             j, weighted = uintp(indices[a]), w[i] * values[a]
             for b in range(first, a + uintp(1)):
-                lower[j, uintp(indices[b])] += weighted * values[b]
+                lower[j + uintp(1), uintp(indices[b]) + uintp(1)] += weighted * values[b]
             for k in range(dense.shape[1]):
                 crossed[j, k] += weighted * dense[i, k]
 
@@ -156,9 +156,9 @@ def add_quadratic(
 
 
 @compiled
-def mirror(lower: Array, scale: Array, gram: Array) -> None:
-    """Scale a lower triangle into both halves of `gram`, past its first row and column."""
-    for start in range(0, len(lower), 32):
-        for j in range(start, len(lower)):
-            for k in range(start, min(start + 32, j + 1)):
-                gram[j + 1, k + 1] = gram[k + 1, j + 1] = lower[j, k] * scale[j] * scale[k]
+def mirror(scale: Array, gram: Array) -> None:
+    """Scale that triangle, and copy what it holds into the upper one."""
+    for j in range(len(scale)):
+        for k in range(j + 1):
+            if gram[j + 1, k + 1] != 0:
+                gram[j + 1, k + 1] = gram[k + 1, j + 1] = gram[j + 1, k + 1] * scale[j] * scale[k]

@@ -12,10 +12,6 @@ from logitkit.solvers.curvature import FLOOR, SLACK, Factored
 
 Linear = Callable[[Array], Array]
 
-# The data's share in a diagonal preconditioner. A ridge gives the Hessian a cluster of equal
-# eigenvalues, which the whole diagonal would scatter (Hsia, Chiang and Lin, 2018).
-_DATA_SHARE = 0.01
-
 
 class Iterative:
     """It goes on until the residual has fallen to `accuracy` of what it was.
@@ -64,7 +60,8 @@ class Iterative:
             return lambda v: (root @ (root.T @ v.reshape(-1, sides))).ravel(), sample.cost
         own, (weight, means) = hessian.diagonals(shared=True)[0], hessian.centre()
         own = (own - weight * means**2).clip(1e-6 * own)
-        own = np.where(hessian.ridge > 0, _DATA_SHARE * own + hessian.ridge, own)
+        # Columns that the ridge outweighs share one eigenvalue, which their diagonal would scatter.
+        own = hessian.ridge + own * (own / (own + 3 * hessian.ridge + FLOOR))
         inverse = hessian.padded(1 / np.maximum(own, FLOOR)).repeat(sides)
         return partial(_about, hessian.padded(means), inverse), 12
 
