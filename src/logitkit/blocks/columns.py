@@ -75,6 +75,8 @@ class Columns:
 
     def times(self, b: Array) -> Array:
         """As `Matrix.times`, on the columns as they are."""
+        if self.sparse is None and self.compiled and self.dense.dtype != float:
+            return self.matrix().times(np.pad(b, ((0, 0), (1, 0))))  # NumPy would widen a copy
         if self.sparse is None:
             return np.asarray(b @ self.dense.T)
         return np.asarray(b[:, self.dense_at] @ self.dense.T + (self.sparse @ b.T).T)

@@ -69,12 +69,12 @@ class Product:
         return result
 
     def inner(self, v: Array) -> Array:
-        by_group = v.reshape(-1, len(self.ridge)).T
-        return self.padded(by_group @ self.spread.T if len(self.spread) > 1 else by_group).ravel()
+        by_group: Array = v.astype(self.dtype).reshape(-1, len(self.ridge)).T
+        return self.padded(np.dot(by_group, self.spread.T.astype(self.dtype))).ravel()
 
     def outer(self, inner: Array) -> Array:
-        by_side = inner.reshape(-1, len(self.spread))[self.at].T.astype(float)
-        return np.asarray(self.spread.T @ by_side if len(self.spread) > 1 else by_side).ravel()
+        by_side = inner.reshape(-1, len(self.spread))[self.at].T
+        return np.asarray(np.dot(self.spread.T.astype(self.dtype), by_side), float).ravel()
 
     @cached_property
     def _inner_ridge(self) -> Array:

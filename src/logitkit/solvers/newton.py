@@ -67,7 +67,7 @@ def minimise(
     point has its own Hessian. The linear functions `fixed` keep the values that they start with.
     `give_up` is asked at each point.
     """
-    cost = objective.hessian_cost
+    cost, units = objective.hessian_cost, 1 / objective.magnitudes
     point = objective.at(theta, hessian=curvature is None or not cost)
     costs, gains, size, age = [point.loss], list[float](), inf, 0
     while True:
@@ -75,10 +75,7 @@ def minimise(
             curvature, age = _curvature(point.hessian, curvature, objective, fixed, gains), 0
         assert curvature is not None
         step, slope, solved = _step(point, curvature, objective.lasso)
-        previous, size = (
-            size,
-            float(np.max(abs(step) / (abs(point.theta) + 1 / objective.magnitudes))),
-        )
+        previous, size = size, float(np.max(abs(step) / (abs(point.theta) + units)))
         gains.append(abs(slope) + 1e-300)
         rate = _rate(gains[-min(age, 2) - 1 :])
         # The step is taken, so what remains is the next one. That is worth knowing if it costs.

@@ -29,7 +29,11 @@ class Shrinkage:
 
     @cached_property
     def basis(self) -> Basis:
-        return Basis.robust(self.problem.moments, self.problem.intercept, self.problem.varying)
+        """Columns that are mostly 0 keep any ordinary unit, which spares work in every product."""
+        moments = self.problem.moments
+        basis = Basis.robust(moments, self.problem.intercept, self.problem.varying)
+        as_stored = ~moments.spreads.any(axis=0) & (basis.scale > 1e-3) & (basis.scale < 1e3)
+        return Basis.of(moments, basis.centre, np.where(as_stored, 1, basis.scale), basis.free)
 
     @cached_property
     def likelihood(self) -> Likelihood:

@@ -230,7 +230,7 @@ def as_columns(matrix: Any) -> Columns:
     if max(sparse.nnz, *sparse.shape) < 2**31:
         sparse.indices, sparse.indptr = scipy.sparse.safely_cast_index_arrays(sparse)
     if not sparse.has_canonical_format:
-        sparse = sparse.copy()
+        sparse = sparse.tocsc().tocsr()  # a sorted copy, in half the time of sorting
         sparse.sum_duplicates()
     return Columns(np.empty((sparse.shape[0], 0)), sparse)
 
