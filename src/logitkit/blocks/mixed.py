@@ -62,7 +62,7 @@ class Mixed(Matrix):
             _kernels().add_times(*self.csr, slopes[:, 0].ravel(), z[0])
         else:
             by_row = np.zeros(z.shape[::-1], self.dtype)
-            _kernels().add_many_times(*self.csr, len(b), slopes.ravel(), by_row.ravel())
+            _kernels().add_many_times(*self.csr, False, len(b), slopes.ravel(), by_row.ravel())
             z += by_row.T
         return z
 
@@ -75,7 +75,7 @@ class Mixed(Matrix):
         elif len(r) == 1:
             _kernels().add_transposed_times(*csr, by_row.ravel(), result[1:].ravel())
         else:
-            _kernels().add_many_transposed_times(*csr, len(r), by_row.ravel(), result[1:].ravel())
+            _kernels().add_many_times(*csr, True, len(r), by_row.ravel(), result[1:].ravel())
         if self.is_scaled:
             result[1:] *= self.inverse[:, None] ** (1 if values is self.sparse.data else 2)
         result[self.at] = dense.T

@@ -78,35 +78,20 @@ _add_8, _add_4, _add_1 = _lanes(8), _lanes(4), _lanes(1)
 
 @compiled
 def add_many_times(
-    starts: Array, indices: Array, values: Array, count: int, b: Array, z: Array
+    starts: Array, indices: Array, values: Array, transposed: bool, count: int, v: Array, out: Array
 ) -> None:
-    """For `count` vectors that lie side by side, in flat arrays."""
+    """Add X v, or Xᵀ v, for `count` vectors that lie side by side in flat arrays."""
     eights, fours = count // 8 * 8, count // 4 * 4
     for i in range(len(starts) - 1):
         for a in range(uintp(starts[i]), uintp(starts[i + 1])):
             row, column, x = i * count, intp(indices[a]) * count, values[a]
+            to, of = (column, row) if transposed else (row, column)
             for k in range(0, eights, 8):
-                _add_8(z, row + k, b, column + k, x)
+                _add_8(out, to + k, v, of + k, x)
             if fours > eights:
-                _add_4(z, row + eights, b, column + eights, x)
+                _add_4(out, to + eights, v, of + eights, x)
             for k in range(fours, count):
-                _add_1(z, row + k, b, column + k, x)
-
-
-@compiled
-def add_many_transposed_times(
-    starts: Array, indices: Array, values: Array, count: int, r: Array, out: Array
-) -> None:
-    eights, fours = count // 8 * 8, count // 4 * 4
-    for i in range(len(starts) - 1):
-        for a in range(uintp(starts[i]), uintp(starts[i + 1])):
-            row, column, x = i * count, intp(indices[a]) * count, values[a]
-            for k in range(0, eights, 8):
-                _add_8(out, column + k, r, row + k, x)
-            if fours > eights:
-                _add_4(out, column + eights, r, row + eights, x)
-            for k in range(fours, count):
-                _add_1(out, column + k, r, row + k, x)
+                _add_1(out, to + k, v, of + k, x)
 
 
 @compiled

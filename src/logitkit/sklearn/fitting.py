@@ -167,7 +167,6 @@ class LogisticRegression(Estimator):
         """Under `warm_start`, the last fit's coefficients for every class, if they still apply."""
         if not (self.warm_start and hasattr(self, "coef_") and self.coef_.shape[1] == X.shape[1]):
             return None
-        slopes = self.coef_.toarray() if hasattr(self.coef_, "toarray") else self.coef_
-        last = np.column_stack([self.intercept_ * bool(self.fit_intercept), slopes])
+        last = np.column_stack([self.intercept_ * bool(self.fit_intercept), self._dense_coef])
         all_present = np.bincount(codes, weights).all() and (last[:, 0] != ABSENT).all()
         return (with_reference(last) if len(last) == 1 else last) if all_present else None

@@ -23,12 +23,15 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         tags.input_tags.sparse = True
         return tags
 
+    @property
+    def _dense_coef(self) -> Array:
+        return np.asarray(self.coef_.toarray() if scipy.sparse.issparse(self.coef_) else self.coef_)
+
     def _by_runs(self, X: Any, of_scores: Callable[[Array], Array]) -> Array:
         """Rows are widened to float64 a few at a time, so that float32 input is never copied."""
         check_is_fitted(self, "coef_")
         X = validate_data(self, X, accept_sparse="csr", reset=False)
-        rows, slopes = X.shape[0], self.coef_.T
-        slopes = slopes.toarray() if scipy.sparse.issparse(slopes) else np.ascontiguousarray(slopes)
+        rows, slopes = X.shape[0], np.ascontiguousarray(self._dense_coef.T)
         cells = 2**20 if scipy.sparse.issparse(X) else 2**17
         step = max(cells * rows // (X.size + rows * len(self.classes_)), 64)
         if rows <= step:
@@ -56,7 +59,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def densify(self) -> Self:
         check_is_fitted(self, "coef_")
-        self.coef_ = self.coef_.toarray() if scipy.sparse.issparse(self.coef_) else self.coef_
+        self.coef_ = self._dense_coef
         return self
 
     def sparsify(self) -> Self:

@@ -117,15 +117,14 @@ def _lasso(shrinkage: Shrinkage, strengths: list[float], effort: Effort) -> _Wal
             theta, curvature = np.zeros_like(start), solution.curvature.without_corrections()
             theta[:, working_set] = solution.theta.reshape(len(theta), -1)
             start, active_set, screening = theta, working_set, strength
-            slopes = slopes if working_set.all() else shrinkage.gradient_sizes(theta)
+            crawled = objective.swept and not solution.converged
+            if crawled or not working_set.all():
+                slopes = shrinkage.gradient_sizes(theta)
             if not solution.converged and len(solution.costs) > rough.iterations:
                 break
-            if objective.swept and not solution.converged:  # weaker ones would crawl too
+            if crawled:  # weaker ones would crawl too
                 sweeping, working_set = False, np.zeros_like(working_set)
-                active_set, slopes = (
-                    theta.any(axis=0) | (unit == 0),
-                    shrinkage.gradient_sizes(theta),
-                )
+                active_set = theta.any(axis=0) | (unit == 0)
             elif not (~working_set & (slopes > strength * unit)).any():
                 break
         if wanted:
