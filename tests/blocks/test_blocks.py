@@ -101,3 +101,13 @@ def test_a_bounded_histogram_is_small_accurate_and_blind_to_parts():
     coarse = of(7, True)
     assert len(coarse.bins[0]) <= BINS and (coarse.bins[0] == of(2, True).bins[0]).all()
     close(coarse.quantiles(shares), np.quantile(values, shares), 2.0 ** (coarse.dropped - 52))
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("rows", [1, 66, 1025])
+def test_what_lies_beside_a_matrix_in_memory_is_not_read(order, rows):
+    around = np.full((rows + 8, 13), np.nan, order=order)
+    around[:rows, :5] = x = np.random.default_rng(0).normal(size=(rows, 5))
+    matrix = Columns(around[:rows, :5], large=True).matrix()
+    gradient = matrix.fused(np.zeros(6), np.zeros(rows, np.uint8), None, None)[1]
+    close(gradient[1:], x.sum(axis=0) / 2, 1e-12)

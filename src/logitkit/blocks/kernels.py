@@ -173,7 +173,7 @@ def binomial_by_columns(
             x2, x3 = x[j2 * lead + start :], x[j3 * lead + start :]
             c0, c1, c2, c3 = centre[j0], centre[j1], centre[j2], centre[j3]
             g0 = g1 = g2 = g3 = 0.0
-            for i in range(len(residuals)):
+            for i in range(len(run)):
                 g0 += _less(x0[i], c0) * residuals[i]
                 g1 += _less(x1[i], c1) * residuals[i]
                 g2 += _less(x2[i], c2) * residuals[i]
