@@ -48,9 +48,29 @@ class Columns:
 
     def take(self, rows: Rows) -> "Columns":
         sparse = None if self.sparse is None else _sparse_rows(self.sparse, rows)
-        by_column = self.dense.strides[0] < self.dense.strides[1] and not isinstance(rows, slice)
-        dense = self.dense.T[:, rows].T if by_column else self.dense[rows]
+        if isinstance(rows, slice) or self.dense.strides[0] >= self.dense.strides[1]:
+            dense = self.dense[rows]
+        elif self.dense.flags.f_contiguous and rows.dtype != bool:
+            dense = self.dense.T.take(rows, axis=1).T
+        else:
+            dense = self.dense.T[:, rows].T
         return replace(self, dense=dense, sparse=sparse, large=self.compiled)
+
+    @staticmethod
+    def joined(parts: list["Columns"]) -> "Columns":
+        """The rows of parts that are stored alike."""
+        dense, sparse = np.concatenate([part.dense.T for part in parts], axis=1).T, None
+        if parts[0].sparse is not None:
+            import scipy.sparse
+
+            sparse = scipy.sparse.vstack([part.sparse for part in parts], "csr")
+        return Columns(dense, sparse, parts[0].dense_at)
+
+    def less(self, rows: Array) -> "Columns":
+        """Each row, less the one that `rows` names for it."""
+        other = self.take(rows)
+        sparse = None if self.sparse is None else (self.sparse - other.sparse).sorted_indices()
+        return Columns(np.subtract(self.dense, other.dense, dtype=float), sparse, self.dense_at)
 
     def select(self, columns: Array) -> "Columns":
         """A copy of some columns. Where there are both kinds, give them in increasing order."""

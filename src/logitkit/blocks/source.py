@@ -1,12 +1,14 @@
 """Sources of parts of the rows. Work is a pure function of each part, whose results merge."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from functools import reduce
 from typing import Any, Generic, TypeVar
 
 Part = TypeVar("Part", covariant=True)
 Result = TypeVar("Result")
+Split = Callable[[Part], dict[int, Any]]  # a part's pieces, by the new part that each goes to
 
 
 def merge(a: Any, b: Any) -> Any:
@@ -40,6 +42,10 @@ class Source(ABC, Generic[Part]):
         """The same parts, computed once."""
         return self
 
+    def shuffled(self, split: Split[Part], join: Callable[[list[Any]], Result]) -> "Source[Result]":
+        """New parts, each joined from the pieces that `split` sends to it, in the parts' order."""
+        raise NotImplementedError
+
     def reduce(self, function: Callable[[Part], Result]) -> Result:
         """Merge the results in the parts' order, so that timing cannot change a bit of them."""
         return reduce(merge, self.each(function))
@@ -58,6 +64,15 @@ class OnePart(Source[Part]):
 
     def map(self, function: Callable[[Part], Result]) -> "OnePart[Result]":
         return OnePart(function(self.part))
+
+
+def gathered(splits: Iterable[dict[int, Result]]) -> list[list[Result]]:
+    """The pieces of each new part, in order."""
+    pieces = defaultdict[int, list[Result]](list)
+    for split in splits:
+        for k, piece in split.items():
+            pieces[k].append(piece)
+    return [pieces[k] for k in sorted(pieces)]
 
 
 def part_slices(rows: int, cells: int) -> list[slice]:

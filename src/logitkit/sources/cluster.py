@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from logitkit import progress
-from logitkit.blocks.source import Part, Result, Source, merge
+from logitkit.blocks.source import Part, Result, Source, Split, gathered, merge
 from logitkit.errors import InputError
 from logitkit.sources.memory import cores
 from logitkit.spec import Loading, Reading
@@ -114,6 +114,22 @@ class Cluster(Source[Part]):
     def map(self, function: Callable[[Part], Result]) -> "Cluster[Result]":
         return Cluster(self.client, self._submit(_each, function))
 
+    def shuffled(
+        self, split: Split[Part], join: Callable[[list[Any]], Result]
+    ) -> "Cluster[Result]":
+        """Each new task is sent just its own pieces."""
+        splits, count = self._submit(_each, split), len(self.futures)
+        shares = (self.client.map(partial(_share, k, count), splits) for k in range(count))
+        return Cluster(self.client, [self.client.submit(_joined, join, *each) for each in shares])
+
+
+def _share(task: int, count: int, splits: list[dict[int, Any]]) -> list[dict[int, Any]]:
+    return [{k: piece for k, piece in split.items() if k % count == task} for split in splits]
+
+
+def _joined(join: Callable[[list[Any]], Result], *shares: list[dict[int, Any]]) -> list[Result]:
+    return [join(pieces) for pieces in gathered(split for share in shares for split in share)]
+
 
 def _read(*pieces: cells.Piece) -> list[cells.Part] | InputError:
     return _each(lambda piece: piece(), list(pieces))
@@ -129,7 +145,7 @@ def _each(function: Callable[[Any], Result], parts: Any) -> list[Result] | Input
 
 def _reduce(function: Callable[[Any], Any], parts: Any) -> Any:
     results = _each(function, parts)
-    return results if isinstance(results, InputError) else reduce(merge, results)
+    return results if isinstance(results, InputError) else reduce(merge, results, None)
 
 
 def _answer(task: Callable[..., Any], function: Callable[[Any], Any], parts: Any) -> Any:

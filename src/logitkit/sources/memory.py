@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any, ClassVar, TypeVar
 
 from logitkit import progress
-from logitkit.blocks.source import Part, Result, Source
+from logitkit.blocks.source import Part, Result, Source, Split, gathered
 
 Item = TypeVar("Item")
 
@@ -129,3 +129,6 @@ class Memory(Source[Part]):
 
     def map(self, function: Callable[[Part], Result]) -> "Memory[Result]":
         return Memory(list(self.each(function)), self.runner)
+
+    def shuffled(self, split: Split[Part], join: Callable[[list[Any]], Result]) -> "Memory[Result]":
+        return Memory(gathered(self.each(split)), self.runner).map(join)

@@ -5,11 +5,12 @@ import tempfile
 import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
-from typing import IO, Any
+from typing import Any
 
 from logitkit import progress
-from logitkit.blocks.source import Part, Result, Source
+from logitkit.blocks.source import Part, Result, Source, Split, gathered
 from logitkit.errors import InputError
 from logitkit.sources.memory import Memory, Threads
 
@@ -45,6 +46,19 @@ class Stream(Source[Part]):
             Memory(list(self.each(lambda part: part)), self.runner) if self.fits else _Cached(self)
         )
 
+    def shuffled(self, split: Split[Part], join: Callable[[list[Any]], Result]) -> Source[Result]:
+        with _writing():
+            spool = _Spool()
+            starts = gathered(
+                {k: spool.write(piece) for k, piece in pieces.items()}
+                for pieces in self.each(split)
+            )
+
+        def loaders() -> Iterator[Callable[[], Result]]:
+            return (partial(join, list(map(spool.read, each))) for each in starts)
+
+        return Stream(loaders, self.runner, self.fits)
+
 
 class _Mapped(Stream[Part]):
     def __init__(self, parent: Stream[Any], function: Callable[[Any], Part]) -> None:
@@ -60,10 +74,7 @@ class _Mapped(Stream[Part]):
 
 
 class _Cached(Stream[Part]):
-    """Writes its parts down during its first pass, and reads them back in the later ones.
-
-    The file has no name, so no one else can open it, and it goes however the process ends.
-    """
+    """Writes its parts down during its first pass, and reads them back in the later ones."""
 
     def __init__(self, parent: Stream[Part]) -> None:
         self.parent: Source[Part] | None = parent
@@ -73,24 +84,40 @@ class _Cached(Stream[Part]):
         if self.parent is None:
             yield from super().each(function)
             return
-        ends = [0]
-        try:
-            file = tempfile.TemporaryFile(prefix="logitkit-", buffering=0)  # noqa: SIM115
-            weakref.finalize(self, file.close)
+        with _writing():
+            spool, starts = _Spool(), []
             for part, result in self.parent.each(lambda part: (part, function(part))):
-                with open(file.fileno(), "wb", closefd=False) as writer:
-                    pickle.dump(part, writer, protocol=5)
-                ends.append(file.tell())
+                starts.append(spool.write(part))
                 yield result
-        except OSError as error:
-            raise InputError(
-                f"Cannot write the temporary cache in {tempfile.gettempdir()}: {error.strerror}. "
-                "Free some space there, or set TMPDIR to a folder on a larger disk."
-            ) from error
-        self.parent, self.loaders = None, partial(_read_back, file, ends[:-1])
+        self.parent = None
+        self.loaders = lambda: (partial(lambda part: part, spool.read(at)) for at in starts)
 
 
-def _read_back(file: IO[bytes], starts: list[int]) -> Iterator[Callable[[], Any]]:
-    for start in starts:
-        file.seek(start)
-        yield partial(lambda part: part, pickle.load(file))
+class _Spool:
+    """A file with no name, so no one else can open it, and it goes however the process ends."""
+
+    def __init__(self) -> None:
+        self.file = tempfile.TemporaryFile(prefix="logitkit-", buffering=0)  # noqa: SIM115
+        weakref.finalize(self, self.file.close)
+
+    def write(self, part: object) -> int:
+        """Gives the place to read it from."""
+        start = self.file.tell()
+        with open(self.file.fileno(), "wb", closefd=False) as writer:
+            pickle.dump(part, writer, protocol=5)
+        return start
+
+    def read(self, start: int) -> Any:
+        self.file.seek(start)
+        return pickle.load(self.file)
+
+
+@contextmanager
+def _writing() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"Cannot write the temporary cache in {tempfile.gettempdir()}: {error.strerror}. "
+            "Free some space there, or set TMPDIR to a folder on a larger disk."
+        ) from error
