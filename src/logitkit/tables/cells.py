@@ -91,6 +91,8 @@ def number_labels(values: Array) -> tuple[Array, list[str]]:
         if low == int(low) and (values.dtype.kind != "f" or (codes + low == values).all()):
             return codes, [str(k) for k in range(int(low), int(high) + 1)]
     distinct, at = np.unique(values, return_inverse=True)
+    if values.dtype != np.float32 and (np.abs(distinct) < 1e15).all() and not (distinct % 1).any():
+        return at, list(map(str, distinct.astype(int).tolist()))
     return at, [label(value) for value in distinct]
 
 

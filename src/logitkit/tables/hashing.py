@@ -1,7 +1,6 @@
 """64-bit keys for values, which are the same in every process."""
 
 from collections.abc import Iterable
-from hashlib import blake2b
 
 import numpy as np
 
@@ -9,8 +8,14 @@ from logitkit.blocks import Array
 
 
 def hash_words(words: Iterable[str]) -> Array:
-    digests = (blake2b(word.encode(errors="replace"), digest_size=8).digest() for word in words)
-    return np.frombuffer(b"".join(digests), "<u8")
+    """By tabulation: the sum of a random number for each byte in its place."""
+    encoded = [word.encode(errors="replace") for word in words]
+    lengths = np.fromiter(map(len, encoded), int, len(encoded))
+    starts = lengths.cumsum() - lengths
+    places = np.arange(1, lengths.sum() + 1) - starts.repeat(lengths)
+    cells = (256 * places + np.frombuffer(b"".join(encoded), np.uint8)).astype(np.uint64)
+    totals = np.append(np.uint64(0), scrambled(scrambled(cells)).cumsum())
+    return scrambled(totals[starts + lengths] - totals[starts])
 
 
 def hash_numbers(values: Array) -> Array:
