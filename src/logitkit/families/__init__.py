@@ -1,7 +1,9 @@
 """Likelihoods. A new one is a file here, and a line in FAMILIES."""
 
 from logitkit.families.binomial import Binomial
+from logitkit.families.conditional import Conditional
 from logitkit.families.family import Family
+from logitkit.families.mixed import Mixed
 from logitkit.families.multinomial import Multinomial
 from logitkit.families.ordinal import Ordinal
 
@@ -10,6 +12,8 @@ FAMILIES: dict[str, type[Family]] = {
     "binomial": Binomial,
     "multinomial": Multinomial,
     "ordinal": Ordinal,
+    "conditional": Conditional,
+    "mixed": Mixed,
 }
 
 

@@ -100,6 +100,10 @@ class Family(ABC):
     def sums(self, b: Array, hessian: bool, expected: bool, block: Block[Matrix]) -> Sums:
         """Weighted, over a block. The `expected` Hessian is the Fisher information."""
 
+    def row_scores(self, b: Array, block: Block[Matrix]) -> Array:
+        """At a weight of 1. They add up to the gradient."""
+        return self.losses(log_odds(block, b), block.y)[1]
+
     @abstractmethod
     def bend(self, b: Array, block: Block[Matrix]) -> Bend:
         """The Hessian, for problems where it costs too much to write out."""

@@ -81,6 +81,19 @@ class Likelihood:
         matrix = (scipy.sparse.vstack(parts) if parts[1:] else parts[0]).tocsc()
         return matrix if len(self.free) == self.width else matrix[:, self.free]
 
+    @property
+    def by_rows(self) -> "Likelihood":
+        """One of independent rows, which the same directions separate."""
+        return self
+
+    def started(self, theta: Array, fixed: Array) -> Array:
+        """A point from which to fit again with the functions `fixed` held."""
+        return theta
+
+    def is_endless(self, theta: Array) -> bool:
+        """Whether a parameter is on its way to infinity by another road than separation."""
+        return False
+
     def unpacked(self, theta: Array) -> tuple[Family, Array]:
         """The family with these extras, and the coefficients of all the columns."""
         full, size = theta, self.family.predictors * self.width
