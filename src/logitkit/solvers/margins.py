@@ -152,7 +152,12 @@ def least_certain(
 
     Gives them as rows, their log-odds, and the greatest variance of any constraint.
     """
-    (family, b), padded = likelihood.unpacked(theta), likelihood.padded(covariance)
+    likelihood = likelihood.by_rows
+    count = len(likelihood.positions)
+    (family, b), padded = (
+        likelihood.unpacked(theta[:count]),
+        likelihood.padded(covariance[:count, :count]),
+    )
 
     def of(block: Block[Matrix]) -> tuple[_Lowest, list[float]]:
         z = family.margins(log_odds(block, b), block.y)
@@ -164,4 +169,5 @@ def least_certain(
         return _Lowest(lowest.values, with_log_odds, most), [float(variance.max(initial=0))]
 
     lowest, greatest = likelihood.blocks.reduce(of)
-    return lowest.constraints[:, likelihood.positions], lowest.constraints[:, -1], max(greatest)
+    rows = np.pad(lowest.constraints[:, likelihood.positions], ((0, 0), (0, len(theta) - count)))
+    return rows, lowest.constraints[:, -1], max(greatest)

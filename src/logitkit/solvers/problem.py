@@ -43,9 +43,9 @@ class Problem:
         useful = low < high if self.intercept else (low != 0) | (high != 0)
         return np.flatnonzero(np.append(self.intercept, useful))
 
-    def likelihood(self, basis: Basis) -> Likelihood:
+    def likelihood(self, basis: Basis, kind: type[Likelihood] = Likelihood) -> Likelihood:
         blocks, weight = self.blocks.map(basis.block), float(self.counts.sum())
-        return Likelihood(
+        return kind(
             blocks,
             self.family,
             weight,

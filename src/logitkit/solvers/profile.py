@@ -53,6 +53,18 @@ class Profile:
                     return None
         return np.transpose(figures)
 
+    def limits_of_sd(self, se: float, at_zero: float, quantile: float) -> tuple[float, float]:
+        """Of a mixed model's last parameter, whose statistic `at_zero` is known. NaN if not
+        found."""
+        optimum = self.optimum
+        sd, last = optimum.solution.theta[-1], np.eye(len(optimum.null))[-1]
+        down, up = min(quantile * se, 0.8 * sd), min(quantile * se, 1 + sd)
+        with progress.stage("profile of the standard deviation"):
+            high = next(_limits(optimum, last, up, quantile), nan)
+            if at_zero <= quantile**2:
+                return 0.0, high
+            return next(_limits(optimum, last, -down, quantile, sd / down), nan), high
+
 
 class Held(NamedTuple):
     """`statistic` is twice the fall in the log-likelihood, or in Firth's; NaN if not found."""
@@ -78,12 +90,14 @@ def _follow(optimum: Optimum, fixed: Array, starts: list[Array], near: Solution)
     """The maximum that is reached from the best of the starts."""
     objective = optimum.objective
     start = min(starts, key=lambda at: objective.at(at).loss) if starts[1:] else starts[0]
+    start = optimum.likelihood.started(start, fixed)
     assert isinstance(near.curvature, Factored)
     steering = Factored(near.curvature.hessian, fixed)
-    return _held(
-        optimum,
-        minimise(objective, start, steering, tolerance=_TOLERANCE, iterations=300, fixed=fixed),
-    )
+    solution = minimise(
+        objective, start, steering, tolerance=_TOLERANCE, iterations=300, fixed=fixed,
+        give_up=lambda so_far: optimum.likelihood.is_endless(so_far.theta),
+    )  # fmt: skip
+    return _held(optimum, solution)
 
 
 def _highest(optimum: Optimum, fixed: Array, held: Held) -> Held:
@@ -92,19 +106,26 @@ def _highest(optimum: Optimum, fixed: Array, held: Held) -> Held:
     return _held(optimum, optimum.search.holding(held.solution, fixed, _TOLERANCE))
 
 
-def _limits(optimum: Optimum, term: Array, first: float, quantile: float) -> Iterator[float]:
+def _limits(
+    optimum: Optimum, term: Array, first: float, quantile: float, above: float = inf
+) -> Iterator[float]:
     """Where the root of the statistic reaches `quantile`, by Newton's method within a bracket.
 
-    `first` is the first distance from the estimate to try, and its sign says on which side. Under
+    `first` is the first distance from the estimate to try, and its sign says on which side.
+    The limit is known to be within `above` times that. Under
     Firth's penalty, each limit yielded comes after one more search for a higher maximum there,
     which is then followed further out. It yields nothing if there is no limit to be found.
     """
     estimate, fixed = float(term @ optimum.solution.theta), term[None]
-    below, above, distance, near = 0.0, inf, 1.0, optimum.solution
+    below, distance, near = 0.0, 1.0, optimum.solution
     for _ in range(100):
         move = _tangents(near, fixed)[:, 0] * (estimate + distance * first - term @ near.theta)
         held = _follow(optimum, fixed, [near.theta + move], near)
         if not isfinite(held.statistic):
+            end = held.solution.point
+            rise = 2 * optimum.likelihood.weight * (end.loss - optimum.solution.point.loss)
+            if optimum.likelihood.is_endless(end.theta) and rise < quantile**2:
+                return
             distance = (below + distance) / 2
             continue
         root, near = sqrt(held.statistic), held.solution

@@ -1,7 +1,6 @@
 """Maximum likelihood with all its checks: rank first, then convergence and separation."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -63,7 +62,7 @@ def maximum_likelihood(
     comes with its Hessian.
     """
     samples = problem.samples()
-    basis, likelihood, smaller, gram = _independent(problem, samples, precision)
+    basis, likelihood, smaller, gram = independent(problem, samples, precision)
     theta = null = problem.start(basis).ravel()
     curvature = None
     if effort.start is not None and not len(basis.replaced):
@@ -75,28 +74,46 @@ def maximum_likelihood(
         steering = gram.for_classes(shares) if count == len(shares) - 1 else None
         theta = warm_start(objectives, theta, steering)
         theta, curvature = _proved_by(smaller[-1], theta)
-    finite = curvature is not None  # rows that overlap in a sample overlap in the whole
+    if curvature is None:
+        solution, separation = proved(basis, likelihood, theta, precision, effort)
+    else:  # rows that overlap in a sample overlap in the whole
+        solution = minimise(
+            likelihood,
+            theta,
+            curvature,
+            tolerance=effort.tolerance,
+            iterations=effort.iterations,
+            exact=exact,
+        )
+        separation = None
+    return Optimum(basis, likelihood, likelihood, solution, solution.point, separation, null)
+
+
+def until_flat(likelihood: Likelihood, theta: Array, effort: Effort = EXACT) -> Solution:
+    """Newton's method, up to the long steps that gain next to nothing and mark separation."""
 
     def flattens(so_far: Solution) -> bool:
-        """Long steps that gain next to nothing are the mark of separation."""
         point, step = so_far.point, so_far.step
         gain = abs(point.gradient @ step) * likelihood.weight
         long = abs(step) @ likelihood.magnitudes > 0.5
         return bool(point.hessian is not None and gain < _FLAT and long)
 
-    solved = partial(minimise, likelihood, theta, tolerance=effort.tolerance)
-    if finite:
-        solution = solved(curvature, iterations=effort.iterations, exact=exact)
-    else:
-        solution = solved(
-            iterations=min(_PATIENCE, effort.iterations), exact=True, give_up=flattens
-        )
+    steps, tolerance = min(_PATIENCE, effort.iterations), effort.tolerance
+    return minimise(
+        likelihood, theta, tolerance=tolerance, iterations=steps, exact=True, give_up=flattens
+    )
+
+
+def proved(
+    basis: Basis, likelihood: Likelihood, theta: Array, precision: Array, effort: Effort = EXACT
+) -> tuple[Solution, Separation | None]:
+    """A solution that is converged only if it is proved finite, or the proof that none is."""
+    solution, separation = until_flat(likelihood, theta, effort), None
     if len(solution.costs) > effort.iterations and not solution.converged:
-        return Optimum(basis, likelihood, likelihood, solution, solution.point, None, null)
-    separation = None
+        return solution, None
     for tolerance in (_STRICT, LOOSE):
-        if finite or (finite := _is_finite(likelihood, solution)):
-            break
+        if _is_finite(likelihood, solution):
+            return solution, None
         with progress.stage("looking for separation"):
             rounding = np.abs(basis.mixture) @ _rounding(basis, precision / 30, basis.centre)
             point = likelihood.at(solution.theta, hessian=True)
@@ -110,8 +127,7 @@ def maximum_likelihood(
         if tolerance == _STRICT:
             more = minimise(likelihood, solution.theta, exact=True)
             solution = replace(more, costs=solution.costs + more.costs[1:])
-    solution = replace(solution, converged=solution.converged and finite)
-    return Optimum(basis, likelihood, likelihood, solution, solution.point, separation, null)
+    return replace(solution, converged=False), separation
 
 
 def with_firth(optimum: Optimum) -> Optimum:
@@ -133,7 +149,7 @@ def with_firth(optimum: Optimum) -> Optimum:
     )
 
 
-def _independent(
+def independent(
     problem: Problem, samples: list[Problem], precision: Array
 ) -> tuple[Basis, Likelihood, list[Likelihood], Factored]:
     """A basis without aliased columns, the likelihoods in it, and a Gram matrix.
