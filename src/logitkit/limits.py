@@ -11,6 +11,7 @@ EFFECTS = 2_000  # rows of --effects, each of which takes a pass over the data
 CLASSES = 2_000
 UNPENALISED_CLASSES = 200  # as a Hessian has a Gram matrix for each pair
 LEVELS = 100_000  # of one category
+SET_LATTICE = 25_000_000  # a matched set's rows, times its count of the rarer outcome
 CELL = 1_000_000  # characters
 FORMULA = 100_000  # characters
 NESTING = 50  # parentheses within parentheses

@@ -24,6 +24,7 @@ from logitkit.inference.hypotheses import variable_tests
 from logitkit.inference.intervals import estimate_tables
 from logitkit.inference.metrics import metrics
 from logitkit.inference.proportional_odds import proportional_odds_tests
+from logitkit.inference.variance import random_intercepts
 from logitkit.model.analysis import Analysis, Path
 from logitkit.model.equation import Equation
 from logitkit.model.results import PenaltyUsed, Results, Rows, finite
@@ -112,8 +113,10 @@ def _concluded(training: Training, estimate: Estimate, spec: Spec, drawn: bool) 
         penalty=estimate.penalty,
         descent=estimate.descent,
         diagnostics=diagnostics(estimate, counts, ranks)
-        if has_errors and (asked.diagnostics or drawn)
+        if has_errors and (asked.diagnostics or drawn) and not sampling.group
         else None,
+        groups=estimate.groups,
+        random=random_intercepts(estimate, asked.level),
         counts={name: weights.tolist() for name, weights in by_level.items()},
         notes=dataset.notes + training.notes + notes,
     )

@@ -2,7 +2,6 @@
 
 import argparse
 from collections.abc import Sequence
-from dataclasses import fields
 from functools import partial
 from typing import Any
 
@@ -108,7 +107,7 @@ _POSITIONALS = {
 
 def _add_options(parser: argparse.ArgumentParser, kinds: Sequence[type[Settings]]) -> None:
     groups = {name: parser.add_argument_group(name) for name in _GROUPS}
-    for entry in (entry for kind in kinds for entry in fields(kind)):
+    for entry in (entry for kind in kinds for entry in kind.options()):
         value, name = entry.metadata["value"], entry.name
         how: dict[str, Any] = {"metavar": value.metavar, "type": partial(_checked, value)}
         how |= {"action": "append"} if value.repeats else {}

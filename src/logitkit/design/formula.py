@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, islice
 from math import comb, isfinite
 
 from msgspec.structs import replace
@@ -22,7 +22,8 @@ Terms = dict[frozenset[Factor], Term]  # in order; a:b and b:a are one term
 @dataclass(frozen=True)
 class Formula:
     """`mentioned` has every name on the right. `categorical` has those inside C(). It is
-    `dotted` if it uses every column."""
+    `dotted` if it uses every column. `group` has the columns of (1 | …), or if `matched` those of
+    strata()."""
 
     target: str | None
     terms: Sequence[Term]
@@ -30,6 +31,8 @@ class Formula:
     mentioned: Sequence[str]
     categorical: set[str]
     dotted: bool = True
+    group: tuple[str, ...] = ()
+    matched: bool = False
 
 
 def parse(text: str, everything: Sequence[str] = ()) -> Formula:
@@ -106,6 +109,8 @@ class _Parser:
         self.at, self.depth, self.intercept = 0, 0, True
         self.mentioned: list[str] = []
         self.categorical: set[str] = set()
+        self.group: tuple[str, ...] = ()
+        self.matched = False
 
     def peek(self, ahead: int = 0) -> str:
         at = self.at + ahead
@@ -157,19 +162,55 @@ class _Parser:
         if self.peek():
             raise self.fault("+, -, * or :")
         dotted = any(token[0] == "." for token in self.tokens)
-        return Formula(target, terms, self.intercept, self.mentioned, self.categorical, dotted)
+        sides = (target, terms, self.intercept, self.mentioned, self.categorical)
+        return Formula(*sides, dotted, self.group, self.matched)
 
     def sum(self) -> Terms:
         terms: Terms = {}
         sign = self.take("+", "-") or "+"
         while sign:
-            if constant := self.take("0", "1"):
+            if self.at_grouping() and sign == "+" and not self.depth:
+                self.grouping()
+            elif constant := self.take("0", "1"):
                 self.intercept = (constant == "1") == (sign == "+")
             else:
                 for factors, term in self.product().items():
                     terms.setdefault(factors, term) if sign == "+" else terms.pop(factors, None)
             sign = self.take("+", "-")
         return terms
+
+    def at_grouping(self) -> bool:
+        """Whether strata( comes next, or parentheses that hold a bar."""
+        if self.peek() != "(":
+            return (self.peek(), self.peek(1)) == ("strata", "(")
+        depth = 0
+        for token in islice(self.tokens, self.at, None):
+            depth += (token[0] == "(") - (token[0] == ")")
+            if not depth or (depth == 1 and token[0] == "|"):
+                break
+        return token[0] == "|"
+
+    def grouping(self) -> None:
+        second = InputError(
+            "A model has one grouping: a second one, nested or crossed, cannot be fitted. Keep the "
+            "inner one, and give the outer one as --cluster, or as a term C(…) if it has few "
+            "levels."
+        )
+        if self.group:
+            raise second
+        self.matched = bool(self.take("strata"))
+        self.expect("(")
+        if not (self.matched or (self.take("1") and self.take("|"))):
+            raise InputError(
+                "Random slopes cannot be fitted, only a random intercept: (1 | group). For errors "
+                "that allow for slopes that vary, add --cluster with the same column."
+            )
+        while not self.group or self.take("," if self.matched else ":"):
+            self.name()
+            self.group += (self.mentioned.pop(),)
+        if self.peek() == "/":
+            raise second
+        self.expect(")")
 
     def product(self) -> Terms:
         terms = self.interaction()
@@ -198,6 +239,8 @@ class _Parser:
         return self.whole(1, limits.POWER, "a whole power") if self.take("^", "**") else 1
 
     def atom(self) -> Terms:
+        if self.at_grouping():
+            raise InputError("strata() and (1 | …) stand by themselves in a formula, after a +.")
         if self.take("."):
             return {frozenset(term): term for term in plain_terms(self.everything)}
         if self.take("("):

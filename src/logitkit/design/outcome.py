@@ -9,7 +9,7 @@ from logitkit.blocks import Array, Rows
 from logitkit.blocks.block import Block
 from logitkit.blocks.columns import Columns
 from logitkit.design.terms import Design
-from logitkit.design.units import unit_keys
+from logitkit.design.units import group_keys, unit_keys
 from logitkit.design.values import Values, columns
 from logitkit.design.variables import Category
 from logitkit.spec import Sampling
@@ -76,6 +76,6 @@ def encode(
     rows, y, weights = outcome.observed(table, sampling.weights, scale)
     table = table.take(rows) if outcome.trials else table
     offset = table.number(design.offset.name) if design.offset else None
-    keys = unit_keys(table, sampling)
+    clusters, groups = unit_keys(table, sampling), group_keys(table, sampling)
     x = columns(design, Values.of(table))
-    return Encoded(table, Block(x, y, weights, offset, keys, table.lines, table.place))
+    return Encoded(table, Block(x, y, weights, offset, clusters, table.lines, table.place, groups))

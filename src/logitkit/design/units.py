@@ -1,5 +1,7 @@
 """The units that were sampled independently: clusters or rows, within strata."""
 
+from collections.abc import Iterable, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +20,9 @@ def _keys(table: Table, name: str | None) -> Array:
         return np.zeros(len(table), np.uint64)
     if name not in table.labels:
         return hash_numbers(table.number(name))
-    return hash_words(map(tidy, table.labels[name].words)).take(table.labels[name].codes)
+    words, codes = table.labels[name].words, table.labels[name].codes
+    plain = (text := "".join(words)).isascii() and text.isalnum()
+    return hash_words(words if plain else map(tidy, words)).take(codes)
 
 
 def unit_keys(table: Table, sampling: Sampling) -> Array | None:
@@ -29,6 +33,44 @@ def unit_keys(table: Table, sampling: Sampling) -> Array | None:
     return scrambled(
         _keys(table, sampling.cluster) + scrambled(_keys(table, sampling.survey_strata))
     )
+
+
+def group_keys(table: Table, sampling: Sampling) -> Array | None:
+    """For each row, that of its matched set or group."""
+    keys = [_keys(table, name) for name in sampling.group]
+    return reduce(lambda outer, inner: scrambled(inner + scrambled(outer)), keys) if keys else None
+
+
+def shared_unit(sampling: Sampling) -> str | None:
+    """What a fold or a resample must keep whole, if that is more than a row."""
+    if sampling.cluster or not sampling.group:
+        return "cluster" if sampling.cluster else None
+    return "set" if sampling.matched else "group"
+
+
+def shared_keys(table: Table, sampling: Sampling) -> Array:
+    """For each row, that of its `shared_unit`."""
+    return np.asarray((unit_keys if sampling.cluster else group_keys)(table, sampling))
+
+
+def ids_at(table: Table, names: Sequence[str], rows: Array) -> list[str]:
+    """The ids of some rows as text; those of several columns are joined by colons."""
+
+    def of(name: str) -> Iterable[str]:
+        if column := table.labels.get(name):
+            return (tidy(column.words[code]) for code in column.codes[rows].tolist())
+        return map(label, table.number(name)[rows].tolist())
+
+    return list(map(":".join, zip(*map(of, names), strict=True)))
+
+
+def lacking_ids(table: Table, names: Sequence[str]) -> Array:
+    """Which rows have a gap in any of these columns."""
+    gaps = np.zeros(len(table), bool)
+    for name in names:
+        column = table.labels.get(name)
+        gaps |= column.blank[column.codes] if column else np.isnan(table.number(name))
+    return gaps
 
 
 class Units(NamedTuple):
@@ -43,17 +85,13 @@ class Units(NamedTuple):
     @classmethod
     def of(cls, table: Table, sampling: Sampling) -> "Units":
         """Of all the rows whose cluster and stratum are known, whatever else they lack."""
-        for name in sampling.id_columns:
-            column = table.labels.get(name)
-            gaps = column.blank[column.codes] if column else np.isnan(table.number(name))
-            table = table.take(np.flatnonzero(~gaps)) if gaps.any() else table
-        name = sampling.survey_strata or ""
-        strata, names = _keys(table, name), {}
-        for row in np.unique(strata, return_index=True)[1] if name else ():
-            column = table.labels.get(name)
-            names[int(strata[row])] = (
-                tidy(column.words[column.codes[row]]) if column else label(table.number(name)[row])
-            )
+        gaps = lacking_ids(table, sampling.id_columns)
+        table = table.take(np.flatnonzero(~gaps)) if gaps.any() else table
+        strata, names = _keys(table, sampling.survey_strata), {}
+        if sampling.survey_strata:
+            distinct, first = np.unique(strata, return_index=True)
+            ids = ids_at(table, [sampling.survey_strata], first)
+            names = dict(zip(distinct.tolist(), ids, strict=True))
         copies = sampling.frequency_weights
         rows = np.nan_to_num(table.number(copies)) if copies else np.ones(len(table))
         return cls(np.asarray(unit_keys(table, sampling)), strata, rows, names).merge()

@@ -11,7 +11,8 @@ from logitkit.design.origins import multiplied_out
 from logitkit.design.terms import Design
 from logitkit.families import Family
 from logitkit.fitting.sandwich import Sandwich
-from logitkit.model.results import Descent, Method, PenaltyUsed, Stop
+from logitkit.model.groups import Intercepts
+from logitkit.model.results import Descent, Groups, Method, PenaltyUsed, Stop
 from logitkit.solvers.basis import Basis
 from logitkit.solvers.newton import ITERATIONS, Effort, Solution
 from logitkit.solvers.profile import Profile
@@ -94,6 +95,9 @@ class Estimate:
     descent: Descent | None = None
     first_class: Array | None = None  # its own coefficients, under a multinomial penalty
     stopped: Stop | None = None
+    groups: Groups | None = None
+    intercepts: Intercepts | None = None
+    against_ordinary: float | None = None  # a mixed model's likelihood-ratio statistic
 
     @property
     def root(self) -> Array | None:

@@ -6,11 +6,14 @@ import numpy as np
 
 from logitkit.blocks import Array
 from logitkit.design.support import with_support
-from logitkit.errors import InputError
+from logitkit.errors import InputError, quoted
+from logitkit.families.binomial import Binomial
 from logitkit.fitting.estimate import Estimate, Layout, stopped_by
+from logitkit.fitting.groups import in_groups, intercepts
 from logitkit.fitting.sandwich import Sandwich, ScoreVariance
 from logitkit.fitting.training import Training
 from logitkit.model.results import Infinite, Separated
+from logitkit.solvers.grouped import conditional_optimum, mixed_optimum
 from logitkit.solvers.newton import EXACT, Effort
 from logitkit.solvers.profile import Profile
 from logitkit.solvers.unpenalised import Optimum, maximum_likelihood, with_firth
@@ -21,33 +24,57 @@ def maximised(
     training: Training, method: Method, covariance: bool, effort: Effort = EXACT
 ) -> Estimate:
     problem, dataset, design = training.problem, training.dataset, training.design
-    optimum = maximum_likelihood(problem, training.precision, covariance, effort)
+    sampling = dataset.plan.sampling
+    grouped, groups = in_groups(training) if sampling.group else (problem, None)
+    if sampling.matched:
+        optimum = conditional_optimum(grouped, training.precision)
+    else:  # which is where a mixed model starts
+        of_rows = replace(problem, family=Binomial(2)) if groups else problem
+        optimum = maximum_likelihood(of_rows, training.precision, covariance, effort)
     if len(optimum.basis.aliased):
         design = with_support(design, dataset.tables)
     refused = optimum.separation and method.on_separation == "error" and not dataset.plan.fold
     if firth := (method.firth or optimum.separation) and not (method.by_descent or refused):
         optimum = with_firth(optimum)
-    solution = optimum.solution
+    ordinary, mixed = optimum, bool(groups and not sampling.matched and not refused)
+    if mixed:
+        optimum = mixed_optimum(grouped, ordinary)
+        _check_variance(optimum, sampling.group_name)
+    solution, likelihood = optimum.solution, optimum.likelihood
+    gain = 2 * likelihood.weight * (ordinary.solution.point.loss - solution.point.loss)
     estimate = Estimate(
         solution.theta,
-        Layout(design, problem.family, optimum.basis, scaled=True),
+        Layout(design, likelihood.family, optimum.basis, scaled=True),
         "firth" if firth else "mle",
         solution.converged,
-        optimum.point.loss,
+        optimum.point.loss * (likelihood.weight / problem.counts.sum()),
         np.array(solution.costs),
         separation=optimum.separation,
         stopped=stopped_by(effort, solution),
+        groups=groups,
+        intercepts=intercepts(training, optimum) if mixed else None,
+        against_ordinary=max(gain, 0) if mixed else None,
     )
     if refused and (finding := separated(estimate, dataset.outcome.classes)):
         raise InputError(
-            f"{finding.sentences(problem.family.classes)} Leave out --on-separation error to get "
-            "Firth's estimate, or add --penalty l2."
+            f"{finding.sentences(problem.family.classes, sampling.matched)} Leave out "
+            "--on-separation error to get Firth's "
+            f"estimate{'' if groups else ', or add --penalty l2'}."
         )
     if not (covariance and solution.converged):
         return estimate
     root = optimum.information_root
-    robust = _sandwich(training, optimum, root) if dataset.plan.sampling.sandwich else None
+    robust = _sandwich(training, optimum, root) if sampling.sandwich else None
     return replace(estimate, information_root=root, sandwich=robust, profile=Profile(optimum))
+
+
+def _check_variance(optimum: Optimum, name: str) -> None:
+    if optimum.likelihood.is_endless(optimum.solution.theta):
+        raise InputError(
+            f"The variance between the groups of {quoted(name)} has no finite estimate: within "
+            "each, the terms put the outcomes in all but perfect order. Leave the grouping out and "
+            f"give --cluster {quoted(name)}, or compare within the groups by strata({name})."
+        )
 
 
 def _sandwich(training: Training, optimum: Optimum, bread: Array) -> Sandwich:

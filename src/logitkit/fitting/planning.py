@@ -10,7 +10,7 @@ from logitkit.fitting.request import Request
 from logitkit.tables.cells import Input
 from logitkit.tables.census import Census
 from logitkit.tables.names import lookup, places, without
-from logitkit.tables.types import ColumnType, TypeResolver
+from logitkit.tables.types import TypeResolver
 
 _DENSIFIED = 1_000  # columns of a sparse matrix that a formula's terms may be built from
 
@@ -67,8 +67,10 @@ def plan_of(
     ids = {name for name in spec.sampling.id_columns if name not in variables}
     resolver = TypeResolver(census, spec.reading, table.semicolons)
     census = {name: column for name, column in census.items() if name not in left_out}
-    types = {name: resolver.learn(name, name in labelled | ids) for name in census}
-    types |= {name: ColumnType("text") for name in ids if "respelled" in census[name].first}
+    types = {
+        name: resolver.learn_id(name) if name in ids else resolver.learn(name, name in labelled)
+        for name in census
+    }
     terms = plain_terms(variables) if left_out else formula.terms
     numeric = table.features or [name for name in variables if types[name].numeric]
     declared_single = {name for name, column in census.items() if column.counts["declared float32"]}
@@ -89,6 +91,7 @@ def plan_of(
         single=lookup(numeric) if single else declared_single,
         features=spec.features,
         sampling=spec.sampling,
+        family=spec.family,
     )
     _check(plan, census, table.sparse)
     for name in spec.method.shrinkage.factors if spec.method.shrinkage else ():

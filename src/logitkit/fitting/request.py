@@ -6,8 +6,7 @@ from typing import Any
 
 from logitkit.design.formula import parse
 from logitkit.errors import InputError, quoted
-from logitkit.spec import Spec
-from logitkit.spec.support import require
+from logitkit.spec import Sampling, Spec
 from logitkit.spec.values import clean_name, pairs, several
 from logitkit.tables.arrays import own_names
 
@@ -36,10 +35,11 @@ class Request:
             elif given is not None and role != "target":
                 keywords[role] = _free(role, taken)
                 beside[keywords[role]] = given
-        spec = Spec.of(keywords)
-        parsed = None if formula is None else parse(formula)
-        if spec.features.ordinal and parsed:
-            require("ordinal", {"--no-intercept or - 1": not parsed.intercept})
+        parsed, implied = None if formula is None else parse(formula), {}
+        if parsed:
+            keywords |= {} if parsed.intercept else {"intercept": False}
+            implied[Sampling] = {"group": parsed.group, "matched": parsed.matched}
+        spec = Spec.of(keywords, implied)
         targets = {
             parsed and parsed.target,
             spec.features.target,

@@ -14,7 +14,6 @@ from logitkit.blocks.source import Source
 from logitkit.design.units import Units
 from logitkit.errors import InputError, listed, quoted
 from logitkit.families import Family
-from logitkit.families.family import log_odds
 from logitkit.objective.likelihood import Likelihood
 from logitkit.solvers.curvature import Factored
 from logitkit.spec import Sampling
@@ -60,8 +59,8 @@ class ScoreVariance:
         return round(self.sizes.sum()) - len(self.sizes) if len(self.sizes) else None
 
     def __call__(self, family: Family, scores: RowScores) -> Array:
-        """Σₕ nₕ/(nₕ − 1) Σᵢ (sₕᵢ − s̄ₕ)(sₕᵢ − s̄ₕ)ᵀ over the units' scores, where a unit with no row
-        used has a score of 0."""
+        """Σₕ nₕ/(nₕ − 1) Σᵢ (sₕᵢ − s̄ₕ)(sₕᵢ − s̄ₕ)ᵀ over the units' scores, where a unit with no
+        row used has a score of 0."""
         keys, sampling = self.keys, self.sampling
         if not len(keys):
             return self.blocks.reduce(partial(_by_row, family, scores, sampling))
@@ -107,7 +106,7 @@ class Sandwich:
     ) -> "Sandwich":
         """`bread` is the root of I⁻¹. `squared` has the squares of any sampling weights."""
         family, b = likelihood.unpacked(theta)
-        meat = variance(family, lambda block: family.losses(log_odds(block, b), block.y)[1])
+        meat = variance(family, partial(family.row_scores, b))
         whitening = expected = bread
         if squared:
             under_model = np.asarray(squared.at(theta, hessian=True).hessian) * squared.weight
@@ -135,9 +134,11 @@ class Sandwich:
 
 def _by_row(family: Family, scores: RowScores, sampling: Sampling, block: Block[Matrix]) -> Array:
     """A weight of k copies counts k times; a sampling weight scales the score, so k² times. A row
-    of grouped trials is one observation, as in R."""
-    if sampling.trials:
-        totals = _totals(family, scores, block.lines, block).sums
+    of grouped trials is one observation, as in R, and so is a whole set or group."""
+    if sampling.trials or sampling.group:
+        totals = _totals(
+            family, scores, block.groups if sampling.group else block.lines, block
+        ).sums
         return np.asarray(totals.T @ totals)
     return family.outer(scores(block), block.w ** (2 if sampling.sampling_weights else 1), block.x)
 

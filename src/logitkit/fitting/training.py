@@ -19,6 +19,7 @@ from logitkit.fitting.estimate import Estimate
 from logitkit.model.equation import Equation
 from logitkit.solvers.problem import Problem
 from logitkit.spec import Method
+from logitkit.tables.types import ColumnType
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,16 @@ class Training:
         plan, outcome = dataset.plan, dataset.outcome
         design, notes = learn_design(dataset.tables, dataset.tally, plan, degree, method.origins)
         classes = len(outcome.classes)
-        family = FAMILIES["ordinal"](classes) if plan.features.ordinal else unordered(classes)
+        if plan.sampling.group and classes > 2:
+            raise InputError(
+                f"A {plan.family} model needs two classes, and {quoted(plan.target)} has "
+                f"{classes}. Name the event with --positive, or give the groups as --cluster in "
+                "their place."
+            )
+        family = FAMILIES[plan.family](classes) if plan.family else unordered(classes)
         if method.shrinkage is None:
             _check_size(dataset, design, family)
+            notes += _small_levels(dataset, design) if family.name == "binomial" else []
         rows = dataset.tables.map(
             partial(
                 encode,
@@ -55,13 +63,13 @@ class Training:
 
     def equation(self, estimate: Estimate) -> Equation:
         """What scores rows, but for what only their reasons need."""
-        dataset, layout = self.dataset, estimate.layout
+        dataset, plan, layout = self.dataset, self.dataset.plan, estimate.layout
         coefficients, extras = layout.coefficients(estimate.theta)
         roots = (None, None) if estimate.root is None else layout.coefficients(estimate.root)
         return Equation(
             design=layout.design,
             outcome=dataset.outcome,
-            sampling=dataset.plan.sampling,
+            sampling=plan.sampling,
             family_name=layout.family.name,
             coefficients=coefficients,
             extras=extras,
@@ -70,6 +78,8 @@ class Training:
             means=np.append(1, self.problem.moments.mean),
             columns=dataset.columns,
             written=dataset.written,
+            id_types={n: plan.types.get(n, ColumnType()) for n in plan.sampling.group},
+            intercepts=estimate.intercepts,
         )
 
     @property
@@ -100,6 +110,19 @@ def _check_size(dataset: Dataset, design: Design, family: Family) -> None:
             f"The model has {parameters:,} estimates; the limit without a penalty is "
             f"{limits.PARAMETERS:,}. Add --penalty l2, or pool levels with --min-level-count."
         )
+
+
+def _small_levels(dataset: Dataset, design: Design) -> list[str]:
+    """The bias from an estimate for each level is about one part in a level's rows."""
+    trials = dataset.tally.trials
+    rows = dataset.size if trials is None else trials[:2].sum()
+    return [
+        f"With {len(c.levels):,} levels of {c.name} and only {rows / len(c.levels):.1f} rows for "
+        "each, these estimates are biased away from 0. If the levels are matched sets, write "
+        f"strata({c.name}); if they are people or places seen several times, (1 | {c.name})."
+        for c in design.categories
+        if len(c.levels) >= 20 and rows < 15 * len(c.levels)
+    ]
 
 
 def _check_values(problem: Problem, design: Design, outcome: Outcome) -> None:

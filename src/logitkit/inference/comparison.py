@@ -52,6 +52,7 @@ def _same_data(first: tuple[Equation, Results], second: tuple[Equation, Results]
         figures = [v for n in numbers if isinstance(n, Number) for v in (n.low, n.high, n.mean)]
         classes = (
             equation.family_name,
+            equation.sampling.group,
             target.levels if equation.ordinal else sorted(target.levels),
         )
         exact = (target.name, classes, results.rows.used, results.rows.checksum)

@@ -10,7 +10,9 @@ from logitkit.blocks import Array
 from logitkit.design.outcome import Encoded
 from logitkit.design.terms import Design
 from logitkit.design.values import Values
+from logitkit.families.binomial import Binomial
 from logitkit.fitting.training import Training
+from logitkit.inference.judging import judged
 from logitkit.inference.metrics import Scores, scores
 from logitkit.model.equation import Equation
 from logitkit.tables.table import Table
@@ -34,9 +36,13 @@ def describe(training: Training, equation: Equation | None) -> Description:
     )
     trials, bounded = bool(training.dataset.outcome.trials), not training.rows.in_memory
     with progress.stage("metrics"):
-        return training.rows.reduce(
+        seen = training.rows.reduce(
             partial(_describe, training.design, equation, shares, trials, bounded)
         )
+        if not (equation and equation.sampling.matched):
+            return seen
+        within_sets = judged(equation, training.dataset.tables, equation.sampling.weights)
+        return seen._replace(scores=within_sets.scores)
 
 
 def _describe(
@@ -60,8 +66,10 @@ def _describe(
         chosen = chosen[draws[chosen] < shares[block.y[chosen]]]
     if trials:  # its events and its other trials are on one line
         chosen = chosen[np.unique(table.lines[chosen], return_index=True)[1]]
-    sample, judged = [table.take(chosen)] if len(chosen) else [], None
-    if equation:
-        z = equation.log_odds(Values.of(table), block.x)
-        judged = scores(equation.family, z, block.y, block.weights, bounded)
-    return Description(judged, counts, sample, int(table.lines.sum()))
+    sample, totals = [table.take(chosen)] if len(chosen) else [], None
+    if equation and not equation.sampling.matched:
+        z, family = equation.log_odds(Values.of(table), block.x), equation.family
+        if equation.intercepts:  # as for new groups: their own intercepts have seen these outcomes
+            z, family = family.class_log_odds(z, 1)[0][None], Binomial(2)
+        totals = scores(family, z, block.y, block.weights, bounded)
+    return Description(totals, counts, sample, int(table.lines.sum()))

@@ -46,10 +46,9 @@ def _test(name: str, fixed: Array, estimate: Estimate) -> Test:
         statistic = estimate.profile.statistic(fixed) if df else nan
     else:
         kind = "Wald"
-        infinite = estimate.separation.cone.axes if estimate.separation else fixed[:0]
         if (
             0 < df <= (estimate.df or df)
-            and np.abs(fixed @ infinite.T).max(initial=0) < 1e-7
+            and not (estimate.separation and estimate.separation.moves(fixed))
             and not sandwich.misses(fixed)
         ):
             upper = np.linalg.qr(sandwich.root @ fixed.T, mode="r")

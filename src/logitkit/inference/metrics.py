@@ -13,12 +13,14 @@ from logitkit.model.results import Metrics
 
 class Scores(NamedTuple):
     """Weighted sums. `ranks` has the log-odds of each of the family's two-way splits, weighted by
-    the rows on either side of it."""
+    the rows on either side of it. Matched sets have `pairs`: of an event and a non-event in one
+    set, the count in the right order and the count of all."""
 
     loss: float
     brier: float
     confusion: Array
     ranks: tuple[Histogram, ...]
+    pairs: Array | None = None
 
 
 def predicted(p: Array, threshold: float) -> Array:
@@ -58,6 +60,8 @@ def metrics(totals: Scores, level: float | None) -> Metrics:
         float(np.mean([r[k] for r in ranked])) if ranked else None for k in range(3)
     )
     interval = None
+    if totals.pairs is not None:
+        auc, error, precision = float(totals.pairs[0] / totals.pairs[1]), None, None
     if auc is not None and level and len(totals.ranks) == 1 and ranked[0].variance >= 0:
         margin = quantile(level) * ranked[0].variance ** 0.5
         interval = (max(auc - margin, 0.0), min(auc + margin, 1.0))

@@ -20,7 +20,8 @@ MISSING, UNREADABLE, UNSEEN_LEVEL = "missing value", "unreadable value", "unseen
 TOO_LARGE, NO_LOG = "infinite or too large value", "value with no log"
 UNSUPPORTED = "unseen combination of levels"
 FILLED, POOLED, FAR = "gap filled", "unseen level pooled", "value far outside the training range"
-_HARMLESS = (FILLED, POOLED, FAR)
+NEW_GROUP, SHORT_SET = "new group (averaged over the intercepts)", "unscored row of the same set"
+_HARMLESS = (FILLED, POOLED, FAR, NEW_GROUP, SHORT_SET)
 
 
 class Flag(NamedTuple):

@@ -10,24 +10,31 @@ from logitkit.blocks import Array
 from logitkit.blocks.columns import Columns
 from logitkit.design.outcome import Outcome
 from logitkit.design.terms import Design
+from logitkit.design.units import lacking_ids
 from logitkit.design.values import Values, columns
 from logitkit.design.variables import Variable
 from logitkit.families import FAMILIES, Family
-from logitkit.families.binomial import sigmoid
+from logitkit.families.binomial import Binomial, sigmoid
 from logitkit.model import checks
 from logitkit.model.checks import Flag
+from logitkit.model.groups import Intercepts
 from logitkit.spec import Sampling
+from logitkit.spec.support import require
 from logitkit.tables.table import Table
+from logitkit.tables.types import ColumnType
 
 
 class Scored(NamedTuple):
-    """The `flags` on all the rows, and which are `fine` to score. The rest is of those alone."""
+    """The `flags` on all the rows, and which are `fine` to score. The rest is of those alone.
+
+    `family` turns `z` into probabilities."""
 
     flags: list[Flag]
     fine: Array
     table: Table
     x: Columns
     z: Array
+    family: Family
 
 
 class Equation(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -51,6 +58,8 @@ class Equation(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     part_means: Array | None = None
     columns: Sequence[str]
     written: dict[str, str] = {}  # a column's name in the training table, where it was tidied
+    id_types: dict[str, ColumnType] = {}  # of the columns that name a row's group or set
+    intercepts: Intercepts | None = None
 
     @property
     def family(self) -> Family:
@@ -85,13 +94,19 @@ class Equation(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         assert self.root is not None and self.extras_root is not None
         return np.hstack([self.root.reshape(len(self.root), -1), self.extras_root])
 
+    def require(self, feature: str, wanted: object = True) -> None:
+        """Refuse a feature that the family lacks. Two ordered classes have all a binomial's."""
+        family = "binomial" if self.ordinal and self.binary else self.family_name
+        require(family, {feature: wanted})
+
     def class_columns(self, stem: str) -> list[str]:
         """Names for a figure that the event has, or that each of several classes has."""
         return [stem] if self.binary else [f"{stem}_{name}" for name in self.classes]
 
     def score(self, table: Table, known: list[Flag] | None = None) -> Scored:
-        """The log-odds of those rows that can have any, given the flags that are `known`."""
-        flags = checks.flags(self.design, table) if known is None else known
+        """The log-odds of those rows that can have any, given the flags that are `known`. Those of
+        a conditional model mean something only beside the others of the same set."""
+        flags = self._flags(table) if known is None else known
         fine = checks.scorable(flags, len(table))
         kept = table if fine.all() else table.take(np.flatnonzero(fine))
         x = columns(self.design, Values.of(kept))
@@ -99,7 +114,20 @@ class Equation(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         if (overflowed := ~np.isfinite(z).all(axis=0)).any():
             flag = Flag(checks.TOO_LARGE, "a term", np.flatnonzero(fine)[overflowed])
             return self.score(table, [*flags, flag])
-        return Scored(flags, fine, kept, x, z)
+        if self.intercepts is None:
+            return Scored(flags, fine, kept, x, z, self.family)
+        own = self.intercepts.of_rows(kept, self.sampling)
+        if (new := np.isnan(own)).any():
+            own[new] = self.family.class_log_odds(z[:, new], 1)[0] - z[0, new]
+            rows = np.flatnonzero(fine)[new]
+            flags = [*flags, Flag(checks.NEW_GROUP, self.sampling.group_name, rows)]
+        return Scored(flags, fine, kept, x, z + own, Binomial(2))
+
+    def _flags(self, table: Table) -> list[Flag]:
+        flags, sampling = checks.flags(self.design, table), self.sampling
+        if sampling.matched and (gaps := lacking_ids(table, sampling.group)).any():
+            flags.append(Flag(checks.MISSING, sampling.group_name, np.flatnonzero(gaps)))
+        return flags
 
     def log_odds(self, values: Values, x: Columns) -> Array:
         """(predictors, rows), from the rows' values and the design's columns of them."""

@@ -60,7 +60,9 @@ class Separated(Record, frozen=True):
     rows: int
     infinite: list[Infinite]
 
-    def sentences(self, classes: int) -> str:
+    def sentences(self, classes: int, matched: bool) -> str:
+        """In matched sets, `rows` counts pairs of an event and a non-event."""
+
         def names(sign: int) -> str:
             signed = (each for each in self.infinite if each.sign == sign)
             return listed(
@@ -70,11 +72,15 @@ class Separated(Record, frozen=True):
         ends = [
             f"{names(sign)} to {end}infinity" for sign, end in ((1, "+"), (-1, "-")) if names(sign)
         ]
-        several = classes > 2 and self.kind != "complete"
+        certain = f"The outcome of {counted(self.rows, 'row')} is predicted perfectly"
+        if classes > 2 and self.kind != "complete":
+            certain = f"A class is ruled out for certain in {counted(self.rows, 'row')}"
+        if matched:
+            pairs = counted(self.rows, "pair")
+            certain = f"In {pairs} of rows within a set, the event is told perfectly from the other"
         return (
             f"No finite maximum-likelihood estimate exists: the data show {self.kind} separation. "
-            + (f"A class is ruled out for certain in {counted(self.rows, 'row')}" if several else
-               f"The outcome of {counted(self.rows, 'row')} is predicted perfectly")
+            + certain
             + (f", which sends {', and '.join(ends)}." if ends else ".")
         )  # fmt: skip
 
@@ -178,6 +184,38 @@ class Diagnostics(Record, frozen=True):
     tjur: float | None
 
 
+class Groups(Record, frozen=True):
+    """The matched sets or groups, and those of them that have only one outcome."""
+
+    name: str
+    count: int
+    smallest: float
+    largest: float
+    one_outcome: int
+    one_outcome_rows: int
+
+
+class Random(Record, frozen=True):
+    """How much the intercepts vary. The limits are by profile likelihood, and `test` is against
+    the model without groups."""
+
+    sd: float
+    ci: tuple[float | None, float | None]
+    icc: float
+    median_odds_ratio: float
+    test: Test
+
+    @staticmethod
+    def icc_of(sd: float) -> float:
+        """The correlation within a group, on the latent scale."""
+        return sd**2 / (sd**2 + math.pi**2 / 3)
+
+    @staticmethod
+    def median_log_ratio_of(sd: float) -> float:
+        """The median distance between the intercepts of two groups (Larsen and Merlo, 2005)."""
+        return math.sqrt(2) * 0.6744897501960817 * sd
+
+
 class Results(Record, frozen=True, kw_only=True):
     """`counts` has, for each category, the weight of every class at every level. An ordinal fit
     has `thresholds`, and if it is unpenalised the tests of `proportional_odds`."""
@@ -208,6 +246,8 @@ class Results(Record, frozen=True, kw_only=True):
     thresholds: Coefficients | None = None
     proportional_odds: list[Test] | None = None
     stopped: Stop | None = None  # the estimator's parameter that ended the fit early
+    groups: Groups | None = None
+    random: dict[str, Random] | None = None
     notes: list[str]
 
 

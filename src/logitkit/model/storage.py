@@ -13,6 +13,7 @@ from logitkit.design.terms import Design, Factor
 from logitkit.design.variables import GAP, Category, Number, Numbers
 from logitkit.errors import InputError
 from logitkit.families import FAMILIES, unordered
+from logitkit.families.mixed import GREATEST_SD
 from logitkit.model.equation import Equation
 from logitkit.model.results import Results
 from logitkit.tables.names import Lazy
@@ -157,10 +158,22 @@ def _check_shapes(equation: Equation, results: Results) -> None:
         ]
     if equation.part_means is not None:
         arrays.append((equation.part_means, (with_parts(equation.design).width - shape[1],)))
+    sampling, intercepts = equation.sampling, equation.intercepts
+    grouped = "conditional" if sampling.matched else "mixed" if sampling.group else None
+    _require(
+        (grouped or "") == equation.family_name * (equation.family_name in ("conditional", "mixed"))
+        and bool(intercepts) == (grouped == "mixed")
+        and bool(grouped) == bool(sampling.group) == bool(results.groups)
+        and set(sampling.group) == set(equation.id_types)
+        and not (intercepts and (np.abs(equation.extras) > GREATEST_SD).any()),
+        "the groups",
+    )
+    if intercepts:
+        arrays += [(each, (len(intercepts.ids),)) for each in (intercepts.estimate, intercepts.se)]
     _require(all(a.shape == s and np.isfinite(a).all() for a, s in arrays), "the coefficients")
     cuts = results.thresholds
     _require(
-        (np.diff(equation.extras, prepend=0) > 0).all()
+        (not cuts or (np.diff(equation.extras, prepend=0) > 0).all())
         and equation.ordinal == bool(cuts)
         and (
             not cuts

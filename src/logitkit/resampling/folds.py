@@ -12,7 +12,7 @@ from logitkit.blocks import Array
 from logitkit.blocks.source import Source
 from logitkit.design.outcome import Outcome
 from logitkit.design.plan import Plan
-from logitkit.design.units import unit_keys
+from logitkit.design.units import shared_keys, shared_unit
 from logitkit.errors import InputError, counted
 from logitkit.fitting.dataset import Dataset
 from logitkit.spec import Sampling
@@ -28,14 +28,14 @@ def folds(
     """The training rows and the held-out rows of each fold."""
     tables, plan = dataset.tables, dataset.plan
     salt, copies = scrambled(np.array([seed + 1], np.uint64)), None
-    if cluster := plan.sampling.cluster:
+    if unit := shared_unit(plan.sampling):
         units, deal = _by_cluster(tables, plan.sampling, count, salt)
     else:
         copies = _copies_column(tables, plan)
         units, deal = _stratified(tables, dataset.outcome, copies, count, salt)
     count = max(min(count, units), 2) if or_fewer else count
     if units < count:
-        unit = "cluster" if cluster else "row"
+        unit = unit or "row"
         raise InputError(
             f"{count} folds need as many {unit}s, but the data has {counted(units, unit)}. "
             "Give a smaller --cv."
@@ -121,10 +121,10 @@ class _Keys(NamedTuple):
 def _by_cluster(
     tables: Source[Table], sampling: Sampling, count: int, salt: Array
 ) -> tuple[int, Dealer]:
-    """Deal whole clusters to the folds in a random order."""
+    """Deal whole clusters, sets or groups to the folds in a random order."""
 
     def shuffled(table: Table) -> Array:
-        return scrambled(salt + unit_keys(table, sampling))
+        return scrambled(salt + shared_keys(table, sampling))
 
     keys = tables.reduce(lambda table: _Keys(np.unique(shuffled(table)))).keys
     return len(keys), lambda table, fold: np.searchsorted(keys, shuffled(table)) % count == fold

@@ -12,7 +12,8 @@ from logitkit.design.values import Values
 from logitkit.errors import InputError
 from logitkit.fitting.dataset import Dataset
 from logitkit.inference.calibration import calibrated
-from logitkit.inference.metrics import Scores, metrics, scores
+from logitkit.inference.judging import judged
+from logitkit.inference.metrics import metrics
 from logitkit.model.equation import Equation
 from logitkit.model.results import Candidate, HeldOut
 from logitkit.tables.table import Table
@@ -24,19 +25,12 @@ Fitter = Callable[[Dataset], list[Equation]]  # one for each candidate, all of o
 def held_out(folds: Folds, fit: Fitter, level: float | None) -> HeldOut:
     """The metrics of all the held-out predictions together."""
 
-    def judge(equation: Equation, bounded: bool, table: Table) -> tuple[Scores, int]:
-        scored = equation.score(table)
-        rows, y, weights = equation.outcome.observed(scored.table, equation.sampling.weights)
-        judged = scores(equation.family, scored.z[:, rows], y, weights, bounded)
-        return judged, len(table) - len(scored.table)
-
-    by_fold = [
-        held.reduce(partial(judge, fit(rest)[0], not held.in_memory)) for rest, held in folds
-    ]
-    total, unscored = reduce(merge, by_fold)
-    _check_scored(total.confusion.sum())
+    by_fold = [judged(fit(rest)[0], held, rest.plan.sampling.weights) for rest, held in folds]
+    total, _, rows, used = reduce(merge, by_fold)
+    if total is None:
+        raise _none_scored()
     figures = calibrated(metrics(total, level), total)
-    return HeldOut(**asdict(figures), folds=len(by_fold), unscored=unscored)
+    return HeldOut(**asdict(figures), folds=len(by_fold), unscored=rows - used)
 
 
 def candidates(folds: Folds, fit: Fitter, degree: int, strengths: Array) -> list[Candidate]:
@@ -52,7 +46,8 @@ def candidates(folds: Folds, fit: Fitter, degree: int, strengths: Array) -> list
         return np.array([w.sum(), *(loss @ w for loss in losses)])
 
     table = np.array([held.reduce(partial(totals, fit(rest))) for rest, held in folds])
-    _check_scored(table[:, 0].sum())
+    if not table[:, 0].any():
+        raise _none_scored()
     weights, sums = table[table[:, 0] > 0, 0], table[table[:, 0] > 0, 1:]
     mean = sums.sum(axis=0) / weights.sum()
     variance = np.average((sums / weights[:, None] - mean) ** 2, axis=0, weights=weights)
@@ -61,9 +56,8 @@ def candidates(folds: Folds, fit: Fitter, degree: int, strengths: Array) -> list
     return [Candidate(degree, *each) for each in figures]
 
 
-def _check_scored(weight: float) -> None:
-    if not weight:
-        raise InputError(
-            "Cross-validation can score no row: each has a level that no other fold has. Leave "
-            "out that column, or pool its levels with --min-level-count."
-        )
+def _none_scored() -> InputError:
+    return InputError(
+        "Cross-validation can score no row: each has a level that no other fold has. Leave "
+        "out that column, or pool its levels with --min-level-count."
+    )

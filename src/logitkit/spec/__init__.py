@@ -1,7 +1,7 @@
 """Keywords and flags end here. Below goes a frozen `Spec`, of which each layer gets its part."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 from logitkit.errors import InputError, listed, not_found
@@ -24,7 +24,7 @@ __all__ = [
     "Spec",
 ]
 PARTS = (Loading, Features, Sampling, Method, Inference)
-_OWNERS = {entry.name: part for part in PARTS for entry in fields(part)}
+_OWNERS = {entry.name: part for part in PARTS for entry in part.options()}
 
 
 @dataclass(frozen=True)
@@ -38,17 +38,43 @@ class Spec:
     inference: Inference
 
     @classmethod
-    def of(cls, keywords: Mapping[str, Any]) -> "Spec":
-        """Hand each keyword to the part that has it."""
+    def of(cls, keywords: Mapping[str, Any], implied: Mapping[Any, Any] = {}) -> "Spec":
+        """Hand each keyword to the part that has it. `implied` has, by part, what a formula
+        sets."""
         by_part: dict[Any, dict[str, Any]] = {part: {} for part in PARTS}
         for name, setting in keywords.items():
             if name not in _OWNERS:
                 raise not_found("option", name, _OWNERS)
             by_part[_OWNERS[name]][name] = setting
-        return cls(*(part.of(settings) for part, settings in by_part.items()))
+        return cls(*(part.of(given, **implied.get(part, {})) for part, given in by_part.items()))
+
+    @property
+    def family(self) -> str | None:
+        """The one that was asked for. Otherwise it follows from the number of classes."""
+        if self.sampling.group:
+            return "conditional" if self.sampling.matched else "mixed"
+        return "ordinal" if self.features.ordinal else None
+
+    @property
+    def asked(self) -> dict[str, object]:
+        """For each feature that some family lacks, whether it is wanted."""
+        features, sampling, method = self.features, self.sampling, self.method
+        return {
+            "--ordinal": features.ordinal,
+            "--sampling-weights or --survey-strata": sampling.is_survey,
+            "--penalty or --degree auto": method.shrinkage,
+            "--trials": sampling.trials,
+            "--positive": features.positive is not None,
+            "--no-intercept or - 1": not features.intercept,
+            "--solver gd": method.by_descent,
+            "--effects": self.inference.effects,
+            "--diagnostics": self.inference.diagnostics,
+        }
 
     def __post_init__(self) -> None:
         reading, features, sampling, method, inference = vars(self).values()
+        if self.family:
+            require(self.family, self.asked)
         descent, penalised = method.by_descent, method.penalty is not None
         automatic, profile = method.degree == "auto", inference.ci == "profile"
         tuned = method.strength or method.penalty_factor or not method.standardize
@@ -139,12 +165,6 @@ class Spec:
         ]:
             if broken:
                 raise InputError(message)
-        if features.ordinal:
-            asks = {"--trials": sampling.trials, "--positive": features.positive is not None}
-            require(
-                "ordinal",
-                asks | {"--no-intercept or - 1": not features.intercept, "--solver gd": descent},
-            )
         penalty = method.shrinkage
         if descent and penalty and (penalty.l1_ratio or penalty.strength == "auto" or automatic):
             raise InputError(

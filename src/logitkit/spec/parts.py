@@ -101,14 +101,20 @@ class Sampling(Settings):
     survey_strata: str | None = option(
         "Inference", COLUMN, "a survey's strata, which hold its clusters"
     )
+    group: tuple[str, ...] = ()  # the columns of strata() or of (1 | …)
+    matched: bool = False  # whether it is strata()
 
     @property
     def columns(self) -> list[str]:
-        return list(filter(None, [self.weights, self.trials, self.cluster, self.survey_strata]))
+        return [*filter(None, [self.weights, self.trials]), *self.id_columns]
 
     @property
     def id_columns(self) -> list[str]:
-        return list(filter(None, [self.cluster, self.survey_strata]))
+        return [*filter(None, [self.cluster, self.survey_strata]), *self.group]
+
+    @property
+    def group_name(self) -> str:
+        return ":".join(self.group)
 
     @property
     def unit_columns(self) -> list[str]:
@@ -126,12 +132,12 @@ class Sampling(Settings):
     @property
     def sandwich(self) -> bool:
         """Whether standard errors come from the rows' scores, and not from the model alone."""
-        return self.robust or not self.independent
+        return bool(self.robust or self.cluster or self.is_survey)
 
     @property
     def independent(self) -> bool:
         """Whether the rows, or their copies, are independent and count equally."""
-        return not (self.cluster or self.is_survey)
+        return not (self.cluster or self.is_survey or self.group)
 
 
 _PENALTY = one_of("l1", "l2", "elasticnet")

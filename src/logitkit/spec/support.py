@@ -4,24 +4,41 @@ from collections.abc import Mapping
 
 from logitkit.errors import InputError
 
-FAMILIES = ("binomial", "multinomial", "ordinal")
-_UNORDERED = ("binomial", "multinomial")
+FAMILIES = ("binomial", "multinomial", "ordinal", "conditional", "mixed")
+_OF_ROWS = FAMILIES[:3]
+
+
+def _but(*lacking: str) -> tuple[str, ...]:
+    return tuple(family for family in FAMILIES if family not in lacking)
+
 
 # For each feature, the families that have it and the way out for the others.
 SUPPORT: dict[str, tuple[tuple[str, ...], str]] = {
-    "weights, offsets, clusters and survey strata": (FAMILIES, ""),
-    "--firth, --penalty, --degree, --ci profile, --tests, --effects and --cv": (FAMILIES, ""),
+    "frequency weights, offsets, --robust and --cluster": (FAMILIES, ""),
+    "--firth, --degree N, --ci profile, --tests and --cv": (FAMILIES, ""),
     "streaming and Dask": (FAMILIES, ""),
-    "--interval, --explain, SQL and ONNX": (FAMILIES, ""),
-    "--trials": (("binomial",), "Give a row for each class, with --frequency-weights."),
-    "--positive": (_UNORDERED, "To turn the odds round, reverse the classes with --levels."),
-    "--reference for the target": (_UNORDERED, "Give the classes' order with --levels."),
-    "--no-intercept or - 1": (_UNORDERED, "The thresholds take the intercept's place."),
-    "--solver gd": (_UNORDERED, "Leave it out: the default solver finds the same optimum."),
-    "--threshold or costs": (
-        ("binomial",),
-        "With more than two classes, the likeliest is predicted.",
+    "--ordinal": (("ordinal",), "For ordered classes in groups, give --cluster in their place."),
+    "--sampling-weights or --survey-strata": (
+        _OF_ROWS,
+        "Fit the ordinary model, with the groups as --cluster.",
     ),
+    "--penalty or --degree auto": (_OF_ROWS, "For finite, shrunken estimates, give --firth."),
+    "--trials": (
+        _but("multinomial", "ordinal"),
+        "Give a row for each class, with --frequency-weights.",
+    ),
+    "--positive": (_but("ordinal"), "To turn the odds round, reverse the classes with --levels."),
+    "--reference for the target": (_but("ordinal"), "Give the classes' order with --levels."),
+    "--no-intercept or - 1": (
+        _but("ordinal", "conditional"),
+        "Its thresholds or its sets take the intercept's place.",
+    ),
+    "--solver gd": (FAMILIES[:2], "Leave it out: the default solver finds the same optimum."),
+    "--effects": (_but("conditional"), "Matched sets say nothing of absolute risks."),
+    "--diagnostics": (_OF_ROWS, "They are of independent rows: run them without the groups."),
+    "--interval or --explain": (_OF_ROWS, "Its probabilities depend on the group, too."),
+    "SQL or ONNX": (_OF_ROWS, "Score rows with predict, or fit without the groups."),
+    "--threshold or costs": (("binomial", "mixed"), "The likeliest is predicted."),
 }
 
 

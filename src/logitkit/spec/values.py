@@ -5,7 +5,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import Field, dataclass, field
 from functools import wraps
 from numbers import Integral, Real
 from typing import Any, NamedTuple, ParamSpec, Self, TypeVar
@@ -75,15 +75,19 @@ def option(group: str, value: Value, about: str, default: Any = None) -> Any:
 
 @dataclass(frozen=True)
 class Settings:
-    """A frozen group of options."""
+    """A frozen group of options. A field that is no `option` is set by the formula."""
 
     @classmethod
-    def of(cls, keywords: Mapping[str, Any]) -> Self:
+    def options(cls) -> list[Field[Any]]:
+        return [entry for entry in cls.__dataclass_fields__.values() if entry.metadata]
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any], **implied: Any) -> Self:
         """Check keywords as a user gave them. None stands for the default."""
         given = {name: setting for name, setting in keywords.items() if setting is not None}
         for name, setting in given.items():
             check(name, setting, cls.__dataclass_fields__[name].metadata["value"])
-        return cls(**given)
+        return cls(**given, **implied)
 
 
 def flag(name: str) -> str:

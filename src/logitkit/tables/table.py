@@ -47,6 +47,9 @@ class Table:
     def __len__(self) -> int:
         return len(self.lines)
 
+    def has(self, name: str) -> bool:
+        return name in self.labels or name in self.others or name in self.position
+
     def number(self, name: str) -> Array:
         others = self.others
         return others[name] if name in others else self.numbers.column(self.position[name])

@@ -54,6 +54,12 @@ class TypeResolver:
         dash = "plus" in column.first or bool(column.order)
         return self.recall(name, ColumnType(kind, dash_is_level=dash, literal=column.literal))
 
+    def learn_id(self, name: str) -> ColumnType:
+        """The type of a column of ids, where 1.10 is not 1.1."""
+        return (
+            ColumnType("text") if "respelled" in self.census[name].first else self.learn(name, True)
+        )
+
     def recall(self, name: str, known: ColumnType) -> ColumnType:
         """A known type, in this file's spelling."""
         gaps = tuple(dict.fromkeys([*known.gaps, *self.options.gap_codes(name)]))

@@ -1,0 +1,150 @@
+"""Ready matched sets or groups for their likelihood, and refuse those that cannot be fitted."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from logitkit import limits
+from logitkit.blocks import Array
+from logitkit.blocks.block import Block
+from logitkit.blocks.columns import Columns
+from logitkit.blocks.groups import Runs, whole_groups
+from logitkit.blocks.matrix import Matrix
+from logitkit.blocks.source import Source
+from logitkit.design.outcome import Encoded
+from logitkit.design.sorting import ordered
+from logitkit.design.units import ids_at
+from logitkit.errors import InputError, quoted
+from logitkit.families.conditional import informative, within_sets
+from logitkit.families.mixed import Mixed
+from logitkit.fitting.training import Training
+from logitkit.model.groups import Intercepts
+from logitkit.model.results import Groups
+from logitkit.solvers.problem import Problem
+from logitkit.solvers.unpenalised import Optimum
+from logitkit.spec import Sampling
+
+
+class _Census(NamedTuple):
+    """Counts of groups, and for each block its least and greatest size and greatest lattice."""
+
+    groups: int
+    one_outcome: int
+    one_outcome_rows: int
+    split: int  # between clusters
+    uneven: int  # with weights that differ
+    fractional: int
+    extremes: list[tuple[float, float, float]]
+
+    @classmethod
+    def of(cls, block: Block[Columns]) -> "_Census":
+        runs, w = Runs.of(block), block.w
+        sizes, events = runs.sums(w), runs.sums(w * block.y)
+        alike = (runs.sums(block.y) == 0) | (runs.sums(1 - block.y) == 0)
+
+        def varying(values: Array | None) -> int:
+            if values is None:
+                return 0
+            return int(
+                np.count_nonzero(runs.sums(values != values[runs.starts].repeat(runs.sizes)))
+            )
+
+        lattice = sizes * np.minimum(events, sizes - events)
+        return cls(
+            len(sizes),
+            int(alike.sum()),
+            int(runs.sizes[alike].sum()),
+            varying(block.clusters),
+            varying(block.weights),
+            int(np.count_nonzero(w % 1)),
+            [(sizes.min(), sizes.max(), lattice.max())],
+        )
+
+
+def in_groups(training: Training) -> tuple[Problem, Groups]:
+    """The problem over blocks of whole groups, and a count of those."""
+    whole, sampling = training.problem, training.dataset.plan.sampling
+    blocks = whole_groups(whole.blocks)
+    census = blocks.reduce(_Census.of)
+    smallest, largest, lattice = np.transpose(census.extremes)
+    sizes = float(smallest.min()), float(largest.max())
+    groups = Groups(sampling.group_name, census.groups, *sizes, *census[1:3])
+    _check(groups, census, sampling)
+    if not sampling.matched:
+        return Problem.of(blocks, whole.family, whole.intercept), groups
+    _check_sets(census, sampling, sizes[1], lattice.max())
+    return _matched(blocks, whole), groups
+
+
+def _matched(blocks: Source[Block[Columns]], whole: Problem) -> Problem:
+    sets = blocks.map(lambda block: within_sets(informative(block))).keep()
+    problem = Problem.of(sets, whole.family, intercept=False)
+    if not len(problem.varying):
+        raise InputError(
+            "No term varies within a set that has both outcomes, so there is nothing to estimate. "
+            "The effect of what was matched on cannot be told: add a variable that was not."
+        )
+    return problem
+
+
+def _check(groups: Groups, census: _Census, sampling: Sampling) -> None:
+    name, unit = quoted(groups.name), "set" if sampling.matched else "group"
+    lost = "none carries information" if sampling.matched else "their variance cannot be told"
+    if groups.largest <= 1:
+        raise InputError(
+            f"Every {unit} of {name} has one row, so {lost}. Name the column that rows share, or "
+            "leave the grouping out."
+        )
+    if groups.one_outcome == groups.count:
+        raise InputError(
+            f"No {unit} of {name} has both outcomes, so {lost}. The outcome belongs to the {unit}: "
+            f"fit one row for each, or leave the grouping out and give --cluster {name}."
+        )
+    if groups.count == 1 and (sampling.robust or not sampling.matched):
+        raise InputError(f"There is only one {unit} of {name}. Leave the grouping out.")
+    if census.split:
+        raise InputError(
+            f"Each cluster must hold whole {unit}s, but {census.split:,} of those of {name} lie in "
+            f"more than one of {quoted(str(sampling.cluster))}. If the ids repeat between "
+            "clusters, name both columns, as in strata(site, set) or (1 | site:patient)."
+        )
+
+
+def _check_sets(census: _Census, sampling: Sampling, largest: float, lattice: float) -> None:
+    weights = sampling.frequency_weights
+    if census.fractional:
+        raise InputError(f"With strata(), the weights in {quoted(str(weights))} must be whole.")
+    if weights and not census.uneven and not sampling.trials:
+        raise InputError(
+            f"The weights in {quoted(weights)} are the same within each set, so they may count "
+            "copies of a row or of a whole set. Repeat the rows, or the sets under new ids."
+        )
+    if lattice > limits.SET_LATTICE:
+        raise InputError(
+            f"A set has {largest:,.0f} rows. The limit for its rows times its count of the rarer "
+            f"outcome is {limits.SET_LATTICE:,}. With sets so large, C({sampling.group_name}) in "
+            "place of strata() has next to no bias."
+        )
+
+
+def intercepts(training: Training, optimum: Optimum) -> Intercepts:
+    """Each group's, in the order of their ids."""
+    family, b = optimum.likelihood.unpacked(optimum.solution.theta)
+    assert isinstance(family, Mixed)
+
+    def of(block: Block[Matrix]) -> tuple[Array, Array]:
+        return Runs.of(block).keys, family.intercepts(b, block)
+
+    keys, figures = map(np.hstack, zip(*optimum.likelihood.blocks.each(of), strict=True))
+    ids: dict[int, str] = {}
+    for part in training.rows.each(partial(_ids, training.dataset.plan.sampling)):
+        ids |= part
+    place = {ids[key]: k for k, key in enumerate(keys.tolist())}
+    names = ordered(place, by_numbers=True)
+    return Intercepts(names, *figures[:, [place[name] for name in names]] + 0.0)
+
+
+def _ids(sampling: Sampling, rows: Encoded) -> dict[int, str]:
+    keys, first = np.unique(np.asarray(rows.block.groups), return_index=True)
+    return dict(zip(keys.tolist(), ids_at(rows.table, sampling.group, first), strict=True))

@@ -1,0 +1,35 @@
+"""How much a mixed model's intercepts vary."""
+
+import math
+
+import numpy as np
+
+from logitkit.fitting.estimate import Estimate
+from logitkit.inference.distributions import quantile, two_sided
+from logitkit.model.results import Random, Test, finite
+
+
+def random_intercepts(estimate: Estimate, level: float) -> dict[str, Random] | None:
+    """By the name of the grouping. None for any other model.
+
+    A variance of 0 is on the boundary, so the test's statistic is 0 half of the time and χ²₁
+    otherwise (Self and Liang, 1987).
+    """
+    if estimate.groups is None or (statistic := estimate.against_ordinary) is None:
+        return None
+    sd, limits = abs(float(estimate.theta[-1])), (math.nan, math.nan)
+    if estimate.profile and estimate.information_root is not None:
+        se = float(np.linalg.norm(estimate.information_root[:, -1]))
+        limits = estimate.profile.limits_of_sd(se, statistic, quantile(level))
+    p = float(two_sided(np.sqrt([statistic]))[0]) / 2 if sd else 1.0
+    kind = "penalised " * (estimate.method == "firth") + "likelihood ratio, on the boundary"
+    name = estimate.groups.name
+    return {
+        name: Random(
+            sd,
+            (finite(limits[0]), finite(limits[1])),
+            Random.icc_of(sd),
+            math.exp(Random.median_log_ratio_of(sd)),
+            Test(name, 1, float(statistic) if sd else 0.0, p, kind),
+        )
+    }
