@@ -139,7 +139,7 @@ class Model(_Described):
         reading = Reading.of(keywords_of(locals(), Reading))
         scorer = Scorer.of(self.equation, self.results, Scoring())
         with new_rows(self.equation, data, reading) as new:
-            typed = new.typed
+            typed, scorer = new.typed, scorer.on(new)
             p, flags = zip(
                 *new.parts.each(lambda part: scorer.probabilities(typed(part))), strict=True
             )
@@ -199,7 +199,7 @@ class Model(_Described):
         options = Scoring.of(keywords_of(arguments, Scoring))
         scorer = Scorer.of(self.equation, self.results, options)
         with new_rows(self.equation, data, options) as new:
-            yield Predictions(scorer, new, echo)
+            yield Predictions(scorer.on(new), new, echo)
 
     def to_sql(self, dialect: str = "sqlite", table: str = "data") -> str:
         """One SELECT for sqlite, duckdb or postgres."""

@@ -46,6 +46,7 @@ class Language(ABC):
     degree = 0  # of the product that a number is about to enter; 0 if its log is taken first
 
     def __init__(self, equation: Equation) -> None:
+        equation.require("SQL or ONNX")
         self.sources = {name: equation.written.get(name, name) for name in equation.inputs}
 
     @abstractmethod

@@ -1,8 +1,19 @@
 """Pictures of a fit. Each function takes the fit and, if you like, axes; it returns the axes."""
 
-from logitkit.plots.estimates import odds, path
+from logitkit.plots.estimates import intercepts, odds, path
 from logitkit.plots.learning import cost, degree
 from logitkit.plots.quality import calibration, roc
 from logitkit.plots.space import boundary, data, effects
 
-__all__ = ["boundary", "calibration", "cost", "data", "degree", "effects", "odds", "path", "roc"]
+__all__ = [
+    "boundary",
+    "calibration",
+    "cost",
+    "data",
+    "degree",
+    "effects",
+    "intercepts",
+    "odds",
+    "path",
+    "roc",
+]

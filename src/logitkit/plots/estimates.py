@@ -4,6 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
+from logitkit.inference.distributions import quantile
 from logitkit.model.analysis import Analysis, Path
 from logitkit.plots import style
 from logitkit.plots.style import NotApplicable, text
@@ -16,7 +17,7 @@ def odds(fit: Analysis, ax: Axes | None = None) -> Axes:
     table, equation, first = (
         fit.results.coefficients,
         fit.equation,
-        int(fit.equation.design.intercept and not fit.equation.ordinal),
+        int(fit.equation.design.intercept and "Intercept" in fit.results.coefficients.terms[:1]),
     )
     sizes = np.abs(table.estimate / np.where(table.se > 0, table.se, 1)).max(axis=0)
     most = max(TERMS * 2 // (len(table.estimate) + 1), 5)
@@ -61,6 +62,28 @@ def odds(fit: Analysis, ax: Axes | None = None) -> Axes:
     )
     legend = f"Against {text(equation.classes[0])}" if equation.by_class else None
     return style.finish(ax, "Odds ratios", label, "", note, legend)
+
+
+def intercepts(fit: Analysis, ax: Axes | None = None) -> Axes:
+    """Each group's intercept in a mixed model, with its interval, from the lowest up."""
+    groups, level = fit.equation.intercepts, fit.results.level
+    if groups is None or not groups.se.any():
+        raise NotApplicable("This plot needs a mixed model whose groups differ.")
+    order = np.argsort(groups.estimate, kind="stable")
+    ranks = np.unique(np.linspace(0, len(order) - 1, 300).round().astype(int))
+    ax, shown, few = style.axes(ax), order[ranks], len(order) <= 40
+    middle, margin = groups.estimate[shown], quantile(level) * groups.se[shown]
+    width, alpha = (1.2, 1) if few else (0.6, 0.4)
+    ax.hlines(ranks + 1, middle - margin, middle + margin, style.colour(0), lw=width, alpha=alpha)
+    ax.plot(middle, ranks + 1, linestyle="", markersize=4 if few else 1.5, **style.dots(0))
+    ax.axvline(0, color=style.GREY, linewidth=0.8, linestyle=":")
+    if few:
+        ax.set_yticks(ranks + 1, [text(groups.ids[k], 24) for k in shown], fontsize=8)
+    note = f"With {100 * level:g}% intervals. Small groups are drawn towards the mean."
+    note += f" Showing {len(shown)} of {len(order):,}." * (len(shown) < len(order))
+    name = text(fit.equation.sampling.group_name)
+    x, y = "Log-odds, from the mean intercept", name if few else f"Rank of {name}"
+    return style.finish(ax, "Each group's intercept", x, y, note)
 
 
 def path(fit: Analysis | Path, ax: Axes | None = None) -> Axes:

@@ -18,6 +18,7 @@ CAPTIONS = {
     "data": "The rows, by class.",
     "boundary": "What the model predicts, beside the rows that it was fitted to.",
     "odds": "Right of the dotted line, a term raises the odds; left of it, it lowers them.",
+    "intercepts": "How far each group lies from the typical one, given the other terms.",
     "cost": "The cost that the fit minimises, at each step.",
     "degree": "How well each degree predicts rows that it has not seen.",
     "path": "The estimates grow as the penalty weakens, from left to right.",

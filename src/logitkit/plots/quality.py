@@ -30,6 +30,8 @@ def _note(fit: Analysis | Evaluated) -> str:
 
 def roc(fit: Analysis | Evaluated, ax: Axes | None = None) -> Axes:
     """Events found against false alarms, at every threshold."""
+    if fit.equation.sampling.matched:
+        raise NotApplicable("Rows of different matched sets cannot be ranked.")
     classes, ax = _classes(fit), style.axes(ax)
     ax.plot([0, 1], [0, 1], color=style.GREY, linewidth=0.8, linestyle=":")
     for k, name, ranks in classes:

@@ -28,6 +28,8 @@ class Slices(Sample):
     def __init__(self, fit: Analysis) -> None:
         if not fit.sample:
             raise NotApplicable("This plot needs a fit made without covariance=False.")
+        if fit.equation.sampling.matched:
+            raise NotApplicable("Matched sets say nothing of absolute risks.")
         self.fit, self.equation, results = fit, fit.equation, fit.results
         super().__init__(
             self.equation.design,
@@ -89,12 +91,14 @@ class Slices(Sample):
     def held(self, shown: list[str]) -> str:
         """Say which slice this is."""
         others = [v for name, v in self.equation.inputs.items() if name not in shown]
+        averaged = " Averaged over the groups." * bool(self.equation.intercepts)
         if len(others) > 4:
-            return f"The other {len(others):,} variables are at their mean or commonest level."
+            typical = "are at their mean or commonest level"
+            return f"The other {len(others):,} variables {typical}.{averaged}"
         values = (
             f"{v.name} = {v.levels[int(_typical(v))]}"
             if isinstance(v, Category)
             else f"{v.name} = {_typical(v):.4g}"
             for v in others
         )
-        return f"At {listed(values)}." if others else ""
+        return (f"At {listed(values)}." * bool(others) + averaged).strip()

@@ -10,12 +10,20 @@ from logitkit.model.equation import Equation
 from logitkit.model.results import Descent, PenaltyUsed, Results
 from logitkit.present import figures
 
+MODELS = {
+    "binomial": "Logistic",
+    "multinomial": "Logistic",
+    "ordinal": "Ordinal logistic",
+    "conditional": "Conditional logistic",
+    "mixed": "Random-intercept logistic",
+}
+
 
 def warnings(equation: Equation, results: Results) -> list[str]:
     """Why the estimates are not the plain optimum."""
     said = []
     if results.separation:
-        said.append(results.separation.sentences(len(equation.classes)))
+        said.append(results.separation.sentences(len(equation.classes), equation.sampling.matched))
         said[0] += (
             " Gradient descent would let them grow for ever."
             if results.descent
@@ -64,13 +72,19 @@ def _descent(run: Descent) -> Iterator[str]:
     )  # fmt: skip
 
 
-def notes(results: Results) -> list[str]:
+def notes(equation: Equation, results: Results) -> list[str]:
     """What was done to the data, or left undone."""
     said = []
     if results.left_out:
         reasons = (f"{name} ({reason})" for name, reason in results.left_out.items())
         said.append(f"Left out {listed(reasons, 20)}. To use one, name it in a formula.")
-    if results.aliased:
+    if results.aliased and equation.sampling.matched:
+        said.append(
+            f"No estimate for {listed(results.aliased, 20)}: constant within every set, as what "
+            "was matched on is, or a combination of earlier terms there. The sets already adjust "
+            "for such a term, and it can still be in an interaction."
+        )
+    elif results.aliased:
         said.append(
             f"Dropped as aliased, being constant or a combination of earlier terms: "
             f"{listed(results.aliased, 20)}."
@@ -107,6 +121,20 @@ def rows(equation: Equation, results: Results) -> str:
     return f"{said}; {tally.dropped:,} dropped: {listed(reasons)}."
 
 
+def groups(equation: Equation, results: Results) -> list[str]:
+    if (tally := results.groups) is None:
+        return []
+    sizes = " to ".join(dict.fromkeys(map(figures.count, (tally.smallest, tally.largest))))
+    unit = "trials" if equation.outcome.trials else "rows"
+    said = f"{tally.count:,} by {tally.name}, of {sizes} {unit}"
+    if not equation.sampling.matched:
+        return [f"Groups: {said}, each with its own intercept."]
+    if tally.one_outcome:
+        rows = counted(tally.one_outcome_rows, "row")
+        said += f"; no information in {tally.one_outcome:,} with only one outcome ({rows})"
+    return [f"Matched sets: {said}."]
+
+
 def _penalty(used: PenaltyUsed) -> str:
     mix = f"elastic net (L1 ratio {used.l1_ratio:g})"
     kind = "ridge" if used.l1_ratio == 0 else "lasso" if used.l1_ratio == 1 else mix
@@ -137,7 +165,11 @@ def method(results: Results) -> str:
 
 
 def direction(equation: Equation) -> list[str]:
-    """Which way an ordinal model's odds ratios point."""
+    """How to read the odds ratios of an ordinal model, or of one with groups."""
+    if name := equation.sampling.group_name:
+        within = f"The odds ratios compare rows within the same {name}"
+        further = ", and are further from 1 than those between whole populations"
+        return [within + further * bool(equation.intercepts and equation.extras[0]) + "."]
     first, last = equation.classes[0], equation.classes[-1]
     sentence = f"An odds ratio above 1 points towards {last}, and one below 1 towards {first}."
     return [sentence] * equation.ordinal
@@ -192,9 +224,12 @@ def quality(results: Results) -> list[str]:
     judged = results.cv or results.metrics
     if judged is None:
         return []
+    rows = "held-out" if results.cv else "the training"
+    if results.groups and not results.random:
+        return [f"In {rows} sets it ranks an event above a non-event in {judged.auc:.0%} of pairs."]
     totals = np.sum(judged.confusion, axis=1)
     said = (
-        f"On {'held-out' if results.cv else 'the training'} rows it picks the right class "
+        f"On {rows} rows it picks the right class "
         f"{judged.accuracy:.0%} of the time; always picking the commonest would be right "
         f"{totals.max() / totals.sum():.0%} of the time."
     )

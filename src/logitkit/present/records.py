@@ -45,6 +45,13 @@ def coefficient_records(equation: Equation, table: Coefficients) -> list[dict[st
     return records
 
 
+def intercept_records(equation: Equation) -> list[dict[str, Any]] | None:
+    if (groups := equation.intercepts) is None:
+        return None
+    rows = zip(groups.ids, groups.estimate.tolist(), groups.se.tolist(), strict=True)
+    return [{"group": name, "estimate": estimate, "se": se} for name, estimate, se in rows]
+
+
 def as_dict(equation: Equation, results: Results) -> dict[str, Any]:
     record = plain(msgspec.structs.asdict(results) | {"coefficients": None, "thresholds": None})
     del record["counts"], record["rows"]["checksum"]
@@ -59,7 +66,8 @@ def as_dict(equation: Equation, results: Results) -> dict[str, Any]:
         "coefficients": coefficient_records(equation, results.coefficients),
         "thresholds": results.thresholds and coefficient_records(equation, results.thresholds),
         "effects": _without_class(record["effects"]),
-        "notes": findings.warnings(equation, results) + findings.notes(results),
+        "notes": findings.warnings(equation, results) + findings.notes(equation, results),
+        "intercepts": intercept_records(equation),
     }
 
 
@@ -67,7 +75,14 @@ def tables(equation: Equation, results: Results) -> dict[str, Any]:
     record = as_dict(equation, results)
     named = {
         name: record[name]
-        for name in ("coefficients", "thresholds", "proportional_odds", "tests", "effects")
+        for name in (
+            "coefficients",
+            "thresholds",
+            "proportional_odds",
+            "tests",
+            "effects",
+            "intercepts",
+        )
     }
     named["odds_ratios"] = odds_records(equation, results)
     named |= {

@@ -19,23 +19,24 @@ from logitkit.model.results import (
 from logitkit.present import figures, findings
 from logitkit.present.document import Grid, Section
 from logitkit.present.figures import between, estimate, odds_ratio, p_value, percent
+from logitkit.present.groups import variation
 
 _ALL_UP_TO, _LARGEST = 200, 30  # terms shown
 
 
 def opening(equation: Equation, results: Results) -> list[Section]:
     """The warnings, and what was fitted to which rows."""
-    model = "Ordinal logistic" if equation.ordinal else "Logistic"
     basics = [
         findings.rows(equation, results),
+        *findings.groups(equation, results),
         findings.method(results),
         *findings.references(equation),
     ]
     return [
         Section("", [*findings.warnings(equation, results)], urgent=True),
         Section(
-            f"{model} regression for {findings.event(equation)}",
-            [*basics, *findings.notes(results)],
+            f"{findings.MODELS[equation.family_name]} regression for {findings.event(equation)}",
+            [*basics, *findings.notes(equation, results)],
         ),
     ]
 
@@ -51,8 +52,9 @@ def body(equation: Equation, results: Results) -> Iterator[Section]:
         yield _thresholds(results.thresholds, results.level)
     if results.proportional_odds:
         yield _proportional_odds(results.proportional_odds)
-    elif results.errors and len(equation.extras) and equation.design.terms:
+    elif results.errors and equation.ordinal and not equation.binary and equation.design.terms:
         yield Section("", ["Proportional odds are not tested, with so many terms and classes."])
+    yield from variation(equation, results)
     if results.tests is not None:
         yield tests(results.tests, "Tests of each variable, with every term that it is in")
     if results.effects is not None:
@@ -201,6 +203,9 @@ def _metric_grid(equation: Equation, columns: dict[str, Metrics], level: float) 
     def figures_of(m: Metrics) -> dict[str, str]:
         several = " (mean over the cuts)" if equation.ordinal else " (each class against the rest)"
         several *= not equation.binary
+        if equation.sampling.matched:
+            named = {"Log-loss": m.log_loss, "Brier score": m.brier, "Concordance in a set": m.auc}
+            return {name: estimate(value) for name, value in named.items()}
         return {
             "Log-loss": estimate(m.log_loss),
             "Brier score": estimate(m.brier),
@@ -225,6 +230,8 @@ def _quality(equation: Equation, results: Results) -> Section:
     items: list[str | Grid] = [_metric_grid(equation, columns, results.level)] if columns else []
     aic = "" if results.aic is None else f", AIC {estimate(results.aic)}"
     items.append(f"Log-likelihood {estimate(results.loglik)}{aic}.")
+    if results.random and columns:
+        items.append("Rows are judged as if their group were new.")
     if results.cv and results.cv.unscored:
         items.append(
             f"{counted(results.cv.unscored, 'held-out row')} not scored, for an unseen level."

@@ -12,14 +12,13 @@ from logitkit.design.screening import as_counts, zero_weight_rows
 from logitkit.design.variables import GAP, UNSEEN
 from logitkit.errors import InputError, counted, listed, quoted
 from logitkit.inference.calibration import calibrated, groups
-from logitkit.inference.metrics import Scores, metrics, scores
+from logitkit.inference.judging import judged
+from logitkit.inference.metrics import metrics
 from logitkit.model.analysis import Evaluated
-from logitkit.model.checks import FlagCounts
 from logitkit.model.equation import Equation
 from logitkit.model.results import Performance
 from logitkit.scoring.new_rows import new_rows
 from logitkit.spec import Evaluating
-from logitkit.spec.support import require
 from logitkit.tables.cells import Part
 from logitkit.tables.table import Table
 
@@ -28,24 +27,22 @@ def evaluated(
     equation: Equation, level: float, data: Any, y: Any, options: Evaluating
 ) -> Evaluated:
     """The metrics on labelled rows, with the model's weights if the data has their column."""
-    require(
-        equation.family_name,
-        {"--threshold or costs": options.chosen_threshold is not None and not equation.binary},
-    )
+    equation.require("--threshold or costs", options.chosen_threshold is not None)
     threshold = 0.5 if options.chosen_threshold is None else options.chosen_threshold
     with new_rows(equation, data, options, True, y) as new, progress.stage("scoring"):
         sampling = equation.sampling
         if sampling.weights not in new.input.names:
             sampling = replace(sampling, frequency_weights=None, sampling_weights=None)
-        judge = partial(
-            _scores, equation, sampling.weights, new.typed, threshold, not new.parts.in_memory
+        labelled = partial(_labelled, equation.outcome, sampling.weights, new.typed)
+        totals, flags, rows, used = judged(
+            equation, new.parts.map(labelled), sampling.weights, threshold
         )
-        totals, flags, read, unlabelled, used = new.parts.reduce(judge)
+        read, unlabelled = new.rows, new.rows - rows
     notes = new.input.notes + flags.sentences()
     notes += [f"{counted(unlabelled, 'row')} left out for having no target or no weight."] * bool(
         unlabelled
     )
-    if not used:
+    if totals is None:
         raise InputError(" ".join(["There is no row that can be judged.", *notes]))
     notes += [f"Weighted by {sampling.weights}."] if sampling.weights else []
     figures = calibrated(metrics(totals, level if sampling.independent else None), totals)
@@ -61,19 +58,12 @@ def evaluated(
     return Evaluated(equation, performance, totals.ranks)
 
 
-def _scores(
-    equation: Equation, weights: str | None, typed: Any, threshold: float, bounded: bool, part: Part
-) -> tuple[Scores, FlagCounts, int, int, int]:
-    """Also counts the rows read, those with no label, and those scored."""
-    outcome = equation.outcome
-    table = typed(part)
+def _labelled(outcome: Outcome, weights: str | None, typed: Any, part: Part) -> Table:
+    table: Table = typed(part)
     if outcome.shares and outcome.trials:
         table = as_counts(table, outcome.target.name, outcome.trials)
     unlabelled = _unlabelled(table, outcome, weights)
-    scored = equation.score(table.take(np.flatnonzero(~unlabelled)) if unlabelled.any() else table)
-    rows, y, w = outcome.observed(scored.table, weights)
-    judged = scores(equation.family, scored.z[:, rows], y, w, bounded, threshold)
-    return judged, FlagCounts.of(scored.flags), len(table), int(unlabelled.sum()), len(scored.table)
+    return table.take(np.flatnonzero(~unlabelled)) if unlabelled.any() else table
 
 
 def _unlabelled(table: Table, outcome: Outcome, weights: str | None) -> Any:

@@ -25,6 +25,7 @@ class NewRows:
     input: Input
     parts: Source[Part]
     typed: Callable[[Part], Table]
+    rows: int
 
 
 @contextmanager
@@ -37,6 +38,8 @@ def new_rows(
     if labelled:
         types[outcome.target.name] = outcome.target.type
         types |= {outcome.trials: ColumnType()} if outcome.trials else {}
+    ids = {name: kind for name, kind in equation.id_types.items() if name not in types}
+    types |= ids if equation.sampling.matched else {}
     beside, inside = ({} if y is None else {outcome.target.name: y}), labelled and y is None
     orders = _orders(equation, inside, not labelled, is_path(data))
     labels = (
@@ -45,13 +48,14 @@ def new_rows(
     apostrophes = any(word[:1] == "'" == word[-1:] for word in chain(types, labels))
     expected = Expected(list(types), orders, every=False, apostrophes=apostrophes)
     coded = options.has_gap_codes or any(kind.gaps for kind in types.values())
-    whole = not (coded or design.categories or design.offset or outcome.trials or inside)
+    whole = not (coded or design.categories or design.offset or outcome.trials or inside or ids)
     options = replace(options, memory=options.memory or 8 * SMALL) if is_path(data) else options
     with opened(data, beside, options, expected, whole) as (table, read):
         if coded and table.features:
             raise InputError("Codes for gaps do not apply to a sparse matrix. Give a table.")
         if labelled and (weights := equation.sampling.weights) and weights in table.names:
             types[weights] = ColumnType()
+        types |= {name: kind for name, kind in ids.items() if name in table.names}
         for name in options.na_by_column.keys() - {"", *types}:
             raise not_found("column of the model called", name, types)
         in_matrix = [*table.features, *_absent(table, equation, list(types))]
@@ -59,10 +63,12 @@ def new_rows(
         names = [name for name in types if not (in_matrix and name in position)]
         with progress.stage("reading"):
             parts = read().keep()
-            census = parts.reduce(partial(take_census, names=names))
+            census, rows = parts.reduce(lambda p: (take_census(p, names, ids), len(p.lines)))
         resolver = TypeResolver(census, options, table.semicolons)
         types = {name: resolver.recall(name, types[name]) for name in names}
-        yield NewRows(table, parts, partial(_typed, types, position))
+        if equation.sampling.matched:  # new sets may be named in a new way
+            types |= {name: resolver.learn_id(name) for name in ids}
+        yield NewRows(table, parts, partial(_typed, types, position), rows)
 
 
 def _orders(

@@ -1,24 +1,27 @@
 """Score new rows: one result for each, in order, with a note where one is due."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from logitkit.blocks import Array
+from logitkit.design.units import group_keys
 from logitkit.design.values import Values
 from logitkit.errors import InputError
 from logitkit.inference.distributions import quantile
 from logitkit.inference.metrics import predicted
 from logitkit.model import checks
-from logitkit.model.checks import FlagCounts
+from logitkit.model.checks import Flag, FlagCounts
 from logitkit.model.equation import Equation, Scored
+from logitkit.model.groups import SetTotals
 from logitkit.model.results import Results
+from logitkit.scoring.new_rows import NewRows
 from logitkit.scoring.reasons import reasons
 from logitkit.spec import Scoring
-from logitkit.spec.support import require
+from logitkit.tables.cells import Part
 from logitkit.tables.table import Table
 
 
@@ -28,13 +31,12 @@ class Scorer:
     threshold: float
     quantile: float | None
     explain: int | None
+    sets: SetTotals | None = None
 
     @classmethod
     def of(cls, equation: Equation, results: Results, options: Scoring) -> "Scorer":
-        require(
-            equation.family_name,
-            {"--threshold or costs": options.threshold is not None and not equation.binary},
-        )
+        equation.require("--threshold or costs", options.threshold is not None)
+        equation.require("--interval or --explain", options.interval or options.explain)
         if options.interval and (equation.root is None or np.isnan(results.coefficients.se).any()):
             raise InputError(
                 "--interval needs a standard error for every term, which this model lacks. Fit "
@@ -49,16 +51,39 @@ class Scorer:
             options.explain,
         )
 
+    def on(self, new: NewRows) -> "Scorer":
+        """Ready for these rows. Matched sets take a first pass, as their rows may lie anywhere."""
+        equation, typed = self.equation, new.typed
+        if not equation.sampling.matched:
+            return self
+
+        def totals(part: Part) -> SetTotals:
+            scored = equation.score(table := typed(part))
+            keys = np.asarray(group_keys(table, equation.sampling))
+            return SetTotals.of(keys, scored.fine, scored.z[0])
+
+        return replace(self, sets=new.parts.reduce(totals))
+
+    def _scored(self, table: Table) -> tuple[Scored, Array, Array]:
+        """Also the probabilities, as (classes, rows), and the predicted classes."""
+        scored, sampling = self.equation.score(table), self.equation.sampling
+        if self.sets is None:
+            p = scored.family.probabilities(scored.z)
+            return scored, p, predicted(p, self.threshold)
+        keys = np.asarray(group_keys(scored.table, sampling))
+        p, likeliest, short = self.sets.shares(keys, scored.z[0])
+        flag = Flag(checks.SHORT_SET, sampling.group_name, np.flatnonzero(scored.fine)[short])
+        return scored._replace(flags=[*scored.flags, flag]), np.array([1 - p, p]), likeliest
+
     def probabilities(self, table: Table) -> tuple[Array, FlagCounts]:
         """(rows, classes), with NaN for a row that cannot be scored."""
-        scored = self.equation.score(table)
-        p = _spread(scored.fine, self.equation.family.probabilities(scored.z))
-        return p.T, FlagCounts.of(scored.flags)
+        scored, p, _ = self._scored(table)
+        return _spread(scored.fine, p).T, FlagCounts.of(scored.flags)
 
     def columns(self, table: Table) -> tuple[dict[str, Any], FlagCounts]:
         """The Arrow columns that `predict` adds."""
-        scored, added = self.equation.score(table), {}
-        for name, values, words in self._figures(scored):
+        (scored, p, classes), added = self._scored(table), {}
+        for name, values, words in self._figures(scored, p, classes):
             column = pa.array(
                 _spread(scored.fine, values.astype(np.int32) if words else values),
                 mask=~scored.fine,
@@ -69,10 +94,11 @@ class Scorer:
         added["note"] = pa.DictionaryArray.from_arrays(*checks.row_notes(scored.flags, len(table)))
         return added, FlagCounts.of(scored.flags)
 
-    def _figures(self, scored: Scored) -> Iterator[tuple[str, Array, list[str]]]:
+    def _figures(
+        self, scored: Scored, p: Array, classes: Array
+    ) -> Iterator[tuple[str, Array, list[str]]]:
         """Each column's name, and its numbers or its codes into some words."""
-        equation, p = self.equation, self.equation.family.probabilities(scored.z)
-        figures = {"probability": p}
+        equation, figures = self.equation, {"probability": p}
         if self.quantile:
             figures["lower"], figures["upper"] = equation.interval(
                 scored.x, scored.z, self.quantile
@@ -82,7 +108,7 @@ class Scorer:
                 equation.class_columns(stem), by_class[equation.binary :], strict=True
             ):
                 yield name, values, []
-        yield "prediction", predicted(p, self.threshold), equation.classes
+        yield "prediction", classes, equation.classes
         if not self.explain:
             return
         why = reasons(equation, Values.of(scored.table), scored.x, scored.z, self.explain)
