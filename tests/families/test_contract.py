@@ -23,6 +23,7 @@ CASES = [
     ("ordinal", 3),
     ("ordinal", 5),
 ]
+GROUPED = ["conditional", "mixed"]
 RNG = np.random.default_rng(0)
 X = np.column_stack([np.ones(40), RNG.normal(size=(40, 2))])
 W, OFFSET, ROWS = RNG.integers(1, 4, 40), RNG.normal(size=40), np.arange(40)
@@ -70,7 +71,41 @@ def case(request):
 
 
 def test_every_family_is_here_and_in_the_table():
-    assert {name for name, _ in CASES} == set(FAMILIES) == set(support.FAMILIES)
+    assert {name for name, _ in CASES} | set(GROUPED) == set(FAMILIES) == set(support.FAMILIES)
+
+
+@pytest.mark.parametrize("name", GROUPED)
+def test_a_sum_over_groups_has_the_same_contract(name):
+    family, y = FAMILIES[name](2), (ROWS * 7 % 5 < 2).astype(np.uint8)
+    groups = np.repeat(np.arange(6), [3, 3, 4, 7, 9, 14])
+
+    def likelihood(*parts):
+        blocks = [
+            Block(Explicit(X[at]), y[at], None, OFFSET[at], None, at, "", groups[at])
+            for at in parts
+        ]
+        free = np.arange(name == "conditional", 3)
+        return Likelihood(Memory(blocks), family, 40.0, free, np.ones(3), 120, 40)
+
+    whole = likelihood(ROWS)
+    theta = np.array([0.4, -0.7, 0.3, 1.9])[: len(whole.magnitudes)]
+    point = whole.at(theta, hessian=True)
+    close(point.gradient, slopes_of(lambda at: whole.at(at).loss, theta), 1e-6, 1e-9)
+    close(point.hessian, slopes_of(lambda at: whole.at(at).gradient, theta), 1e-6, 1e-9)
+    for figures in zip(
+        likelihood(ROWS[:10], ROWS[:0], ROWS[10:]).at(theta, True), point, strict=True
+    ):
+        close(*figures, 1e-8, 1e-10)
+    at, b = whole.unpacked(theta)
+    scores = at.row_scores(b, whole.blocks.parts[0])
+    close(whole.restricted(at.gradient(scores, Explicit(X))) / 40, point.gradient)
+    if name == "conditional":
+        firth = Firth(whole)
+        close(firth.at(theta).gradient, slopes_of(lambda at: firth.at(at).loss, theta), 1e-6)
+    else:
+        z = np.array([[-40, -3, 0.2, 5.0]])
+        odds = slopes_of(lambda t: at.at(t[1:]).class_log_odds(z + t[0], 1)[0], np.array([0, 1.9]))
+        close(at.class_log_odds(z, 1)[1], odds.T, 1e-6)
 
 
 def test_the_loss_and_its_derivatives(case):

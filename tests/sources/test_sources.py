@@ -20,6 +20,7 @@ import logitkit
 from logitkit.objective.likelihood import Likelihood
 
 DATA = study(3, 6_000).assign(
+    visit=lambda f: f.index % 1_300,  # sets that span the parts
     twin=lambda f: 2 * f.a,
     rare=lambda f: ((f.index % 500 == 7) & (f.y == 1)) * 1,
     gappy=lambda f: f.b.mask(f.index % 9 == 0),
@@ -86,6 +87,8 @@ def agree(found, wanted, at=""):
         ("y ~ gappy + spline(a, 4)", {"missing": "impute", "sampling_weights": "w", "cv": 2}),
         ("kind ~ a + b + h", {"penalty": "l1", "strength": 0.01}),
         ("y ~ a + b + h", {"penalty": "l2", "strength": 0.01}),
+        ("y ~ a + g + strata(visit)", {"cv": 2, "robust": True}),
+        ("y ~ a + h + (1 | site)", {"frequency_weights": "w", "cv": 2}),
         ("g ~ a", {"positive": "late", "solver": "gd", "iterations": 5}),
     ],
 )

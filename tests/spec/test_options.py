@@ -2,7 +2,6 @@
 
 import contextlib
 import inspect
-from dataclasses import fields
 
 import numpy as np
 import pytest
@@ -49,7 +48,7 @@ TESTED_ELSEWHERE = {
 def ignored(call, *kinds):
     """The options that leave the result as it was."""
     plain, idle = call(), set()
-    for name in {entry.name for kind in kinds for entry in fields(kind)} - TESTED_ELSEWHERE:
+    for name in {entry.name for kind in kinds for entry in kind.options()} - TESTED_ELSEWHERE:
         with contextlib.suppress(logitkit.InputError):
             idle |= {name} if call(**{name: SETTINGS[name]}) == plain else set()
     return idle
@@ -113,7 +112,7 @@ def test_of_scoring(data):
 )  # fmt: skip
 def test_every_flag_is_a_real_keyword_with_its_default(function, kinds):
     parameters = inspect.signature(function).parameters
-    defaults = {entry.name: entry.default for kind in kinds for entry in fields(kind)}
+    defaults = {entry.name: entry.default for kind in kinds for entry in kind.options()}
     assert {name: parameters[name].default for name in defaults} == defaults
     assert all(parameters[name].annotation is not inspect.Parameter.empty for name in defaults)
     refused("Did you mean 'delimiter'", call=function, delimeter=";")
