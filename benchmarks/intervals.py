@@ -1,5 +1,9 @@
-"""How often 95% intervals for a slope cover its true value, in seeded simulations."""
+"""How often 95% intervals for a slope cover its true value, in seeded simulations.
 
+python benchmarks/intervals.py [FIRST WORD OF AN INTERVAL ...]
+"""
+
+import sys
 import warnings
 
 import numpy as np
@@ -43,6 +47,13 @@ def surveyed(rng):
     return data | {"stratum": data["group"] // 2, "w": rng.uniform(1, 4, 30)[data["group"]]}
 
 
+def in_groups(rng, groups=100, size=4):
+    """Each group has its own intercept, whose standard deviation is 1.5."""
+    group, x = np.repeat(np.arange(groups), size), rng.normal(size=groups * size)
+    log_odds = SLOPE * x - 0.3 + rng.normal(0, 1.5, groups)[group]
+    return {"x": x, "group": group, "y": rng.random(len(x)) < expit(log_odds)}
+
+
 SURVEY = {"cluster": "group", "survey_strata": "stratum", "sampling_weights": "w"}
 CASES = [
     ("Wald", "400 rows", lambda rng: independent(rng, 400), {}),
@@ -64,6 +75,8 @@ CASES = [
     ("Survey", "15 strata, each 2 clusters of 40", surveyed, SURVEY),
     ("Ordinal, Wald", "300 rows, 4 classes", graded, {"ordinal": True}),
     ("Wald, ignoring the clusters", "100 clusters of 10", clustered, {}),
+    ("Conditional, Wald", "100 sets of 4", in_groups, {"formula": "y ~ x + strata(group)"}),
+    ("Mixed, Wald", "100 groups of 4", in_groups, {"formula": "y ~ x + (1 | group)"}),
 ]
 
 if __name__ == "__main__":
@@ -71,11 +84,17 @@ if __name__ == "__main__":
     print(f"{RUNS:,} runs each; the standard error of a coverage near 95% is 0.5 points.\n")
     heading("Interval", "Data", "Coverage", "Separated samples")
     for seed, (name, about, simulate, options) in enumerate(CASES):
-        rng, covered, separated = np.random.default_rng(seed), 0, 0
+        if not name.lower().startswith(tuple(sys.argv[1:]) or ""):
+            continue
+        rng, fits = np.random.default_rng(seed), []
         for _ in range(RUNS):
             data = simulate(rng)
-            found = logitkit.fit(data, "y ~ x" + " + other" * ("other" in data), **options).results
-            table, j = found.coefficients, found.coefficients.terms.index("x")
-            covered += table.low[0, j] <= SLOPE <= table.high[0, j]
-            separated += found.separation is not None
-        row(name, about, f"{covered / RUNS:.1%}", f"{separated / RUNS:.1%}")
+            formula = "y ~ x" + " + other" * ("other" in data)
+            fits.append(logitkit.fit(data, **{"formula": formula} | options).results)
+        tables = [(fit.coefficients, fit.coefficients.terms.index("x")) for fit in fits]
+        covered = np.mean([table.low[0, j] <= SLOPE <= table.high[0, j] for table, j in tables])
+        row(name, about, f"{covered:.1%}", f"{np.mean([bool(f.separation) for f in fits]):.1%}")
+        if fits[0].random:
+            limits = [fit.random["group"].ci for fit in fits]
+            covered = np.mean([low <= 1.5 <= high for low, high in limits])
+            row("Mixed, profile of the standard deviation", about, f"{covered:.1%}", "")

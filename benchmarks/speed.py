@@ -209,29 +209,63 @@ def lasso(settings):
     )
 
 
-CLM = """
-data <- read.csv(commandArgs(TRUE)); data$grade <- ordered(data$grade)
-times <- replicate(3, system.time(fit <<- ordinal::clm(grade ~ ., data = data))[["elapsed"]])
-cat(min(times), format(c(fit$beta, fit$alpha), digits = 15))
-"""
+def against_r(settings, name, peer, frame, ours, figures, call, answer, accuracy=1e-6, repeats=3):
+    """`call` fits the table `data` in R, and `answer` gives what `figures` gives of our fit."""
+    if not settings.rscript:
+        print(f"Skipped {name}: give --rscript, an Rscript that has {peer}.")
+        return
+    frame.to_csv(path := settings.scratch / "table.csv", index=False)
+    script = (
+        "data <- read.csv(commandArgs(TRUE), stringsAsFactors = TRUE, na.strings = ''); "
+        f"suppressMessages(library({peer.split('::')[0]})); set.seed(1); "
+        f"times <- replicate({repeats}, system.time(fit <<- {call})[['elapsed']]); "
+        f"cat(min(times), format({answer}, digits = 15))"
+    )
+    both, command = best(ours), [settings.rscript, "-e", script, path]
+    theirs, *wanted = map(float, subprocess.check_output(command).split())
+    assert (gap := error(figures(ours()), np.array(wanted))) <= accuracy, gap
+    both, alone = min(both, best(ours)), best(partial(ours, threads=1))
+    report(name, f"R's {peer}", theirs, both, alone, memory=extra_memory(ours))
+
+
+TEN = " + ".join(f"x{j}" for j in range(10))
 
 
 def ordinal(settings):
-    if not settings.rscript:
-        print("Skipped `ordinal`: give --rscript, an Rscript that has the package ordinal.")
-        return
-    frame, path = workloads.grouped(40_000, 5).drop(columns=["g", "y"]), settings.scratch / "o.csv"
-    frame.to_csv(path, index=False)
-    ours = partial(logitkit.fit, frame, ordinal=True)
-    both, fit = best(ours), ours()
-    command = [settings.rscript, "-e", CLM.strip().replace("\n", "; "), path]
-    theirs, *estimates = map(float, subprocess.check_output(command).split())
-    assert error(np.append(fit.estimates, fit.thresholds), np.array(estimates)) <= 1e-6
-    both, alone = min(both, best(ours)), best(partial(ours, threads=1))
-    read, memory = one_read(frame), extra_memory(ours)
-    report(
-        "`ordinal`, with errors and tests", "R's ordinal::clm", theirs, both, alone, read, memory
-    )
+    frame = workloads.grouped(40_000, 5).drop(columns=["g", "y"])
+    against_r(
+        settings, "`ordinal`, with errors and tests", "ordinal::clm", frame,
+        partial(logitkit.fit, frame, ordinal=True),
+        lambda fit: np.append(fit.estimates, fit.thresholds),
+        f"clm(ordered(grade) ~ {TEN}, data = data)", "c(fit$beta, fit$alpha)",
+    )  # fmt: skip
+
+
+def in_groups(settings, name, peer, shape, formula, call, answer, **more):
+    """Also fits ten times the groups, to show how time and memory grow."""
+    frame, larger = workloads.grouped(*shape), workloads.grouped(10 * shape[0], shape[1])
+    ours = partial(logitkit.fit, frame, formula)
+    against_r(settings, name, peer, frame, ours, lambda fit: fit.estimates, call, answer, **more)
+    ours = partial(logitkit.fit, larger, formula)
+    memory = f"{extra_memory(ours) / 1e6:.0f} MB"
+    row(f"{name}, ten times the groups", "", "", duration(best(ours, 2)), "", "", "", memory)
+
+
+def conditional(settings):
+    formula = f"y ~ {TEN} + strata(g)"
+    in_groups(
+        settings, "`conditional`", "survival::clogit", (40_000, 5), formula,
+        f"clogit({formula}, data)", "coef(fit)",
+    )  # fmt: skip
+
+
+def mixed(settings):
+    """lme4's default is Laplace's approximation, so it agrees only roughly."""
+    formula = f"y ~ {TEN} + (1 | g)"
+    in_groups(
+        settings, "`mixed`", "lme4::glmer", (2_000, 10), formula,
+        f"glmer({formula}, data, binomial)", "fixef(fit)", accuracy=0.02, repeats=1,
+    )  # fmt: skip
 
 
 def small(_):
@@ -326,6 +360,8 @@ PROBLEMS = [
     sparse,
     lasso,
     ordinal,
+    conditional,
+    mixed,
     small,
     command,
     descent,

@@ -79,8 +79,60 @@ def survey(rng, rows=1_200):
     }
 
 
+def matched(rng, sets=150):
+    """Each case has two controls of the same age, drawn from the people of its town."""
+    age, usual = rng.integers(40, 80, sets), rng.uniform(0.1, 0.6, sets)
+    smoker = rng.random((sets, 3)) < usual[:, None]
+    drinks = rng.poisson(4 + 8 * usual[:, None], (sets, 3))
+    case = (0.9 * smoker + 0.08 * drinks + rng.gumbel(size=(sets, 3))).argmax(axis=1)
+    return {
+        "set": np.arange(1, sets + 1).repeat(3),
+        "age": age.repeat(3),
+        "smoker": np.where(smoker, "yes", "no").ravel(),
+        "drinks": drinks.ravel(),
+        "case": (np.arange(3) == case[:, None]).astype(int).ravel(),
+    }
+
+
+def visits(rng, people=120):
+    """Five visits by each patient, some of whom are far more prone to symptoms than others."""
+    person, month = np.arange(people).repeat(5), np.tile([0, 1, 3, 6, 12], people)
+    treated, proneness = rng.random(people) < 0.5, rng.normal(0, 1.5, people)
+    symptoms = chance(rng, 0.8 - 0.12 * month + (proneness - 1.0 * treated)[person])
+    return {
+        "patient": [f"P{k + 1:03}" for k in person],
+        "arm": np.where(treated[person], "treated", "control"),
+        "month": month,
+        "symptoms": np.where(symptoms, "yes", "no"),
+    }
+
+
+def customers(rng, rows=3_000, drift=0.0):
+    """A phone company's customers, some of whom leave. New ones have no late payments on record."""
+    contract = rng.choice(3, rows, p=[0.5 + drift, 0.25, 0.25 - drift])
+    months, region = rng.integers(1, 25 + 24 * contract), rng.integers(6, size=rows)
+    charge = rng.gamma(6, 11 + 12 * drift, rows).round(2)
+    late = rng.poisson(0.8, rows)
+    log_odds = -0.6 * np.log(months) + 0.02 * np.minimum(charge, 90) - 0.9 * contract + 0.35 * late
+    left = chance(rng, log_odds - 0.9 + 0.7 * (region % 3 == 0))
+    return {
+        "months": months,
+        "charge": charge,
+        "late": np.where(months < 3, "", late.astype(str)),
+        "contract": np.array(["monthly", "one year", "two years"])[contract],
+        "region": np.array(["coast", "east", "hills", "north", "south", "west"])[region],
+        "left": np.where(left, "yes", "no"),
+    }
+
+
+def new_customers(rng):
+    """A year later, prices have risen. Nobody knows yet who will leave."""
+    return {name: column for name, column in customers(rng, 1_000, 0.2).items() if name != "left"}
+
+
 def write(folder):
-    for seed, make in enumerate([admissions, chips, seeds, patients, new_patients, survey]):
+    first = [admissions, chips, seeds, patients, new_patients, survey]
+    for seed, make in enumerate([*first, matched, visits, customers, new_customers]):
         table = make(np.random.default_rng(seed))
         with (folder / f"{make.__name__}.csv").open("w", newline="") as file:
             csv.writer(file, lineterminator="\n").writerows(
