@@ -1,0 +1,241 @@
+"""Arithmetic and conditions on columns, as a tree that is parsed and never run as Python."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+
+import msgspec
+
+from logitkit import limits
+from logitkit.design.tokens import NUMBER, Tokens
+from logitkit.errors import InputError, quoted
+from logitkit.tables.cells import label
+from logitkit.tables.dates import read_date
+from logitkit.tables.types import ColumnType
+
+FUNCTIONS = ("log", "log2", "log10", "sqrt", "exp", "abs")
+COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+# How tightly each operator binds, and the other spellings that R and Stata have.
+BINDING = {"or": 1, "and": 2, "not": 3} | dict.fromkeys(COMPARISONS, 4)
+BINDING |= {"+": 5, "-": 5, "*": 6, "/": 6, "negative": 7, "^": 8}
+_SPELLINGS = {"|": "or", "&": "and", "&&": "and", "=": "==", "**": "^", "%in%": "in"}
+_SPELLINGS |= {"AND": "and", "OR": "or", "IN": "in"}
+
+
+class Expression(
+    msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, dict=True
+):
+    """`kind` is an operator, a function, or one of the leaves: a "column" or a "text" has a `name`,
+    and a "number" a `value`. A number that was written as text, such as a date, has both."""
+
+    kind: str
+    operands: tuple["Expression", ...] = ()
+    name: str = ""
+    value: float = 0.0
+
+    def parts(self) -> Iterator["Expression"]:
+        """Itself and all that it is made of, the inner ones first."""
+        for operand in self.operands:
+            yield from operand.parts()
+        yield self
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(part.name for part in self.parts() if part.kind == "column"))
+
+    @cached_property
+    def depth(self) -> int:
+        return 1 + max((operand.depth for operand in self.operands), default=0)
+
+    @property
+    def is_condition(self) -> bool:
+        return BINDING.get(self.kind, 9) <= 4
+
+    @cached_property
+    def text(self) -> str:
+        """With the parentheses that it needs, and no others."""
+        kind, binding = self.kind, BINDING.get(self.kind)
+        if kind == "column":
+            return self.name if re.fullmatch(r"[^\W\d][\w.]*", self.name) else f"`{self.name}`"
+        if not self.operands:
+            return repr(self.name) if self.name or kind == "text" else label(self.value)
+        if binding is None:
+            return f"{kind}({', '.join(operand.text for operand in self.operands)})"
+
+        def inside(operand: Expression, loose: bool) -> str:
+            own = BINDING["negative"] if operand.value < 0 else BINDING.get(operand.kind, 9)
+            return f"({operand.text})" if own < binding + loose else operand.text
+
+        if len(self.operands) == 1:
+            return {"negative": "-", "not": "not "}[kind] + inside(self.operands[0], True)
+        left, right = self.operands
+        sign = kind if kind in ("*", "/", "^") else f" {kind} "
+        return inside(left, kind == "^" or binding == 4) + sign + inside(right, True)
+
+    @property
+    def label(self) -> str:
+        """As a formula would write it."""
+        return f"I({self.text})" if self.kind in BINDING else self.text
+
+    @cached_property
+    def slope(self) -> float | None:
+        """If it is a straight line in its columns, its rise when each of them rises by 1."""
+        if not self.columns or self.kind == "column":
+            return float(bool(self.columns))
+        slopes = [each.slope for each in self.operands if each.slope is not None]
+        if len(slopes) < len(self.operands):
+            return None
+        first, last = self.operands[0], self.operands[-1]
+        if self.kind in ("+", "-", "negative"):
+            return sum(slopes[:-1]) + slopes[-1] * (1 if self.kind == "+" else -1)
+        if self.kind in ("*", "/") and last.kind == "number" and last.value:
+            return slopes[0] * last.value if self.kind == "*" else slopes[0] / last.value
+        return slopes[1] * first.value if self.kind == "*" and first.kind == "number" else None
+
+
+def column(name: str) -> Expression:
+    return Expression("column", name=name)
+
+
+def condition(text: str) -> Expression:
+    """What --where says."""
+    tokens = Tokens(text, "--where", "A condition looks like \"age >= 40 and site != 'north'\"")
+    parsed = expression(tokens)
+    if tokens.peek():
+        raise tokens.fault("and, or, or the end")
+    if not (parsed.is_condition and parsed.columns):
+        raise InputError('--where must compare a column with something, as in "age >= 40".')
+    return parsed
+
+
+def expression(
+    tokens: Tokens, binding: int = 0, functions: tuple[str, ...] = FUNCTIONS
+) -> Expression:
+    """Read as far as operators bind more tightly than this."""
+    left = _operand(tokens, functions)
+    while True:
+        sign = _SPELLINGS.get(tokens.peek(), tokens.peek())
+        own = 0 if sign in ("not", "negative") else BINDING.get(sign, 4 * (sign == "in"))
+        if own <= binding:
+            return left
+        if own == 4 and left.kind in COMPARISONS and tokens.peek(-1) != ")":
+            raise tokens.fault("'and' between two comparisons")
+        tokens.at += 1
+        tokens.take("|" * (sign == "or"))  # R's ||
+        if sign == "in":
+            tokens.take("c")
+            left = _any([Expression("==", (left, each)) for each in arguments(tokens, functions)])
+        else:
+            with tokens.nested():
+                left = Expression(sign, (left, expression(tokens, own - (sign == "^"), functions)))
+        if left.depth > limits.OPERATIONS:
+            raise tokens.fault(f"at most {limits.OPERATIONS} nested operations")
+
+
+def _any(conditions: list[Expression]) -> Expression:
+    half = len(conditions) // 2
+    return (
+        Expression("or", (_any(conditions[:-half]), _any(conditions[-half:])))
+        if half
+        else conditions[0]
+    )
+
+
+def arguments(tokens: Tokens, functions: tuple[str, ...]) -> list[Expression]:
+    """A list in parentheses."""
+    tokens.expect("(")
+    with tokens.nested():
+        listed = [expression(tokens, 0, functions)]
+        while tokens.take(","):
+            listed.append(expression(tokens, 0, functions))
+    tokens.expect(")", "an operator or ')'")
+    return listed
+
+
+def _operand(tokens: Tokens, functions: tuple[str, ...]) -> Expression:
+    token = tokens.peek()
+    if sign := tokens.take("-", "+", "not", "NOT", "!"):
+        kind = "negative" if sign in "+-" else "not"
+        with tokens.nested():
+            inner = expression(tokens, BINDING[kind], functions)
+        if sign == "-" and inner.kind == "number":
+            return Expression("number", value=-inner.value)
+        return inner if sign == "+" else Expression(kind, (inner,))
+    if token == "(" or tokens.peek(1) == "(":
+        return call(tokens, functions)
+    if re.fullmatch(NUMBER, token) and float(token) <= limits.MAGNITUDE:
+        return Expression("number", value=float(tokens.take(token)))
+    if len(token) > 1 and token[0] in "'\"":
+        return Expression("text", name=tokens.take(token)[1:-1])
+    if token.lower() in ("true", "false"):
+        return Expression("text", name=tokens.take(token).lower())
+    return column(tokens.name())
+
+
+def call(tokens: Tokens, functions: tuple[str, ...]) -> Expression:
+    """A function with its arguments; or what is inside I() or plain parentheses."""
+    name = tokens.take(*functions, "I")
+    if tokens.peek() != "(":
+        raise tokens.fault(f"one of the functions I, {', '.join(functions)}")
+    listed = arguments(tokens, functions)
+    if len(listed) > 1 and name in ("", "I", *FUNCTIONS):
+        tokens.at -= 1
+        raise tokens.fault(f"just one value in {name}()")
+    return listed[0] if name in ("", "I") else Expression(name, tuple(listed))
+
+
+def typed_expression(tree: Expression, types: Mapping[str, ColumnType]) -> Expression:
+    """With each constant in the type of the column that it is compared with. Text can only be
+    equal or unequal to some text."""
+
+    def is_text(part: Expression) -> bool:
+        kind = types.get(part.name, ColumnType()).kind
+        return part.kind == "column" and kind in ("text", "boolean")
+
+    operands = tree.operands
+    if tree.kind in COMPARISONS:
+        named, other = operands if operands[0].kind == "column" else operands[::-1]
+        if is_text(named) and tree.kind in ("==", "!=") and other.kind in ("text", "number"):
+            return Expression(
+                tree.kind,
+                (
+                    named,
+                    Expression("text", name=other.name or other.text * (other.kind == "number")),
+                ),
+            )
+        if named.kind == "column" and other.kind == "text" and not is_text(named):
+            number = _as_number(other.name, named.name, types.get(named.name, ColumnType()))
+            operands = tuple(number if each is other else each for each in operands)
+    if is_text(tree) or tree.kind == "text":
+        name = tree.text if tree.kind == "column" else "site"
+        raise InputError(
+            f"{quoted(tree.name)} is {'read as categories' if tree.kind == 'column' else 'text'}, "
+            f"so it can only be compared for equality, as in {name} == 'a', {name} != 'a' or "
+            f"{name} in ('a', 'b')."
+        )
+    inner = tuple(typed_expression(operand, types) for operand in operands)
+    return Expression(tree.kind, inner, tree.name, tree.value)
+
+
+def _as_number(text: str, name: str, column_type: ColumnType) -> Expression:
+    if column_type.kind == "date":
+        value, wanted = read_date(text, column_type.date_order or "ymd"), "a date, as '2024-01-31'"
+    else:
+        digits = {"true": "1", "false": "0"}.get(text, text)
+        value, wanted = (
+            float(digits) if re.fullmatch(f"-?{NUMBER}", digits) else math.nan,
+            "a number",
+        )
+    if not math.isfinite(value):
+        raise InputError(f"{quoted(name)} is compared with {quoted(text)}, but needs {wanted}.")
+    return Expression("number", name=text, value=value)
+
+
+def is_sound(tree: Expression) -> bool:
+    """Whether a tree from a file has only known operations, each with its count of operands."""
+    counts = dict.fromkeys(BINDING, 2) | dict.fromkeys([*FUNCTIONS, "not", "negative"], 1)
+    counts |= dict.fromkeys(["column", "number", "text"], 0)
+    return tree.depth <= limits.OPERATIONS and all(
+        counts.get(part.kind) == len(part.operands) for part in tree.parts()
+    )
