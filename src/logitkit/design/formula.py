@@ -3,27 +3,30 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import combinations_with_replacement, islice
-from math import comb, isfinite
-
-from msgspec.structs import replace
+from math import comb
 
 from logitkit import limits
+from logitkit.design import expressions
+from logitkit.design.expressions import Expression
+from logitkit.design.functions import CATEGORIES, OF_TERMS, multiplied, plain, terms_of
 from logitkit.design.terms import Factor, Term, plain_terms
-from logitkit.errors import InputError, counted, quoted
-from logitkit.spec.values import clean_name
+from logitkit.design.tokens import Tokens
+from logitkit.errors import InputError, counted
 
-_NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
-_TOKEN = re.compile(rf"`[^`]*`|{_NUMBER}(?![\w.])|\*\*|[^\s`~+\-*:^(),/|=\[\]\"'%$<>!&;]+|\S")
 Terms = dict[frozenset[Factor], Term]  # in order; a:b and b:a are one term
 
 
 @dataclass(frozen=True)
 class Formula:
-    """`mentioned` has every name on the right. `categorical` has those inside C(). It is
-    `dotted` if it uses every column. `group` has the columns of (1 | …), or if `matched` those of
-    strata()."""
+    """`mentioned` has every name in the terms. `categorical` has those inside C(). It is `dotted`
+    if it uses every column, and `binned` if it has bins(). `group` has the columns of (1 | …), or
+    if `matched` those of strata().
+
+    `roles` names the columns that cbind() and offset() give a role, and `computed` has those of
+    them, and the target, that are expressions.
+    """
 
     target: str | None
     terms: Sequence[Term]
@@ -31,19 +34,17 @@ class Formula:
     mentioned: Sequence[str]
     categorical: set[str]
     dotted: bool = True
+    binned: bool = False
     group: tuple[str, ...] = ()
     matched: bool = False
+    roles: dict[str, str] = field(default_factory=dict)
+    computed: dict[str, Expression] = field(default_factory=dict)
 
 
 def parse(text: str, everything: Sequence[str] = ()) -> Formula:
     """`everything` is what a dot stands for."""
     if not isinstance(text, str):
         raise InputError("The formula must be text, such as 'y ~ a + b'. Give outcomes as y=...")
-    if len(text) > limits.FORMULA:
-        raise InputError(
-            f"The formula has {len(text):,} characters; the limit is {limits.FORMULA:,}. "
-            "Use . for every column."
-        )
     return _Parser(text, everything).formula()
 
 
@@ -78,104 +79,83 @@ def _distinct(terms: Iterable[Term]) -> Terms:
     return result
 
 
-def _multiplied(factors: Iterable[Factor]) -> Term:
-    powers: Counter[Factor] = Counter()
-    for factor in factors:
-        powers[replace(factor, power=1)] += factor.power
-    if max(powers.values()) > limits.POWER:
-        raise InputError(f"The formula has a power above the limit of {limits.POWER}.")
-    for factor, power in powers.items():
-        if factor.knots and power > 1:
-            raise InputError(
-                f"A spline has no powers, so {factor.label}^{power} cannot be fitted. For a more "
-                "supple curve, give it more knots."
-            )
-    return tuple(replace(factor, power=power) for factor, power in powers.items())
-
-
 def _crossed(left: Terms, right: Terms) -> Terms:
     """As in R, a:a is a."""
     return _distinct(
-        _multiplied(dict.fromkeys(a + b)) for a in left.values() for b in right.values()
+        multiplied(dict.fromkeys(a + b)) for a in left.values() for b in right.values()
     )
 
 
-class _Parser:
+class _Parser(Tokens):
     """Recursive descent: a sum of products of interactions of powers of atoms."""
 
     def __init__(self, text: str, everything: Sequence[str]) -> None:
-        self.text, self.everything = text, everything
-        self.tokens = list(_TOKEN.finditer(text))
-        self.at, self.depth, self.intercept = 0, 0, True
+        super().__init__(text, "the formula", "A formula looks like 'y ~ a + C(b) + a:b'")
+        self.everything, self.intercept, self.binned = everything, True, False
         self.mentioned: list[str] = []
         self.categorical: set[str] = set()
         self.group: tuple[str, ...] = ()
         self.matched = False
-
-    def peek(self, ahead: int = 0) -> str:
-        at = self.at + ahead
-        return self.tokens[at][0] if at < len(self.tokens) else ""
-
-    def take(self, *options: str) -> str:
-        token = self.peek() if self.peek() in options else ""
-        self.at += bool(token)
-        return token
-
-    def fault(self, wanted: str) -> InputError:
-        start = self.tokens[self.at].start() if self.peek() else None
-        place = (
-            "its end" if start is None else f"character {start + 1}, {quoted(self.text[start:])}"
-        )
-        return InputError(
-            f"Cannot read the formula at {place}: expected {wanted}. A formula looks like "
-            "'y ~ a + C(b) + a:b', with `backticks` around names that have spaces or signs."
-        )
-
-    def expect(self, token: str, wanted: str = "") -> None:
-        if not self.take(token):
-            raise self.fault(wanted or repr(token))
-
-    def name(self) -> str:
-        token = self.peek()
-        ticked = len(token) > 2 and token[0] == "`"
-        if not ticked and (not re.search(r"\w", token) or re.fullmatch(_NUMBER, token)):
-            raise self.fault("a column's name")
-        self.at += 1
-        self.mentioned.append(clean_name(token.strip("`")))
-        return self.mentioned[-1]
-
-    def whole(self, low: int, high: int, what: str) -> int:
-        if not (re.fullmatch("[0-9]{1,9}", self.peek()) and low <= int(self.peek()) <= high):
-            raise self.fault(f"{what} from {low} to {high}")
-        return int(self.take(self.peek()))
+        self.roles: dict[str, Expression] = {}
 
     def formula(self) -> Formula:
-        target = None if self.peek() == "~" else self.name()
-        if self.peek() in ("+", "/", "|", ",", "(") and "~" in self.text:
+        if self.peek() != "~":
+            self.left()
+        if self.peek() in ("+", "/", "|", ",", ">", "<", ">=", "<=", "==") and "~" in self.text:
             raise InputError(
-                "The left side of a formula is one column. If the rows hold counts, name the "
-                "events there or with --target, and the column of totals with --trials."
+                "The left side of a formula is one column, or a condition such as I(sbp >= 140). "
+                "If the rows hold counts, write cbind(events, others), or name the events with "
+                "--target and the totals with --trials."
             )
-        self.mentioned.clear()
         self.expect("~", "'~' after the target")
         terms = list(self.sum().values())
         if self.peek():
-            raise self.fault("+, -, * or :")
+            raise self.fault("+, -, * or :, as other arithmetic goes inside I()")
         dotted = any(token[0] == "." for token in self.tokens)
-        sides = (target, terms, self.intercept, self.mentioned, self.categorical)
-        return Formula(*sides, dotted, self.group, self.matched)
+        names = {role: _name_of(tree) for role, tree in self.roles.items()}
+        sides = (names.pop("target", None), terms, self.intercept, self.mentioned, self.categorical)
+        computed = {_name_of(tree): tree for tree in self.roles.values() if tree.kind != "column"}
+        formula = Formula(*sides, dotted, self.binned, self.group, self.matched)
+        return replace(formula, roles=names, computed=computed)
+
+    def left(self) -> None:
+        if self.peek() != "(" != self.peek(1):
+            self.roles["target"] = expressions.column(self.name())
+            return
+        tree = expressions.call(self, (*expressions.FUNCTIONS, "cbind", *CATEGORIES))
+        if tree.kind in CATEGORIES and len(tree.operands) == 1:
+            tree = tree.operands[0]
+        if tree.kind == "cbind":
+            if len(tree.operands) != 2:
+                raise InputError("cbind() takes the count of events, and that of the others.")
+            tree, others = tree.operands
+            is_total = others.kind == "-" and others.operands[1] == tree
+            total = others.operands[0] if is_total else Expression("+", (tree, others))
+            self.roles["trials"] = plain(total)
+        self.roles["target"] = plain(tree)
 
     def sum(self) -> Terms:
         terms: Terms = {}
         sign = self.take("+", "-") or "+"
         while sign:
-            if self.at_grouping() and sign == "+" and not self.depth:
+            alone = sign == "+" and not self.depth
+            if alone and self.at_grouping():
                 self.grouping()
+            elif alone and self.peek(1) == "(" and self.take("offset"):
+                tree, earlier = (
+                    plain(expressions.call(self, expressions.FUNCTIONS)),
+                    self.roles.get("offset"),
+                )
+                self.roles["offset"] = Expression("+", (earlier, tree)) if earlier else tree
             elif constant := self.take("0", "1"):
                 self.intercept = (constant == "1") == (sign == "+")
+            elif sign == "+":
+                for factors, term in self.product().items():
+                    terms.setdefault(factors, term)
             else:
                 for factors, term in self.product().items():
-                    terms.setdefault(factors, term) if sign == "+" else terms.pop(factors, None)
+                    terms.pop(factors, None)
+                    terms.pop(frozenset(map(_binned, term)), None)
             sign = self.take("+", "-")
         return terms
 
@@ -206,8 +186,7 @@ class _Parser:
                 "that allow for slopes that vary, add --cluster with the same column."
             )
         while not self.group or self.take("," if self.matched else ":"):
-            self.name()
-            self.group += (self.mentioned.pop(),)
+            self.group += (self.name(),)
         if self.peek() == "/":
             raise second
         self.expect(")")
@@ -230,55 +209,48 @@ class _Parser:
         base = terms = self.atom()
         power = self.exponent()
         if len(base) == 1:
-            return _distinct([_multiplied(next(iter(base.values())) * power)])
+            return _distinct([multiplied(next(iter(base.values())) * power)])
         for _ in range(power - 1):
             terms = _distinct([*terms.values(), *_crossed(terms, base).values()])
         return terms
 
     def exponent(self) -> int:
-        return self.whole(1, limits.POWER, "a whole power") if self.take("^", "**") else 1
+        if not self.take("^", "**"):
+            return 1
+        if not (re.fullmatch("[0-9]{1,9}", self.peek()) and 1 <= int(self.peek()) <= limits.POWER):
+            raise self.fault(f"a whole power from 1 to {limits.POWER}; any other goes inside I()")
+        return int(self.take(self.peek()))
 
     def atom(self) -> Terms:
-        if self.at_grouping():
-            raise InputError("strata() and (1 | …) stand by themselves in a formula, after a +.")
+        if self.at_grouping() or (self.peek(), self.peek(1)) == ("offset", "("):
+            raise InputError("strata(), offset() and (1 | …) stand by themselves, after a +.")
         if self.take("."):
             return {frozenset(term): term for term in plain_terms(self.everything)}
+        if [self.peek(k) for k in range(4)] == ["bins", "(", ".", ")"]:
+            self.at, self.binned = self.at + 4, True
+            return _distinct((_binned(Factor(name)),) for name in self.everything)
         if self.take("("):
-            self.depth += 1
-            if self.depth > limits.NESTING:
-                raise self.fault(f"at most {limits.NESTING} nested parentheses")
-            terms = self.sum()
-            self.depth -= 1
-        elif self.peek(1) == "(" and self.take("I"):
-            self.expect("(")
-            factors = [self.factor()] * self.exponent()
-            while self.take("*"):
-                factors += [self.factor()] * self.exponent()
-            self.expect(")", "')', as I() holds only powers and products")
-            return _distinct([_multiplied(factors)])
-        else:
-            return _distinct([(self.factor(),)])
-        self.expect(")")
-        return terms
+            with self.nested():
+                terms = self.sum()
+            self.expect(")")
+            return terms
+        called = self.peek(1) == "("
+        tree = expressions.call(self, OF_TERMS) if called else expressions.column(self.name())
+        self.mentioned += [name for name in tree.columns if name != "raw" or tree.kind != "poly"]
+        for part in tree.parts():
+            self.binned |= part.kind == "bins"
+            if part.kind in CATEGORIES and part.operands[0].kind == "column":
+                self.categorical.add(part.operands[0].name)
+        return _distinct(terms_of(tree))
 
-    def factor(self) -> Factor:
-        if self.peek(1) != "(":
-            return Factor(self.name())
-        function = self.take("C", "log", "spline")
-        if not function:
-            raise self.fault("one of the functions C, I, log and spline")
-        self.expect("(")
-        factor = Factor(self.name())
-        if function == "C":
-            self.categorical.add(factor.variable)
-        elif function == "spline":
-            count = self.whole(3, limits.KNOTS, "a number of knots") if self.take(",") else 4
-            factor = replace(factor, kind="spline", knots=(0.0,) * count)  # placed when learned
-        else:
-            sign = self.take("+", "-")
-            if sign and not (re.fullmatch(_NUMBER, self.peek()) and isfinite(float(self.peek()))):
-                raise self.fault("a number")
-            shift = float(sign + self.take(self.peek())) if sign else 0.0
-            factor = replace(factor, kind="log", shift=shift)
-        self.expect(")", "')'; to choose a level, use --reference" if function == "C" else "")
-        return factor
+
+def _binned(factor: Factor) -> Factor:
+    return (
+        Factor(factor.variable, "bands", learned=True)
+        if factor.label == factor.variable
+        else factor
+    )
+
+
+def _name_of(tree: Expression) -> str:
+    return tree.name if tree.kind == "column" else tree.label

@@ -1,22 +1,27 @@
 """Learn a design from the training rows: levels, medians, knots and origins."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from msgspec.structs import replace
 
 from logitkit import limits
+from logitkit.blocks import Array
 from logitkit.blocks.histogram import Histogram
 from logitkit.blocks.moments import Moments
 from logitkit.blocks.source import Source
-from logitkit.design import levels
+from logitkit.design import bins, levels
 from logitkit.design.formula import with_monomials
 from logitkit.design.origins import with_origins
+from logitkit.design.outcome import Outcome
 from logitkit.design.plan import Plan
+from logitkit.design.recoding import labels_compared
 from logitkit.design.tally import Tally, locate
 from logitkit.design.terms import Design, Factor, Term
+from logitkit.design.values import Values
 from logitkit.design.variables import Category, Number, Numbers, Variable
-from logitkit.errors import InputError, counted, listed, quoted
+from logitkit.errors import InputError, counted, listed, not_found, quoted
 from logitkit.spec.values import pairs
 from logitkit.tables.names import positions
 from logitkit.tables.table import Table
@@ -26,7 +31,7 @@ _OUTER_KNOTS = {3: 0.1, 4: 0.05, 5: 0.05, 6: 0.05}  # Harrell's quantiles; 0.025
 
 
 def learn_design(
-    tables: Source[Table], tally: Tally, plan: Plan, degree: int, origins: str
+    tables: Source[Table], tally: Tally, plan: Plan, outcome: Outcome, degree: int, origins: str
 ) -> tuple[Design, list[str]]:
     """The design, and notes on what was done to the data."""
     notes = list[str]()
@@ -38,18 +43,26 @@ def learn_design(
     if degree > 1 and not plan.linear:
         raise InputError("--degree adds powers of the numeric terms, and this model has none.")
     terms = with_monomials(plan.terms, plan.linear, degree) if degree > 1 else plan.terms
-    splined = [] if plan.simple else [f.variable for term in terms for f in term if f.knots]
-    imputed = plan.numbers if plan.features.missing == "impute" else []
-    scale = tally.weight_scale(plan.sampling)
-    ranks = _histograms(tables, plan, list(dict.fromkeys([*splined, *imputed])), scale)
-    if imputed:
-        terms = [*terms, *_impute(numbers, ranks, tally.weight * scale, notes)]
+    scale, missing = tally.weight_scale(plan.sampling), plan.features.missing
+    imputed = [n for n in plan.numbers if n not in plan.binned] if missing == "impute" else []
+    gappy = [name for name, number in numbers.items() if np.isnan(number.mean)]
+    ranks = _histograms(
+        tables, plan, numbers, list(map(Factor, dict.fromkeys(gappy + imputed))), scale
+    )
+    numbers |= {name: _observed(numbers[name], ranks[name], name in imputed) for name in ranks}
+    if marked := [name for name in gappy if name in imputed]:
+        notes.append(_filled(marked, numbers, ranks, tally.weight * scale))
+        terms = [*terms, *((Factor(name, "gap"),) for name in marked)]
     learned = numbers | {name: _category(name, tally, plan, notes) for name in plan.categories}
     variables: dict[str, Variable] = {name: learned[name] for name in plan.variables}
+    _check_levels(plan, variables)
+    splined = [factor for factor in plan.factors if factor.knots]
+    ranks = _histograms(tables, plan, variables, splined, scale)
+    placed = {f: _with_knots(f, ranks[f.subject]) for f in splined}
+    placed |= _bins(tables, plan, outcome, variables, scale)
     if plan.categories or not plan.simple:
-        terms = _coded(
-            [_placed(term, variables, ranks) for term in terms], plan.intercept, variables
-        )
+        terms = [tuple(placed.get(f) or _kind(f, variables) for f in term) for term in terms]
+        terms = _coded(terms, plan.intercept, variables)
         _check_logs(tables, terms, variables)
     design = _checked(Design(variables, terms, plan.intercept, _offset(tally, plan)))
     if design.plain or origins == "none":
@@ -67,18 +80,12 @@ def _offset(tally: Tally, plan: Plan) -> Number | None:
     return _numbers([name], tally.offset, {name: 0}, plan.types)[name]
 
 
-def _impute(
-    numbers: dict[str, Number], ranks: dict[str, Histogram], weight: float, notes: list[str]
-) -> list[Term]:
-    """Give every number its median, and give a term for each that has gaps."""
-    with_gaps = [name for name, number in numbers.items() if np.isnan(number.mean)]
-    numbers.update({name: _imputed(number, ranks[name]) for name, number in numbers.items()})
-    shares = {name: 1 - ranks[name].bins[1].sum() / weight for name in with_gaps}
-    if filled := listed(
-        f"{n} ({s:.1%} of rows, with {numbers[n].fill:.6g})" for n, s in shares.items()
-    ):
-        notes.append(f"Filled gaps with the median, and added a term that marks them: {filled}.")
-    return [(Factor(name, "gap"),) for name in with_gaps]
+def _filled(
+    names: list[str], numbers: dict[str, Number], ranks: dict[str, Histogram], weight: float
+) -> str:
+    shares = {name: 1 - ranks[name].bins[1].sum() / weight for name in names}
+    filled = listed(f"{n} ({s:.1%} of rows, with {numbers[n].fill:.6g})" for n, s in shares.items())
+    return f"Filled gaps with the median, and added a term that marks them: {filled}."
 
 
 def _category(name: str, tally: Tally, plan: Plan, notes: list[str]) -> Category:
@@ -90,7 +97,8 @@ def _category(name: str, tally: Tally, plan: Plan, notes: list[str]) -> Category
     if category.other is not None:
         count = len(learned.levels) - category.other
         notes.append(f"In {name}, pooled {counted(count, 'rare level')} as {category.levels[-1]}.")
-    category = levels.with_missing(category, sum(seen.gaps.values()))
+    if features.missing != "multiple":
+        category = levels.with_missing(category, sum(seen.gaps.values()))
     if name in features.level_orders:
         category = levels.with_order(category, features.level_orders[name])
     reference = pairs("reference", features.reference).get(name)
@@ -119,56 +127,100 @@ def _numbers(
 
 
 def _histograms(
-    tables: Source[Table], plan: Plan, names: list[str], scale: float
+    tables: Source[Table],
+    plan: Plan,
+    variables: Mapping[str, Variable],
+    factors: list[Factor],
+    scale: float,
 ) -> dict[str, Histogram]:
-    bounded = not tables.in_memory
+    """Of the values that are not gaps, by each factor's subject."""
+    bounded, weighted_by = not tables.in_memory, plan.sampling.weights
 
-    def of(table: Table, name: str) -> Histogram:
-        values = table.number(name)
-        weights = (
-            table.number(plan.sampling.weights) * scale
-            if plan.sampling.weights
-            else np.ones(len(table))
+    def of(table: Table, factor: Factor) -> Histogram:
+        values = (
+            factor.base(variables, Values.of(table))
+            if factor.expression
+            else table.number(factor.variable)
         )
+        weights = table.number(weighted_by) * scale if weighted_by else np.ones(len(table))
         present = ~np.isnan(values)
         return Histogram.of(values[present], weights[None, present], bounded)
 
-    return tables.reduce(lambda table: {name: of(table, name) for name in names}) if names else {}
+    return (
+        tables.reduce(lambda table: {f.subject: of(table, f) for f in factors}) if factors else {}
+    )
 
 
-def _imputed(number: Number, ranks: Histogram) -> Number:
+def _observed(number: Number, ranks: Histogram, filled: bool) -> Number:
+    """With the range of the values that it has, and if it is `filled` their median."""
     values, (weights,) = ranks.bins
     if not len(values):
         raise InputError(f"The column {quoted(number.name)} has no values to fill its gaps from.")
-    number = replace(number, fill=float(ranks.quantiles(np.array([0.5]))[0]))
+    number = replace(number, fill=float(ranks.quantiles(np.array([0.5]))[0]) if filled else None)
     if not np.isnan(number.mean):
         return number
     (low, high), mean = values[[0, -1]].tolist(), float(np.average(values, weights=weights))
     return replace(number, low=low, high=high, mean=mean, binary=values.tolist() == [0, 1])
 
 
-def _placed(term: Term, variables: dict[str, Variable], ranks: dict[str, Histogram]) -> Term:
-    """Give a term's categories their kind, and its splines their knots."""
+def _kind(factor: Factor, variables: dict[str, Variable]) -> Factor:
+    is_category = isinstance(variables[factor.variable], Category) and not factor.expression
+    return Factor(factor.variable, "levels") if is_category else factor
 
-    def placed(factor: Factor) -> Factor:
-        name, count = factor.variable, len(factor.knots)
-        if isinstance(variables[name], Category):
-            return Factor(name, "levels")
-        if not count:
-            return factor
-        outer = _OUTER_KNOTS.get(count, 0.025)
-        knots = ranks[name].quantiles(np.linspace(outer, 1 - outer, count))
-        if not (np.diff(knots) > 0).all():  # ties, as in a column that is mostly 0
-            values = ranks[name].bins[0]
-            knots = np.quantile(values, np.linspace(outer, 1 - outer, count))
-            if len(values) < count:
-                raise InputError(
-                    f"{factor.label} needs {count} different values, but {quoted(name)} has "
-                    f"{len(values)}. Use fewer knots, or C({name})."
-                )
-        return replace(factor, knots=tuple(knots.tolist()))
 
-    return tuple(map(placed, term))
+def _with_knots(factor: Factor, ranks: Histogram) -> Factor:
+    count, name = len(factor.knots), factor.subject
+    outer = _OUTER_KNOTS.get(count, 0.025)
+    knots = ranks.quantiles(np.linspace(outer, 1 - outer, count))
+    if not (np.diff(knots) > 0).all():  # ties, as in a column that is mostly 0
+        values = ranks.bins[0]
+        knots = np.quantile(values, np.linspace(outer, 1 - outer, count))
+        if len(values) < count:
+            raise InputError(
+                f"{factor.label} needs {count} different values, but {quoted(name)} has "
+                f"{len(values)}. Use fewer knots, or C({name})."
+            )
+    return replace(factor, knots=tuple(knots.tolist()))
+
+
+def _bins(
+    tables: Source[Table],
+    plan: Plan,
+    outcome: Outcome,
+    variables: dict[str, Variable],
+    scale: float,
+) -> dict[Factor, Factor]:
+    """Each factor of bins() as it is learned. A category's levels are merged in `variables`."""
+    bounded, placed = not tables.in_memory, {}
+    factors = {f: _kind(f, variables) for f in plan.factors if f.learned}
+
+    def of(table: Table, factor: Factor) -> tuple[Histogram, Array]:
+        rows, y, weights = outcome.observed(table, plan.sampling.weights, scale)
+        find = Values.of(table).coded if factor.kind == "levels" else partial(_base, table)
+        x, sides = find(factor, variables)[rows] * 1.0, np.array([y == 0, y == 1])
+        sides, gaps = sides if weights is None else sides * weights, np.isnan(x)
+        return Histogram.of(x[~gaps], sides[:, ~gaps], bounded), sides[:, gaps].sum(axis=1)
+
+    seen = (
+        tables.reduce(lambda t: {f: of(t, kind) for f, kind in factors.items()}) if factors else {}
+    )
+    for factor, (ranks, gaps) in seen.items():
+        (values, weights), variable = ranks.bins, variables[factor.variable]
+        if not isinstance(variable, Category) or factor.expression:
+            placed[factor] = bins.banded(factor, values, weights, gaps, not (values % 1).any())
+            continue
+        if variable.name not in plan.binned:
+            raise InputError(f"{factor.label} merges its levels, so no other term can use them.")
+        by_level = np.array(
+            [np.bincount(values.astype(int), w, len(variable.levels)) for w in weights]
+        )
+        variables[variable.name] = bins.merged(variable, by_level)
+        placed[factor] = replace(factors[factor], learned=True)
+    return placed
+
+
+def _base(table: Table, factor: Factor, variables: Mapping[str, Variable]) -> Array:
+    return np.asarray(factor.base(variables, Values.of(table)))
 
 
 def _coded(terms: list[Term], intercept: bool, variables: dict[str, Variable]) -> list[Term]:
@@ -177,14 +229,23 @@ def _coded(terms: list[Term], intercept: bool, variables: dict[str, Variable]) -
 
     def coded(term: Term) -> Iterator[Factor]:
         for factor in term:
-            variable = variables[factor.variable]
-            if isinstance(variable, Category):
-                covered = frozenset(term) - {factor} in present
-                factor = replace(factor, skip=int(covered and len(variable.levels) > 1))
+            if factor.coded:
+                covered, width = (
+                    frozenset(term) - {factor} in present,
+                    factor.width(variables[factor.variable]),
+                )
+                factor = replace(factor, skip=int(covered and width > 1))
                 present.update([frozenset()] if len(term) == 1 else [])
             yield factor
 
     return [tuple(coded(term)) for term in terms]
+
+
+def _check_levels(plan: Plan, variables: dict[str, Variable]) -> None:
+    trees = [] if plan.fold else [f.expression for f in plan.factors if f.expression]
+    for name, text in labels_compared(trees):
+        if isinstance(category := variables[name], Category) and category.find(text) < 0:
+            raise not_found(f"level of {quoted(name)} called", text, category.levels)
 
 
 def _check_logs(tables: Source[Table], terms: list[Term], variables: dict[str, Variable]) -> None:

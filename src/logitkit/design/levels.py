@@ -11,13 +11,12 @@ from msgspec.structs import replace
 from logitkit import limits
 from logitkit.blocks import Array
 from logitkit.design.sorting import ordered, value_of
-from logitkit.design.variables import GAP, NEVER, SHORT, Category, key, tidy
+from logitkit.design.variables import GAP, MISSING, NEVER, OTHER, SHORT, Category, key, tidy
 from logitkit.errors import InputError, listed, not_found, quoted
 from logitkit.tables.cells import label
 from logitkit.tables.table import Labels
 from logitkit.tables.types import ColumnType
 
-OTHER, MISSING = "(other)", "(missing)"
 _YES_NO = ({"y", "n", "yes", "no"}, {"t", "f", "true", "false"})
 
 

@@ -46,14 +46,12 @@ def multiplied_out(design: Design, coefficients: Array) -> Array:
 def _uses(design: Design, name: str) -> Iterator[tuple[int, int]]:
     """Each term that has a power of the variable, and that power."""
     for k in design.terms_with[name]:
-        yield from (
-            (k, f.power) for f in design.terms[k] if (f.variable, f.kind) == (name, "value")
-        )
+        yield from ((k, f.power) for f in design.terms[k] if f.is_power and f.variable == name)
 
 
 def _key(term: Term) -> object:
     """Equal for terms whose columns are the same and in the same order."""
-    return frozenset(term), tuple(f for f in term if f.kind in ("levels", "spline"))
+    return frozenset(term), tuple(f for f in term if f.coded or f.knots)
 
 
 def _first_columns(design: Design) -> dict[object, int]:
@@ -62,7 +60,5 @@ def _first_columns(design: Design) -> dict[object, int]:
 
 
 def _lowered(term: Term, name: str, power: int) -> object:
-    factors = (
-        replace(f, power=power) if (f.variable, f.kind) == (name, "value") else f for f in term
-    )
+    factors = (replace(f, power=power) if f.is_power and f.variable == name else f for f in term)
     return _key(tuple(factor for factor in factors if factor.power))

@@ -8,14 +8,15 @@ import numpy as np
 from logitkit.blocks import Array
 from logitkit.blocks.source import Source
 from logitkit.design.outcome import Encoded
-from logitkit.design.terms import Design, Term
+from logitkit.design.terms import Design, Term, variables_of
 from logitkit.design.values import Values, columns
 
 MOST = 6  # variables in a product whose parts are all worked out
 
 
-def variables_of(term: Term) -> list[str]:
-    return list(dict.fromkeys(factor.variable for factor in term))
+def has_parts(term: Term) -> bool:
+    """Whether it is a product of a few factors, each of one variable."""
+    return 1 < len(variables_of(term)) <= MOST and all(len(f.variables) == 1 for f in term)
 
 
 def part_of(term: Term, names: Collection[str]) -> Term:
@@ -23,15 +24,18 @@ def part_of(term: Term, names: Collection[str]) -> Term:
 
 
 def subsets(names: list[str]) -> list[tuple[str, ...]]:
-    sizes = range(1, len(names) + 1) if len(names) <= MOST else [len(names)]
-    return [subset for size in sizes for subset in combinations(names, size)]
+    return [subset for size in range(1, len(names) + 1) for subset in combinations(names, size)]
 
 
 def with_parts(design: Design) -> Design:
     """The design, followed by those parts of its interactions that it lacks."""
     if design.plain:
         return design
-    parts = (part_of(term, names) for term in design.terms for names in subsets(variables_of(term)))
+    parts = (
+        part_of(term, names)
+        for term in filter(has_parts, design.terms)
+        for names in subsets(variables_of(term))
+    )
     return Design(design.variables, list(dict.fromkeys([*design.terms, *parts])))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from logitkit.design.terms import Factor, Term
+from logitkit.design.terms import Factor, Term, variables_of
 from logitkit.spec import Features, Sampling
 from logitkit.tables.names import without
 from logitkit.tables.types import ColumnType
@@ -47,6 +47,17 @@ class Plan:
     @cached_property
     def numbers(self) -> Sequence[str]:
         return without(self.variables, set(self.categories))
+
+    @cached_property
+    def factors(self) -> list[Factor]:
+        """Each one once, unless they are just the variables."""
+        return [] if self.simple else list(dict.fromkeys(f for term in self.terms for f in term))
+
+    @cached_property
+    def binned(self) -> set[str]:
+        """The variables that are used only through bins(), which have a band for their gaps."""
+        plainly = (f for f in self.factors if f.expression or not f.learned)
+        return {f.variable for f in self.factors if f.learned} - set(variables_of(plainly))
 
     @property
     def linear(self) -> list[str]:

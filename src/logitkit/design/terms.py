@@ -1,74 +1,107 @@
 """The one description of a model's terms, from which fitting, prediction and export all work."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from itertools import accumulate, product
+from itertools import accumulate, pairwise, product
 from math import prod
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 import msgspec
 
-from logitkit.design.variables import Category, Number, Numbers, Variable
+from logitkit.design.arithmetic import Arithmetic
+from logitkit.design.expressions import Expression
+from logitkit.design.variables import MISSING, Category, Number, Numbers, Variable, written
+from logitkit.tables.cells import label
 from logitkit.tables.names import MANY, Lazy, joined
 
 INTERCEPT = "Intercept"
 
 
-class Arithmetic(Protocol):
-    """Columns that can be added and multiplied: NumPy arrays, SQL expressions or ONNX nodes."""
-
-    def number(self, variable: Number) -> Any:
-        """The values, with gaps filled if the variable says how."""
-
-    def gap(self, variable: Number) -> Any:
-        """1 for a gap, else 0."""
-
-    def log(self, x: Any) -> Any: ...
-
-    def at_least(self, x: Any, bound: float) -> Any: ...
-
-    def at_most(self, x: Any, bound: float) -> Any: ...
-
-
 class Factor(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
-    """One variable, as a term uses it. `levels` leaves out the first `skip` of them."""
+    """One variable, or an `expression` that starts with it, as a term uses it.
+
+    Levels and bands are *coded*: each but the first `skip` has a column of 0 and 1. Bands are cut
+    at their `edges`, and a gap falls in the `gap_band`, if there is one. Those of bins() are
+    `learned` from the outcome.
+    """
 
     variable: str
-    kind: Literal["value", "log", "spline", "gap", "levels"] = "value"
+    kind: Literal["value", "log", "spline", "gap", "levels", "bands"] = "value"
     power: int = 1
     shift: float = 0.0
     knots: tuple[float, ...] = ()
     skip: int = 0
+    expression: Expression | None = None
+    edges: tuple[float, ...] = ()
+    gap_band: int | None = None
+    learned: bool = False
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return self.expression.columns if self.expression else (self.variable,)
+
+    @property
+    def coded(self) -> bool:
+        return self.kind in ("levels", "bands")
+
+    @property
+    def subject(self) -> str:
+        """The variable's name, or the expression as text."""
+        return self.expression.text if self.expression else self.variable
 
     @property
     def label(self) -> str:
         """The factor as a formula would write it."""
-        name = self.variable
+        name = self.subject
         if self.kind == "log":
             name = f"log({name}{self.shift:+g})" if self.shift else f"log({name})"
         elif self.kind == "spline":
             name = f"spline({name}, {len(self.knots)})"
         elif self.kind == "gap":
             name = f"missing({name})"
+        elif self.learned:
+            name = f"bins({name})"
+        elif self.kind == "bands":
+            name = f"cut({name}, {', '.join(map(label, self.edges))})"
+        elif self.expression:
+            name = self.expression.label
         return name if self.power == 1 else f"{name}^{self.power}"
+
+    def levels(self, variable: Variable) -> list[str]:
+        """Of a coded factor."""
+        if self.kind == "levels" and isinstance(variable, Category):
+            return variable.levels
+        edges = [label(e) if self.expression else written(variable, e) for e in self.edges]
+        inner = [f"{low} to <{high}" for low, high in pairwise(edges)]
+        names = [f"<{edges[0]}", *inner, f">={edges[-1]}"] if edges else ["any"]
+        if self.gap_band == len(names):
+            return [*names, MISSING]
+        return [
+            f"{name} or missing" if k == self.gap_band else name for k, name in enumerate(names)
+        ]
 
     def names(self, variable: Variable) -> list[str]:
         """One for each of the factor's columns."""
-        if isinstance(variable, Category):
-            return [f"{self.variable}={level}" for level in variable.levels[self.skip :]]
+        if self.coded:
+            return [f"{self.subject}={level}" for level in self.levels(variable)[self.skip :]]
         if self.kind == "spline":
             return [f"{self.label}[{j}]" for j in range(1, len(self.knots))]
         return [self.label]
 
     def width(self, variable: Variable) -> int:
-        if isinstance(variable, Category):
-            return len(variable.levels) - self.skip
-        return max(len(self.knots) - 1, 1)
+        return len(self.levels(variable)) - self.skip if self.coded else max(len(self.knots) - 1, 1)
 
-    def columns(self, variable: Number, arithmetic: Arithmetic) -> list[Any]:
-        if self.kind == "gap":
-            return [arithmetic.gap(variable)]
-        x = arithmetic.number(variable)
+    def base(self, variables: Mapping[str, Variable], arithmetic: Arithmetic) -> Any:
+        """The numbers that it is a function of."""
+        if self.expression:
+            return arithmetic.computed(self.expression, variables)
+        variable = variables[self.variable]
+        assert isinstance(variable, Number)
+        return arithmetic.gap(variable) if self.kind == "gap" else arithmetic.number(variable)
+
+    def columns(self, variables: Mapping[str, Variable], arithmetic: Arithmetic) -> list[Any]:
+        """Of a factor that is not coded."""
+        x, variable = self.base(variables, arithmetic), variables[self.variable]
         if self.kind == "spline":
             return [
                 x,
@@ -76,9 +109,14 @@ class Factor(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
             ]
         if self.kind == "log":
             x = arithmetic.log(x + self.shift if self.shift else x)
-        elif variable.origin:
+        elif self.is_power and isinstance(variable, Number) and variable.origin:
             x = x - variable.origin
         return [_power(x, self.power)]
+
+    @property
+    def is_power(self) -> bool:
+        """Whether it is its variable, or a power of it."""
+        return self.kind == "value" and not self.expression
 
 
 def _power(x: Any, power: int) -> Any:
@@ -112,6 +150,10 @@ class _PlainTerms(Lazy[Term]):
 def plain_terms(names: Sequence[str]) -> Sequence[Term]:
     """Each variable as it stands."""
     return _PlainTerms(names) if len(names) > MANY else list(_PlainTerms(names))
+
+
+def variables_of(term: Iterable[Factor]) -> list[str]:
+    return list(dict.fromkeys(name for factor in term for name in factor.variables))
 
 
 def term_label(term: Term) -> str:
@@ -171,7 +213,7 @@ class Design(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True)
         """For each variable, the terms that it is part of."""
         by_variable: dict[str, list[int]] = {name: [] for name in self.variables}
         for k, term in enumerate(self.terms):
-            for name in {factor.variable for factor in term}:
+            for name in variables_of(term):
                 by_variable[name].append(k)
         return by_variable
 
@@ -182,7 +224,7 @@ class Design(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True)
         """The design of just the terms that these variables are in, and its columns in this one."""
         chosen = sorted({k for name in names for k in self.terms_with[name]})
         terms = [self.terms[k] for k in chosen]
-        variables = {f.variable: self.variables[f.variable] for term in terms for f in term}
+        variables = {name: self.variables[name] for term in terms for name in variables_of(term)}
         return Design(variables, terms), self.columns_of(chosen)
 
     @cached_property
@@ -192,12 +234,17 @@ class Design(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True)
 
         def has_levels(factor: Factor) -> bool:
             binary = getattr(self.variables[factor.variable], "binary", False)
-            return factor.kind == "levels" or (binary and factor.kind == "value")
+            return factor.kind == "levels" or (binary and factor.is_power)
 
         terms = [tuple(filter(has_levels, term)) for term in self.terms]
         kept = {f.variable for term in terms for f in term if len(term) > 1 or f.kind == "levels"}
         terms = [term for term in dict.fromkeys(terms) if term and term[0].variable in kept]
         return Design({name: v for name, v in self.variables.items() if name in kept}, terms)
+
+    @cached_property
+    def factors(self) -> list[Factor]:
+        """Each one once, unless they are just the variables."""
+        return [] if self.plain else list(dict.fromkeys(f for term in self.terms for f in term))
 
     @property
     def numbers(self) -> list[Number]:

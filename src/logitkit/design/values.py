@@ -1,24 +1,48 @@
 """Rows as a design sees them, and the columns that its terms make of them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from logitkit.blocks import Array
 from logitkit.blocks.columns import Columns
-from logitkit.design.terms import Design, Term
-from logitkit.design.variables import Category, Number
+from logitkit.design.arithmetic import Arithmetic
+from logitkit.design.expressions import Expression
+from logitkit.design.terms import Design, Factor, Term
+from logitkit.design.variables import GAP, Category, Number, Variable
 from logitkit.tables.names import positions
 from logitkit.tables.table import Table
 
 FEW = 4  # columns of levels, up to which they are cheaper to write out than to keep as codes
 
 
+def _by_real_parts(compare: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda a, b: compare(np.real(a), np.real(b))
+
+
+_OPERATIONS: dict[str, Callable[..., Any]] = {
+    "Add": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+    "Div": np.divide,
+    "Exp": np.exp,
+    "Log": np.log,
+    "Sqrt": lambda x: np.sqrt(np.where((np.real(x) == 0) & (x != 0), np.nan, x)),  # no slope at 0
+    "Abs": lambda x: np.where(np.real(x) < 0, -x, x),
+    "Where": np.where,
+    "Less": _by_real_parts(np.less),
+    "LessOrEqual": _by_real_parts(np.less_equal),
+    "Greater": _by_real_parts(np.greater),
+    "GreaterOrEqual": _by_real_parts(np.greater_equal),
+}
+
+
 @dataclass(frozen=True)
-class Values:
-    """A table's values, but for those `given`, by name, as numbers or as the codes of levels.
+class Values(Arithmetic):
+    """A table's values, but for those `given` as numbers or as the codes of levels: by the name of
+    a variable, or by the label of an expression or of bands.
 
     Numbers may be complex, which carries a derivative through every kind of term exactly.
     """
@@ -28,10 +52,10 @@ class Values:
     given: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, table: Table) -> "Values":
+    def of(cls, table: Table) -> Self:
         return cls(len(table), table)
 
-    def setting(self, name: str, value: Any) -> "Values":
+    def setting(self, name: str, value: Any) -> Self:
         return replace(self, given=self.given | {name: value})
 
     def codes(self, variable: Category) -> Array:
@@ -52,14 +76,28 @@ class Values:
             return np.zeros(self.rows)
         return np.asarray(np.isnan(self.table.number(variable.name)), float)
 
-    def log(self, x: Array) -> Array:
-        return np.asarray(np.log(x))
+    def apply(self, name: str, *operands: Any) -> Any:
+        return _OPERATIONS[name](*operands)
 
-    def at_least(self, x: Array, bound: float) -> Array:
-        return np.where(x.real < bound, bound, x)
+    def by_level(self, category: Category, values: Sequence[float]) -> Array:
+        return np.append(values, [np.nan, np.nan])[self.codes(category)]
 
-    def at_most(self, x: Array, bound: float) -> Array:
-        return np.where(x.real > bound, bound, x)
+    @np.errstate(all="ignore")
+    def computed(self, tree: Expression, variables: Mapping[str, Variable]) -> Array:
+        known = self.given.get(tree.label)
+        return np.broadcast_to(
+            super().computed(tree, variables) if known is None else known, self.rows
+        )
+
+    def coded(self, factor: Factor, variables: Mapping[str, Variable]) -> Array:
+        """Each row's level or band; below 0 where it has none."""
+        if factor.kind == "levels" and isinstance(category := variables[factor.variable], Category):
+            return self.codes(category)
+        if factor.label in self.given:
+            return np.broadcast_to(self.given[factor.label], self.rows)
+        x = np.real(factor.base(variables, self))
+        gap = GAP if factor.gap_band is None else factor.gap_band
+        return np.where(np.isnan(x), gap, np.searchsorted(factor.edges, x, "right"))
 
 
 @np.errstate(all="ignore")
@@ -105,7 +143,7 @@ def columns(design: Design, values: Values, part: Callable[[Any], Any] = np.real
 
 def _level_count(design: Design, term: Term) -> int:
     """How many combinations of levels have columns; 0 for a term of numbers alone."""
-    widths = [f.width(design.variables[f.variable]) for f in term if f.kind == "levels"]
+    widths = [f.width(design.variables[f.variable]) for f in term if f.coded]
     return int(np.prod(widths)) if widths else 0
 
 
@@ -116,11 +154,13 @@ def _entries(design: Design, term: Term, values: Values) -> Iterator[tuple[Any, 
     stride = 1
     for factor in term:
         variable = design.variables[factor.variable]
-        if isinstance(variable, Category):
-            codes = values.codes(variable).astype(np.int32, copy=False) - factor.skip
+        if factor.coded:
+            codes = (
+                values.coded(factor, design.variables).astype(np.int32, copy=False) - factor.skip
+            )
             level, factor_columns = level + np.maximum(codes, 0) * stride, [codes >= 0]
         else:
-            factor_columns = factor.columns(variable, values)
+            factor_columns = factor.columns(design.variables, values)
         products = [
             (at + j * stride, column if value is None else value * column)
             for j, column in enumerate(factor_columns)

@@ -10,6 +10,8 @@ from numpy.typing import DTypeLike
 
 from logitkit import limits
 from logitkit.blocks import Array
+from logitkit.tables.cells import label
+from logitkit.tables.dates import write_date
 from logitkit.tables.numbers import PADDING
 from logitkit.tables.table import Labels
 from logitkit.tables.types import ColumnType
@@ -17,6 +19,7 @@ from logitkit.tables.types import ColumnType
 GAP, UNSEEN = -1, -2  # codes of cells that have no level
 SHORT = 2  # letters in a code whose case may carry meaning
 NEVER = limits.CELL
+OTHER, MISSING = "(other)", "(missing)"
 
 
 class Number(
@@ -101,6 +104,12 @@ class Category(msgspec.Struct, frozen=True, tag="category", tag_field="is", dict
 
 
 Variable = Number | Category
+
+
+def written(variable: Variable, value: float) -> str:
+    """A value of a number, or a date, for people to read."""
+    is_date = variable.type.kind == "date" and abs(value) < 7e5
+    return write_date(value) if is_date else label(float(value))
 
 
 def tidy(word: str) -> str:
