@@ -8,7 +8,7 @@ import numpy as np
 from logitkit import progress
 from logitkit.blocks import Array
 from logitkit.design.parts import part_means
-from logitkit.design.screening import ZERO_WEIGHT
+from logitkit.design.screening import EXCLUDED, ZERO_WEIGHT
 from logitkit.fitting.dataset import Dataset
 from logitkit.fitting.descent import descended
 from logitkit.fitting.estimate import Estimate
@@ -116,6 +116,7 @@ def _concluded(training: Training, estimate: Estimate, spec: Spec, drawn: bool) 
         if has_errors and (asked.diagnostics or drawn) and not sampling.group
         else None,
         groups=estimate.groups,
+        where=spec.features.where,
         random=random_intercepts(estimate, asked.level),
         counts={name: weights.tolist() for name, weights in by_level.items()},
         notes=dataset.notes + training.notes + notes,
@@ -136,8 +137,10 @@ def _concluded(training: Training, estimate: Estimate, spec: Spec, drawn: bool) 
 
 def _rows(dataset: Dataset, weight: float, checksum: int | None) -> Rows:
     read, used, reasons = dataset.read, dataset.tally.rows, dataset.tally.dropped
-    gaps = {name: count for name, count in reasons.most_common() if name != ZERO_WEIGHT}
-    return Rows(read, used, read - used, gaps, reasons[ZERO_WEIGHT], weight, checksum)
+    gaps = {n: count for n, count in reasons.most_common() if n not in (ZERO_WEIGHT, EXCLUDED)}
+    return Rows(
+        read, used, read - used - reasons[EXCLUDED], gaps, reasons[ZERO_WEIGHT], weight, checksum
+    )
 
 
 def _path_to_draw(training: Training, penalty: Penalty, used: PenaltyUsed) -> Path:
@@ -158,7 +161,8 @@ def path(
     with progress.stage("path"), prepared(request) as dataset:
         training = Training.of(dataset, method, int(method.degree))
         result = path_of(training, method.shrinkage, strengths, effort)
-    dropped = dataset.read - dataset.tally.rows - dataset.tally.dropped[ZERO_WEIGHT]
+    rows = _rows(dataset, 0, None)
+    dropped = rows.dropped - rows.weightless
     sentences = {
         "The path did not converge at every strength: see `converged`.": not result.converged.all(),
         f"Dropped {dropped:,} rows with gaps.": dropped,

@@ -12,6 +12,7 @@ from logitkit.errors import InputError, quoted
 from logitkit.spec import Reading
 from logitkit.tables.cells import label
 from logitkit.tables.table import Table
+from logitkit.tables.types import ColumnType
 
 _NINES = [
     float("9" * whole + "." + "9" * decimals) for whole in range(1, 11) for decimals in range(3)
@@ -38,14 +39,9 @@ def check_missing_codes(tables: Source[Table], tally: Tally, plan: Plan, reading
         filter(None, [plan.sampling.weights, plan.sampling.trials]), (np.nan,) * 2
     )
     for name, ends in ranges.items():
-        possible = np.isnan(ends).any() or np.isin(ends, _CODES).any()
-        if possible and plan.types[name].kind == "number" and "none" not in reading.na_of(name):
+        if np.isnan(ends).any() or np.isin(ends, _CODES).any():
             suspects.append(name)
-    counts = tables.reduce(partial(_counts, suspects)) if suspects else {}
-    for name, (codes, rest) in counts.items():
-        if code := _code(codes, min(rest, default=np.nan), max(rest, default=np.nan)):
-            place = locate(tables, lambda t: np.isclose(t.number(name), code, 1e-7, 0))  # noqa: B023
-            raise _refusal(name, code, f"in {codes[code]:,} rows, first at {place}")
+    check_columns(tables, {name: plan.types[name] for name in suspects}, reading)
     classes = tally.spellings[plan.target].labels if plan.target in tally.spellings else {}
     if plan.types[plan.target].kind == "code" and "none" not in reading.na_of(plan.target):
         rows = {float(word): count for word, count in classes.items() if count}
@@ -53,6 +49,15 @@ def check_missing_codes(tables: Source[Table], tally: Tally, plan: Plan, reading
         codes = Counter({value: int(rows[value]) for value in rows.keys() - others})
         if len(others) > 1 and (code := _code(codes, min(others), max(others))):
             raise _refusal(plan.target, code, "as a class")
+
+
+def check_columns(tables: Source[Table], types: dict[str, ColumnType], reading: Reading) -> None:
+    names = [n for n, t in types.items() if t.kind == "number" and "none" not in reading.na_of(n)]
+    counts = tables.reduce(partial(_counts, names)) if names else {}
+    for name, (codes, rest) in counts.items():
+        if code := _code(codes, min(rest, default=np.nan), max(rest, default=np.nan)):
+            place = locate(tables, lambda t: np.isclose(t.number(name), code, 1e-7, 0))  # noqa: B023
+            raise _refusal(name, code, f"in {codes[code]:,} rows, first at {place}")
 
 
 def _counts(names: list[str], table: Table) -> dict[str, tuple[Counter[float], list[float]]]:

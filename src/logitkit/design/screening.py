@@ -9,11 +9,12 @@ import numpy as np
 from logitkit import limits
 from logitkit.blocks import Array
 from logitkit.design.plan import Plan
+from logitkit.design.recoding import Cellwise
 from logitkit.errors import InputError, quoted
 from logitkit.tables.names import positions
 from logitkit.tables.table import Table
 
-ZERO_WEIGHT = ""  # the reason for dropping that is no column's name
+ZERO_WEIGHT, EXCLUDED = "", " "  # reasons for leaving a row out that are no column's name
 
 
 def screened(table: Table, plan: Plan) -> Table:
@@ -30,8 +31,13 @@ def screened(table: Table, plan: Plan) -> Table:
     reasons = {
         name: gaps
         for name, gaps in _gaps(table, plan)
-        if (features.missing == "drop" or name in roles) and gaps.any()
+        if ((features.missing == "drop" and name not in plan.binned) or name in roles)
+        and gaps.any()
     }
+    for tree in dict.fromkeys(filter(None, (factor.expression for factor in plan.factors))):
+        kept = np.flatnonzero(~np.any([np.zeros(len(table), bool), *reasons.values()], axis=0))
+        if (undefined := Cellwise.of(table.take(kept)).undefined(tree)).any():
+            reasons[tree.label] = np.isin(np.arange(len(table)), kept[undefined])
     if (
         empty := zero_weight_rows(table, plan.target, plan.sampling.weights, sampling.trials)
     ).any():

@@ -64,7 +64,7 @@ def ids_at(table: Table, names: Sequence[str], rows: Array) -> list[str]:
     return list(map(":".join, zip(*map(of, names), strict=True)))
 
 
-def lacking_ids(table: Table, names: Sequence[str]) -> Array:
+def with_gaps(table: Table, names: Sequence[str]) -> Array:
     """Which rows have a gap in any of these columns."""
     gaps = np.zeros(len(table), bool)
     for name in names:
@@ -85,7 +85,7 @@ class Units(NamedTuple):
     @classmethod
     def of(cls, table: Table, sampling: Sampling) -> "Units":
         """Of all the rows whose cluster and stratum are known, whatever else they lack."""
-        gaps = lacking_ids(table, sampling.id_columns)
+        gaps = with_gaps(table, sampling.id_columns)
         table = table.take(np.flatnonzero(~gaps)) if gaps.any() else table
         strata, names = _keys(table, sampling.survey_strata), {}
         if sampling.survey_strata:

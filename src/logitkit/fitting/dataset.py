@@ -7,7 +7,8 @@ from functools import partial
 from logitkit.blocks.source import Source
 from logitkit.design.outcome import Outcome
 from logitkit.design.plan import Plan
-from logitkit.design.screening import ZERO_WEIGHT
+from logitkit.design.recoding import Recoding
+from logitkit.design.screening import EXCLUDED, ZERO_WEIGHT
 from logitkit.design.tally import Tally, tally_of
 from logitkit.design.units import Units
 from logitkit.errors import InputError, listed
@@ -26,6 +27,8 @@ class Dataset:
     read: int
     columns: Sequence[str]
     written: dict[str, str]
+    labels: dict[str, str]
+    recoding: Recoding
     left_out: dict[str, str]
     notes: list[str]
     units: Units | None  # where there are clusters or strata
@@ -58,9 +61,10 @@ def tallied(tables: Source[Table], plan: Plan) -> Tally:
         reasons = (
             f"{count:,} {'with no weight' if name == ZERO_WEIGHT else 'with a gap in ' + name}"
             for name, count in tally.dropped.most_common()
+            if name != EXCLUDED
         )
         raise InputError(
             f"No rows are left to fit: dropped {listed(reasons, 5)}. Leave out the columns "
-            "that are mostly gaps, or give --missing impute."
+            "that are mostly gaps, or give --missing multiple or impute."
         )
     return tally

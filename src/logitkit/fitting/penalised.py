@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from logitkit.blocks import Array
+from logitkit.design.terms import variables_of
 from logitkit.errors import InputError, listed
 from logitkit.fitting.estimate import Estimate, Layout, stopped_by
 from logitkit.fitting.training import Training
@@ -24,7 +25,7 @@ def shrinkage_of(training: Training, penalty: Penalty) -> Shrinkage:
     """The penalty on the design's columns. A product takes its variables' greatest factor."""
     design, factors = training.design, np.ones(training.design.width)
     for k in {k for name in penalty.factors for k in design.terms_with[name]}:
-        given = (penalty.factors.get(factor.variable, 1) for factor in design.terms[k])
+        given = (penalty.factors.get(name, 1) for name in variables_of(design.terms[k]))
         factors[design.columns_of([k])] = max(given)
     return Shrinkage(training.problem, penalty.l1_ratio, penalty.standardize, factors)
 

@@ -1,16 +1,20 @@
 """Give the columns their roles and types: the `Plan`."""
 
+import re
 from dataclasses import replace
 
+import msgspec
+
+from logitkit.design.expressions import typed_expression
 from logitkit.design.formula import Formula, parse
 from logitkit.design.plan import Plan
-from logitkit.design.terms import plain_terms
+from logitkit.design.terms import Factor, plain_terms, variables_of
 from logitkit.errors import InputError, not_found, quoted
 from logitkit.fitting.request import Request
 from logitkit.tables.cells import Input
 from logitkit.tables.census import Census
 from logitkit.tables.names import lookup, places, without
-from logitkit.tables.types import TypeResolver
+from logitkit.tables.types import ColumnType, TypeResolver
 
 _DENSIFIED = 1_000  # columns of a sparse matrix that a formula's terms may be built from
 
@@ -20,22 +24,23 @@ def formula_for(request: Request, table: Input) -> Formula:
     known = lookup(table.names)
     for name in request.needed:
         if name not in known:
-            raise not_found("column", name, table.names)
+            raise _as_in_stata(name) or not_found("column", name, table.names)
     roles = request.roles
     free = without(table.names, roles)
     target = request.target or (free or table.names)[-1]
     if target in request.roles or target in request.mentioned:
         raise InputError(f"The target {quoted(target)} cannot also have another role in the model.")
-    others = without(free, {target})
+    sources = (name for tree in request.computed.values() for name in tree.columns)
+    others = without(free, {target, *sources})
     if request.formula is None:
         formula = Formula(target, plain_terms(others), True, others, set())
     else:
         formula = parse(request.formula, others)
-        used = dict.fromkeys(factor.variable for term in formula.terms for factor in term)
-        formula = replace(formula, target=target, mentioned=list(used))
+        used = variables_of(factor for term in formula.terms for factor in term)
+        formula = replace(formula, target=target, mentioned=used)
     mentioned = lookup(formula.mentioned)
     for name in [*request.categorical, *request.spec.reading.na_by_column]:
-        if name and name not in (target, *roles) and name not in mentioned:
+        if name and name not in (target, *roles, *request.sources) and name not in mentioned:
             raise InputError(
                 f"The column {quoted(name)} is not in the model, so --categorical, --reference, "
                 "--levels and --na can do nothing with it. "
@@ -44,12 +49,28 @@ def formula_for(request: Request, table: Input) -> Formula:
     if table.features and request.spec.reading.has_gap_codes:
         raise InputError("--na does not apply to a sparse matrix. Leave it out.")
     formula.categorical.update(request.categorical)
-    if odd := [name for name in {target, *roles, *formula.categorical} if name in table.features]:
+    if odd := [
+        name
+        for name in {target, *roles, *formula.categorical, *request.sources}
+        if name in table.features
+    ]:
         raise InputError(
             f"The columns of a matrix are numeric features, so {quoted(min(odd))} cannot be a "
             "category or have another role. Give the target as y=, or use a data frame."
         )
     return formula
+
+
+def _as_in_stata(name: str) -> InputError | None:
+    if not re.match(r"(?:i|c|i?b\d+|ibn)\.\w|.+#", name):
+        return None
+    ours = re.sub(r"\b(?:i|i?b\d+|ibn)\.(\w+)", r"C(\1)", re.sub(r"\bc\.", "", name))
+    ours = ours.replace("##", "*").replace("#", ":")
+    chosen = ", and choose its level with --reference" * bool(re.search(r"\bi?b\d", name))
+    return InputError(
+        f"There is no column {quoted(name)}. If that is Stata's spelling, write "
+        f"{quoted(ours)}{chosen}."
+    )
 
 
 def plan_of(
@@ -72,6 +93,8 @@ def plan_of(
         for name in census
     }
     terms = plain_terms(variables) if left_out else formula.terms
+    simple = request.formula is None or terms == plain_terms(variables)
+    terms = terms if simple else [tuple(_typed(f, types) for f in term) for term in terms]
     numeric = table.features or [name for name in variables if types[name].numeric]
     declared_single = {name for name, column in census.items() if column.counts["declared float32"]}
     plan = Plan(
@@ -87,7 +110,7 @@ def plan_of(
         },
         ordered={name for name, column in census.items() if column.is_ordered},
         position=places(numeric),
-        simple=request.formula is None or terms == plain_terms(variables),
+        simple=simple,
         single=lookup(numeric) if single else declared_single,
         features=spec.features,
         sampling=spec.sampling,
@@ -100,6 +123,11 @@ def plan_of(
     return plan
 
 
+def _typed(factor: Factor, types: dict[str, ColumnType]) -> Factor:
+    tree = factor.expression and typed_expression(factor.expression, types)
+    return msgspec.structs.replace(factor, expression=tree)
+
+
 def _check(plan: Plan, census: dict[str, Census], sparse: bool) -> None:
     sampling = plan.sampling
     counted = [
@@ -108,9 +136,11 @@ def _check(plan: Plan, census: dict[str, Census], sparse: bool) -> None:
         sampling.trials,
         sampling.trials and plan.target,
     ]
-    bent = (
-        [] if plan.simple else [f.variable for t in plan.terms for f in t if f.label != f.variable]
-    )
+    bent = [
+        f.variable
+        for f in plan.factors
+        if f.label != f.variable and not (f.expression or f.learned)
+    ]
     for name in filter(None, [*counted, *bent]):
         if name in plan.types and not plan.types[name].numeric:
             example = census[name].first.get("text") or census[name].first.get("zero-padded")

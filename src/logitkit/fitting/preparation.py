@@ -1,7 +1,7 @@
 """From a user's data to the typed rows that can be fitted."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -15,18 +15,17 @@ from logitkit.design.classes import learn_outcome
 from logitkit.design.formula import Formula
 from logitkit.design.missing_codes import check_missing_codes
 from logitkit.design.plan import Plan
+from logitkit.design.recoding import Recoding
 from logitkit.design.screening import screened
 from logitkit.design.units import Units
 from logitkit.errors import InputError, listed, quoted
 from logitkit.fitting.dataset import Dataset, tallied
 from logitkit.fitting.planning import formula_for, plan_of
 from logitkit.fitting.request import Request
+from logitkit.fitting.selection import Selection
 from logitkit.sources.loading import is_path, opened
-from logitkit.spec import Spec
-from logitkit.tables import numbers
 from logitkit.tables.cells import Input, Part
 from logitkit.tables.census import Census, take_census
-from logitkit.tables.gaps import without_codes
 from logitkit.tables.layout import Expected
 from logitkit.tables.names import joined, lookup, without
 from logitkit.tables.table import Table, typed
@@ -42,75 +41,47 @@ def prepared(request: Request) -> Iterator[Dataset]:
     with opened(data, beside, reading, expected, request.features_only) as (table, read):
         formula = formula_for(request, table)
         wanted = lookup(joined([str(formula.target), *request.roles], formula.mentioned, []))
-        trim = partial(_with_target, str(formula.target), wanted, is_path(data), request.spec)
         labelled = {*formula.categorical, *request.spec.sampling.id_columns}
         with progress.stage("reading"):
-            parts = read().map(partial(trim, labelled)).keep()
+            parts = read().keep() if request.sources else read()
+            select = Selection.of(request, table, str(formula.target), wanted, parts)
+            parts = parts.map(partial(select, labelled)).keep()
             counts = parts.reduce(partial(_counts, labelled))
             if shed := {name for name, column in counts.census.items() if column.needs_spelling}:
-                parts = read().map(partial(trim, labelled | shed)).keep()
+                parts = read().map(partial(select, labelled | shed)).keep()
                 counts = parts.reduce(partial(_counts, labelled))
-            dataset = _dataset(request, table, parts, counts, formula)
+            dataset = _dataset(request, table, parts, counts, formula, select.recoding)
         del parts  # and with it the text of the cells
         yield dataset
-
-
-def _with_target(
-    target: str,
-    wanted: Collection[str],
-    from_file: bool,
-    spec: Spec,
-    labelled: set[str],
-    part: Part,
-) -> Part:
-    """Drop rows with no target, such as totals, before they can sway a column's type."""
-    reading, aside = spec.reading, None
-    if reading.has_gap_codes:
-        columns = {n: without_codes(c, reading.gap_codes(n)) for n, c in part.columns.items()}
-        part = replace(part, columns=columns)
-    gaps = part.columns[target].gaps()
-    count = int(np.count_nonzero(gaps))
-    if count and from_file and not part.matrix:  # a row with nothing in it is no row
-        empty = np.ones(count, bool)
-        for cells in part.take(np.flatnonzero(gaps)).columns.values():
-            codes, words = cells.distinct()
-            empty &= numbers.matches(numbers.trimmed(words), "^$")[codes]
-        count -= int(empty.sum())
-    if count and spec.sampling.is_survey:
-        design = {name: part.columns[name] for name in spec.sampling.unit_columns}
-        aside = Part(design, part.lines, part.place).take(np.flatnonzero(gaps))
-    part = replace(part, columns={n: c for n, c in part.columns.items() if n in wanted})
-    part = part.take(np.flatnonzero(~gaps)) if gaps.any() else part
-    columns = {
-        n: cells if n in labelled else cells.without_text() for n, cells in part.columns.items()
-    }
-    return replace(
-        part, columns=columns, original=None, aside=aside, dropped=+Counter({target: count})
-    )
 
 
 class _Counts(NamedTuple):
     census: dict[str, Census]
     rows: int
-    without_target: int
+    dropped: Counter[str]
     single: int  # parts whose matrix is float32
 
 
 def _counts(labelled: set[str], part: Part) -> _Counts:
     single = part.matrix is not None and part.matrix.dense.dtype == np.float32
     census = take_census(part, part.columns, labelled)
-    return _Counts(census, len(part.lines), part.dropped.total(), single)
+    return _Counts(census, len(part.lines), part.dropped, single)
 
 
 def _dataset(
-    request: Request, table: Input, parts: Source[Part], counts: _Counts, formula: Formula
+    request: Request,
+    table: Input,
+    parts: Source[Part],
+    counts: _Counts,
+    formula: Formula,
+    recoding: Recoding,
 ) -> Dataset:
     target, census = str(formula.target), counts.census
+    if not counts.rows and counts.dropped.keys() - {target}:
+        raise InputError("No row with a target meets the condition of --where.")
     if not counts.rows:
         missing = f"the target {quoted(target)} is missing in every row"
-        raise InputError(
-            f"The table is empty: {missing if counts.without_target else 'it has no rows'}."
-        )
+        raise InputError(f"The table is empty: {missing if counts.dropped else 'it has no rows'}.")
     pooling = request.spec.features.min_level_count > 1
     left_out = {} if request.uses_every_column else _left_out(parts, counts, formula, pooling)
     plan = plan_of(request, table, formula, census, left_out, counts.single > 0)
@@ -138,9 +109,15 @@ def _dataset(
         plan,
         tally,
         outcome,
-        read=counts.rows + counts.without_target,
+        read=counts.rows + counts.dropped.total(),
         columns=without(table.names, request.beside),
-        written={name: was for name, was in table.written.items() if name in census},
+        written={
+            name: was
+            for name, was in table.written.items()
+            if name in census or name in recoding.types
+        },
+        labels=table.labels,
+        recoding=recoding.only(recoding.computed),
         left_out=left_out,
         notes=table.notes + remarks + on_outcome,
         units=_units(plan, parts, tables),
@@ -158,7 +135,7 @@ def _units(plan: Plan, parts: Source[Part], tables: Source[Table]) -> Units | No
 
     def of(part: Part) -> Units:
         units = Units.of(typed(replace(part, matrix=None), types, {}), sampling)
-        return units.merge(of(part.aside)) if part.aside else units
+        return units.merge(*map(of, part.aside)) if part.aside else units
 
     return parts.reduce(of)
 

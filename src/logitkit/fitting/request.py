@@ -4,10 +4,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from logitkit.design.expressions import Expression, condition
 from logitkit.design.formula import parse
 from logitkit.errors import InputError, quoted
-from logitkit.spec import Sampling, Spec
-from logitkit.spec.values import clean_name, pairs, several
+from logitkit.spec import Features, Sampling, Spec
+from logitkit.spec.values import clean_name, flag, pairs, several
 from logitkit.tables.arrays import own_names
 
 ROLES = ("frequency_weights", "sampling_weights", "offset", "trials", "cluster", "survey_strata")
@@ -15,7 +16,10 @@ ROLES = ("frequency_weights", "sampling_weights", "offset", "trials", "cluster",
 
 @dataclass(frozen=True)
 class Request:
-    """`target` is None for the last column. `mentioned` has the formula's other names."""
+    """`target` is None for the last column. `mentioned` has the formula's other names.
+
+    `computed` has, by name, the columns with a role that are expressions of others.
+    """
 
     data: Any
     formula: str | None
@@ -24,6 +28,8 @@ class Request:
     mentioned: Sequence[str]
     dotted: bool
     spec: Spec
+    computed: dict[str, Expression]
+    where: Expression | None
 
     @classmethod
     def of(cls, data: Any, formula: str | None, y: Any, keywords: dict[str, Any]) -> "Request":
@@ -35,9 +41,13 @@ class Request:
             elif given is not None and role != "target":
                 keywords[role] = _free(role, taken)
                 beside[keywords[role]] = given
-        parsed, implied = None if formula is None else parse(formula), {}
+        parsed, implied = None if formula is None else parse(formula), dict[Any, Any]()
         if parsed:
             keywords |= {} if parsed.intercept else {"intercept": False}
+            implied[Features] = {"binned": parsed.binned}
+            if twice := [flag(role) for role in parsed.roles if keywords.get(role) is not None]:
+                raise InputError(f"The formula already says what {twice[0]} does. Leave that out.")
+            keywords |= parsed.roles
             implied[Sampling] = {"group": parsed.group, "matched": parsed.matched}
         spec = Spec.of(keywords, implied)
         targets = {
@@ -57,7 +67,15 @@ class Request:
             target = target or (clean_name(series_name) if named else _free("y", taken))
             beside[target] = y
         mentioned, dotted = (parsed.mentioned, parsed.dotted) if parsed else ([], True)
-        return cls(data, formula, beside, target, mentioned, dotted, spec)
+        where = None if spec.features.where is None else condition(spec.features.where)
+        computed = parsed.computed if parsed else {}
+        return cls(data, formula, beside, target, mentioned, dotted, spec, computed, where)
+
+    @property
+    def sources(self) -> list[str]:
+        """The columns that --where and the computed columns read."""
+        trees = [*self.computed.values(), *filter(None, [self.where])]
+        return list(dict.fromkeys(name for tree in trees for name in tree.columns))
 
     @property
     def roles(self) -> list[str]:
@@ -91,10 +109,11 @@ class Request:
             self.target,
             *self.mentioned,
             *self.roles,
+            *self.sources,
             *self.categorical,
             *self.spec.reading.na_by_column,
         ]
-        return list(filter(None, named))
+        return [name for name in named if name and name not in self.computed]
 
 
 def _free(name: str, taken: Iterable[str]) -> str:

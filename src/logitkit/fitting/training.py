@@ -19,6 +19,7 @@ from logitkit.fitting.estimate import Estimate
 from logitkit.model.equation import Equation
 from logitkit.solvers.problem import Problem
 from logitkit.spec import Method
+from logitkit.spec.support import require
 from logitkit.tables.types import ColumnType
 
 
@@ -36,7 +37,6 @@ class Training:
     @classmethod
     def of(cls, dataset: Dataset, method: Method, degree: int) -> "Training":
         plan, outcome = dataset.plan, dataset.outcome
-        design, notes = learn_design(dataset.tables, dataset.tally, plan, degree, method.origins)
         classes = len(outcome.classes)
         if plan.sampling.group and classes > 2:
             raise InputError(
@@ -45,6 +45,10 @@ class Training:
                 "their place."
             )
         family = FAMILIES[plan.family](classes) if plan.family else unordered(classes)
+        require(family.name, {"bins()": plan.features.binned})
+        design, notes = learn_design(
+            dataset.tables, dataset.tally, plan, outcome, degree, method.origins
+        )
         if method.shrinkage is None:
             _check_size(dataset, design, family)
             notes += _small_levels(dataset, design) if family.name == "binomial" else []
@@ -79,6 +83,7 @@ class Training:
             columns=dataset.columns,
             written=dataset.written,
             id_types={n: plan.types.get(n, ColumnType()) for n in plan.sampling.group},
+            recoding=dataset.recoding,
             intercepts=estimate.intercepts,
         )
 
@@ -136,6 +141,11 @@ def _check_values(problem: Problem, design: Design, outcome: Outcome) -> None:
         raise InputError("There is nothing to fit: no intercept, and every column is all zeros.")
     moments = problem.moments
     sound = np.maximum(moments.high, -moments.low) <= limits.MAGNITUDE
+    if np.isnan(moments.mean).any() and any(factor.expression for factor in design.factors):
+        raise InputError(
+            f"The term {design.names[int(np.isnan(moments.mean).argmax()) + 1]} does not exist at "
+            "a value that a gap was filled with. Leave out --missing, or those rows with --where."
+        )
     if not (sound := sound & np.isfinite(moments.squares)).all():
         raise InputError(
             f"The term {design.names[int(sound.argmin()) + 1]} has values past the limit of 1e150. "

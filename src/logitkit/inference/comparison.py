@@ -64,7 +64,11 @@ def _same_data(first: tuple[Equation, Results], second: tuple[Equation, Results]
 
 def _nested(small: Design, large: Design) -> bool:
     def plain(factor: Factor) -> Factor:
-        return Factor(factor.variable) if factor.kind in ("spline", "levels") else factor
+        return (
+            Factor(factor.variable, expression=factor.expression)
+            if factor.kind in ("spline", "levels")
+            else factor
+        )
 
     # A line lies within its spline, and within a level for each of its values.
     offered = {frozenset(form) for t in large.terms for form in (t, map(plain, t))}

@@ -114,6 +114,8 @@ def rows(equation: Equation, results: Results) -> str:
     )
     weighted = f", weighted by {equation.sampling.weights}" if equation.sampling.weights else ""
     said = f"Rows: {tally.used:,} used{weighted} ({listed(counts, 6).replace(' and ', ', ')})"
+    if results.where:
+        said += f", where {results.where} (not so in {tally.read - tally.used - tally.dropped:,})"
     if not tally.dropped:
         return said + "."
     reasons = [f"{count:,} with a gap in {name}" for name, count in tally.gaps.items()]

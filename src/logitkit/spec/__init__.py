@@ -67,6 +67,7 @@ class Spec:
             "--positive": features.positive is not None,
             "--no-intercept or - 1": not features.intercept,
             "--solver gd": method.by_descent,
+            "bins()": features.binned,
             "--effects": self.inference.effects,
             "--diagnostics": self.inference.diagnostics,
         }

@@ -72,11 +72,13 @@ class Features(Settings):
     case: str | None = option(
         "Roles", one_of("merge", "keep"), "whether labels such as AA and Aa are one level"
     )
+    where: str | None = option("Roles", text("CONDITION"), "the rows to fit, such as 'age >= 40'")
     intercept: bool = option("Features", SWITCH, "fit no intercept, as - 1 in a formula", True)
     missing: str = option(
         "Features", one_of("drop", "impute"), "rows with gaps (default: drop)", "drop"
     )
     min_level_count: int = option("Features", whole(0), "pool levels with fewer rows", 0)
+    binned: bool = False  # whether the formula has bins()
 
     @cached_property
     def level_orders(self) -> dict[str, list[Any]]:

@@ -34,6 +34,7 @@ SUPPORT: dict[str, tuple[tuple[str, ...], str]] = {
         "Its thresholds or its sets take the intercept's place.",
     ),
     "--solver gd": (FAMILIES[:2], "Leave it out: the default solver finds the same optimum."),
+    "bins()": (("binomial",), "Give the edges with cut(), or one class with --positive."),
     "--effects": (_but("conditional"), "Matched sets say nothing of absolute risks."),
     "--diagnostics": (_OF_ROWS, "They are of independent rows: run them without the groups."),
     "--interval or --explain": (_OF_ROWS, "Its probabilities depend on the group, too."),

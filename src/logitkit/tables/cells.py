@@ -189,7 +189,7 @@ class Part:
     matrix: Columns | None = None
     original: Any = None
     dropped: Counter[str] = field(default_factory=Counter)
-    aside: "Part | None" = None
+    aside: Sequence["Part"] = ()
 
     def __post_init__(self) -> None:
         for name, cells in self.columns.items():
@@ -219,7 +219,8 @@ class Input:
 
     `size` estimates the bytes that fitting it in memory would take. `features` names the columns
     of the parts' `matrix`, and `zero_elsewhere` says that a column which is absent is all zeros.
-    `written` has the names that were tidied, as they were.
+    `written` has the names that were tidied, as they were, and `labels` what the file says that
+    its columns are.
     """
 
     names: Sequence[str]
@@ -228,6 +229,7 @@ class Input:
     notes: list[str] = field(default_factory=list)
     features: Sequence[str] = ()
     written: dict[str, str] = field(default_factory=dict)
+    labels: dict[str, str] = field(default_factory=dict)
     sparse: bool = False
     zero_elsewhere: bool = False
     semicolons: bool = False

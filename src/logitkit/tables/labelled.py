@@ -45,6 +45,7 @@ def open_labelled(file: File, package: str) -> Input:
     return Input(
         names,
         [partial(Part, dict(zip(names, columns, strict=True)), lines, "row {}" + file.suffix)],
+        labels={n: text for n, text in zip(names, about.column_labels, strict=False) if text},
     )
 
 

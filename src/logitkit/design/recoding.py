@@ -1,0 +1,127 @@
+"""Expressions on rows as they are read: a computed target or offset, and the rows to keep."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from logitkit.blocks import Array
+from logitkit.design.expressions import Expression
+from logitkit.design.units import with_gaps
+from logitkit.design.values import Values
+from logitkit.design.variables import SHORT, Category, Number, Variable, key
+from logitkit.errors import InputError, not_found, quoted
+from logitkit.tables.cells import Cells, Part
+from logitkit.tables.table import Table, typed
+from logitkit.tables.types import ColumnType
+
+
+@dataclass(frozen=True)
+class Cellwise(Values):
+    """Before any levels are learned. As in SQL, false and unknown is false."""
+
+    exact_up_to: int = SHORT
+
+    def of_cells(self, tree: Expression) -> Array:
+        assert self.table is not None
+        variables: dict[str, Variable] = {
+            name: Category(name, labels.words, [], {}, ColumnType("text"))
+            if (labels := self.table.labels.get(name))
+            else Number(name, 0, 0, 0)
+            for name in tree.columns
+        }
+        return self.computed(tree, variables)
+
+    def by_level(self, category: Category, values: Sequence[float]) -> Array:
+        assert self.table is not None
+        labels = self.table.labels[category.name]
+        return np.where(labels.blank, np.nan, values)[labels.codes]
+
+    def is_level(self, category: Category, text: str) -> Array:
+        wanted = key(text, self.exact_up_to)
+        return self.by_level(
+            category, [key(w, self.exact_up_to) == wanted for w in category.levels]
+        )
+
+    def both(self, a: Any, b: Any) -> Any:
+        return np.where((a == 0) | (b == 0), 0.0, a * b)
+
+    def defined(self, tree: Expression) -> Array:
+        """Its values, with a gap for a division by zero. A log or a root that does not exist is
+        refused, as dropping those rows would drop the lowest values."""
+        assert self.table is not None
+        values = self.of_cells(tree)
+        for part in tree.parts() if np.isnan(values).any() else ():
+            if part.kind in ("/", "text", "column", "number") or part.is_condition:
+                continue
+            known = np.all([~np.isnan(self.of_cells(each)) for each in part.operands], axis=0)
+            if part.kind == "^":  # 0 to a negative power is a division by zero
+                known &= self.of_cells(part.operands[0]) != 0
+            if (lacking := known & np.isnan(self.of_cells(part)) & np.isnan(values)).any():
+                raise InputError(
+                    f"{part.label} does not exist, or is too large, at "
+                    f"{self.table.first(lacking)}. Correct that row, shift the column, or leave "
+                    "such rows out with --where."
+                )
+        return values
+
+    def undefined(self, tree: Expression) -> Array:
+        """The rows that have no value, and would have none if their gaps were filled."""
+        assert self.table is not None
+        divisors = (self.of_cells(part.operands[1]) for part in tree.parts() if part.kind == "/")
+        lacking = np.isnan(self.defined(tree)) & ~with_gaps(self.table, tree.columns)
+        return np.asarray(np.any([lacking, *(each == 0 for each in divisors)], axis=0))
+
+
+class Recoding(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """`computed` has expressions by the names of their columns, and `types` the types of the
+    columns that they are made from."""
+
+    computed: dict[str, Expression] = {}
+    types: dict[str, ColumnType] = {}
+    exact_up_to: int = SHORT
+
+    def only(self, names: Collection[str]) -> "Recoding":
+        computed = {name: tree for name, tree in self.computed.items() if name in names}
+        used = {name for tree in computed.values() for name in tree.columns}
+        types = {name: kind for name, kind in self.types.items() if name in used}
+        return Recoding(computed, types, self.exact_up_to)
+
+    def cells(self, part: Part) -> Cellwise:
+        table = typed(replace(part, matrix=None), self.types, {})
+        return Cellwise(len(table), table, exact_up_to=self.exact_up_to)
+
+    def applied(self, part: Part, strictly: bool = False) -> Part:
+        """With the computed columns added."""
+        if not self.computed:
+            return part
+        cells = self.cells(part)
+        compute = cells.defined if strictly else cells.of_cells
+        added = {name: Cells(np.array(compute(tree))) for name, tree in self.computed.items()}
+        return replace(part, columns=part.columns | added)
+
+
+def labels_compared(trees: Collection[Expression]) -> list[tuple[str, str]]:
+    """Each column that is compared with some text, and that text."""
+    return [
+        (part.operands[0].name, part.operands[1].name)
+        for tree in trees
+        for part in tree.parts()
+        if part.operands and part.operands[-1].kind == "text"
+    ]
+
+
+def words_in(names: Collection[str], table: Table) -> dict[str, Counter[str]]:
+    return {name: Counter(table.labels[name].words) for name in names}
+
+
+def check_labels(
+    compared: list[tuple[str, str]], words: Mapping[str, Collection[str]], exact_up_to: int
+) -> None:
+    """Refuse text that no cell has: a mistyped label would choose no rows, or all."""
+    for name, text in compared:
+        if key(text, exact_up_to) not in {key(word, exact_up_to) for word in words[name]}:
+            raise not_found(f"level of {quoted(name)} called", text, filter(None, words[name]))
