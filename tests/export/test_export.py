@@ -20,6 +20,9 @@ LABELS = ["it's", 'say "hi"', "back\\slash", "北京", "'); DROP TABLE t; --", "
 TERMS = [
     "a", "b^2 + b", f"`{ODD}`", "log(b)", "log(a + 9):flag", "spline(b, 4)", "spline(a, 3):g", "g",
     f"g*`{ODD}`", "C(w)", "C(w):a", "year + year^2", "day", "yes", "g:a:b", "C(site)",
+    "I(a/flag)", "sqrt(b) + I(abs(a)^0.5 - exp(-b))", "cut(b, 3, 6.5):a", "log10(b):g",
+    "I(a > 0 and not (g == 'top' or b >= 5))", "I(day < '2024-06-01') + I((a - 1)^2/2^b)",
+    "spline(log2(b), 3)",
 ]  # fmt: skip
 
 
@@ -69,7 +72,7 @@ def connect(dialect):
 @may_separate
 @may_skip_rows
 def test_sql_agrees_with_predict(dialect):
-    for seed in range(32):
+    for seed in range(36):
         model, new, wanted = case(seed)
         new = new.assign(day=new.day.dt.strftime("%Y-%m-%d")).reset_index()
         kinds = {"f": "DOUBLE PRECISION", "i": "INTEGER", "b": "BOOLEAN"}

@@ -22,7 +22,7 @@ SETTINGS = {
     "names": ["b", "a", *FRAME.columns[2:]], "header": False, "format": "parquet", "sheet": "s",
     "delimiter": ";", "encoding": "utf-16", "na": "flag=1", "target": "kind", "positive": 0,
     "categorical": "flag", "reference": "h = q", "frequency_weights": "w", "sampling_weights": "w",
-    "levels": "flag=1,0", "ordinal": True,
+    "where": "a > -1", "levels": "flag=1,0", "ordinal": True,
     "offset": "shift", "trials": "w", "case": "keep", "degree": 2, "intercept": False,
     "missing": "impute", "min_level_count": 9, "penalty": "l1", "l1_ratio": 0.3, "strength": 0.1,
     "penalty_factor": "a =0", "standardize": False, "solver": "gd", "learning_rate": 0.1,

@@ -1,11 +1,11 @@
 """The model as arithmetic, written once for every language that it is exported to."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import reduce
-from math import nan
+from math import ceil, nan
 from operator import mul
 from typing import Any
 
@@ -13,9 +13,11 @@ import numpy as np
 
 from logitkit import limits
 from logitkit.blocks import Array
+from logitkit.design.arithmetic import Arithmetic
+from logitkit.design.expressions import Expression
 from logitkit.design.support import TOLERANCE
-from logitkit.design.terms import Design
-from logitkit.design.variables import GAP, UNSEEN, Category, Number
+from logitkit.design.terms import Design, Factor
+from logitkit.design.variables import GAP, UNSEEN, Category, Number, Variable
 from logitkit.errors import InputError
 from logitkit.model.equation import Equation
 from logitkit.tables.gaps import coded_values
@@ -40,14 +42,15 @@ class Node:
         return self.language.apply("Mul", self, other)
 
 
-class Language(ABC):
+class Language(Arithmetic):
     """Whatever `predict` would not score must come out as the language's missing value."""
 
     degree = 0  # of the product that a number is about to enter; 0 if its log is taken first
 
     def __init__(self, equation: Equation) -> None:
         equation.require("SQL or ONNX")
-        self.sources = {name: equation.written.get(name, name) for name in equation.inputs}
+        self.sources = {name: equation.written.get(name, name) for name in equation.needed}
+        self.recoding = equation.recoding
 
     @abstractmethod
     def constant(self, value: float) -> Node:
@@ -55,7 +58,7 @@ class Language(ABC):
 
     @abstractmethod
     def operation(self, name: str, *operands: Any) -> Any:
-        """By ONNX's names: Add, Sub, Mul, Div, Exp, Log, Abs, Less, Greater or Where."""
+        """As `apply`, on the nodes' values."""
 
     @abstractmethod
     def raw(self, variable: Number | Category) -> Node:
@@ -90,32 +93,43 @@ class Language(ABC):
         return x * self.by_number(x, dict.fromkeys(codes + singles, nan), 1.0)
 
     def number(self, variable: Number) -> Node:
+        if tree := self.recoding.computed.get(variable.name):
+            return self._offset(tree)
         x = self.read(variable)
-        x_ok = self.apply(
-            "Where", self.apply("Less", self.apply("Abs", x), limits.MAGNITUDE), x, nan
-        )
+        fine: Node = self.moderate(x)
         return (
-            x_ok
+            fine
             if variable.fill is None
-            else self.apply("Where", self.is_gap(x), variable.fill, x_ok)
+            else self.apply("Where", self.is_gap(x), variable.fill, fine)
         )
+
+    def _offset(self, tree: Expression) -> Node:
+        types = {name: self.recoding.types[name] for name in tree.columns}
+        if not all(kind.numeric for kind in types.values()):
+            raise InputError(f"An offset that compares text cannot be exported: {tree.label}.")
+        node: Node = self.computed(tree, {n: Number(n, 0, 0, 0, type=t) for n, t in types.items()})
+        return node
 
     def gap(self, variable: Number) -> Node:
         return self.apply("Where", self.is_gap(self.read(variable)), 1.0, 0.0)
 
-    def log(self, x: Node) -> Node:
-        return self.apply("Log", self.apply("Where", self.apply("Greater", x, 0.0), x, nan))
+    def by_code(self, factor: Factor, variables: Mapping[str, Variable], values: Array) -> Node:
+        """The value at each row's level or band."""
+        variable = variables[factor.variable]
+        if factor.kind == "levels" and isinstance(variable, Category):
+            return self.by_level(variable, values.tolist())
+        x, edges = factor.base(variables, self), factor.edges
+        last = self.apply("GreaterOrEqual", x, edges[-1] if edges else -limits.MAGNITUDE)
+        result = self.apply("Where", last, values[len(edges)], nan)
+        for edge, value in reversed(list(zip(edges, values, strict=False))):
+            result = self.apply("Where", self.apply("Less", x, edge), value, result)
+        if factor.gap_band is None:
+            return result
+        return self.apply(
+            "Where", self.is_gap(self.read(variable)), values[factor.gap_band], result
+        )
 
-    def at_least(self, x: Node, bound: float) -> Node:
-        """Not by a maximum, which some engines let swallow a missing value."""
-        return self.apply("Where", self.apply("Less", x, bound), bound, x)
-
-    def at_most(self, x: Node, bound: float) -> Node:
-        return self.apply("Where", self.apply("Greater", x, bound), bound, x)
-
-    def by_level(self, category: Category, values: Array) -> Node:
-        """The value at each row's level."""
-
+    def by_level(self, category: Category, values: Sequence[float]) -> Node:
         def of(code: int) -> float:
             return float(values[level]) if (level := category.settled(code)) >= 0 else nan
 
@@ -171,26 +185,42 @@ def _addends(design: Design, b: Array, language: Language, sparse: bool = False)
     for term, start, stop in zip(design.terms, design.starts, design.starts[1:], strict=False):
         pairs = [(factor, design.variables[factor.variable]) for factor in term]
         slopes = b[start:stop].reshape([f.width(v) for f, v in pairs], order="F")
-        sizes = [len(v.levels) if isinstance(v, Category) else 0 for _, v in pairs]
-        lookup, degree = None, sum(3 if f.knots else f.power for f in term)
+        sizes = [len(f.levels(v)) if f.coded else 0 for f, v in pairs]
+        lookup, degree = None, sum(map(_degree, term))
         if max(sizes):
             slopes, lookup = np.moveaxis(slopes, np.argmax(sizes), -1), pairs.pop(np.argmax(sizes))
         choices = [
-            [language.by_level(v, one) for one in np.eye(len(v.levels))[f.skip :]]
-            if isinstance(v, Category)
-            else f.columns(v, language.in_product(0 if f.kind == "log" else degree))
+            [
+                language.by_code(f, design.variables, one)
+                for one in np.eye(len(f.levels(v)))[f.skip :]
+            ]
+            if f.coded
+            else f.columns(design.variables, language.in_product(0 if f.kind == "log" else degree))
             for f, v in pairs
         ]
         for at in np.ndindex(*map(len, choices)):
             if sparse and not slopes[at].any():
                 continue
-            if lookup and isinstance(category := lookup[1], Category):
-                weight = language.by_level(
-                    category, np.append(np.zeros(lookup[0].skip), slopes[at])
-                )
+            if lookup:
+                by_code = np.append(np.zeros(lookup[0].skip), slopes[at])
+                weight = language.by_code(lookup[0], design.variables, by_code)
             else:
                 weight = language.constant(slopes.item(at))
             yield reduce(mul, (columns[k] for columns, k in zip(choices, at, strict=True)), weight)
+
+
+def _degree(factor: Factor) -> int:
+    """At most how many of its variables' values are multiplied together."""
+
+    def of(tree: Expression) -> int:
+        degrees = list(map(of, tree.operands))
+        if tree.kind == "^":
+            return degrees[0] * min(max(ceil(abs(tree.operands[1].value)), 1), limits.POWER)
+        return sum(degrees) if tree.kind in ("*", "/") else max(degrees, default=len(tree.columns))
+
+    return (3 if factor.knots else factor.power) * (
+        of(factor.expression) if factor.expression else 1
+    )
 
 
 def _total(nodes: Sequence[Node]) -> Node:

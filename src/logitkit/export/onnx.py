@@ -83,9 +83,9 @@ class _Graph(Language):
 
 def to_onnx(equation: Equation) -> bytes:
     outputs = equation.class_columns("probability")
-    if not equation.inputs:
+    if not equation.needed:
         raise InputError("A model with only an intercept has no inputs for ONNX.")
-    if clash := set(outputs) & set(equation.inputs):
+    if clash := set(outputs) & set(equation.needed):
         raise InputError(f"The column {quoted(clash.pop())} has the name of an output. Rename it.")
     graph = _Graph(equation)
     shares = algebra.probabilities(equation, algebra.log_odds(equation, graph), graph)
@@ -97,7 +97,7 @@ def to_onnx(equation: Equation) -> bytes:
         return helper.make_tensor_value_info(graph.sources.get(name, name), kind, ["rows"])
 
     whole = helper.make_graph(
-        graph.nodes + ends, "logitkit", [*map(column, equation.inputs)], [*map(column, outputs)]
+        graph.nodes + ends, "logitkit", [*map(column, equation.needed)], [*map(column, outputs)]
     )
     opsets = [helper.make_opsetid("", 17), helper.make_opsetid("ai.onnx.ml", 3)]
     model = helper.make_model(whole, opset_imports=opsets, ir_version=8, producer_name="logitkit")

@@ -18,8 +18,16 @@ DIALECTS = {
     "postgres": "postgres",
     "postgresql": "postgres",
 }
-_BINARY = {"Add": exp.Add, "Sub": exp.Sub, "Mul": exp.Mul, "Less": exp.LT, "Greater": exp.GT}
-_UNARY = {"Exp": exp.Exp, "Log": exp.Ln, "Abs": exp.Abs}
+_BINARY = {
+    "Add": exp.Add,
+    "Sub": exp.Sub,
+    "Mul": exp.Mul,
+    "Less": exp.LT,
+    "Greater": exp.GT,
+    "LessOrEqual": exp.LTE,
+    "GreaterOrEqual": exp.GTE,
+}
+_UNARY = {"Exp": exp.Exp, "Log": exp.Ln, "Abs": exp.Abs, "Sqrt": exp.Sqrt}
 
 # Seconds from 1970. A time with no zone is UTC, whatever the session's zone is.
 _ZONE = ":[0-9][0-9].*(Z|[-+][0-9][0-9])"
@@ -70,7 +78,7 @@ class _Sql(Language):
         if name == "Div":
             return exp.Div(this=operands[0], expression=operands[1], typed=True)
         joined = _BINARY[name](this=operands[0], expression=operands[1])
-        return joined if name in ("Less", "Greater") else exp.Paren(this=joined)
+        return joined if name.startswith(("Less", "Greater")) else exp.Paren(this=joined)
 
     def raw(self, variable: Number | Category) -> Node:
         column, dated = _column(self.sources[variable.name]), variable.type.kind == "date"

@@ -18,7 +18,7 @@ from logitkit.tables.table import Table
 
 MISSING, UNREADABLE, UNSEEN_LEVEL = "missing value", "unreadable value", "unseen level"
 TOO_LARGE, NO_LOG = "infinite or too large value", "value with no log"
-UNSUPPORTED = "unseen combination of levels"
+UNSUPPORTED, UNDEFINED = "unseen combination of levels", "undefined value"
 FILLED, POOLED, FAR = "gap filled", "unseen level pooled", "value far outside the training range"
 NEW_GROUP, SHORT_SET = "new group (averaged over the intercepts)", "unscored row of the same set"
 _HARMLESS = (FILLED, POOLED, FAR, NEW_GROUP, SHORT_SET)
@@ -43,7 +43,7 @@ def flags(design: Design, table: Table) -> list[Flag]:
         raised.append(Flag(UNSUPPORTED, listed(_involved(design), 4), rows))
     numbers = design.numbers
     least: dict[str, float] = {}
-    for factor in (f for term in design.terms for f in term if f.kind == "log"):
+    for factor in (f for f in design.factors if f.kind == "log"):
         least[factor.variable] = max(least.get(factor.variable, -np.inf), -factor.shift)
     (lower, upper), names = _usual(numbers), [number.name for number in numbers]
     suspects = {*outside(table, names, lower, upper), *least}
@@ -52,6 +52,11 @@ def flags(design: Design, table: Table) -> list[Flag]:
             raised += _of_number(number, table, least.get(number.name, -np.inf), bounds)
     if design.offset:
         raised += _of_number(design.offset, table, -np.inf, _usual([design.offset]))
+    banded = {f.variable for f in design.factors if f.gap_band is not None}
+    raised = [flag for flag in raised if flag.kind != MISSING or flag.column not in banded]
+    for tree in dict.fromkeys(filter(None, (factor.expression for factor in design.factors))):
+        undefined = np.isnan(Values.of(table).computed(tree, design.variables))
+        raised.append(Flag(UNDEFINED, tree.label, undefined & scorable(raised, len(table))))
     return [flag._replace(rows=np.flatnonzero(flag.rows)) for flag in raised if flag.rows.any()]
 
 

@@ -9,8 +9,9 @@ import numpy as np
 from logitkit.blocks import Array
 from logitkit.blocks.columns import Columns
 from logitkit.design.outcome import Outcome
+from logitkit.design.recoding import Recoding
 from logitkit.design.terms import Design
-from logitkit.design.units import lacking_ids
+from logitkit.design.units import with_gaps
 from logitkit.design.values import Values, columns
 from logitkit.design.variables import Variable
 from logitkit.families import FAMILIES, Family
@@ -60,6 +61,7 @@ class Equation(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     written: dict[str, str] = {}  # a column's name in the training table, where it was tidied
     id_types: dict[str, ColumnType] = {}  # of the columns that name a row's group or set
     intercepts: Intercepts | None = None
+    recoding: Recoding = Recoding()  # of a target, trials or an offset that are expressions
 
     @property
     def family(self) -> Family:
@@ -84,9 +86,16 @@ class Equation(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
     @property
     def inputs(self) -> dict[str, Variable]:
-        """Every column that a row must have."""
+        """The variables, and any offset."""
         offset = self.design.offset
         return {**self.design.variables, **({offset.name: offset} if offset else {})}
+
+    @property
+    def needed(self) -> dict[str, ColumnType]:
+        """Every column that a row must have to be scored, but for those of its group."""
+        inputs, computed = self.inputs, self.recoding.computed
+        own = {name: variable.type for name, variable in inputs.items() if name not in computed}
+        return own | {n: t for n, t in self.recoding.only(inputs).types.items() if n not in own}
 
     @property
     def flat_root(self) -> Array:
@@ -125,7 +134,7 @@ class Equation(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
     def _flags(self, table: Table) -> list[Flag]:
         flags, sampling = checks.flags(self.design, table), self.sampling
-        if sampling.matched and (gaps := lacking_ids(table, sampling.group)).any():
+        if sampling.matched and (gaps := with_gaps(table, sampling.group)).any():
             flags.append(Flag(checks.MISSING, sampling.group_name, np.flatnonzero(gaps)))
         return flags
 

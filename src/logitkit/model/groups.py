@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from logitkit.blocks import Array
-from logitkit.design.units import group_keys, ids_at, lacking_ids
+from logitkit.design.units import group_keys, ids_at, with_gaps
 from logitkit.spec import Sampling
 from logitkit.tables.table import Table
 
@@ -30,7 +30,7 @@ class Intercepts(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=T
         keys = np.asarray(group_keys(table, sampling))
         _, rows, at = np.unique(keys, return_index=True, return_inverse=True)
         known = [self._by_id.get(name, np.nan) for name in ids_at(table, sampling.group, rows)]
-        return np.where(lacking_ids(table, sampling.group), np.nan, np.array(known)[at])
+        return np.where(with_gaps(table, sampling.group), np.nan, np.array(known)[at])
 
 
 class SetTotals(NamedTuple):

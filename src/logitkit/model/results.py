@@ -25,7 +25,8 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 class Rows(Record, frozen=True):
     """`gaps` counts by column, so a row may count twice. `weight` is of the rows used.
 
-    `checksum` tells whether two fits used the same rows.
+    `checksum` tells whether two fits used the same rows. Those that --where left out are
+    neither `used` nor `dropped`.
     """
 
     read: int
@@ -247,6 +248,7 @@ class Results(Record, frozen=True, kw_only=True):
     proportional_odds: list[Test] | None = None
     stopped: Stop | None = None  # the estimator's parameter that ended the fit early
     groups: Groups | None = None
+    where: str | None = None
     random: dict[str, Random] | None = None
     notes: list[str]
 

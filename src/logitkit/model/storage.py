@@ -8,6 +8,8 @@ import numpy as np
 
 from logitkit import files, limits
 from logitkit.blocks import Array
+from logitkit.design import expressions
+from logitkit.design.expressions import Expression
 from logitkit.design.parts import with_parts
 from logitkit.design.terms import Design, Factor
 from logitkit.design.variables import GAP, Category, Number, Numbers
@@ -17,6 +19,7 @@ from logitkit.families.mixed import GREATEST_SD
 from logitkit.model.equation import Equation
 from logitkit.model.results import Results
 from logitkit.tables.names import Lazy
+from logitkit.tables.types import ColumnType
 
 FORMAT, VERSION = "logitkit model", 2
 
@@ -113,17 +116,34 @@ def _check_category(category: Category) -> None:
 
 
 def _is_sound(factor: Factor, design: Design) -> bool:
-    variable = design.variables.get(factor.variable)
-    if isinstance(variable, Category):
-        return factor.kind == "levels" and 0 <= factor.skip < min(len(variable.levels), 2)
+    variable, tree = design.variables.get(factor.variable), factor.expression
+    if variable is None or (
+        tree and not _is_typed(tree, {n: v.type for n, v in design.variables.items()})
+    ):
+        return False
+    if factor.coded and not 0 <= factor.skip < min(len(factor.levels(variable)), 2):
+        return False
+    if isinstance(variable, Category) and not tree:
+        return factor.kind == "levels"
     knots = factor.knots
     ordered = 3 <= len(knots) <= limits.KNOTS and list(knots) == sorted(set(knots))
     return (
-        isinstance(variable, Number)
-        and factor.kind != "levels"
+        factor.kind != "levels"
+        and (not tree or tree.columns[0] == factor.variable)
+        and list(factor.edges) == sorted(set(factor.edges))
+        and 0 <= (factor.gap_band or 0) <= len(factor.edges) + 1
         and 1 <= factor.power <= limits.POWER
         and (ordered if factor.kind == "spline" else not knots)
     )
+
+
+def _is_typed(tree: Expression, types: dict[str, ColumnType]) -> bool:
+    if not (expressions.is_sound(tree) and tree.columns and types.keys() >= set(tree.columns)):
+        return False
+    try:
+        return expressions.typed_expression(tree, types) == tree
+    except InputError:
+        return False
 
 
 def _check_design(design: Design) -> None:
@@ -141,6 +161,8 @@ def _check_design(design: Design) -> None:
 
 def _check_shapes(equation: Equation, results: Results) -> None:
     _check_category(equation.outcome.target)
+    recoding = equation.recoding
+    _require(all(_is_typed(t, recoding.types) for t in recoding.computed.values()), "an expression")
     classes, table, root = len(equation.classes), results.coefficients, equation.root
     _require(equation.family_name in FAMILIES and classes > 1, "the family")
     family = FAMILIES[equation.family_name](classes)

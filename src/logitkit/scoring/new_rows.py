@@ -7,8 +7,11 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
+import msgspec
+
 from logitkit import progress
 from logitkit.blocks.source import Source
+from logitkit.design.recoding import Recoding
 from logitkit.errors import InputError, counted, not_found, quoted
 from logitkit.model.equation import Equation
 from logitkit.sources.loading import SMALL, is_path, opened
@@ -40,13 +43,15 @@ def new_rows(
         types |= {outcome.trials: ColumnType()} if outcome.trials else {}
     ids = {name: kind for name, kind in equation.id_types.items() if name not in types}
     types |= ids if equation.sampling.matched else {}
+    recoding = equation.recoding.only([n for n in types if y is None or n != outcome.target.name])
+    computed = {name: types.pop(name) for name in recoding.computed}
     beside, inside = ({} if y is None else {outcome.target.name: y}), labelled and y is None
     orders = _orders(equation, inside, not labelled, is_path(data))
     labels = (
         level for category in (*design.categories, outcome.target) for level in category.levels
     )
     apostrophes = any(word[:1] == "'" == word[-1:] for word in chain(types, labels))
-    expected = Expected(list(types), orders, every=False, apostrophes=apostrophes)
+    expected = Expected([*types, *recoding.types], orders, every=False, apostrophes=apostrophes)
     coded = options.has_gap_codes or any(kind.gaps for kind in types.values())
     whole = not (coded or design.categories or design.offset or outcome.trials or inside or ids)
     options = replace(options, memory=options.memory or 8 * SMALL) if is_path(data) else options
@@ -56,28 +61,32 @@ def new_rows(
         if labelled and (weights := equation.sampling.weights) and weights in table.names:
             types[weights] = ColumnType()
         types |= {name: kind for name, kind in ids.items() if name in table.names}
-        for name in options.na_by_column.keys() - {"", *types}:
+        for name in options.na_by_column.keys() - {"", *types, *recoding.types}:
             raise not_found("column of the model called", name, types)
-        in_matrix = [*table.features, *_absent(table, equation, list(types))]
+        in_matrix = [*table.features, *_absent(table, equation, [*types, *recoding.types])]
         position = {name: j for j, name in enumerate(in_matrix or [n.name for n in design.numbers])}
         names = [name for name in types if not (in_matrix and name in position)]
         with progress.stage("reading"):
             parts = read().keep()
-            census, rows = parts.reduce(lambda p: (take_census(p, names, ids), len(p.lines)))
+            census, rows = parts.reduce(
+                lambda p: (take_census(p, {*names, *recoding.types}, ids), len(p.lines))
+            )
         resolver = TypeResolver(census, options, table.semicolons)
         types = {name: resolver.recall(name, types[name]) for name in names}
         if equation.sampling.matched:  # new sets may be named in a new way
             types |= {name: resolver.learn_id(name) for name in ids}
-        yield NewRows(table, parts, partial(_typed, types, position), rows)
+        sources = {name: resolver.recall(name, kind) for name, kind in recoding.types.items()}
+        recoding = msgspec.structs.replace(recoding, types=sources)
+        yield NewRows(table, parts, partial(_typed, recoding, types | computed, position), rows)
 
 
 def _orders(
     equation: Equation, has_target: bool, may_have: bool, from_file: bool
 ) -> list[list[str]]:
     """The names that columns without any may stand for: the training table's, or fewer of them."""
-    target, used = equation.outcome.target.name, equation.inputs
+    target, used = equation.outcome.target.name, equation.needed
     features = [name for name in equation.columns if name != target]
-    among_them = len(features) < len(equation.columns)
+    among_them = len(features) < len(equation.columns) or target in equation.recoding.computed
     with_target = [*equation.columns] if among_them else [*features, target]
     if has_target:
         return [with_target]
@@ -100,8 +109,10 @@ def _absent(table: Input, equation: Equation, needed: list[str]) -> list[str]:
     return absent
 
 
-def _typed(types: dict[str, ColumnType], position: dict[str, int], part: Part) -> Table:
-    matrix = part.matrix
+def _typed(
+    recoding: Recoding, types: dict[str, ColumnType], position: dict[str, int], part: Part
+) -> Table:
+    part, matrix = recoding.applied(part), part.matrix
     if matrix and matrix.width < len(position):
         old, shape = matrix.sparse, (len(part.lines), len(position))
         wider = type(old)((old.data, old.indices, old.indptr), shape=shape)

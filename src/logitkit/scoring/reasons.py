@@ -8,8 +8,8 @@ import numpy as np
 
 from logitkit.blocks import Array
 from logitkit.blocks.columns import Columns
-from logitkit.design.parts import MOST, part_of, subsets, variables_of, with_parts
-from logitkit.design.terms import Design, Term
+from logitkit.design.parts import has_parts, part_of, subsets, with_parts
+from logitkit.design.terms import Design, Term, variables_of
 from logitkit.design.values import Values, columns
 from logitkit.families.multinomial import with_reference
 from logitkit.model.equation import Equation
@@ -76,7 +76,7 @@ def _shares(equation: Equation, design: Design, means: Array) -> Array:
         equation.design.terms, design.starts, design.starts[1:], strict=False
     ):
         names = variables_of(term)
-        if equation.part_means is None or not 1 < len(names) <= MOST:
+        if equation.part_means is None or not has_parts(term):
             pieces: Iterable[_Piece] = [
                 (name, term, b[:, start:stop] / len(names)) for name in names
             ]
