@@ -73,7 +73,7 @@ class Factor(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
             return variable.levels
         edges = [label(e) if self.expression else written(variable, e) for e in self.edges]
         inner = [f"{low} to <{high}" for low, high in pairwise(edges)]
-        names = [f"<{edges[0]}", *inner, f">={edges[-1]}"] if edges else ["any"]
+        names = [f"<{edges[0]}", *inner, f"{edges[-1]}+"] if edges else ["any"]
         if self.gap_band == len(names):
             return [*names, MISSING]
         return [
@@ -222,7 +222,10 @@ class Design(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True)
 
     def part(self, names: list[str]) -> tuple["Design", list[int]]:
         """The design of just the terms that these variables are in, and its columns in this one."""
-        chosen = sorted({k for name in names for k in self.terms_with[name]})
+        return self.of_terms(sorted({k for name in names for k in self.terms_with[name]}))
+
+    def of_terms(self, chosen: list[int]) -> tuple["Design", list[int]]:
+        """The design of just these terms, and its columns in this one."""
         terms = [self.terms[k] for k in chosen]
         variables = {name: self.variables[name] for term in terms for name in variables_of(term)}
         return Design(variables, terms), self.columns_of(chosen)

@@ -9,6 +9,7 @@ import numpy as np
 from logitkit.blocks import Array
 from logitkit.blocks.columns import Columns
 from logitkit.design.arithmetic import Arithmetic
+from logitkit.design.axes import Axis
 from logitkit.design.expressions import Expression
 from logitkit.design.terms import Design, Factor, Term
 from logitkit.design.variables import GAP, Category, Number, Variable
@@ -60,7 +61,7 @@ class Values(Arithmetic):
 
     def codes(self, variable: Category) -> Array:
         if self.table is None or variable.name in self.given:
-            return np.broadcast_to(self.given[variable.name], self.rows)
+            return np.broadcast_to(np.asarray(self.given[variable.name], int), self.rows)
         return variable.codes(self.table.labels[variable.name])
 
     def number(self, variable: Number) -> Array:
@@ -72,8 +73,9 @@ class Values(Arithmetic):
         )
 
     def gap(self, variable: Number) -> Array:
-        if self.table is None:
-            return np.zeros(self.rows)
+        known = self.given.get(Factor(variable.name, "gap").label)
+        if self.table is None or known is not None:
+            return np.zeros(self.rows) + (0 if known is None else known)
         return np.asarray(np.isnan(self.table.number(variable.name)), float)
 
     def apply(self, name: str, *operands: Any) -> Any:
@@ -88,6 +90,15 @@ class Values(Arithmetic):
         return np.broadcast_to(
             super().computed(tree, variables) if known is None else known, self.rows
         )
+
+    def along(self, axis: Axis, variables: Mapping[str, Variable]) -> Array:
+        """Each row's number on an axis, or the place of its level."""
+        if isinstance(axis.variable, Number):
+            return self.number(axis.variable)
+        if isinstance(axis.variable, Category):
+            return self.codes(axis.variable)
+        find = self.coded if axis.factor.coded else lambda f, v: f.base(v, self)
+        return np.asarray(find(axis.factor, variables))
 
     def coded(self, factor: Factor, variables: Mapping[str, Variable]) -> Array:
         """Each row's level or band; below 0 where it has none."""

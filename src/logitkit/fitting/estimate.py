@@ -98,6 +98,8 @@ class Estimate:
     groups: Groups | None = None
     intercepts: Intercepts | None = None
     against_ordinary: float | None = None  # a mixed model's likelihood-ratio statistic
+    imputations: int = 0  # so many of the root's last rows are the spread between them
+    complete_df: float = 0.0  # what the degrees of freedom would be with no gaps
 
     @property
     def root(self) -> Array | None:
@@ -108,6 +110,33 @@ class Estimate:
     def df(self) -> int | None:
         """The degrees of freedom of t and F; None for the normal and χ²."""
         return self.sandwich.variance.df if self.sandwich else None
+
+    def degrees(self, spread: Array) -> Array | int | None:
+        """The same for figures whose covariance has this root. Over imputations they are Barnard
+        and Rubin's."""
+        if not self.imputations:
+            return self.df
+        return self.with_gaps(self.missing_share(spread), self.imputations - 1)
+
+    def missing_share(self, spread: Array) -> Array:
+        """The share of each figure's variance that is between the imputations."""
+        squares = spread**2
+        return np.asarray(squares[-self.imputations :].sum(axis=0) / (squares.sum(axis=0) + 1e-300))
+
+    def with_gaps(self, share: Array, between_df: float) -> Array:
+        complete = self.complete_df
+        observed = (complete + 1) / (complete + 3) * complete * (1 - share)
+        return np.asarray(1 / (share**2 / between_df + 1 / np.maximum(observed, 1e-3)))
+
+    def unsupported(self, by_column: Array) -> Array:
+        """For functions of the design's columns, along the last axis: whether the data cannot tell
+        them, as they depend on which aliased columns were dropped."""
+        basis = self.layout.basis
+        if basis is None or not len(basis.aliased):
+            return np.zeros(by_column.shape[:-1], bool)
+        null, units = basis.null_space.T, np.append(1, basis.scale)[:, None]
+        sizes = np.abs(by_column) @ (np.abs(null) + 1e-3 * np.abs(null * units).max(axis=0) / units)
+        return np.asarray((np.abs(by_column @ null) > 1e-7 * sizes).any(axis=-1))
 
     @cached_property
     def functionals(self) -> Array:

@@ -52,6 +52,17 @@ class Training:
         if method.shrinkage is None:
             _check_size(dataset, design, family)
             notes += _small_levels(dataset, design) if family.name == "binomial" else []
+        return cls.on(dataset, degree, design, family, notes)
+
+    def with_design(self, design: Design) -> "Training":
+        return self.on(self.dataset, self.degree, design, self.problem.family, [])
+
+    @classmethod
+    def on(
+        cls, dataset: Dataset, degree: int, design: Design, family: Family, notes: list[str]
+    ) -> "Training":
+        """With a design that is already learned."""
+        plan, outcome = dataset.plan, dataset.outcome
         rows = dataset.tables.map(
             partial(
                 encode,

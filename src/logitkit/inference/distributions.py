@@ -20,7 +20,16 @@ def quantile(level: float, df: int | None = None) -> float:
     return float(-stdtrit(df, (1 - level) / 2))
 
 
-def two_sided(z: Array, df: int | None = None) -> Array:
+def margins(se: Array, level: float, df: Array | int | None) -> Array:
+    """Half the width of each Wald interval."""
+    if not isinstance(df, np.ndarray):
+        return quantile(level, df) * se
+    from scipy.special import stdtrit
+
+    return np.asarray(-stdtrit(df, (1 - level) / 2) * se)
+
+
+def two_sided(z: Array, df: Array | int | None = None) -> Array:
     """The p-values of these ratios of an estimate to its standard error."""
     if df is None:
         tails = [math.erfc(abs(v) / math.sqrt(2)) for v in z.ravel().tolist()]
@@ -30,7 +39,7 @@ def two_sided(z: Array, df: int | None = None) -> Array:
     return np.asarray(2 * stdtr(df, -np.abs(z)))
 
 
-def joint_tail(statistic: float, count: int, df: int | None = None) -> float:
+def joint_tail(statistic: float, count: int, df: float | None = None) -> float:
     """The p-value of χ² on `count` degrees of freedom, or of F on `count` and `df`."""
     from scipy.special import chdtrc, fdtrc
 

@@ -1,5 +1,8 @@
 """Standard errors, p-values and limits for each estimate, each of a kind that is valid for it."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -7,7 +10,7 @@ import numpy as np
 from logitkit.blocks import Array
 from logitkit.errors import counted, listed
 from logitkit.fitting.estimate import Estimate
-from logitkit.inference.distributions import quantile, two_sided
+from logitkit.inference.distributions import margins, quantile, two_sided
 from logitkit.model.results import Coefficients
 from logitkit.spec import Inference
 
@@ -15,89 +18,125 @@ _FEW_CLUSTERS = 30
 _UNASKED = 6e10  # work on profiles that were not asked for: about three seconds
 
 
+@np.errstate(divide="ignore", invalid="ignore")
+def wald(values: Array, spread: Array, estimate: Estimate, level: float) -> Array:
+    """(se, p, low and high, figures), where `spread` is the root of the figures' covariance."""
+    se, df = np.linalg.norm(spread, axis=0), estimate.degrees(spread)
+    margin = margins(se, level, df)
+    return np.array([se, two_sided(values / se, df), values - margin, values + margin])
+
+
+@dataclass(frozen=True)
+class Linear:
+    """Linear functions of an estimate, which `function` gives along the last axis.
+
+    The first of them have `names`, which repeat for each predictor. The rest are thresholds.
+    """
+
+    estimate: Estimate
+    function: Callable[[Array], Array]
+    names: Sequence[str]
+
+    @classmethod
+    def reported(cls, estimate: Estimate) -> "Linear":
+        return cls(estimate, estimate.layout.reported, estimate.layout.terms)
+
+    @cached_property
+    def values(self) -> Array:
+        return self.function(self.estimate.theta)
+
+    @cached_property
+    def rows(self) -> Array:
+        return self.function(np.eye(len(self.estimate.theta))).T
+
+    @cached_property
+    def infinite(self) -> Array:
+        separation = self.estimate.separation
+        return separation.unbounded(self.rows) if separation else np.zeros(len(self.values), bool)
+
+    @cached_property
+    def withheld(self) -> Array:
+        """Whether a sandwich would be falsely small."""
+        sandwich = self.estimate.sandwich
+        if sandwich is None or not len(sandwich.degenerate):
+            return self.infinite & bool(sandwich)
+        return np.asarray(self.infinite | [sandwich.misses(row[None]) for row in self.rows])
+
+    def figures(self, asked: Inference) -> tuple[Array, list[str]]:
+        """(se, p, low, high and whether it was profiled, functions), and notes on what they
+        lack."""
+        estimate, sandwich = self.estimate, self.estimate.sandwich
+        if estimate.root is None:
+            none = np.array([np.nan] * 4 + [0])[:, None]
+            return np.broadcast_to(none, (5, len(self.values))), []
+        figures = np.zeros((5, len(self.values)))
+        figures[:4] = wald(self.values, self.function(estimate.root), estimate, asked.level)
+        if sandwich is None:
+            return figures, self._by_profile(asked, figures)
+        figures[:4, self.withheld] = np.nan
+        if not self.withheld.any():
+            return figures, []
+        return figures, [
+            f"There is no standard error, p-value or interval for {self._named(self.withheld)}: "
+            "the sandwich would be falsely small for a term that is separated, or that rests on a "
+            f"single {'cluster' if sandwich.clusters else 'row'}."
+        ]
+
+    @property
+    def _count(self) -> int:
+        return len(self.names) * self.estimate.layout.family.predictors
+
+    def _named(self, chosen: Array) -> str:
+        at = np.unique(np.flatnonzero(chosen[: self._count]) % max(len(self.names), 1)).tolist()
+        thresholds = ["some thresholds"] * bool(chosen[self._count :].any())
+        return listed([self.names[j] for j in at] + thresholds)
+
+    def _by_profile(self, asked: Inference, figures: Array) -> list[str]:
+        """Put profile limits and likelihood-ratio p-values in place of Wald's, where they are
+        due."""
+        (se, p, low, high, profiled), infinite, count = figures, self.infinite, self._count
+        chosen = np.flatnonzero((infinite | (asked.ci == "profile"))[:count] & (se[:count] > 0))
+        figures[1:4, count + np.flatnonzero(infinite[count:])] = (
+            np.nan
+        )  # thresholds are not profiled
+        if not len(chosen):
+            return []
+        names, profile = self._named(infinite), self.estimate.profile
+        if asked.ci == "wald":
+            return [f"Wald's p-values and intervals mislead for {names}. Use --ci profile."]
+        functions = [
+            (self.names[k % len(self.names)], self.rows[k], se[k]) for k in chosen.tolist()
+        ]
+        budget = np.inf if asked.ci else _UNASKED * asked.profiles
+        limits = profile.intervals(functions, quantile(asked.level), budget) if profile else None
+        if limits is None:
+            figures[1:4, infinite] = np.nan
+            why = "profiling them takes long. Give --ci profile to do so"
+            why = why if profile else "imputations have no profile. Merge the levels that are rare"
+            return [
+                f"There is no p-value or interval for {names}: Wald's would mislead, and {why}."
+            ]
+        (low[chosen], high[chosen]), p[chosen] = limits[:2], two_sided(np.sqrt(limits[2]))
+        profiled[chosen] = 1
+        return []
+
+
 def estimate_tables(
     estimate: Estimate, classes: list[str], asked: Inference
 ) -> tuple[Coefficients, Coefficients | None, list[str]]:
     """The table of the terms, that of any thresholds, and notes on what they lack."""
-    layout, sandwich, notes = estimate.layout, estimate.sandwich, []
-    values = layout.reported(estimate.theta)
-    figures = np.broadcast_to(np.array([np.nan] * 4 + [0])[:, None], (5, len(values)))
-    if estimate.root is not None:
-        se, p, low, high, _ = figures = figures.copy()
-        se[:] = np.linalg.norm(layout.reported(estimate.root), axis=0)
-        withheld, margin = invalid_errors(estimate), quantile(asked.level, estimate.df) * se
-        with np.errstate(divide="ignore", invalid="ignore"):
-            p[:], low[:], high[:] = (
-                two_sided(values / se, estimate.df),
-                values - margin,
-                values + margin,
-            )
-        notes += _pulled_far(estimate, values, se)
-        if sandwich and sandwich.clusters and sandwich.clusters < _FEW_CLUSTERS:
-            notes.append(
-                f"With only {counted(sandwich.clusters, 'cluster')}, clustered standard errors "
-                "are rough, even with t. Read the p-values with caution."
-            )
-        if withheld.any():
-            figures[:4, withheld] = np.nan
-            notes.append(
-                "There is no standard error, p-value or interval for "
-                f"{_named(estimate, withheld)}: the sandwich would be falsely small for a term "
-                "that is separated, or that rests "
-                f"on a single {'cluster' if sandwich and sandwich.clusters else 'row'}."
-            )
-        elif not sandwich:
-            notes += _by_profile(estimate, asked, figures)
+    layout, sandwich, linear = estimate.layout, estimate.sandwich, Linear.reported(estimate)
+    values, (figures, lacking) = linear.values, linear.figures(asked)
+    notes = _pulled_far(estimate, values, figures[0])
+    if sandwich and sandwich.clusters and sandwich.clusters < _FEW_CLUSTERS:
+        notes.append(
+            f"With only {counted(sandwich.clusters, 'cluster')}, clustered standard errors "
+            "are rough, even with t. Read the p-values with caution."
+        )
     table = Coefficients(layout.terms, layout.of_terms(values), *layout.of_terms(figures))
     rest = np.vstack([values[table.estimate.size :], figures[:, table.estimate.size :]])[:, None]
-    return (
-        table,
-        Coefficients(list(map("|".join, pairwise(classes))), *rest) if rest.size else None,
-        notes,
-    )
-
-
-def invalid_errors(estimate: Estimate) -> Array:
-    """For each reported estimate, whether a sandwich would be falsely small."""
-    infinite, sandwich = estimate.infinities[0], estimate.sandwich
-    if sandwich is None or not len(sandwich.degenerate):
-        return np.asarray(infinite & bool(sandwich))
-    return np.asarray(infinite | [sandwich.misses(row[None]) for row in estimate.functionals])
-
-
-def _named(estimate: Estimate, chosen: Array) -> str:
-    layout = estimate.layout
-    of_terms = layout.of_terms(chosen)
-    names = [layout.terms[j] for j in np.flatnonzero(of_terms.any(axis=0)).tolist()]
-    return listed(names + ["some thresholds"] * bool(chosen[of_terms.size :].any()))
-
-
-def _by_profile(estimate: Estimate, asked: Inference, figures: Array) -> list[str]:
-    """Put profile limits and likelihood-ratio p-values in place of Wald's, where they are due."""
-    (se, p, low, high, profiled), infinite, terms = (
-        figures,
-        estimate.infinities[0],
-        estimate.layout.terms,
-    )
-    count = estimate.layout.of_terms(infinite).size
-    chosen = np.flatnonzero(infinite[:count] | (asked.ci == "profile"))
-    figures[1:4, count + np.flatnonzero(infinite[count:])] = np.nan  # thresholds are not profiled
-    if not (len(chosen) and estimate.profile):
-        return []
-    names = _named(estimate, infinite)
-    if asked.ci == "wald":
-        return [f"Wald's p-values and intervals mislead for {names}. Use --ci profile."]
-    functions = [(terms[k % len(terms)], estimate.functionals[k], se[k]) for k in chosen.tolist()]
-    budget = np.inf if asked.ci else _UNASKED * asked.profiles
-    if (limits := estimate.profile.intervals(functions, quantile(asked.level), budget)) is None:
-        figures[1:4, infinite] = np.nan
-        return [
-            f"There is no p-value or interval for {names}: Wald's would "
-            "mislead, and profiling them takes long. Give --ci profile to do so."
-        ]
-    (low[chosen], high[chosen]), p[chosen] = limits[:2], two_sided(np.sqrt(limits[2]))
-    profiled[chosen] = 1
-    return []
+    cuts = Coefficients(list(map("|".join, pairwise(classes))), *rest) if rest.size else None
+    return table, cuts, notes + lacking
 
 
 def _pulled_far(estimate: Estimate, values: Array, se: Array) -> list[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from logitkit.blocks import Array
 from logitkit.blocks.histogram import Histogram
@@ -27,12 +28,31 @@ class Path:
         return list(self.names)
 
 
+class Described(NamedTuple):
+    """A variable, in a column for each class and one for all. With `levels`, `figures` counts the
+    people at each, and `shares` is weighted. Else it has the mean, the standard deviation and the
+    three quartiles."""
+
+    name: str
+    levels: list[str] | None
+    figures: Array
+    shares: Array | None
+    gaps: Array
+    dated: bool
+
+
+class Baseline(NamedTuple):
+    people: Array
+    variables: list[Described]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Analysis:
     """Beside what is saved, it holds what only pictures need, all of it copied.
 
     `ranks` has the log-odds of each of the family's two-way splits, weighted by the rows on either
-    side of it. `sample` has a few thousand of the rows used.
+    side of it, and `held_out` the same from the folds. `sample` has a few thousand of the rows
+    used.
     """
 
     equation: Equation
@@ -43,6 +63,8 @@ class Analysis:
     path: Path | None
     root: Array | None  # of the reported estimates' covariance
     first_class: Array | None  # its own coefficients, under a multinomial penalty
+    held_out: tuple[Histogram, ...]
+    baseline: Baseline | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)

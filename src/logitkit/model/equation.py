@@ -8,6 +8,7 @@ import numpy as np
 
 from logitkit.blocks import Array
 from logitkit.blocks.columns import Columns
+from logitkit.design.axes import axes_of
 from logitkit.design.outcome import Outcome
 from logitkit.design.recoding import Recoding
 from logitkit.design.terms import Design
@@ -89,6 +90,11 @@ class Equation(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         """The variables, and any offset."""
         offset = self.design.offset
         return {**self.design.variables, **({offset.name: offset} if offset else {})}
+
+    @property
+    def names(self) -> list[str]:
+        """All that can be given a label."""
+        return [self.outcome.target.name, *self.design.variables, *axes_of(self.design)]
 
     @property
     def needed(self) -> dict[str, ColumnType]:

@@ -105,6 +105,41 @@ class Effect(Record, frozen=True):
     of_class: str | None = msgspec.field(name="class", default=None)
 
 
+class Contrast(Record, frozen=True):
+    """The log-odds at one value of a `variable` less that at another, which `compared` words, with
+    others held `at` some values. The data may be unable to tell it."""
+
+    term: str
+    variable: str
+    compared: str
+    at: dict[str, str]
+    estimate: float | None
+    se: float | None
+    p: float | None
+    ci: tuple[float | None, float | None] | None
+    interval: str | None
+    of_class: str | None = msgspec.field(name="class", default=None)
+
+
+class Figure(Record, frozen=True):
+    estimate: float | None
+    se: float | None
+    p: float | None
+    ci: tuple[float, float] | None
+
+
+class Risk(Record, frozen=True):
+    """The mean probability with every row at one level, and against that at the first level."""
+
+    term: str
+    estimate: float | None
+    se: float | None
+    ci: tuple[float, float] | None
+    difference: Figure | None
+    log_ratio: Figure | None
+    of_class: str | None = msgspec.field(name="class", default=None)
+
+
 class Metrics(Record, frozen=True):
     """`confusion` has a row for each observed class. `auc_error` bounds the effect of binning."""
 
@@ -218,7 +253,9 @@ class Random(Record, frozen=True):
 
 
 class Results(Record, frozen=True, kw_only=True):
-    """`counts` has, for each category, the weight of every class at every level. An ordinal fit
+    """`counts` has, for each axis with levels, the weight of every class at every level. Under
+    sampling weights `people` has the same in rows, and under "" their totals. `odds_ratios` has the
+    contrasts of the axes that are more than their coefficients. An ordinal fit
     has `thresholds`, and if it is unpenalised the tests of `proportional_odds`."""
 
     method: Method
@@ -249,6 +286,17 @@ class Results(Record, frozen=True, kw_only=True):
     stopped: Stop | None = None  # the estimator's parameter that ended the fit early
     groups: Groups | None = None
     where: str | None = None
+    people: dict[str, list[list[float]]] = {}
+    odds_ratios: list[Contrast] = []
+    contrasts: list[Contrast] | None = None
+    crude: list[Contrast] | None = None
+    risks: list[Risk] | None = None
+    term_tests: list[Test] | None = None
+    goodness_of_fit: list[Test] | None = None
+    dispersion: float | None = None
+    labels: dict[str, str] = {}
+    digits: Annotated[int, msgspec.Meta(ge=0, le=10)] | None = None
+    seed: int | None = None
     random: dict[str, Random] | None = None
     notes: list[str]
 

@@ -9,6 +9,7 @@ import numpy as np
 from logitkit import files, limits
 from logitkit.blocks import Array
 from logitkit.design import expressions
+from logitkit.design.axes import axes_of
 from logitkit.design.expressions import Expression
 from logitkit.design.parts import with_parts
 from logitkit.design.terms import Design, Factor
@@ -209,13 +210,16 @@ def _check_shapes(equation: Equation, results: Results) -> None:
         "the thresholds",
     )
     reported = (table.estimate, table.se, table.p, table.low, table.high, table.profiled)
-    levels = {category.name: len(category.levels) for category in equation.design.categories}
+    counts = [*results.counts.items(), *results.people.items()]
+    axes = axes_of(equation.design).values() if counts or results.odds_ratios else ()
+    levels = {axis.name: len(axis.levels or ()) for axis in axes} | {"": 1}
+    levels |= {category.name: len(category.levels) for category in equation.design.categories}
     _require(
         all(array.shape == (family.predictors, len(table.terms)) for array in reported)
         and set(table.terms) <= set(equation.design.names)
         and all(
             len(rows) == classes and {len(row) for row in rows} == {levels.get(name)}
-            for name, rows in results.counts.items()
+            for name, rows in counts
         ),
         "the results",
     )

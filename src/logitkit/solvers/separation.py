@@ -100,13 +100,20 @@ class Separation:
         along = functions[:, : len(self.direction)] @ self.cone.axes.T
         return bool(np.abs(along).max(initial=0) >= 1e-7)
 
-    def verdicts(self, terms: Array) -> tuple[Array, Array]:
-        """For linear functions of the parameters, as rows: which have no finite estimate, and for
-        each the sign of the infinity that it must go to, or 0 if it could go to either or none."""
+    def _along(self, terms: Array) -> tuple[Array, Array, Array, Array]:
         axes = np.where(np.abs(self.cone.axes) > 1e-10, self.cone.axes, 0)
         terms = terms[:, : len(self.direction)]  # a mixed model's last parameter takes no part
         lengths = np.linalg.norm(np.abs(terms) @ np.abs(axes).T, axis=1)
-        unbounded = np.linalg.norm(terms @ axes.T, axis=1) > 1e-7 * lengths
+        return terms, axes, lengths, np.linalg.norm(terms @ axes.T, axis=1) > 1e-7 * lengths
+
+    def unbounded(self, terms: Array) -> Array:
+        """For linear functions of the parameters, as rows: which have no finite estimate."""
+        return self._along(terms)[-1]
+
+    def verdicts(self, terms: Array) -> tuple[Array, Array]:
+        """For linear functions of the parameters, as rows: which are `unbounded`, and for
+        each the sign of the infinity that it must go to, or 0 if it could go to either or none."""
+        terms, axes, lengths, unbounded = self._along(terms)
 
         def signs_along(direction: Array) -> Array:
             moved = terms @ ((axes @ direction) @ axes) / np.linalg.norm(direction)

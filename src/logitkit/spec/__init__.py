@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from logitkit.errors import InputError, listed, not_found
-from logitkit.spec.parts import Features, Inference, Method, Penalty, Sampling
+from logitkit.spec.parts import Features, Inference, Method, Penalty, Sampling, Wording
 from logitkit.spec.reading import Evaluating, Loading, Reading, Scoring
 from logitkit.spec.support import require
 from logitkit.spec.values import flag
@@ -22,8 +22,9 @@ __all__ = [
     "Sampling",
     "Scoring",
     "Spec",
+    "Wording",
 ]
-PARTS = (Loading, Features, Sampling, Method, Inference)
+PARTS = (Loading, Features, Sampling, Method, Inference, Wording)
 _OWNERS = {entry.name: part for part in PARTS for entry in part.options()}
 
 
@@ -36,6 +37,7 @@ class Spec:
     sampling: Sampling
     method: Method
     inference: Inference
+    wording: Wording
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any], implied: Mapping[Any, Any] = {}) -> "Spec":
@@ -56,6 +58,16 @@ class Spec:
         return "ordinal" if self.features.ordinal else None
 
     @property
+    def is_random(self) -> bool:
+        """Whether the seed is used."""
+        return bool(self.inference.cv or self.method.is_tuned)
+
+    @property
+    def has_errors(self) -> bool:
+        """Whether standard errors and p-values would be valid, and are wanted."""
+        return self.inference.covariance and not (self.method.shrinkage or self.method.by_descent)
+
+    @property
     def asked(self) -> dict[str, object]:
         """For each feature that some family lacks, whether it is wanted."""
         features, sampling, method = self.features, self.sampling, self.method
@@ -68,12 +80,12 @@ class Spec:
             "--no-intercept or - 1": not features.intercept,
             "--solver gd": method.by_descent,
             "bins()": features.binned,
-            "--effects": self.inference.effects,
+            "--effects or --risks": self.inference.effects or self.inference.risks,
             "--diagnostics": self.inference.diagnostics,
         }
 
     def __post_init__(self) -> None:
-        reading, features, sampling, method, inference = vars(self).values()
+        reading, features, sampling, method, inference, _ = vars(self).values()
         if self.family:
             require(self.family, self.asked)
         descent, penalised = method.by_descent, method.penalty is not None
@@ -83,6 +95,7 @@ class Spec:
         need_errors = {
             "ci": inference.ci,
             "tests": inference.tests,
+            "crude": inference.crude,
             "robust": sampling.robust,
             "cluster": sampling.cluster and not folded,  # or else it shapes the folds
             "survey_strata": sampling.survey_strata and not (sampling.cluster and folded),

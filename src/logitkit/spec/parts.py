@@ -2,13 +2,13 @@
 
 import csv
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
 from logitkit import limits
-from logitkit.errors import InputError
+from logitkit.errors import InputError, not_found
 from logitkit.spec.values import (
     COLUMN,
     FRACTION,
@@ -217,8 +217,47 @@ class Inference(Settings):
     ci: str | None = option("Inference", one_of("wald", "profile"), "how to find intervals")
     profiles: bool = option("Inference", SWITCH, "leave separated terms without intervals", True)
     level: float = option("Inference", LEVEL, "confidence level (0.95)", 0.95)
-    tests: bool = option("Inference", SWITCH, "test each variable as a whole", False)
+    tests: bool = option(
+        "Inference", SWITCH, "test variables, interactions, curves, and the fit", False
+    )
     effects: bool = option("Inference", SWITCH, "average marginal effects", False)
+    contrast: Sequence[str] | str = option(
+        "Inference", text("COL=A:B,…", repeats=True), "an odds ratio to show (repeatable)", ()
+    )
+    per: Pairs = option(
+        "Inference", text("COL=X", repeats=True), "the unit of an odds ratio (repeatable)", ()
+    )
+    risks: Sequence[str] | str = option(
+        "Inference", text("COL", repeats=True), "adjusted risks at each level (repeatable)", ()
+    )
+    crude: bool = option("Inference", SWITCH, "unadjusted odds ratios beside the others", False)
     diagnostics: bool = option("Inference", SWITCH, "variance inflation, influential rows", False)
     covariance: bool = option("Inference", SWITCH, "estimates only: no errors or metrics", True)
     cv: int | None = option("Inference", whole(2, 1000), "judge the fit on this many folds")
+
+    @cached_property
+    def units(self) -> dict[str, float]:
+        """What `per` says of each variable."""
+        try:
+            units = {name: float(unit) for name, unit in pairs("per", self.per).items()}
+        except (TypeError, ValueError):
+            raise InputError("--per must be COL=NUMBER, such as age=10.") from None
+        for unit in units.values():
+            check("per", unit, POSITIVE)
+        return units
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wording(Settings):
+    """How tables and figures for a paper are written."""
+
+    label: Pairs = option(
+        "Output", text("COL=TEXT", repeats=True), "what to call a variable (repeatable)", ()
+    )
+    digits: int | None = option("Output", whole(0, 10), "decimals of an odds ratio in a table (2)")
+
+    def labels(self, known: Collection[str]) -> dict[str, str]:
+        labels = {name: str(words) for name, words in pairs("label", self.label).items()}
+        for name in labels.keys() - known:
+            raise not_found("variable", name, known)
+        return labels

@@ -15,7 +15,7 @@ def _but(*lacking: str) -> tuple[str, ...]:
 # For each feature, the families that have it and the way out for the others.
 SUPPORT: dict[str, tuple[tuple[str, ...], str]] = {
     "frequency weights, offsets, --robust and --cluster": (FAMILIES, ""),
-    "--firth, --degree N, --ci profile, --tests and --cv": (FAMILIES, ""),
+    "--firth, --ci profile, --tests, --contrast, --crude and --cv": (FAMILIES, ""),
     "streaming and Dask": (FAMILIES, ""),
     "--ordinal": (("ordinal",), "For ordered classes in groups, give --cluster in their place."),
     "--sampling-weights or --survey-strata": (
@@ -35,7 +35,7 @@ SUPPORT: dict[str, tuple[tuple[str, ...], str]] = {
     ),
     "--solver gd": (FAMILIES[:2], "Leave it out: the default solver finds the same optimum."),
     "bins()": (("binomial",), "Give the edges with cut(), or one class with --positive."),
-    "--effects": (_but("conditional"), "Matched sets say nothing of absolute risks."),
+    "--effects or --risks": (_but("conditional"), "Matched sets say nothing of absolute risks."),
     "--diagnostics": (_OF_ROWS, "They are of independent rows: run them without the groups."),
     "--interval or --explain": (_OF_ROWS, "Its probabilities depend on the group, too."),
     "SQL or ONNX": (_OF_ROWS, "Score rows with predict, or fit without the groups."),

@@ -66,6 +66,7 @@ COLUMN = text("COL")
 POSITIVE = real("a number above 0", lambda v: 0 < v < math.inf)
 FRACTION = real("a number from 0 to 1", lambda v: 0 <= v <= 1)
 LEVEL = real("between 0 and 1", lambda v: 0 < v < 1)
+PLOT_FORMAT = one_of("png", "svg", "pdf")
 SIZE = Value("SIZE", "a size of 1MB or more, such as 256MB", lambda v: parse_size(v) >= 10**6)
 
 

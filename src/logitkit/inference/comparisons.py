@@ -1,0 +1,235 @@
+"""What to compare, so that each odds ratio means something: by default, or as the user asks."""
+
+import math
+import re
+from collections.abc import Iterator
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from logitkit import limits
+from logitkit.blocks.histogram import Histogram
+from logitkit.design.axes import Axis, axes_of, modifiers, named
+from logitkit.design.levels import find_level
+from logitkit.design.outcome import Encoded
+from logitkit.design.sorting import value_of
+from logitkit.design.terms import Design, variables_of
+from logitkit.design.values import Values
+from logitkit.design.variables import Category, Variable, written
+from logitkit.errors import InputError, listed, not_found, quoted
+from logitkit.fitting.training import Training
+from logitkit.spec import Inference
+from logitkit.spec.values import clean_name, several
+from logitkit.tables.cells import label
+from logitkit.tables.dates import read_date
+
+_MOST_SETTINGS = 27  # of a variable's modifiers together, past which they vary one at a time
+_ASSIGNED = re.compile(r"(?<![<>=!])=(?!=)")  # the sign before values, and not a comparison's
+Setting = tuple[str, float]  # as it is written, and as `Values.given` takes it
+
+
+class Comparison(NamedTuple):
+    """The log-odds at the values `first`, less that at `second`. `at` has those that are held."""
+
+    term: str
+    variable: str
+    compared: str
+    at: dict[str, str]
+    first: dict[str, float]
+    second: dict[str, float]
+
+
+class Comparisons(NamedTuple):
+    """`default` has each axis that is more than its coefficients, or with --crude every axis."""
+
+    axes: dict[str, Axis]
+    default: dict[str, list[Comparison]]
+    per: dict[str, float]
+    asked: list[Comparison]
+    risks: list[tuple[Axis, list[Setting]]]
+    notes: list[str]
+
+    @classmethod
+    def of(cls, training: Training, asked: Inference) -> "Comparisons":
+        design, wanted = training.design, asked.crude or asked.per or asked.contrast or asked.risks
+        if not wanted and (design.plain or len(design.terms) > limits.EFFECTS):
+            return cls({}, {}, {}, [], [], [])
+        axes = axes_of(design)
+        units = {named(axes, name).name: unit for name, unit in asked.units.items()}
+        for name in units:
+            if not axes[name].unit:
+                raise InputError(
+                    f"--per needs a number with a straight effect, which {quoted(name)} is not. "
+                    f"To compare two of its values, give --contrast {quoted(name + '=A:B')}."
+                )
+        risks = [named(axes, _ASSIGNED.split(text)[0]) for text in several(asked.risks)]
+        shown = [a for a in axes.values() if asked.crude or not a.plain or a.name in units]
+        ranked = [a for a in axes.values() if not a.levels and (not a.plain or a in risks)]
+        usual = {
+            a.name: [(v, float(k)) for k, v in enumerate(a.levels or [])] for a in axes.values()
+        }
+        usual |= _quartiles(training, ranked)
+        default = {
+            axis.name: list(_by_default(axis, modifiers(axis, axes), usual, units.get(axis.name)))
+            for axis in shown
+        }
+        typed = [_as_typed(text, design) for text in dict.fromkeys(several(asked.contrast))]
+        at_risk = [
+            (axis, _listed_values(text, axis) or list(dict.fromkeys(usual[axis.name])))
+            for axis, text in zip(risks, several(asked.risks), strict=True)
+        ]
+        return cls(axes, default, units, typed, at_risk, list(_beyond(typed, design)))
+
+    def of_axis(self, name: str) -> list[Comparison]:
+        """Its default ones, and those asked for."""
+        return self.default[name] + [each for each in self.asked if each.variable == name]
+
+
+def _quartiles(training: Training, axes: list[Axis]) -> dict[str, list[Setting]]:
+    """Rounded, so that a row says exactly what it compares. Where the outer two are tied, they
+    give way to the 5th and 95th percentiles, or to the ends."""
+    variables, bounded = training.design.variables, not training.rows.in_memory
+
+    def of(rows: Encoded, axis: Axis) -> Histogram:
+        return Histogram.of(
+            Values.of(rows.table).along(axis, variables), rows.block.w[None], bounded
+        )
+
+    ranks = training.rows.reduce(lambda rows: {a.name: of(rows, a) for a in axes}) if axes else {}
+    settings = {}
+    for axis in axes:
+        for outer in (0.25, 0.05, 0):
+            values = ranks[axis.name].quantiles(np.array([outer, 0.5, 1 - outer])).tolist()
+            if values[0] < values[-1]:
+                break
+        whole = not (ranks[axis.name].bins[0] % 1).any()
+        rounded = (_rounded(value, values[-1] - values[0], whole) for value in values)
+        settings[axis.name] = [(_written(axis, value), value) for value in rounded]
+    return settings
+
+
+def _rounded(value: float, spread: float, whole: bool) -> float:
+    """To two digits of the spread, or of a value nearer than that to 0, where a log would end."""
+    decimals = 1 - math.floor(math.log10(min(spread or 1, abs(value) or 1)))
+    return round(value, 0 if whole and spread >= 1 else max(decimals, 0)) + 0.0
+
+
+def _written(axis: Axis, value: float) -> str:
+    return written(axis.variable, value) if axis.variable else label(value)
+
+
+def _by_default(
+    axis: Axis, others: list[Axis], usual: dict[str, list[Setting]], unit: float | None
+) -> Iterator[Comparison]:
+    own, unit = usual[axis.name], unit or axis.unit
+    if axis.levels:
+        pairs = [(f"{text} vs {own[0][0]}", value, 0.0) for text, value in own[1:]]
+    elif unit:
+        start = own[1][1] if own else 0.0
+        pairs = [(f"per {label(float(unit))}", start + unit, start)]
+    else:
+        pairs = [(f"{own[-1][0]} vs {own[0][0]}", own[-1][1], own[0][1])]
+    for (compared, first, second), held in product(pairs, _held(others, usual, len(pairs))):
+        at = {other.name: text for other, (text, _) in zip(others, held, strict=True)}
+        given = {other.key: value for other, (_, value) in zip(others, held, strict=True)}
+        term = f"{axis.name}: {compared}" + "".join(f", {n} = {text}" for n, text in at.items())
+        yield Comparison(
+            term, axis.name, compared, at, given | {axis.key: first}, given | {axis.key: second}
+        )
+
+
+def _held(
+    others: list[Axis], usual: dict[str, list[Setting]], pairs: int
+) -> list[tuple[Setting, ...]]:
+    """Every combination; or if those are too many, each category's levels in turn, with the rest
+    at their median or reference."""
+    choices = [list(dict.fromkeys(usual[other.name])) for other in others]
+    if math.prod(map(len, choices)) <= _MOST_SETTINGS and pairs <= _MOST_SETTINGS:
+        return list(product(*choices))
+    middle = [usual[other.name][0 if other.levels else 1] for other in others]
+    varied = (
+        (*middle[:k], setting, *middle[k + 1 :])
+        for k, other in enumerate(others)
+        for setting in (choices[k] if other.levels else ())
+    )
+    return list(dict.fromkeys([tuple(middle), *varied]))[: max(limits.EFFECTS // max(pairs, 1), 1)]
+
+
+def _listed_values(text: str, axis: Axis) -> list[Setting]:
+    """Those after the sign in --risks age=40,60."""
+    values = [value for rest in _ASSIGNED.split(text, 1)[1:] for value in rest.split(",")]
+    if values and axis.variable is None:
+        raise InputError(
+            f"--risks takes all the levels of {quoted(axis.name)}. Give just its name."
+        )
+    return [_setting(axis.variable, value) for value in values] if axis.variable else []
+
+
+def _setting(variable: Variable, text: str) -> Setting:
+    text = text.strip().strip("'\"")
+    if isinstance(variable, Category):
+        code = find_level(variable, text)
+        return variable.levels[code], code
+    value = read_date(text, "ymd") if variable.type.kind == "date" else value_of(text)
+    if not abs(value) <= limits.MAGNITUDE:
+        wanted = "a date, as 2024-01-31" if variable.type.kind == "date" else "a number"
+        raise InputError(
+            f"A value of {quoted(variable.name)} must be {wanted}, not {quoted(text)}."
+        )
+    return written(variable, value), value
+
+
+def _as_typed(text: str, design: Design) -> Comparison:
+    """From "a=1:0,b=5". A level may itself hold a comma or a colon."""
+    names = "|".join(map(re.escape, design.variables))
+    settings: dict[str, list[Setting]] = {}
+    for item in re.split(rf",(?=\s*`?(?:{names}|[\w.]+)`?\s*=)", text):
+        name, _, values = item.partition("=")
+        if (name := clean_name(name.strip().strip("`"))) not in design.variables:
+            raise not_found("variable", name, design.variables)
+        if name in settings:
+            raise InputError(f"--contrast {quoted(text)} gives {quoted(name)} twice.")
+        settings[name] = _one_or_two(design.variables[name], values) if values else []
+    compared = [name for name, values in settings.items() if len(values) == 2]
+    if not compared or not all(settings.values()):
+        raise InputError(
+            f"--contrast {quoted(text)} must compare two values, as in 'age=60:50', and may hold "
+            "other variables, as in 'age=60:50,sex=F'."
+        )
+    involved = variables_of(f for term in design.part(compared)[0].terms for f in term)
+    if lacking := [name for name in involved if name not in settings]:
+        raise InputError(
+            f"The contrast {quoted(text)} depends on {listed(map(quoted, lacking))}, with which "
+            "it interacts. Give a value, as in "
+            f"{quoted(text + ''.join(f',{n}=…' for n in lacking))}."
+        )
+    first, second = ({name: values[k][1] for name, values in settings.items()} for k in (0, -1))
+    words = ", ".join(" vs ".join(word for word, _ in settings[name]) for name in compared)
+    at = {name: values[0][0] for name, values in settings.items() if len(values) == 1}
+    return Comparison(text, " and ".join(compared), words, at, first, second)
+
+
+def _one_or_two(variable: Variable, text: str) -> list[Setting]:
+    if isinstance(variable, Category) and text.strip() in variable.levels:
+        return [_setting(variable, text)]
+    refusal = None
+    for colon in (match.start() for match in re.finditer(":", text)):
+        try:
+            return [_setting(variable, text[:colon]), _setting(variable, text[colon + 1 :])]
+        except InputError as error:
+            refusal = refusal or error
+    if refusal:
+        raise refusal
+    return [_setting(variable, text)]
+
+
+def _beyond(comparisons: list[Comparison], design: Design) -> Iterator[str]:
+    for each in comparisons:
+        for number in design.numbers:
+            values = [
+                side[number.name] for side in (each.first, each.second) if number.name in side
+            ]
+            if not all(number.low <= value <= number.high for value in values):
+                ends = " to ".join(written(number, end) for end in (number.low, number.high))
+                yield f"{each.term} goes beyond the data, in which {number.name} is {ends}."

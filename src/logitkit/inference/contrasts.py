@@ -1,0 +1,98 @@
+"""Differences in the log-odds, with the fit's own kind of error and interval."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from logitkit.blocks import Array
+from logitkit.design.terms import Design, Factor
+from logitkit.design.values import Values, columns
+from logitkit.errors import InputError, quoted
+from logitkit.fitting.estimate import Estimate
+from logitkit.inference.comparisons import Comparison
+from logitkit.inference.intervals import Linear
+from logitkit.model.results import Contrast, finite
+from logitkit.spec import Inference
+
+
+def contrasts(
+    estimate: Estimate, comparisons: Iterable[Comparison], classes: list[str], asked: Inference
+) -> list[Contrast]:
+    """Class by class. One that the data cannot tell, as of an empty cell, has no estimate."""
+    layout, chosen = estimate.layout, list(comparisons)
+    if not chosen:
+        return []
+    at, differences = _differences(layout.design, chosen)
+    known = np.isfinite(differences).all(axis=1)
+    if layout.basis and len(layout.basis.aliased):
+        whole = np.zeros((len(chosen), layout.design.width))
+        whole[:, at] = np.nan_to_num(differences)
+        known &= ~estimate.unsupported(whole)
+    differences[~known] = 0
+
+    def function(theta: Array) -> Array:
+        by_class = layout.coefficients(theta)[0][..., at] @ differences.T
+        return np.asarray(by_class.reshape(*theta.shape[:-1], -1))
+
+    linear, several = (
+        Linear(estimate, function, [c.term for c in chosen]),
+        layout.family.predictors > 1,
+    )
+    figures = np.vstack([linear.values, linear.figures(asked)[0]]).T.reshape(-1, len(chosen), 6)
+    figures[:, ~known, :5] = np.nan
+    return [
+        _contrast(comparison, classes[c + 1] if several else None, *map(finite, row))
+        for c, rows in enumerate(figures.tolist())
+        for comparison, row in zip(chosen, rows, strict=True)
+    ]
+
+
+def _contrast(comparison: Comparison, of_class: str | None, *figures: float | None) -> Contrast:
+    estimate, se, p, low, high, profiled = figures
+    ci = None if low is None and high is None else (low, high)
+    kind = ci and ("profile" if profiled else "wald")
+    return Contrast(*comparison[:4], estimate, se, p, ci, kind, of_class)
+
+
+def _differences(design: Design, comparisons: list[Comparison]) -> tuple[Array, Array]:
+    """The columns that any of them changes, and (comparisons, those columns)."""
+    batches: dict[tuple[str, ...], list[int]] = {}
+    for k, comparison in enumerate(comparisons):
+        batches.setdefault(tuple(comparison.first), []).append(k)
+    pieces = []
+    for keys, rows in batches.items():
+        part, at = design.of_terms(_settled(design, set(keys)))
+        sides = [_columns(part, keys, [comparisons[k][side] for k in rows]) for side in (-2, -1)]
+        with np.errstate(invalid="ignore"):
+            pieces.append((rows, at, sides[0] - sides[1]))
+    used = np.unique(np.concatenate([at for _, at, _ in pieces])).astype(int)
+    differences = np.zeros((len(comparisons), len(used)))
+    for rows, at, piece in pieces:
+        differences[np.ix_(np.array(rows), np.searchsorted(used, at))] = piece
+    return used, differences
+
+
+def _settled(design: Design, keys: set[str]) -> list[int]:
+    """The terms whose values these keys settle. The others are the same on both sides."""
+
+    def is_given(factor: Factor) -> bool:
+        labels = {factor.label, factor.expression and factor.expression.label}
+        return bool(labels & keys) or (factor.kind != "gap" and keys >= set(factor.variables))
+
+    return [k for k, term in enumerate(design.terms) if all(map(is_given, term))]
+
+
+def _columns(design: Design, keys: tuple[str, ...], sides: list[Any]) -> Array:
+    given = {key: np.array([side[key] for side in sides], float) for key in keys}
+    return columns(design, Values(len(sides), None, given)).matrix().array(slice(None))[:, 1:]
+
+
+def check_defined(design: Design, comparisons: list[Comparison]) -> None:
+    """Refuse a contrast at a value where a term does not exist."""
+    for comparison in comparisons:
+        if not np.isfinite(_differences(design, [comparison])[1]).all():
+            raise InputError(
+                f"The contrast {quoted(comparison.term)} has a value at which a term does not "
+                "exist, as a log does not at 0."
+            )

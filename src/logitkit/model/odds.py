@@ -1,0 +1,171 @@
+"""The one list of odds ratios, from which the summary, table, forest plot and findings come."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from math import isnan, nan
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from logitkit.design.axes import MANY, Axis, axes_of
+from logitkit.design.terms import term_label
+from logitkit.model.equation import Equation
+from logitkit.model.results import Contrast, Results
+
+
+class Odds(NamedTuple):
+    """A log odds ratio. A `level` of its variable has a `place` among them, and is compared with
+    the first. A row of the kind "count" only stands for a level, whose ratios follow."""
+
+    variable: str
+    compared: str
+    at: dict[str, str]
+    kind: Literal["ratio", "reference", "count", "aliased"] = "ratio"
+    estimate: float = nan
+    se: float = nan
+    p: float = nan
+    low: float = nan
+    high: float = nan
+    profiled: bool = False
+    level: str = ""
+    place: int | None = None
+    crude: "Odds | None" = None
+    predictor: int = 0
+
+    @classmethod
+    def of(cls, each: Contrast) -> "Odds":
+        figures = (each.estimate, each.se, each.p, *(each.ci or (None, None)))
+        estimate, se, p, low, high = (nan if value is None else value for value in figures)
+        row = cls(each.variable, each.compared, each.at, "aliased" if isnan(estimate) else "ratio")
+        profiled = each.interval == "profile"
+        return row._replace(estimate=estimate, se=se, p=p, low=low, high=high, profiled=profiled)
+
+    @property
+    def strength(self) -> float:
+        """In standard errors, if it has one."""
+        return 0.0 if isnan(self.estimate) else abs(self.estimate / (self.se if self.se > 0 else 1))
+
+    def held(self, labels: dict[str, str]) -> str:
+        return ", ".join(f"{labels.get(name, name)} = {value}" for name, value in self.at.items())
+
+
+def odds_ratios(
+    equation: Equation, results: Results, c: int, most: int | None = None
+) -> list[Odds]:
+    """Those of one predictor, variable by variable. Of a wide matrix, just the `most` strongest."""
+    design, table = equation.design, results.coefficients
+    if design.plain and len(design.terms) > MANY and not has_contrasts(results):
+        first = int("Intercept" in table.terms[:1])
+        sizes = np.abs(table.estimate[c] / np.where(table.se[c] > 0, table.se[c], 1))[first:]
+        strongest = np.sort(np.argsort(-sizes, kind="stable")[:most]) + first
+        return [
+            _coefficient(results, c, j, Odds(table.terms[j], "per 1", {}, predictor=c))
+            for j in strongest.tolist()
+        ]
+    name = equation.classes[c + 1] if equation.by_class else None
+    made, asked, crude = (
+        [Odds.of(each) for each in contrasts or () if each.of_class == name]
+        for contrasts in (results.odds_ratios, results.contrasts, results.crude)
+    )
+    places, done = {term: j for j, term in enumerate(table.terms)}, set[int]()
+    rows, axes = list[Odds](), axes_of(design)
+    for axis in axes.values():
+        own, chosen = ([row for row in each if row.variable == axis.name] for each in (made, asked))
+        if chosen and not (axis.levels and axis.plain):
+            rows += [*_levels(axis), *chosen]
+        elif own:
+            rows += _from_contrasts(axis, own)
+        else:
+            terms = [k for k in axis.terms if k not in done]
+            rows += [*_from_columns(equation, results, c, axis, terms, places), *chosen]
+        done.update(axis.terms)
+    rows += [row for row in asked if row.variable not in axes]
+    by_key = {(row.variable, row.compared, *row.at.items()): row for row in crude}
+    return [
+        row._replace(crude=by_key.get((*row[:2], *row.at.items())), predictor=c) for row in rows
+    ]
+
+
+def outline(rows: list[Odds], labels: dict[str, str]) -> Iterator[tuple[str, Odds | None, bool]]:
+    """Lines that say what each row compares: their words, their row, and whether they are the
+    heading of a variable. A comparison that all its rows share goes in that heading."""
+    for name, group in groupby(rows, lambda row: row.variable):
+        own = list(group)
+        shared = len({row.compared for row in own}) == 1
+        heading = labels.get(name, name) + f", {own[0].compared}" * shared
+        if len(own) == 1 and not own[0].at:
+            yield heading, own[0], True
+            continue
+        yield heading, None, True
+        for row in own:
+            words = (
+                ""
+                if shared
+                else row.level
+                if own[0].kind == "reference" and row.level
+                else row.compared
+            )
+            yield (
+                ", ".join(filter(None, [words, f"at {row.held(labels)}" * bool(row.at)])),
+                row,
+                False,
+            )
+
+
+def has_contrasts(results: Results) -> bool:
+    """Whether there is more to show than the coefficients' own odds ratios."""
+    return bool(results.odds_ratios or results.contrasts or results.crude)
+
+
+def _levels(axis: Axis) -> list[Odds]:
+    return [
+        Odds(axis.name, "", {}, "count", level=v, place=k) for k, v in enumerate(axis.levels or ())
+    ]
+
+
+def _from_contrasts(axis: Axis, rows: list[Odds]) -> list[Odds]:
+    levels = _levels(axis)
+    if not levels or rows[0].at:
+        return levels + rows
+    later = (
+        row._replace(level=v.level, place=v.place) for row, v in zip(rows, levels[1:], strict=False)
+    )
+    return [levels[0]._replace(kind="reference"), *later]
+
+
+def _from_columns(
+    equation: Equation,
+    results: Results,
+    c: int,
+    axis: Axis,
+    terms: list[int],
+    places: dict[str, int],
+) -> Iterator[Odds]:
+    """A plain axis's coefficients. A model with no contrasts shows every column so."""
+    design = equation.design
+    for k in terms:
+        names, levels = design.names[design.starts[k] : design.starts[k + 1]], _levels(axis)
+        rows = [Odds(term_label(design.terms[k]), n if names[1:] else "per 1", {}) for n in names]
+        if axis.plain and levels[1:]:
+            yield levels[0]._replace(kind="reference")
+            rows = [v._replace(compared=f"{v.level} vs {levels[0].level}") for v in levels[1:]]
+        elif axis.plain:
+            rows = levels or [Odds(axis.name, "per 1", {})]
+        for name, row in zip(names, rows, strict=True):
+            known = name in places
+            yield (
+                _coefficient(results, c, places[name], row)
+                if known
+                else row._replace(kind="aliased")
+            )
+
+
+def _coefficient(results: Results, c: int, j: int, row: Odds) -> Odds:
+    table = results.coefficients
+    estimate, se, p, low, high, profiled = (
+        float(each[c, j])
+        for each in (table.estimate, table.se, table.p, table.low, table.high, table.profiled)
+    )
+    return row._replace(
+        kind="ratio", estimate=estimate, se=se, p=p, low=low, high=high, profiled=bool(profiled)
+    )
