@@ -1,78 +1,174 @@
-"""Average marginal effects on each class's probability, with delta-method errors."""
+"""Means over the rows, with delta-method errors: marginal effects, and adjusted risks."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec.structs import asdict
 
 from logitkit import limits, progress
 from logitkit.blocks import Array
 from logitkit.blocks.matrix import Matrix
+from logitkit.design.axes import Axis, axes_of
 from logitkit.design.outcome import Encoded
 from logitkit.design.terms import Design
 from logitkit.design.values import Values, columns
-from logitkit.design.variables import Category, Number, Variable
+from logitkit.design.variables import Number
 from logitkit.errors import InputError
 from logitkit.families import Family
 from logitkit.families.binomial import sigmoid
 from logitkit.fitting.estimate import Estimate
 from logitkit.fitting.training import Training
-from logitkit.inference.distributions import quantile, two_sided
-from logitkit.inference.intervals import invalid_errors
+from logitkit.inference.comparisons import Setting
+from logitkit.inference.intervals import Linear, wald
 from logitkit.model.equation import Equation
-from logitkit.model.results import Effect, finite
+from logitkit.model.results import Effect, Figure, Risk, finite
+
+Ask = tuple[Axis, list[float] | None]  # the mean probability at each value; or else the mean slope
 
 
-def effects(
-    training: Training, estimate: Estimate, equation: Equation, level: float
-) -> list[Effect]:
-    """One for each number and each level but the first, and for each class if there are several.
+class Spread(NamedTuple):
+    """Figures, with NaN for any that aliased terms leave open, and a root of their covariance."""
 
-    An effect that depends on aliased terms has no estimate, and one whose terms have no valid
-    standard error has no error.
-    """
-    layout, family = estimate.layout, equation.family
-    variables = equation.design.variables.values()
-    names = [(v.name, name) for v in variables for name in _names(v)]
-    if len(names) > limits.EFFECTS:
-        raise InputError(
-            f"--effects would have {len(names):,} rows; the limit is {limits.EFFECTS:,}."
-        )
-    if not names:
-        return []
+    values: Array
+    root: Array
+
+
+def _asks(design: Design) -> list[Ask]:
+    axes = (axis for axis in axes_of(design).values() if axis.factor.kind != "gap")
+    return [(axis, list(map(float, range(len(axis.levels or ())))) or None) for axis in axes]
+
+
+def _names(design: Design) -> list[str]:
+    return [name for axis, _ in _asks(design) for name in _effect_names(axis)]
+
+
+def _effect_names(axis: Axis) -> list[str]:
+    if not axis.levels or isinstance(axis.variable, Number):
+        return [axis.name]
+    return [f"{axis.name}={level}" for level in axis.levels[1:]]
+
+
+def mean_effects(training: Training, estimate: Estimate, equation: Equation) -> Spread:
+    """(effects, classes): for each number, and each level but the first."""
+    asks = _asks(equation.design)
+    if (count := len(_names(equation.design))) > limits.EFFECTS:
+        raise InputError(f"--effects would have {count:,} rows; the limit is {limits.EFFECTS:,}.")
     with progress.stage("effects"):
-        totals = training.rows.reduce(partial(_totals, equation))
-    estimates, gradients = (total / training.problem.counts.sum() for total in totals)
-    by_column = gradients[..., : equation.coefficients.size].reshape(
-        *estimates.shape, family.predictors, -1
+        means = _means(training, equation, asks)
+    changes = [
+        m if values is None else m[1:] - m[0] for m, (_, values) in zip(means, asks, strict=True)
+    ]
+    for change, (axis, values) in zip(changes, asks, strict=True):
+        if values is None and axis.variable and _has_steps(equation.design, axis):
+            change[:] = np.nan
+    return _spread(estimate, equation, asks, changes)
+
+
+def _has_steps(design: Design, axis: Axis) -> bool:
+    """A slope would leave out the jump at a band's edge."""
+    factors = (f for k in axis.terms for f in design.terms[k] if axis.name in f.variables)
+    return any(
+        f.kind == "bands" or (f.expression and any(p.is_condition for p in f.expression.parts()))
+        for f in factors
     )
-    if layout.basis:
-        null = layout.basis.null_space.T
-        moved = np.abs(by_column @ null) > 1e-7 * (np.abs(by_column) @ np.abs(null))
-        estimates[moved.any(axis=(1, 2, 3))] = np.nan
-    errors = np.full(estimates.shape, np.nan)
-    if equation.root is not None:
-        errors = np.linalg.norm(gradients @ equation.flat_root.T, axis=2)
-        invalid = set(layout.columns[layout.of_terms(invalid_errors(estimate)).any(axis=0)])
-        for k, (name, _) in enumerate(names):
-            if invalid.intersection(layout.design.part([name])[1]):
-                errors[k] = np.nan
-    rows = []
-    for c in range(equation.binary, len(equation.classes)):
-        for (_, name), value, se in zip(names, estimates[:, c], errors[:, c], strict=True):
-            known, margin = se > 0 and np.isfinite(value), quantile(level, estimate.df) * se
-            p = finite(two_sided(np.array(value / se), estimate.df).item()) if known else None
-            ci = (float(value - margin), float(value + margin)) if known else None
-            of_class = None if equation.binary else equation.classes[c]
-            rows.append(Effect(name, finite(value), float(se) if known else None, p, ci, of_class))
+
+
+def effects(spread: Spread, estimate: Estimate, equation: Equation, level: float) -> list[Effect]:
+    """For each class if there are several."""
+    names, figures = _names(equation.design), _figures(spread, estimate, level)
+    return [
+        Effect(name, **asdict(figure), of_class=_class_name(equation, c))
+        for c in range(equation.binary, len(equation.classes))
+        for name, figure in zip(names, figures[c :: len(equation.classes)], strict=True)
+    ]
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def mean_risks(
+    training: Training,
+    estimate: Estimate,
+    equation: Equation,
+    wanted: list[tuple[Axis, list[Setting]]],
+) -> Spread:
+    """(settings, the risk and its difference and log ratio against the first, classes)."""
+    asks: list[Ask] = [(axis, [value for _, value in settings]) for axis, settings in wanted]
+    with progress.stage("risks"):
+        means, figures = _means(training, equation, asks), []
+    for mean in means:
+        logs = np.concatenate([np.log(mean[..., :1]), mean[..., 1:] / mean[..., :1]], axis=-1)
+        figures.append(np.stack([mean, mean - mean[0], logs - logs[0]], axis=1))
+    return _spread(estimate, equation, asks, figures)
+
+
+def risks(
+    spread: Spread,
+    wanted: list[tuple[Axis, list[Setting]]],
+    estimate: Estimate,
+    equation: Equation,
+    level: float,
+) -> list[Risk]:
+    """A risk's interval is Wald's on the log-odds scale, so that it stays between 0 and 1."""
+    terms = [(f"{a.name}={text}", k > 0) for a, each in wanted for k, (text, _) in enumerate(each)]
+    figures, classes, rows = _figures(spread, estimate, level), len(equation.classes), []
+    for c in range(equation.binary, classes):
+        for k, (term, later) in enumerate(terms):
+            risk, *against = figures[3 * k * classes + c :][: 3 * classes : classes]
+            ci = None
+            if risk.ci and (p := risk.estimate) and p < 1:
+                limits_ = np.log(p / (1 - p)) + (np.array(risk.ci) - p) / (p * (1 - p))
+                ci = tuple(sigmoid(limits_).tolist())
+            difference, log_ratio = against if later else (None, None)
+            rows.append(
+                Risk(
+                    term,
+                    risk.estimate,
+                    risk.se,
+                    ci,
+                    difference,
+                    log_ratio,
+                    _class_name(equation, c),
+                )
+            )
     return rows
 
 
-def _names(variable: Variable) -> list[str]:
-    if isinstance(variable, Category):
-        return [f"{variable.name}={level}" for level in variable.levels[1:]]
-    return [variable.name]
+def _class_name(equation: Equation, c: int) -> str | None:
+    return None if equation.binary else equation.classes[c]
+
+
+def _figures(spread: Spread, estimate: Estimate, level: float) -> list[Figure]:
+    rows = np.vstack([spread.values, wald(*spread, estimate, level)]).T.tolist()
+    return [
+        Figure(value, se, p, (low, high))
+        if se > 0 and finite(value) is not None
+        else Figure(finite(value), None, None, None)
+        for value, se, p, low, high in rows
+    ]
+
+
+def _spread(estimate: Estimate, equation: Equation, asks: list[Ask], by_ask: list[Array]) -> Spread:
+    """From arrays whose last axis has a figure and then its gradient. One whose terms have no
+    valid standard error has no error."""
+    layout, size = estimate.layout, equation.coefficients.size
+    width = 1 + size + len(equation.extras)
+    flat = np.vstack([np.empty((0, width)), *(each.reshape(-1, width) for each in by_ask)])
+    by_column = flat[:, 1 : 1 + size].reshape(len(flat), *equation.coefficients.shape)
+    values = np.where(estimate.unsupported(by_column).any(axis=1), np.nan, flat[:, 0])
+    if equation.root is None:
+        return Spread(values, np.full((1, len(values)), np.nan))
+    invalid = set(layout.columns[layout.of_terms(Linear.reported(estimate).withheld).any(axis=0)])
+    lacking = [bool(invalid.intersection(layout.design.columns_of(axis.terms))) for axis, _ in asks]
+    root = equation.flat_root @ flat[:, 1:].T
+    root[:, np.repeat(np.array(lacking, bool), [each.size // width for each in by_ask])] = np.nan
+    return Spread(values, root)
+
+
+def _means(training: Training, equation: Equation, asks: list[Ask]) -> list[Array]:
+    """For each, (values, classes, 1 + parameters): the mean, and then its gradient."""
+    totals = training.rows.reduce(partial(_totals, equation, asks))
+    return [total / training.problem.counts.sum() for total in totals]
 
 
 class _Rows(NamedTuple):
@@ -108,44 +204,39 @@ class _Rows(NamedTuple):
         return result
 
 
-def _totals(equation: Equation, encoded: Encoded) -> tuple[Array, Array]:
-    """Weighted sums of each effect, (effects, classes), and of its gradient by the parameters."""
+def _totals(equation: Equation, asks: list[Ask], encoded: Encoded) -> tuple[Array, ...]:
     design, block, values = equation.design, encoded.block, Values.of(encoded.table)
-    x, z = block.x.matrix(), equation.log_odds(values, block.x)
-    sums: list[tuple[Array, Array]] = []
-    for name, variable in design.variables.items():
-        part, at = design.part([name])
+    x, z, totals = block.x.matrix(), equation.log_odds(values, block.x), []
+    for axis, settings in asks:
+        part, at = design.of_terms(axis.terms)
         b = np.pad(equation.coefficients[:, at], ((0, 0), (1, 0)))
-        sums += _of_variable(_Rows(equation.family, values, x, block.w, z, part, at, b), variable)
-    return np.array([total for total, _ in sums]), np.array([gradient for _, gradient in sums])
+        rows = _Rows(equation.family, values, x, block.w, z, part, at, b)
+        if settings is None:
+            totals.append(_total_slope(rows, axis)[None])
+        else:
+            rest = z - rows.matrix(values).times(b)
+            totals.append(
+                np.array([_total_at(rows, rest, values.setting(axis.key, v)) for v in settings])
+            )
+    return tuple(totals)
 
 
-def _of_variable(rows: _Rows, variable: Variable) -> Iterator[tuple[Array, Array]]:
-    if isinstance(variable, Number) and not variable.binary:
-        yield _mean_slope(rows, variable)
-        return
-    rest = rows.z - rows.matrix(rows.values).times(rows.b)
-    settings = range(len(variable.levels) if isinstance(variable, Category) else 2)
-    base, *others = (_mean_at(rows, rest, rows.values.setting(variable.name, k)) for k in settings)
-    yield from ((total - base[0], gradient - base[1]) for total, gradient in others)
-
-
-def _mean_at(rows: _Rows, rest: Array, values: Values) -> tuple[Array, Array]:
+def _total_at(rows: _Rows, rest: Array, values: Values) -> Array:
     part = rows.matrix(values)
     z = rest + part.times(rows.b)
     derivatives = rows.derivatives(z)
-    return rows.family.probabilities(z) @ rows.w, rows.gradients(derivatives, derivatives, part, 0)
+    gradients = rows.gradients(derivatives, derivatives, part, 0)
+    return np.column_stack([rows.family.probabilities(z) @ rows.w, gradients])
 
 
-def _mean_slope(rows: _Rows, variable: Number) -> tuple[Array, Array]:
+def _total_slope(rows: _Rows, axis: Axis) -> Array:
     """The columns' derivatives come from a step along the imaginary axis, so they are exact. The
     probabilities' second derivatives are central differences, good to ten digits."""
-    step = 1e-20 * ((variable.high - variable.low) or 1)
-    nudged = rows.values.setting(variable.name, rows.values.number(variable) + 1j * step)
-    slopes = rows.matrix(nudged, lambda column: np.imag(column) / step)
+    x = rows.values.along(axis, rows.design.variables)
+    step = 1e-20 * (np.ptp(x) if len(x) and np.ptp(x) else 1)
+    slopes = rows.matrix(rows.values.setting(axis.key, x + 1j * step), lambda c: np.imag(c) / step)
     rates, first = slopes.times(rows.b), rows.derivatives(rows.z)
     h = 2e-5 / np.maximum(np.abs(rates).max(axis=0), 1e-200)
     second = (rows.derivatives(rows.z + h * rates) - rows.derivatives(rows.z - h * rates)) / (2 * h)
-    return (first[:, : len(rates)] * rates).sum(axis=(1, 2)), rows.gradients(
-        second, first, slopes, 1
-    )
+    totals = (first[:, : len(rates)] * rates).sum(axis=(1, 2))
+    return np.column_stack([totals, rows.gradients(second, first, slopes, 1)])
