@@ -1,11 +1,13 @@
-"""Tests of whole variables."""
+"""Tests of several estimates at once: a variable, an interaction, or a curve against a line."""
 
 from math import nan
 
 import numpy as np
+from msgspec.structs import replace
 
 from logitkit import progress
 from logitkit.blocks import Array
+from logitkit.design.terms import Design, Factor, term_label, variables_of
 from logitkit.fitting.estimate import Estimate
 from logitkit.inference.distributions import joint_tail
 from logitkit.model.results import Test, finite
@@ -14,12 +16,61 @@ from logitkit.solvers.basis import Basis
 
 def variable_tests(estimate: Estimate) -> list[Test]:
     """A test of each variable with all its terms: by likelihood ratio, or Wald's if robust."""
-    design, family, basis = estimate.layout.design, estimate.layout.family, estimate.layout.basis
+    design = estimate.layout.design
+    return _tests(estimate, {name: design.columns_of(k) for name, k in design.terms_with.items()})
+
+
+def term_tests(estimate: Estimate) -> list[Test]:
+    """Of each interaction, with those that contain it; and of each curve, wherever it appears."""
+    design, dropped = estimate.layout.design, dict[str, list[int]]()
+    crossed = {
+        k: {f.subject if len(f.variables) > 1 else f.variable for f in term}
+        for k, term in enumerate(design.terms)
+        if len(term) > 1
+    }
+    for k, names in crossed.items():
+        alike = [j for j in crossed if crossed[j] == names]
+        if len(names) > 1 and k == alike[0]:
+            name = (
+                ":".join(variables_of(design.terms[k]))
+                if alike[1:]
+                else term_label(design.terms[k])
+            )
+            dropped[name] = design.columns_of([j for j in crossed if crossed[j] >= names])
+    return _tests(estimate, dropped | _curves(design))
+
+
+def _curves(design: Design) -> dict[str, list[int]]:
+    """For each line that the model bends, the columns that do it."""
+
+    def line_of(factor: Factor) -> Factor:
+        return replace(factor, power=1, knots=(), kind="value" if factor.knots else factor.kind)
+
+    lines = {line_of(f) for f in design.factors if f.power == 1}
+    curves: dict[str, list[int]] = {}
+    for k, term in enumerate(design.terms if design.factors else ()):
+        widths = [f.width(design.variables[f.variable]) for f in term]
+        columns = np.array(design.columns_of([k])).reshape(widths, order="F")
+        for place, factor in enumerate(term):
+            plain, tree = Factor(factor.variable), factor.expression
+            bent = factor.kind in ("log", "bands") or (tree and tree.slope is None)
+            line = (
+                plain if bent and plain in lines and len(factor.variables) == 1 else line_of(factor)
+            )
+            if line in lines and line != factor:
+                straight = int(bool(factor.knots) and line == line_of(factor))  # a spline's first
+                bends = np.moveaxis(columns, place, 0)[straight:].ravel().tolist()
+                curves.setdefault(f"nonlinear({line.label})", []).extend(bends)
+    return curves
+
+
+def _tests(estimate: Estimate, dropped: dict[str, list[int]]) -> list[Test]:
+    """Of the model against that without each set of the design's columns."""
+    family, basis, tests = estimate.layout.family, estimate.layout.basis, []
     assert basis is not None
-    columns, tests = columns_in(basis), []
-    for name, terms in design.terms_with.items():
-        rest = np.delete(columns, design.columns_of(terms), axis=1)
-        fixed = np.kron(np.eye(family.predictors), _orthogonal_to(rest))
+    columns = columns_in(basis)
+    for name, at in dropped.items():
+        fixed = np.kron(np.eye(family.predictors), _orthogonal_to(np.delete(columns, at, axis=1)))
         with progress.stage(f"test of {name}"):
             tests.append(_test(name, np.pad(fixed, ((0, 0), (0, len(family.extras)))), estimate))
     return tests
@@ -40,6 +91,8 @@ def _orthogonal_to(columns: Array) -> Array:
 
 def _test(name: str, fixed: Array, estimate: Estimate) -> Test:
     df, statistic, sandwich = len(fixed), nan, estimate.sandwich
+    if estimate.imputations:
+        return _over_imputations(name, fixed, estimate)
     if sandwich is None:
         assert estimate.profile is not None
         kind = "penalised " * (estimate.method == "firth") + "likelihood ratio"
@@ -54,6 +107,46 @@ def _test(name: str, fixed: Array, estimate: Estimate) -> Test:
             upper = np.linalg.qr(sandwich.root @ fixed.T, mode="r")
             statistic = np.sum(np.linalg.solve(np.transpose(upper), fixed @ estimate.theta) ** 2)
     return joint_test(name, df, statistic, kind, estimate)
+
+
+def _over_imputations(name: str, fixed: Array, estimate: Estimate) -> Test:
+    """Li, Raghunathan and Rubin's D1, whose degrees of freedom are held down as Barnard and
+    Rubin's are. For one estimate it is the square of its t."""
+    count, m, kind = len(fixed), estimate.imputations, "pooled Wald F"
+    infinite, sandwich = estimate.separation and estimate.separation.moves(fixed), estimate.sandwich
+    if not count or infinite or (sandwich and sandwich.misses(fixed)):
+        return Test(name, count, None, None, kind)
+    spread = np.asarray(estimate.root) @ fixed.T
+    whitening = np.linalg.inv(np.linalg.qr(spread[:-m], mode="r"))
+    increase, t = np.sum((spread[-m:] @ whitening) ** 2) / count, count * (m - 1)
+    statistic = float(np.sum((fixed @ estimate.theta @ whitening) ** 2) / (count * (1 + increase)))
+    share, between = increase / (1 + increase), t * (1 + 1 / count) / 2
+    if count > 1 and t > 4:
+        between = (4 * increase**2 + (t - 4) * (increase + 1 - 2 / t) ** 2) / (1 + increase) ** 2
+    df = float(estimate.with_gaps(np.array(share), between))
+    return Test(name, count, statistic, joint_tail(statistic, count, df), kind)
+
+
+def score_test(
+    name: str, sums: tuple[Array, Array, Array], fitted: Array, freed: Array, estimate: Estimate
+) -> Test:
+    """`sums` has a larger model's score, information and variance of the score. The columns of
+    `fitted` span the model that was fitted, and those of `freed` the rest that is tested.
+
+    With a sandwich, the score's variance is the sandwich's (Boos, 1992).
+    """
+    score, information, variance = sums
+    nuisance = np.linalg.solve(fitted.T @ information @ fitted, fitted.T @ information @ freed)
+    efficient = (freed - fitted @ nuisance) / np.sqrt(
+        (freed * (information @ freed)).sum(axis=0) + 1e-300
+    )
+    sizes, directions = np.linalg.eigh(efficient.T @ information @ efficient)
+    efficient = efficient @ directions[:, sizes > 1e-9] / np.sqrt(sizes[sizes > 1e-9])
+    spread, total, statistic = efficient.T @ variance @ efficient, score @ efficient, nan
+    if len(total) and np.linalg.eigvalsh(spread)[0] > 1e-10:
+        statistic = total @ np.linalg.solve(spread, total)
+    kind = "robust " * bool(estimate.sandwich) + "score"
+    return joint_test(name, len(total), statistic, kind, estimate)
 
 
 def joint_test(name: str, df: int, statistic: float, kind: str, estimate: Estimate) -> Test:

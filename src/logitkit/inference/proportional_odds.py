@@ -1,7 +1,7 @@
 """Whether each variable's odds ratio is the same at every cut of an ordinal outcome.
 
 These are score tests against the model that gives one variable its own slopes at each cut, so they
-need no second fit. With a sandwich, the score's variance is the sandwich's (Boos, 1992).
+need no second fit.
 """
 
 from functools import partial
@@ -16,7 +16,7 @@ from logitkit.families.family import log_odds
 from logitkit.families.multinomial import Multinomial
 from logitkit.families.ordinal import Ordinal
 from logitkit.fitting.estimate import Estimate
-from logitkit.inference.hypotheses import columns_in, joint_test
+from logitkit.inference.hypotheses import columns_in, score_test
 from logitkit.model.results import Test
 
 _MOST = 2_000  # parameters of the model in which every column has a slope at each cut
@@ -42,26 +42,15 @@ def proportional_odds_tests(estimate: Estimate) -> list[Test] | None:
             variance = sandwich.variance(Multinomial(family.classes), scores)[np.ix_(at, at)]
     unit = np.eye(len(free))
     fitted = np.hstack([np.kron(np.eye(cuts), unit[:, :1]), np.tile(unit[:, 1:], (cuts, 1))])
-    nuisance = np.linalg.solve(fitted.T @ information @ fitted, fitted.T @ information)
     columns, tests = columns_in(layout.basis), []
     infinite = set(layout.columns[layout.of_terms(estimate.infinities[0])[0]])
     for name, terms in layout.design.terms_with.items():
         own_columns = layout.design.columns_of(terms)
         vectors, sizes, _ = np.linalg.svd(columns[1:, own_columns], full_matrices=False)
         freed = np.kron(np.eye(cuts)[:, 1:], np.pad(vectors[:, sizes > 1e-10], ((1, 0), (0, 0))))
-        efficient, statistic = freed - fitted @ (nuisance @ freed), np.nan
-        spread, total = efficient.T @ variance @ efficient, score[at] @ efficient
-        scale = np.sqrt(np.maximum(spread.diagonal(), 1e-300))
-        spread, total = spread / scale / scale[:, None], total / scale
-        if (
-            len(total)
-            and infinite.isdisjoint(own_columns)
-            and np.linalg.eigvalsh(spread)[0] > 1e-10
-        ):
-            statistic = total @ np.linalg.solve(spread, total)
-        tests.append(
-            joint_test(name, len(total), statistic, "robust " * bool(sandwich) + "score", estimate)
-        )
+        test = score_test(name, (score[at], information, variance), fitted, freed, estimate)
+        valid = infinite.isdisjoint(own_columns) and test.df == freed.shape[1]
+        tests.append(test if valid else Test(name, freed.shape[1], None, None, test.test))
     return tests
 
 

@@ -1,0 +1,115 @@
+"""Goodness of fit: whether the outcome departs from the model in some tenth of the risks."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from logitkit import progress
+from logitkit.blocks import Array, Rows
+from logitkit.blocks.block import Block
+from logitkit.blocks.histogram import Histogram
+from logitkit.blocks.matrix import Explicit, Matrix
+from logitkit.families.family import log_odds
+from logitkit.fitting.estimate import Estimate
+from logitkit.inference.calibration import groups
+from logitkit.inference.distributions import joint_tail
+from logitkit.inference.hypotheses import score_test
+from logitkit.model.results import Test
+from logitkit.spec import Sampling
+
+
+def goodness_of_fit(
+    estimate: Estimate, sampling: Sampling, ranks: tuple[Histogram, ...]
+) -> list[Test]:
+    """Tsiatis's score test for a term for each tenth, which holds under any sampling; and for
+    independent rows of two classes, Hosmer and Lemeshow's. None has a meaning for matched sets,
+    under separation, or where the model fits every tenth by its very terms."""
+    if estimate.profile is None or estimate.separation or sampling.matched:
+        return []
+    with progress.stage("goodness of fit"):
+        test = _by_tenths(estimate)
+    if not test.df:
+        return []
+    if not (sampling.independent and not sampling.robust and len(ranks) == 1):
+        return [test]
+    weight, expected, seen = groups(ranks[0]).T
+    statistic = float(
+        weight @ ((seen - expected) ** 2 / np.maximum(expected * (1 - expected), 1e-300))
+    )
+    df = len(weight) - 2
+    classic = Test("Hosmer-Lemeshow", df, statistic, joint_tail(statistic, df), "chi-squared")
+    return [classic, test] if df > 0 else [test]
+
+
+def _by_tenths(estimate: Estimate) -> Test:
+    assert estimate.profile is not None
+    likelihood, sandwich = estimate.profile.optimum.likelihood, estimate.sandwich
+    (family, b), bounded = likelihood.unpacked(estimate.theta), not likelihood.blocks.in_memory
+    ranks = likelihood.blocks.reduce(lambda k: Histogram.of(_risk(b, k), k.w[None], bounded))
+    values, (weights,) = ranks.bins
+    tenths = ((weights.cumsum() - weights / 2) / weights.sum() * 10).astype(int)
+    firsts = np.flatnonzero(np.diff(tenths)) + 1
+    edges = (values[firsts - 1] + values[firsts]) / 2
+    added = likelihood.width + np.arange(len(edges))
+    larger = replace(
+        likelihood,
+        blocks=likelihood.blocks.map(partial(_with_tenths, b, edges)),
+        free=np.append(likelihood.free, added),
+        column_magnitudes=np.append(likelihood.column_magnitudes, np.ones(len(edges))),
+    )
+    is_new = np.append(
+        np.tile(np.isin(larger.free, added), len(b)), np.zeros(len(family.extras), bool)
+    )
+    theta, unit = np.zeros(len(is_new)), np.eye(len(is_new))
+    theta[~is_new] = estimate.theta
+    point = larger.at(theta, hessian=True)
+    variance = information = np.asarray(point.hessian) * larger.weight
+    if sandwich:
+        scores = partial(family.row_scores, larger.unpacked(theta)[1])
+        variance = larger.restricted(
+            replace(sandwich.variance, blocks=larger.blocks)(family, scores)
+        )
+    sums = (point.gradient * larger.weight, information, variance)
+    return score_test("tenths of risk", sums, unit[:, ~is_new], unit[:, is_new], estimate)
+
+
+def _risk(b: Array, block: Block[Matrix]) -> Array:
+    """The log-odds of not being the first class, rounded so that equal rows tie."""
+    return np.asarray(np.round(np.logaddexp.reduce(log_odds(block, b)), 9))
+
+
+def _with_tenths(b: Array, edges: Array, block: Block[Matrix]) -> Block[Matrix]:
+    tenth = np.searchsorted(edges, _risk(b, block))
+    return block.with_x(_Beside(block.x, Explicit(np.eye(len(edges) + 1)[tenth, 1:])))
+
+
+class _Beside(Matrix):
+    """A matrix, and then a few more columns."""
+
+    def __init__(self, left: Matrix, right: Explicit) -> None:
+        self.left, self.right = left, right
+        self.rows, self.width = left.rows, left.width + right.width
+
+    def times(self, b: Array) -> Array:
+        split = self.left.width
+        return np.asarray(
+            self.left.times(np.ascontiguousarray(b[:, :split])) + self.right.times(b[:, split:])
+        )
+
+    def transposed_times(self, r: Array) -> Array:
+        return np.hstack([self.left.transposed_times(r), self.right.transposed_times(r)])
+
+    def grams(self, w: Array) -> Array:
+        split, result = self.left.width, np.empty((len(w), self.width, self.width))
+        result[:, :split, :split] = self.left.grams(w)
+        for gram, weights in zip(result, w, strict=True):
+            gram[split:] = edge = self.transposed_times(self.right.values.T * weights)
+            gram[:, split:] = edge.T
+        return result
+
+    def quadratic(self, c: Array) -> Array:
+        return Explicit(self.array(slice(None))).quadratic(c)
+
+    def array(self, rows: Rows) -> Array:
+        return np.hstack([self.left.array(rows), self.right.array(rows)])
