@@ -7,42 +7,56 @@ import numpy as np
 
 from logitkit import progress
 from logitkit.blocks import Array
-from logitkit.design.parts import part_means
-from logitkit.design.screening import EXCLUDED, ZERO_WEIGHT
+from logitkit.blocks.histogram import Histogram
 from logitkit.fitting.dataset import Dataset
 from logitkit.fitting.descent import descended
 from logitkit.fitting.estimate import Estimate
-from logitkit.fitting.likelihood import maximised, separated
+from logitkit.fitting.likelihood import maximised
 from logitkit.fitting.penalised import ROUGH, path_of, penalised, shrinkage_of
 from logitkit.fitting.preparation import prepared
 from logitkit.fitting.request import Request
 from logitkit.fitting.training import Training
-from logitkit.inference.description import describe
-from logitkit.inference.diagnostics import diagnostics
-from logitkit.inference.effects import effects
-from logitkit.inference.hypotheses import variable_tests
-from logitkit.inference.intervals import estimate_tables
-from logitkit.inference.metrics import metrics
-from logitkit.inference.proportional_odds import proportional_odds_tests
-from logitkit.inference.variance import random_intercepts
+from logitkit.inference.baseline import baseline
+from logitkit.inference.comparisons import Comparisons
+from logitkit.inference.conclusion import concluded, row_counts
+from logitkit.inference.examination import examined
 from logitkit.model.analysis import Analysis, Path
 from logitkit.model.equation import Equation
-from logitkit.model.results import PenaltyUsed, Results, Rows, finite
+from logitkit.model.results import Results
 from logitkit.resampling.folds import folds
 from logitkit.resampling.tuning import tuned
 from logitkit.resampling.validation import held_out
 from logitkit.solvers.newton import EXACT, Effort
-from logitkit.spec import Method, Penalty, Spec
+from logitkit.spec import Method, Spec
 
 PATH = Effort(1e-6)
 
 
-def analyse(request: Request, drawn: bool, effort: Effort = EXACT) -> Analysis:
-    """With `drawn`, it also works out what only the plots and the report show."""
+def analyse(
+    request: Request, drawn: bool = False, described: bool = False, effort: Effort = EXACT
+) -> Analysis:
+    """With `drawn`, it also works out what only the plots and the report show; with `described`,
+    the sample by outcome."""
     spec = request.spec
     with progress.stage("fit"), prepared(request) as dataset:
-        training, estimate = _estimated(dataset, spec.method, spec.inference.covariance, effort)
-        return _concluded(training, estimate, spec, drawn)
+        training, estimate = _estimated(dataset, spec.method, spec.has_errors, effort)
+        comparisons = Comparisons.of(training, spec.inference)
+        findings = examined(training, estimate, comparisons, spec)
+        equation, results = concluded(training, findings, comparisons, spec, drawn)
+        results, held = _validated(dataset, results, spec)
+        estimate, layout, seen = findings.estimate, findings.estimate.layout, findings.seen
+        return Analysis(
+            equation,
+            results,
+            estimate.costs,
+            seen.scores.ranks if seen.scores else (),
+            seen.sample,
+            _path_to_draw(training, spec.method, estimate, drawn),
+            None if estimate.root is None else layout.of_terms(layout.reported(estimate.root)),
+            estimate.first_class,
+            held,
+            baseline(dataset, equation.design) if described else None,
+        )
 
 
 def _estimated(
@@ -54,97 +68,37 @@ def _estimated(
         estimate = replace(estimate, penalty=used)
     else:
         training = Training.of(dataset, method, int(method.degree))
-        estimate = maximised(training, method, covariance and not method.by_descent, effort)
+        estimate = maximised(training, method, covariance, effort)
     if method.by_descent:
         with progress.stage("gradient descent"):
             estimate = descended(training, estimate, method)
     return training, estimate
 
 
-def _concluded(training: Training, estimate: Estimate, spec: Spec, drawn: bool) -> Analysis:
-    dataset, counts, layout = training.dataset, training.problem.counts, estimate.layout
-    asked, sampling, sandwich = spec.inference, spec.sampling, estimate.sandwich
-    means = part_means(layout.design, training.rows, counts.sum())
-    equation = msgspec.structs.replace(training.equation(estimate), part_means=means)
-    table, thresholds, notes = estimate_tables(estimate, equation.classes, asked)
-    judged, by_level, sample, checksum = (
-        describe(training, equation) if asked.covariance else (None, {}, [], None)
-    )
-    ranks, has_errors = judged.ranks if judged else (), estimate.root is not None
-    loglik = dataset.binomial_constant - estimate.loss * counts.sum()
-    has_aic = estimate.method == "mle" and not sampling.sampling_weights
-    auc_level = asked.level if sampling.independent else None
+def _validated(
+    dataset: Dataset, results: Results, spec: Spec
+) -> tuple[Results, tuple[Histogram, ...]]:
+    """With the metrics on rows that were held out, and those rows' ranks."""
+    asked = spec.inference
 
     def refitted(rows: Dataset) -> list[Equation]:
         fold, estimate = _estimated(rows, spec.method, covariance=False)
         return [fold.equation(estimate)]
 
-    results = Results(
-        method=estimate.method,
-        converged=bool(estimate.converged and not estimate.stopped),
-        stopped=estimate.stopped,
-        degree=int(training.degree),
-        rows=_rows(dataset, float(counts.sum()), checksum),
-        left_out=dataset.left_out,
-        aliased=[layout.design.names[j] for j in layout.basis.aliased] if layout.basis else [],
-        separation=separated(estimate, equation.classes),
-        coefficients=table,
-        thresholds=thresholds,
-        proportional_odds=proportional_odds_tests(estimate),
-        loglik=finite(loglik),
-        aic=finite(2 * len(estimate.theta) - 2 * loglik) if has_aic else None,
-        level=float(asked.level),
-        errors=None
-        if not has_errors
-        else "model"
-        if not sandwich
-        else "clustered"
-        if sandwich.clusters
-        else "robust",
-        clusters=sandwich.clusters if sandwich else None,
-        strata=len(sandwich.variance.sizes) if sandwich and sampling.survey_strata else None,
-        df=estimate.df,
-        tests=variable_tests(estimate) if has_errors and asked.tests else None,
-        effects=effects(training, estimate, equation, asked.level) if asked.effects else None,
-        metrics=judged and metrics(judged, auc_level),
-        cv=held_out(folds(dataset, asked.cv, spec.method.seed), refitted, auc_level)
-        if asked.cv
-        else None,
-        penalty=estimate.penalty,
-        descent=estimate.descent,
-        diagnostics=diagnostics(estimate, counts, ranks)
-        if has_errors and (asked.diagnostics or drawn) and not sampling.group
-        else None,
-        groups=estimate.groups,
-        where=spec.features.where,
-        random=random_intercepts(estimate, asked.level),
-        counts={name: weights.tolist() for name, weights in by_level.items()},
-        notes=dataset.notes + training.notes + notes,
-    )
-    penalty, drawn_path = spec.method.shrinkage, None
-    if (
-        penalty
-        and estimate.penalty
-        and not estimate.descent
-        and (drawn or penalty.strength == "auto")
-    ):
-        drawn_path = _path_to_draw(training, penalty, estimate.penalty)
-    root = None if estimate.root is None else layout.of_terms(layout.reported(estimate.root))
-    return Analysis(
-        equation, results, estimate.costs, ranks, sample, drawn_path, root, estimate.first_class
-    )
+    if not asked.cv:
+        return results, ()
+    level = asked.level if spec.sampling.independent else None
+    figures, scores = held_out(folds(dataset, asked.cv, spec.method.seed), refitted, level)
+    return msgspec.structs.replace(results, cv=figures), scores.ranks
 
 
-def _rows(dataset: Dataset, weight: float, checksum: int | None) -> Rows:
-    read, used, reasons = dataset.read, dataset.tally.rows, dataset.tally.dropped
-    gaps = {n: count for n, count in reasons.most_common() if n not in (ZERO_WEIGHT, EXCLUDED)}
-    return Rows(
-        read, used, read - used - reasons[EXCLUDED], gaps, reasons[ZERO_WEIGHT], weight, checksum
-    )
-
-
-def _path_to_draw(training: Training, penalty: Penalty, used: PenaltyUsed) -> Path:
+def _path_to_draw(
+    training: Training, method: Method, estimate: Estimate, drawn: bool
+) -> Path | None:
     """As far as a little past the strength used: the rest costs most and shows least."""
+    penalty, used = method.shrinkage, estimate.penalty
+    if not (penalty and used and (drawn or used.strengths)) or estimate.descent:
+        return None
     tried = [candidate.strength for candidate in used.strengths]
     grid = np.array(tried) if tried else shrinkage_of(training, penalty).grid(50)
     with progress.stage("path"):
@@ -161,7 +115,7 @@ def path(
     with progress.stage("path"), prepared(request) as dataset:
         training = Training.of(dataset, method, int(method.degree))
         result = path_of(training, method.shrinkage, strengths, effort)
-    rows = _rows(dataset, 0, None)
+    rows = row_counts(dataset)
     dropped = rows.dropped - rows.weightless
     sentences = {
         "The path did not converge at every strength: see `converged`.": not result.converged.all(),

@@ -13,7 +13,7 @@ from logitkit.errors import InputError
 from logitkit.fitting.dataset import Dataset
 from logitkit.inference.calibration import calibrated
 from logitkit.inference.judging import judged
-from logitkit.inference.metrics import metrics
+from logitkit.inference.metrics import Scores, metrics
 from logitkit.model.equation import Equation
 from logitkit.model.results import Candidate, HeldOut
 from logitkit.tables.table import Table
@@ -22,15 +22,15 @@ Folds = Iterable[tuple[Dataset, Source[Table]]]
 Fitter = Callable[[Dataset], list[Equation]]  # one for each candidate, all of one design
 
 
-def held_out(folds: Folds, fit: Fitter, level: float | None) -> HeldOut:
-    """The metrics of all the held-out predictions together."""
+def held_out(folds: Folds, fit: Fitter, level: float | None) -> tuple[HeldOut, Scores]:
+    """The metrics of all the held-out predictions together, and the sums behind them."""
 
     by_fold = [judged(fit(rest)[0], held, rest.plan.sampling.weights) for rest, held in folds]
     total, _, rows, used = reduce(merge, by_fold)
     if total is None:
         raise _none_scored()
     figures = calibrated(metrics(total, level), total)
-    return HeldOut(**asdict(figures), folds=len(by_fold), unscored=rows - used)
+    return HeldOut(**asdict(figures), folds=len(by_fold), unscored=rows - used), total
 
 
 def candidates(folds: Folds, fit: Fitter, degree: int, strengths: Array) -> list[Candidate]:

@@ -117,7 +117,7 @@ class Estimator(LinearClassifier):
             request = self._request(X, codes, weights, penalty=penalty, profiles=not free)
             effort = replace(self._effort(EXACT), start=start)
             self.fit_ = fit = Fit(
-                **vars(pipeline.analyse(request, False, effort)), inputs=inputs(X)
+                **vars(pipeline.analyse(request, effort=effort)), inputs=inputs(X)
             )
         self._set(self._symmetric(fit.equation.coefficients, fit.first_class, codes, weights))
         if fit.results.stopped != "tol":

@@ -1,0 +1,145 @@
+"""From an examined estimate to the equation and the results that are shown and saved."""
+
+from collections.abc import Iterator
+from itertools import chain
+
+from msgspec.structs import replace
+
+from logitkit.blocks import Array
+from logitkit.design.screening import EXCLUDED, ZERO_WEIGHT
+from logitkit.fitting.dataset import Dataset
+from logitkit.fitting.likelihood import separated
+from logitkit.fitting.training import Training
+from logitkit.inference.comparisons import Comparisons
+from logitkit.inference.contrasts import check_defined, contrasts
+from logitkit.inference.diagnostics import diagnostics
+from logitkit.inference.distributions import joint_tail
+from logitkit.inference.effects import effects, risks
+from logitkit.inference.examination import Examined
+from logitkit.inference.hypotheses import term_tests, variable_tests
+from logitkit.inference.intervals import estimate_tables
+from logitkit.inference.metrics import metrics
+from logitkit.inference.variance import random_intercepts
+from logitkit.model.equation import Equation
+from logitkit.model.results import Results, Rows, finite
+from logitkit.spec import Spec
+
+
+def concluded(
+    training: Training, findings: Examined, comparisons: Comparisons, spec: Spec, drawn: bool
+) -> tuple[Equation, Results]:
+    dataset, counts, seen = training.dataset, training.problem.counts, findings.seen
+    estimate, asked, sampling = findings.estimate, spec.inference, spec.sampling
+    layout, sandwich, has_errors = estimate.layout, estimate.sandwich, estimate.root is not None
+    equation = replace(training.equation(estimate), part_means=findings.part_means)
+    classes, level, tested = equation.classes, float(asked.level), has_errors and asked.tests
+    table, thresholds, notes = estimate_tables(estimate, classes, asked)
+    loglik = dataset.binomial_constant - estimate.loss * counts.sum()
+    has_aic = estimate.method == "mle" and not (sampling.sampling_weights or spec.features.binned)
+    rows = row_counts(dataset, float(counts.sum()), seen.checksum if asked.covariance else None)
+    check_defined(layout.design, comparisons.asked)
+    own = [a.name for a in comparisons.axes.values() if not a.plain or a.name in comparisons.per]
+    dispersion, on_dispersion = _dispersion(findings, spec)
+    diagnosed = estimate.profile and (asked.diagnostics or drawn) and not sampling.group
+    sandwiched = "clustered" if sandwich and sandwich.clusters else "robust"
+    return equation, Results(
+        method=estimate.method,
+        converged=bool(estimate.converged and not estimate.stopped),
+        stopped=estimate.stopped,
+        degree=int(training.degree),
+        rows=rows,
+        where=spec.features.where,
+        left_out=dataset.left_out,
+        aliased=[layout.design.names[j] for j in layout.basis.aliased] if layout.basis else [],
+        separation=separated(estimate, classes),
+        coefficients=table,
+        thresholds=thresholds,
+        odds_ratios=contrasts(
+            estimate, chain(*map(comparisons.default.__getitem__, own)), classes, asked
+        ),
+        contrasts=contrasts(estimate, comparisons.asked, classes, asked) or None,
+        crude=[
+            contrast
+            for name, alone in findings.crude.items()
+            for contrast in contrasts(alone, comparisons.of_axis(name), classes, asked)
+        ]
+        if asked.crude
+        else None,
+        loglik=finite(loglik),
+        aic=finite(2 * len(estimate.theta) - 2 * loglik) if has_aic else None,
+        level=level,
+        errors=None if not has_errors else sandwiched if sandwich else "model",  # type: ignore[arg-type]
+        clusters=sandwich.clusters if sandwich else None,
+        strata=len(sandwich.variance.sizes) if sandwich and sampling.survey_strata else None,
+        df=estimate.df,
+        groups=estimate.groups,
+        random=random_intercepts(estimate, level),
+        tests=variable_tests(estimate) if tested else None,
+        term_tests=term_tests(estimate) if tested else None,
+        goodness_of_fit=findings.goodness_of_fit,
+        proportional_odds=findings.proportional_odds,
+        dispersion=dispersion,
+        effects=findings.effects and effects(findings.effects, estimate, equation, level),
+        risks=findings.risks
+        and risks(findings.risks, comparisons.risks, estimate, equation, level),
+        metrics=seen.scores
+        and metrics(
+            seen.scores, level if sampling.independent and not estimate.imputations else None
+        ),
+        cv=None,
+        penalty=estimate.penalty,
+        descent=estimate.descent,
+        diagnostics=diagnostics(estimate, counts, seen.scores.ranks)
+        if diagnosed and seen.scores
+        else None,
+        counts=_lists(seen.counts),
+        people=_lists(seen.people),
+        labels=_labels(dataset, equation, spec),
+        digits=spec.wording.digits,
+        seed=spec.method.seed if spec.is_random else None,
+        notes=[
+            *dataset.notes,
+            *training.notes,
+            *notes,
+            *comparisons.notes,
+            *on_dispersion,
+            *_on_gaps(rows, spec, dataset),
+        ],
+    )
+
+
+def row_counts(dataset: Dataset, weight: float = 0, checksum: int | None = None) -> Rows:
+    read, used, reasons = dataset.read, dataset.tally.rows, dataset.tally.dropped
+    gaps = {n: count for n, count in reasons.most_common() if n not in (ZERO_WEIGHT, EXCLUDED)}
+    dropped = read - used - reasons[EXCLUDED]
+    return Rows(read, used, dropped, gaps, reasons[ZERO_WEIGHT], weight, checksum)
+
+
+def _lists(arrays: dict[str, Array]) -> dict[str, list[list[float]]]:
+    return {name: values.tolist() for name, values in arrays.items()}
+
+
+def _labels(dataset: Dataset, equation: Equation, spec: Spec) -> dict[str, str]:
+    if not (dataset.labels or spec.wording.label):
+        return {}
+    known = equation.names
+    return {n: dataset.labels[n] for n in known if n in dataset.labels} | spec.wording.labels(known)
+
+
+def _dispersion(findings: Examined, spec: Spec) -> tuple[float | None, list[str]]:
+    """Pearson's χ² over its degrees of freedom, and a note where chance cannot explain it."""
+    estimate, pearson = findings.estimate, findings.seen.pearson
+    if pearson is None or estimate.penalty or (df := pearson[1] - len(estimate.theta)) < 0.5:
+        return None, []
+    dispersion = finite(pearson[0] / df)
+    if spec.sampling.sandwich or not dispersion or joint_tail(pearson[0], round(df)) > 0.01:
+        return dispersion, []
+    return dispersion, [
+        f"The counts vary {dispersion:.2g} times as much as binomial ones would, so these standard "
+        "errors are too small. Give --robust; or add (1 | …), with a column that names each row or "
+        "its group."
+    ]
+
+
+def _on_gaps(rows: Rows, spec: Spec, dataset: Dataset) -> Iterator[str]:
+    return iter(())

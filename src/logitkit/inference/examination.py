@@ -1,0 +1,71 @@
+"""All that takes a pass over the rows that an estimate was fitted to."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from logitkit import progress
+from logitkit.blocks import Array
+from logitkit.design.axes import modifiers
+from logitkit.design.parts import part_means
+from logitkit.errors import InputError
+from logitkit.fitting.estimate import Estimate
+from logitkit.fitting.likelihood import maximised
+from logitkit.fitting.training import Training
+from logitkit.inference.comparisons import Comparisons
+from logitkit.inference.description import Description, describe
+from logitkit.inference.effects import Spread, mean_effects, mean_risks
+from logitkit.inference.goodness import goodness_of_fit
+from logitkit.inference.proportional_odds import proportional_odds_tests
+from logitkit.model.results import Test
+from logitkit.spec import Spec
+
+
+class Examined(NamedTuple):
+    """`crude` has, for each axis, the fit of just its terms."""
+
+    estimate: Estimate
+    part_means: Array
+    seen: Description
+    effects: Spread | None
+    risks: Spread | None
+    goodness_of_fit: list[Test] | None
+    proportional_odds: list[Test] | None
+    crude: dict[str, Estimate]
+
+
+def examined(
+    training: Training, estimate: Estimate, comparisons: Comparisons, spec: Spec
+) -> Examined:
+    asked, equation = spec.inference, training.equation(estimate)
+    seen = (
+        describe(training, equation) if asked.covariance else Description(None, {}, {}, [], 0, None)
+    )
+    ranks, at_risk = seen.scores.ranks if seen.scores else (), comparisons.risks
+    return Examined(
+        estimate,
+        part_means(equation.design, training.rows, training.problem.counts.sum()),
+        seen,
+        mean_effects(training, estimate, equation) if asked.effects else None,
+        mean_risks(training, estimate, equation, at_risk) if at_risk else None,
+        goodness_of_fit(estimate, spec.sampling, ranks) if asked.tests else None,
+        proportional_odds_tests(estimate),
+        dict(_crude(training, comparisons, spec)) if asked.crude else {},
+    )
+
+
+def _crude(
+    training: Training, comparisons: Comparisons, spec: Spec
+) -> Iterator[tuple[str, Estimate]]:
+    """On the same rows, with the same knots. An axis keeps those that it interacts with, so that
+    its crude odds ratios are of the same comparisons."""
+    axes, design = comparisons.axes, training.design
+    for axis in axes.values():
+        kept = {each.name for each in [axis, *modifiers(axis, axes)]}
+        others = {k for each in axes.values() if each.name not in kept for k in each.terms}
+        part = design.of_terms([k for k in range(len(design.terms)) if k not in others])[0]
+        with progress.stage(f"crude fit of {axis.name}"), suppress(InputError):  # as if matched on
+            alone = training.with_design(replace(part, offset=design.offset))
+            yield axis.name, maximised(alone, spec.method, covariance=True)
