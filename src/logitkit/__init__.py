@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 from logitkit.errors import FitWarning, InputError
 from logitkit.spec import Penalty
+from logitkit.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from logitkit.api import compare, evaluate, fit, load, path
     from logitkit.fitted import Evaluation, Fit, Model
 
-__version__ = "0.1.0"
 __all__ = [
     "Evaluation", "Fit", "FitWarning", "InputError", "Model", "Penalty",
     "compare", "evaluate", "fit", "load", "path",

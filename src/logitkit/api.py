@@ -1,8 +1,9 @@
 """The functions that users call. Each keyword is a flag of the command, with underscores."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -17,10 +18,10 @@ from logitkit.inference import comparison
 from logitkit.model import storage
 from logitkit.model.analysis import Path
 from logitkit.model.results import Test
-from logitkit.present import findings, paper
+from logitkit.present import findings, markup
 from logitkit.scoring.evaluation import evaluated
 from logitkit.spec import PARTS, Evaluating, Penalty
-from logitkit.spec.values import POSITIVE, Pairs, keywords_of, known_keywords
+from logitkit.spec.values import PLOT_FORMAT, POSITIVE, Pairs, check, keywords_of, known_keywords
 
 Column = str | ArrayLike | None  # a column's name, or its values
 
@@ -41,14 +42,15 @@ def fit(
     iterations: int | None = None, seed: int = 0,
     ci: str | None = None, profiles: bool = True, level: float = 0.95, tests: bool = False,
     effects: bool = False, diagnostics: bool = False, covariance: bool = True,
-    cv: int | None = None,
+    contrast: Sequence[str] | str = (), per: Pairs = (), risks: Sequence[str] | str = (),
+    crude: bool = False, cv: int | None = None, label: Pairs = (), digits: int | None = None,
     names: Sequence[str] | str | None = None, header: bool | None = None,
     format: str | None = None, sheet: str | None = None, delimiter: str | None = None,
     decimal: str | None = None, date_order: str | None = None, encoding: str | None = None,
     quotes: bool = True, na: Any = (), threads: int | None = None, memory: str | int | None = None,
     workers: int | None = None, scheduler: str | None = None,
     out: PathLike | None = None, report: PathLike | None = None, plots: PathLike | None = None,
-    table: PathLike | None = None,
+    plot_format: str | None = None, table: PathLike | None = None, describe: PathLike | None = None,
 ) -> Fit:  # fmt: skip
     """Fit a logistic regression. Gives a frozen `Fit`, whose `model` scores new rows.
 
@@ -61,25 +63,22 @@ def fit(
     """
     request = Request.of(data, formula, y, keywords_of(locals(), *PARTS))
     spec, inputs, drawn = request.spec, files.inputs(data), report is not None or plots is not None
-    files.check_outputs([out, report, table], inputs)
-    if plots is not None:
-        files.check_folder(plots, inputs)
+    files.check_outputs([out, report, table, describe], inputs)
+    _check_plots(plots, plot_format, inputs)
     if drawn and not spec.inference.covariance:
         raise InputError("--report and --plots cannot be combined with --no-covariance.")
+    for name in filter(None, [table, describe]):
+        markup.table_format(name)
     if table is not None:  # it shows each variable's test, if the method has any
-        paper.table_format(table)
-        testable = spec.inference.covariance and not (
-            spec.method.shrinkage or spec.method.by_descent
-        )
-        request = replace(
-            request, spec=replace(spec, inference=replace(spec.inference, tests=testable))
-        )
-    result = Fit(**vars(pipeline.analyse(request, drawn)), inputs=inputs)
-    saves = [
+        inference = replace(spec.inference, tests=spec.has_errors)
+        request = replace(request, spec=replace(spec, inference=inference))
+    result = Fit(**vars(pipeline.analyse(request, drawn, describe is not None)), inputs=inputs)
+    saves: list[tuple[PathLike | None, Callable[[PathLike], object]]] = [
         (out, result.model.save),
         (table, result.save_table),
+        (describe, result.save_description),
         (report, result.save_report),
-        (plots, result.save_plots),
+        (plots, partial(result.save_plots, plot_format=plot_format)),
     ]
     for place, save in saves:
         if place is not None:
@@ -126,6 +125,7 @@ def evaluate(
     model: Model | Fit | PathLike, data: Any, *, y: ArrayLike | None = None,
     threshold: float | None = None, false_positive_cost: float | None = None,
     false_negative_cost: float | None = None, report: PathLike | None = None,
+    plots: PathLike | None = None, plot_format: str | None = None,
     names: Sequence[str] | str | None = None, header: bool | None = None,
     format: str | None = None, sheet: str | None = None, delimiter: str | None = None,
     decimal: str | None = None, date_order: str | None = None, encoding: str | None = None,
@@ -135,11 +135,14 @@ def evaluate(
     options, model = Evaluating.of(keywords_of(locals(), Evaluating)), _model(model)
     inputs = model.inputs + files.inputs(data)
     files.check_outputs([report], inputs)
+    _check_plots(plots, plot_format, inputs)
     result = Evaluation(
         **vars(evaluated(model.equation, model.results.level, data, y, options)), inputs=inputs
     )
     if report is not None:
         result.save_report(report)
+    if plots is not None:
+        result.save_plots(plots, plot_format)
     return result
 
 
@@ -147,6 +150,14 @@ def compare(first: Model | Fit | PathLike, second: Model | Fit | PathLike) -> Te
     """The likelihood-ratio test of two nested fits of the same rows."""
     one, other = _model(first), _model(second)
     return comparison.compare((one.equation, one.results), (other.equation, other.results))
+
+
+def _check_plots(folder: PathLike | None, plot_format: str | None, inputs: files.Inputs) -> None:
+    check("plot_format", plot_format, PLOT_FORMAT)
+    if folder is not None:
+        files.check_folder(folder, inputs)
+    elif plot_format:
+        raise InputError("--plot-format is that of the files in --plots DIR, so it needs that.")
 
 
 def _model(model: Model | Fit | PathLike) -> Model:

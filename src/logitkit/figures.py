@@ -28,6 +28,30 @@ def odds_ratio(log_odds: float) -> str:
     return f"{ratio:.{max(2 - math.floor(math.log10(ratio)), 0) if not 0.1 <= ratio < 1 else 2}f}"
 
 
+def ratio_with_limits(estimate: float, low: float, high: float, digits: int | None) -> str:
+    """From logs, as a journal prints it. Unless `digits` are given there are two decimals, or as
+    many more as keep the limits apart."""
+    logs = [value for value in (estimate, low, high) if not math.isnan(value)]
+    places = 2 if digits is None else digits
+    ends = (low, high) if len(logs) == 3 else (estimate, 0.0)
+    while digits is None and places < 6 and ends[0] and len({_fixed(v, places) for v in ends}) == 1:
+        places += 1
+    limits = between(_fixed(low, places), _fixed(high, places))
+    return _fixed(estimate, places) + (limits and f" ({limits})")
+
+
+def _fixed(log_odds: float, places: int) -> str:
+    if not abs(log_odds) < math.log(1e5):
+        return odds_ratio(log_odds)
+    text = f"{math.exp(log_odds):.{places}f}"
+    return text if float(text) else f"<{10.0**-places:.{places}f}"
+
+
+def p_clause(p: float) -> str:
+    """As in a sentence."""
+    return f"p {'< ' + text[1:] if (text := p_value(p))[0] == '<' else '= ' + text}"
+
+
 def p_value(p: float | None) -> str:
     if p is None or math.isnan(p):
         return ""

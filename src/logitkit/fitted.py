@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from logitkit import files
 from logitkit.blocks import Array
@@ -20,14 +21,14 @@ from logitkit.model import storage
 from logitkit.model.analysis import Analysis, Evaluated
 from logitkit.model.equation import Equation
 from logitkit.model.results import Results
-from logitkit.present import paper, records, report, summary
+from logitkit.present import markup, paper, quality, records, report, summary
 from logitkit.present.document import Section, as_text
 from logitkit.scoring.new_rows import new_rows
 from logitkit.scoring.predictions import Predictions
 from logitkit.scoring.scorer import Scorer
 from logitkit.sources.loading import is_path
-from logitkit.spec import Reading, Scoring
-from logitkit.spec.values import keywords_of, known_keywords
+from logitkit.spec import Reading, Scoring, Wording
+from logitkit.spec.values import PLOT_FORMAT, Pairs, check, keywords_of, known_keywords
 
 
 class Summary(str):
@@ -48,12 +49,41 @@ class Summary(str):
         return report.fragment(self.sections)
 
 
-class _Described:
+class _Shown:
+    """Shows as its summary."""
+
+    inputs: files.Inputs  # which nothing is written over
+
+    def summary(self) -> Summary:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+
+class _Drawn(_Shown):
+    """What a fit and an evaluation can both be drawn as."""
+
+    def save_report(self: Any, path: PathLike) -> None:
+        """One self-contained HTML page."""
+        files.write(path, report.page(self), self.inputs)
+
+    def save_plots(self: Any, folder: PathLike, plot_format: str | None = None) -> list[Path]:
+        """A file for each plot that applies: png, svg or pdf."""
+        from logitkit.plots.gallery import save
+
+        check("plot_format", plot_format, PLOT_FORMAT)
+        return save(self, folder, plot_format or "png", self.inputs)
+
+
+class _Described(_Shown):
     """What a fit and its saved model can both say."""
 
     equation: Equation
     results: Results
-    inputs: files.Inputs  # which nothing is written over
 
     @property
     def classes(self) -> list[str]:
@@ -97,16 +127,16 @@ class _Described:
         """What `--json` prints."""
         return records.as_dict(self.equation, self.results)
 
-    def save_table(self, path: PathLike) -> None:
-        """The odds ratios for a paper, as .md, .csv or .tex."""
-        table = paper.paper_table(self.equation, self.results, paper.table_format(path))
-        files.write(path, table, self.inputs)
-
-    def __repr__(self) -> str:
-        return self.summary()
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
+    def save_table(self, path: PathLike, *, digits: int | None = None, label: Pairs = ()) -> None:
+        """The odds ratios for a paper, as .md, .csv, .tex or .docx."""
+        wording, results = Wording.of({"digits": digits, "label": label}), self.results
+        labels = results.labels | wording.labels(self.equation.names if label else ())
+        results = replace(
+            results, labels=labels, digits=results.digits if digits is None else digits
+        )
+        files.write(
+            path, markup.written(paper.odds_table(self.equation, results), path), self.inputs
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -214,7 +244,7 @@ class Model(_Described):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(_Described, Analysis):
+class Fit(_Described, _Drawn, Analysis):
     """A frozen result. `costs` has the cost at the start and after each step of the solver."""
 
     inputs: files.Inputs = ()
@@ -231,22 +261,20 @@ class Fit(_Described, Analysis):
         flat = self.root.reshape(len(self.root), -1) + 0 * self.results.coefficients.se.ravel()
         return np.asarray(flat.T @ flat)
 
-    def save_report(self, path: PathLike) -> None:
-        files.write(path, report.page(self), self.inputs)
-
-    def save_plots(self, folder: PathLike) -> list[Path]:
-        """A PNG for each plot that applies."""
-        from logitkit.plots.gallery import save
-
-        return save(self, folder, self.inputs)
+    def save_description(self, path: PathLike) -> None:
+        """The sample by outcome, of a fit that was given `describe`."""
+        if self.baseline is None:
+            raise InputError("The sample is described only by a fit that is given describe=PATH.")
+        table = paper.sample_table(self.equation, self.results, self.baseline)
+        files.write(path, markup.written(table, path), self.inputs)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Evaluation(Evaluated):
+class Evaluation(_Drawn, Evaluated):
     inputs: files.Inputs = ()
 
     def summary(self) -> Summary:
-        return Summary.of(summary.evaluation(self.equation, self.results))
+        return Summary.of(quality.evaluation(self.equation, self.results))
 
     def to_dict(self) -> dict[str, Any]:
         record = records.plain(self.results)
@@ -256,15 +284,6 @@ class Evaluation(Evaluated):
         ]
         rows = {"read": record.pop("read"), "used": record.pop("used")}
         return {"rows": rows, **record, "calibration": groups}
-
-    def save_report(self, path: PathLike) -> None:
-        files.write(path, report.page(self), self.inputs)
-
-    def __repr__(self) -> str:
-        return self.summary()
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
 
 def _warn(sentences: list[str]) -> None:

@@ -6,15 +6,27 @@ from functools import partial
 from typing import Any
 
 import logitkit
-from logitkit.spec import PARTS, Evaluating, Scoring
-from logitkit.spec.values import SWITCH, Settings, Value, flag
+from logitkit.spec import PARTS, Evaluating, Scoring, Wording
+from logitkit.spec.values import PLOT_FORMAT, SWITCH, Settings, Value, flag
 
 _EXAMPLES = """examples:
   logitkit fit data.csv                       the last column on all the others
   logitkit fit data.csv 'admit ~ gre + C(rank)' --out model.json --report r.html
   logitkit predict model.json new.csv --out scored.csv"""
-_GROUPS = ["Reading", "Roles", "Features", "Method", "Inference", "Scoring", "Evaluating", "Scale"]
+_GROUPS = [
+    "Reading",
+    "Roles",
+    "Features",
+    "Method",
+    "Inference",
+    "Scoring",
+    "Evaluating",
+    "Output",
+    "Scale",
+]
 _JSON = {"action": "store_true", "help": "print JSON in place of the summary"}
+
+_TABLE = {"metavar": "T.md|.csv|.tex|.docx", "help": "write odds ratios for a paper"}
 
 
 class _Once(argparse.Action):
@@ -57,23 +69,22 @@ def parse(arguments: Sequence[str] | None) -> tuple[str, dict[str, Any]]:
                 nargs="?" if word != bare else None,
                 help=_POSITIONALS[bare],
             )
-        _add_options(subparser, kinds)
-        return subparser.add_argument_group("Output")
+        return _add_options(subparser, kinds)["Output"]
 
     output = command("fit", "fit a model and print its summary", "DATA [FORMULA]", *PARTS)
     output.add_argument("--json", **_JSON)
     output.add_argument("--out", metavar="MODEL.json", help="save the model")
-    output.add_argument("--report", metavar="R.html", help="write a page with findings and plots")
-    output.add_argument("--plots", metavar="DIR", help="write each plot as a PNG")
-    output.add_argument("--table", metavar="T.md|.csv|.tex", help="write odds ratios for a paper")
-    output = command("show", "print a saved model's summary", "MODEL")
+    output.add_argument("--table", **_TABLE)
+    output.add_argument("--describe", **_TABLE | {"help": "write the sample by outcome"})
+    _add_pictures(output)
+    output = command("show", "print a saved model's summary", "MODEL", Wording)
     output.add_argument("--json", **_JSON)
-    output.add_argument("--table", metavar="T.md|.csv|.tex", help="write odds ratios for a paper")
+    output.add_argument("--table", **_TABLE)
     output = command("predict", "score rows", "MODEL DATA", Scoring)
     output.add_argument("--out", metavar="P.csv|.parquet", help="default: CSV to standard output")
     output = command("evaluate", "judge a model on labelled rows", "MODEL DATA", Evaluating)
     output.add_argument("--json", **_JSON)
-    output.add_argument("--report", metavar="R.html", help="write a page with tables and plots")
+    _add_pictures(output)
     command("compare", "test a model against a larger one", "MODEL LARGER").add_argument(
         "--json", **_JSON
     )
@@ -105,7 +116,17 @@ _POSITIONALS = {
 }
 
 
-def _add_options(parser: argparse.ArgumentParser, kinds: Sequence[type[Settings]]) -> None:
+def _add_pictures(group: Any) -> None:
+    group.add_argument("--report", metavar="R.html", help="write a page with findings and plots")
+    group.add_argument("--plots", metavar="DIR", help="write each plot to a file")
+    form = partial(_checked, PLOT_FORMAT)
+    group.add_argument("--plot-format", metavar=PLOT_FORMAT.metavar, type=form, help="(png)")
+
+
+def _add_options(
+    parser: argparse.ArgumentParser, kinds: Sequence[type[Settings]]
+) -> dict[str, Any]:
+    """Gives the groups by name."""
     groups = {name: parser.add_argument_group(name) for name in _GROUPS}
     for entry in (entry for kind in kinds for entry in kind.options()):
         value, name = entry.metadata["value"], entry.name
@@ -119,6 +140,7 @@ def _add_options(parser: argparse.ArgumentParser, kinds: Sequence[type[Settings]
         group.add_argument(
             flag(name), dest=entry.name, default=None, help=entry.metadata["about"], **how
         )
+    return groups
 
 
 def _checked(value: Value, text: str) -> Any:

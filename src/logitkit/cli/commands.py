@@ -4,6 +4,7 @@ from json import dumps
 from typing import Any
 
 from logitkit import api, files
+from logitkit.errors import InputError
 from logitkit.fitted import Evaluation, Fit, Model
 from logitkit.present import findings, records, summary
 from logitkit.present.document import as_text
@@ -22,10 +23,12 @@ def fit(json: bool, **settings: Any) -> Printed:
     ) if json else []
 
 
-def show(model: str, json: bool, table: str | None) -> Printed:
+def show(model: str, json: bool, table: str | None, **wording: Any) -> Printed:
     loaded = api.load(model)
     if table is not None:
-        loaded.save_table(table)
+        loaded.save_table(table, **wording)
+    elif any(setting is not None for setting in wording.values()):
+        raise InputError("--label and --digits are for a --table.")
     return _printed(loaded, json), []
 
 

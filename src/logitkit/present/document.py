@@ -85,6 +85,8 @@ def _grid_lines(grid: Grid) -> Iterator[str]:
             if _cells(name) > first:
                 yield from wrapped(name)
                 name = ""
+                if not any(cells):
+                    continue
             pairs = zip(cells[start - 1 : stop - 1], widths[start:stop], strict=True)
             figures = "".join(" " * (width + 2 - _cells(cell)) + cell for cell, width in pairs)
             yield (name + " " * (first - _cells(name)) + figures).rstrip()

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from logitkit.design.variables import Category
+from logitkit import figures
+from logitkit.design.axes import axes_of
 from logitkit.errors import counted, listed
 from logitkit.model.equation import Equation
 from logitkit.model.results import Descent, PenaltyUsed, Results
-from logitkit.present import figures
 
 MODELS = {
     "binomial": "Logistic",
@@ -92,8 +92,15 @@ def notes(equation: Equation, results: Results) -> list[str]:
     return said + results.notes
 
 
-def event(equation: Equation) -> str:
-    name, classes, trials = equation.outcome.target.name, equation.classes, equation.outcome.trials
+def event(equation: Equation, labels: dict[str, str]) -> str:
+    target, classes, trials = (
+        equation.outcome.target.name,
+        equation.classes,
+        equation.outcome.trials,
+    )
+    name, tree = labels.get(target, target), equation.recoding.computed.get(target)
+    if tree and tree.is_condition and classes == ["0", "1"] and not trials:
+        return f"the odds that {labels.get(target, tree.text)}"
     if trials:
         return f"the odds of a success, counted by {name} out of {trials}"
     if equation.ordinal:
@@ -178,47 +185,25 @@ def direction(equation: Equation) -> list[str]:
 
 
 def references(equation: Equation) -> list[str]:
-    compared = {f.variable for term in equation.design.terms for f in term if f.skip}
-    names = [f"{c.name}={c.levels[0]}" for c in equation.design.categories if c.name in compared]
+    variables, compared = equation.design.variables, [f for f in equation.design.factors if f.skip]
+    order = {name: k for k, name in enumerate(variables)} if compared else {}
+    compared.sort(key=lambda factor: order[factor.variable])
+    names = dict.fromkeys(f"{f.subject}={f.levels(variables[f.variable])[0]}" for f in compared)
     return [f"Reference levels: {listed(names, 30)}."] if names else []
 
 
-def readings(equation: Equation, results: Results, most: int = 5) -> list[str]:
-    """The clearest terms that can be read alone, as sentences."""
-    design, table = equation.design, results.coefficients
-    strength = np.abs(table.estimate / table.se)
-    column_of = {name: j for j, name in enumerate(design.names)}
-    said = []
-    for flat in np.argsort(-np.nan_to_num(strength), axis=None)[:200]:
-        c, j = np.unravel_index(flat, strength.shape)
-        k = int(np.searchsorted(design.starts, column_of[table.terms[j]], "right")) - 1
-        if k < 0 or not table.p[c, j] < 1 - results.level:
-            continue
-        (factor, *others), at = design.terms[k], column_of[table.terms[j]] - design.starts[k]
-        variable = design.variables[factor.variable]
-        if others or factor.label != variable.name or len(design.terms_with[variable.name]) > 1:
-            continue
-        step, change = 1.0, f"Going from 0 to 1 in {variable.name}"
-        if isinstance(variable, Category):
-            if not factor.skip:
-                continue
-            change = (
-                f"Having {variable.name} {variable.levels[at + 1]} in place of {variable.levels[0]}"
-            )
-        elif not variable.binary:
-            step = 10 ** np.floor(np.log10((variable.high - variable.low) / 3))
-            change = f"Each rise of {step:,.10g} in {variable.name}"
-        ratio, low, high = (
-            figures.odds_ratio(float(step * v[c, j]))
-            for v in (table.estimate, table.low, table.high)
-        )
-        of = f"the odds of {equation.classes[c + 1]}" if equation.by_class else "the odds"
-        of += f" of a higher {equation.outcome.target.name}" * equation.ordinal
-        said.append(
-            f"{change} goes with {ratio} times {of} ({figures.percent(results.level)} interval "
-            f"{figures.between(low, high)}), the other terms being equal."
-        )
-    return said[:most]
+def uses_quartiles(equation: Equation, results: Results) -> bool:
+    """Whether some odds ratio compares or holds a number at its quartiles."""
+    if not results.odds_ratios:
+        return False
+    chosen = {each.variable for each in results.contrasts or ()}
+    axes = axes_of(equation.design)
+    return any(
+        (not axes[each.variable].levels and not each.compared.startswith("per "))
+        or any(not axes[name].levels for name in each.at)
+        for each in results.odds_ratios
+        if each.variable not in chosen and axes.keys() >= {each.variable, *each.at}
+    )
 
 
 def quality(results: Results) -> list[str]:

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from logitkit.figures import between, estimate, odds_ratio, p_clause, percent
 from logitkit.model.equation import Equation
 from logitkit.model.results import Random, Results
 from logitkit.present.document import Grid, Section
-from logitkit.present.figures import between, estimate, odds_ratio, p_value, percent
 
 _ENDS = 5  # groups shown from each end
 
@@ -31,10 +31,9 @@ def verdict(random: Random) -> str:
             "The groups differ no more than chance would make them, so the variance is 0 and the "
             "estimates are those of the ordinary model."
         )
-    p = p_value(random.test.p)
     return (
         f"Against the ordinary model: chi-squared {estimate(random.test.statistic)}, "
-        f"p {'< ' + p[1:] if p[0] == '<' else '= ' + p} ({random.test.test})."
+        f"{p_clause(random.test.p or 0)} ({random.test.test})."
     )
 
 

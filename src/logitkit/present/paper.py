@@ -1,183 +1,176 @@
-"""The odds-ratio table of a paper, in Markdown, CSV or LaTeX."""
+"""A paper's two tables: the sample by outcome, and the odds ratios."""
 
-import re
-from collections.abc import Callable, Iterator
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from logitkit.design.terms import term_label
-from logitkit.design.variables import Category
+from logitkit import figures
+from logitkit.blocks import Array
+from logitkit.design.axes import axes_of
 from logitkit.errors import InputError
-from logitkit.files import PathLike
+from logitkit.model.analysis import Baseline, Described
 from logitkit.model.equation import Equation
+from logitkit.model.odds import Odds, odds_ratios
 from logitkit.model.results import Results, finite
-from logitkit.present import figures, findings
-from logitkit.present.document import Grid, printable
+from logitkit.present import findings, methods
+from logitkit.present.document import Grid
+from logitkit.present.markup import Paper
+from logitkit.tables.dates import write_date
 
 
-def odds_records(equation: Equation, results: Results) -> list[dict[str, Any]]:
-    """A record for each term and each reference level, class by class."""
-    return [
-        record
-        for c in range(len(equation.coefficients))
-        for record in _records(equation, results, c)
-    ]
+class _Line(NamedTuple):
+    """An odds ratio with the people and events behind it, and its variable's test."""
+
+    odds: Odds
+    of_class: str
+    people: float | None
+    events: float | None
+    variable_p: float | None
+
+
+def _lines(equation: Equation, results: Results) -> Iterator[_Line]:
+    tested = {test.term: test.p for test in results.tests or []}
+    for axis in axes_of(equation.design).values() if tested else ():
+        alone = len(axis.factor.variables) == 1 or axis.variable is None
+        tested.setdefault(axis.name, tested.get(axis.factor.variable) if alone else None)
+    counts = results.people or results.counts
+    totals = np.ravel(counts.get("", equation.outcome.target.counts))
+    for c in range(len(equation.coefficients)):
+        last = None
+        for row in odds_ratios(equation, results, c):
+            first, by_class = row.variable != last, None
+            if row.place is not None and row.variable in counts:
+                by_class = np.array(counts[row.variable])[:, row.place]
+            elif first and row.place is None and not row.at:
+                by_class = totals
+            people = None if by_class is None else float(by_class.sum())
+            events = None if by_class is None or equation.ordinal else float(by_class[c + 1])
+            of_class = equation.classes[c + 1] * equation.by_class
+            yield _Line(row, of_class, people, events, tested.get(row.variable) if first else None)
+            last = row.variable
 
 
 @np.errstate(over="ignore")
-def _records(equation: Equation, results: Results, c: int) -> Iterator[dict[str, Any]]:
-    design, table = equation.design, results.coefficients
-    at = {name: j for j, name in enumerate(table.terms)}
-    tested = {test.term: test.p for test in results.tests or []}
-    totals = np.array(results.metrics.confusion).sum(axis=1) if results.metrics else None
-    for k, term in enumerate(design.terms):
-        variable = design.variables[term[0].variable]
-        names, levels = design.names[design.starts[k] : design.starts[k + 1]], None
-        if len(term) == 1 and isinstance(variable, Category):
-            names, levels = ["", *names][1 - term[0].skip :], variable.levels
-        first = design.terms_with[variable.name][0] == k and len(term) == 1
-        whole = totals if len(term) == 1 and term[0].kind != "gap" else None
-        by_level = np.array(results.counts[variable.name]) if levels and results.counts else None
-        for i, name in enumerate(names):
-            counts = whole if by_level is None else by_level[:, i]
-            cells = [
-                v[c, at[name]] if name in at else np.nan
-                for v in (table.estimate, table.low, table.high, table.p)
-            ]
-            yield ({"class": equation.classes[c + 1]} if equation.by_class else {}) | {
-                "variable": term_label(term),
-                "level": levels[i] if levels else name if len(names) > 1 else "",
-                "rows": None if counts is None else float(counts.sum()),
-                "events": None if counts is None or equation.ordinal else float(counts[c + 1]),
-                "odds_ratio": finite(np.exp(cells[0])) if name else 1.0,
-                "ci_low": finite(np.exp(cells[1])),
-                "ci_high": finite(np.exp(cells[2])),
-                "p": finite(cells[3]),
-                "variable_p": tested.get(variable.name) if first and not i else None,
-                "note": "reference" if not name else "" if name in at else "aliased",
-            }
+def odds_records(equation: Equation, results: Results) -> list[dict[str, Any]]:
+    """A record for each odds ratio and each level, class by class."""
+
+    def ratios(row: Odds | None, stem: str = "") -> dict[str, float | None]:
+        logs = (row.estimate, row.low, row.high) if row else (np.nan,) * 3
+        names = (f"{stem}{name}" for name in ("odds_ratio", "ci_low", "ci_high"))
+        return dict(zip(names, map(finite, np.exp(logs).tolist()), strict=True))
+
+    return [
+        ({"class": of_class} if of_class else {})
+        | {"variable": row.variable, "level": row.level or row.compared}
+        | ({"at": row.held({})} if results.odds_ratios or results.contrasts else {})
+        | {"rows": people, "events": events}
+        | ratios(row._replace(estimate=0) if row.kind == "reference" else row)
+        | {"p": finite(row.p), "variable_p": variable_p}
+        | (ratios(row.crude, "crude_") if results.crude else {})
+        | {"note": "" if row.kind == "ratio" else row.kind}
+        | ({"label": results.labels.get(row.variable, "")} if results.labels else {})
+        for row, of_class, people, events, variable_p in _lines(equation, results)
+    ]
 
 
-def _grid(records: list[dict[str, Any]], level: float) -> Grid:
-    @np.errstate(divide="ignore")
-    def ratio(value: float | None) -> str:
-        return "" if value is None else figures.odds_ratio(np.log(value))
+def odds_table(equation: Equation, results: Results) -> Paper:
+    def ratio(row: Odds | None) -> str:
+        if row is None or row.kind != "ratio":
+            return (
+                {"reference": "1 (reference)", "aliased": "not estimable"}.get(row.kind, "")
+                if row
+                else ""
+            )
+        return figures.ratio_with_limits(row.estimate, row.low, row.high, results.digits)
 
-    rows, last = [], None
-    for record in records:
-        group = (record.get("class", ""), record["variable"])
-        counts = ["" if record[k] is None else figures.count(record[k]) for k in ("rows", "events")]
-        odds = {"reference": "1 (reference)", "aliased": "aliased"}.get(record["note"])
+    rows, labels, last = [], results.labels, ("", "")
+    for row, of_class, people, events, variable_p in _lines(equation, results):
+        crude = row if row.kind == "reference" and results.crude else row.crude
         rows.append([
-            record["variable"] if group != last else "", record["level"], group[0], *counts,
-            odds or ratio(record["odds_ratio"]),
-            figures.between(ratio(record["ci_low"]), ratio(record["ci_high"])),
-            figures.p_value(record["p"]), figures.p_value(record["variable_p"]),
+            of_class * (of_class != last[0]),
+            labels.get(row.variable, row.variable) * ((of_class, row.variable) != last),
+            row.level or row.compared, row.held(labels),
+            *("" if count is None else f"{count:,.0f}" for count in (people, events)),
+            ratio(crude), ratio(row), figures.p_value(row.p), figures.p_value(variable_p),
         ])  # fmt: skip
-        last = group
-    interval = f"{figures.percent(level)} CI"
-    head = [
-        "Variable",
-        "Level",
-        "Class",
-        "N",
-        "Events",
-        "Odds ratio",
-        interval,
-        "p",
-        "p (variable)",
-    ]
-    return Grid(head, rows).without_blanks()
-
-
-def _footnote(equation: Equation, results: Results) -> str:
-    profiled = results.coefficients.profiled
-    kind = "profile likelihood" if profiled.all() else "Wald"
-    kind += (
-        ", but profile likelihood for separated terms"
-        if profiled.any() and not profiled.all()
-        else ""
-    )
-    said = [
-        *findings.warnings(equation, results),
-        f"Ratios of {findings.event(equation)}, for one unit of a number.",
-        *findings.direction(equation),
-    ]
-    said += [findings.method(results), f"Intervals: {kind}." if results.errors else ""]
-    if not equation.design.intercept:
-        said.append("There is no intercept, so levels without a reference show odds, not ratios.")
-    if results.tests:
-        said.append(f"p (variable): {results.tests[0].test} test of all the variable's terms.")
-    return " ".join(filter(None, said))
-
-
-def _markdown(grid: Grid, footnote: str) -> str:
-    def text(cell: str) -> str:
-        return re.sub(r"[\\`*_\[\]<>|&$~^#!]", r"\\\g<0>", printable(cell))
-
-    rule = [":--" if name in ("Variable", "Level", "Class") else "--:" for name in grid.head]
-    head, *rows = ([text(cell) for cell in row] for row in [grid.head, *grid.rows])
-    return (
-        "".join(f"| {' | '.join(row)} |\n" for row in [head, rule, *rows]) + f"\n{text(footnote)}\n"
-    )
-
-
-_TEX = {
-    "\\": "backslash",
-    "~": "asciitilde",
-    "^": "asciicircum",
-    "<": "less",
-    ">": "greater",
-    "|": "bar",
-}
-
-
-def _latex(grid: Grid, footnote: str) -> str:
-    def text(cell: str) -> str:
-        def escaped(sign: re.Match[str]) -> str:
-            if sign[0] in _TEX:
-                return rf"\text{_TEX[sign[0]]}{{}}"
-            return f"{{{sign[0]}}}" if sign[0] in "[]*" else "\\" + sign[0]
-
-        return re.sub(r"[\\~^<>|&%$#_{}\[\]*]", escaped, printable(cell))
-
-    columns = "".join("l" if name in ("Variable", "Level", "Class") else "r" for name in grid.head)
-    head, *rows = (" & ".join(map(text, row)) + r" \\" for row in [grid.head, *grid.rows])
-    lines = [
-        r"\begin{table}",
-        r"\centering",
-        rf"\caption{{{text(footnote)}}}",
-        rf"\begin{{tabular}}{{{columns}}}",
-    ]
-    lines += [r"\hline", head, r"\hline", *rows, r"\hline", r"\end{tabular}", r"\end{table}"]
-    return "\n".join(lines) + "\n"
-
-
-_WRITERS: dict[str, Callable[[Grid, str], str] | None] = {
-    ".md": _markdown,
-    ".tex": _latex,
-    ".csv": None,
-}
-
-
-def table_format(path: PathLike) -> str:
-    if (suffix := Path(path).suffix.lower()) not in _WRITERS:
-        raise InputError(f"The name of a --table must end in .md, .csv or .tex, unlike {path}.")
-    return suffix
-
-
-def paper_table(equation: Equation, results: Results, suffix: str) -> str | bytes:
-    """CSV has every digit, and no footnote."""
-    records = odds_records(equation, results)
-    if not records:
+        last = of_class, row.variable
+    if not rows:
         raise InputError("A model with only an intercept has no odds ratios for a --table.")
-    if writer := _WRITERS[suffix]:
-        return writer(_grid(records, results.level), _footnote(equation, results))
-    import pyarrow as pa
+    limits = f" ({figures.percent(results.level)} CI)" * bool(results.errors)
+    words = ["Class", "Variable", "Level", "At"]
+    ratios = [f"Crude OR{limits}", f"{'Adjusted OR' if results.crude else 'Odds ratio'}{limits}"]
+    head = [*words, "N", "Events", *ratios, "p", "p (variable)"]
+    skipped = int(not equation.by_class)
+    grid = Grid(head[skipped:], [row[skipped:] for row in rows]).without_blanks()
+    title, count = (
+        f"Ratios of {findings.event(equation, labels)}",
+        sum(n in words for n in grid.head),
+    )
+    footnote = methods.footnote(equation, results)
+    return Paper(title, grid, count, footnote, odds_records(equation, results))
 
-    from logitkit.tables.writing import csv_header, csv_rows
 
-    table = pa.Table.from_pylist(records)
-    return csv_header(table.column_names) + bytes(csv_rows(table))
+def sample_table(equation: Equation, results: Results, sample: Baseline) -> Paper:
+    labels, target = results.labels, equation.outcome.target.name
+    name, rows, records = labels.get(target, target), [], []
+    for variable in sample.variables:
+        for k, (level, cells, numbers) in enumerate(_described(variable)):
+            rows.append([labels.get(variable.name, variable.name) * (not k), level, *cells])
+            records += [
+                {
+                    "variable": variable.name,
+                    "level": level * bool(variable.levels),
+                    "statistic": statistic,
+                }
+                | {
+                    f"{target}={c}": finite(v)
+                    for c, v in zip(equation.classes, values, strict=False)
+                }
+                | {"all": finite(values[-1])}
+                for statistic, values in numbers.items()
+            ]
+    if not rows:
+        raise InputError("A model with only an intercept has no variables to --describe.")
+    heads = zip([*(f"{name}: {c}" for c in equation.classes), "All"], sample.people, strict=True)
+    grid = Grid(["Variable", "Level", *(f"{c} (N = {n:,.0f})" for c, n in heads)], rows)
+    said = ["Percentages are of each column's known values.", *methods.sample(equation, results)]
+    said += ["Counts are not weighted; every other figure is."] * bool(
+        equation.sampling.sampling_weights
+    )
+    return Paper(f"The sample by {name}", grid, 2, " ".join(said), records)
+
+
+def _described(variable: Described) -> Iterator[tuple[str, list[str], dict[str, Array]]]:
+    """For each line: its name, its cells, and the figures in them."""
+    if variable.levels is not None and variable.shares is not None:
+        for level, counts, shares in zip(
+            variable.levels, variable.figures, variable.shares, strict=True
+        ):
+            cells = [
+                f"{n:,.0f}" + f" ({s:.1%})" * bool(s >= 0)
+                for n, s in zip(counts, shares, strict=True)
+            ]
+            yield level, cells, {"count": counts, "share": shares}
+    else:
+        mean, sd, lower, median, upper = variable.figures
+        decimals = int(np.clip(1 - np.floor(np.log10(sd[-1] if sd[-1] > 0 else 1)), 1, 8)) * (
+            not sd[-1] >= 1000
+        )
+
+        def text(value: float) -> str:
+            if np.isnan(value):
+                return "-"
+            return write_date(round(value)) if variable.dated else f"{value:,.{decimals}f}"
+
+        if not variable.dated:
+            cells = [f"{text(m)} ({text(s)})" for m, s in zip(mean, sd, strict=True)]
+            yield "mean (SD)", cells, {"mean": mean, "sd": sd}
+        cells = [f"{text(m)} ({text(a)} to {text(b)})" for a, m, b in variable.figures[2:].T]
+        yield (
+            "median (quartiles)",
+            cells,
+            {"lower quartile": lower, "median": median, "upper quartile": upper},
+        )
+    if variable.gaps.any():
+        yield "missing", [f"{n:,.0f}" for n in variable.gaps], {"missing": variable.gaps}

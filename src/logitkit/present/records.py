@@ -54,7 +54,7 @@ def intercept_records(equation: Equation) -> list[dict[str, Any]] | None:
 
 def as_dict(equation: Equation, results: Results) -> dict[str, Any]:
     record = plain(msgspec.structs.asdict(results) | {"coefficients": None, "thresholds": None})
-    del record["counts"], record["rows"]["checksum"]
+    del record["counts"], record["people"], record["rows"]["checksum"]
     if record["separation"]:
         record["separation"]["infinite"] = _without_class(record["separation"]["infinite"])
     return {
@@ -65,7 +65,12 @@ def as_dict(equation: Equation, results: Results) -> dict[str, Any]:
         **record,
         "coefficients": coefficient_records(equation, results.coefficients),
         "thresholds": results.thresholds and coefficient_records(equation, results.thresholds),
-        "effects": _without_class(record["effects"]),
+        **{n: _without_class(record[n]) for n in ("effects", "contrasts", "crude", "odds_ratios")},
+        "risks": record["risks"]
+        and [
+            {k: v for k, v in row.items() if v is not None or k in ("estimate", "se", "ci")}
+            for row in record["risks"]
+        ],
         "notes": findings.warnings(equation, results) + findings.notes(equation, results),
         "intercepts": intercept_records(equation),
     }
@@ -73,17 +78,13 @@ def as_dict(equation: Equation, results: Results) -> dict[str, Any]:
 
 def tables(equation: Equation, results: Results) -> dict[str, Any]:
     record = as_dict(equation, results)
-    named = {
-        name: record[name]
-        for name in (
-            "coefficients",
-            "thresholds",
-            "proportional_odds",
-            "tests",
-            "effects",
-            "intercepts",
-        )
-    }
+    as_they_are = ("coefficients", "thresholds", "effects", "intercepts")
+    tests = ("proportional_odds", "tests", "term_tests", "goodness_of_fit")
+    named = {name: record[name] for name in (*as_they_are, *tests)}
+    named["contrasts"] = [
+        {k: v for k, v in row.items() if k != "at"} for row in record["contrasts"] or ()
+    ]
+    named["risks"] = list(map(_flat_risk, _without_class(plain(results.risks)) or ()))
     named["odds_ratios"] = odds_records(equation, results)
     named |= {
         name: (record["diagnostics"] or {}).get(name) for name in ("inflation", "influential")
@@ -101,6 +102,17 @@ def tables(equation: Equation, results: Results) -> dict[str, Any]:
     return {name: arrow_table(records) for name, records in named.items() if records}
 
 
+def _flat_risk(row: dict[str, Any]) -> dict[str, Any]:
+    for name in ("difference", "log_ratio"):
+        figure = row.pop(name) or {}
+        row |= {
+            name: figure.get("estimate"),
+            f"{name}_se": figure.get("se"),
+            f"{name}_ci": figure.get("ci"),
+        }
+    return row
+
+
 def arrow_table(records: list[dict[str, Any]]) -> Any:
     """An interval becomes two columns."""
     import pyarrow as pa
@@ -108,7 +120,7 @@ def arrow_table(records: list[dict[str, Any]]) -> Any:
     columns = {}
     for name in records[0]:
         values = [record[name] for record in records]
-        if name in ("ci", "auc_ci"):
+        if name == "ci" or name.endswith("_ci"):
             for side, end in enumerate(("low", "high")):
                 columns[f"{name}_{end}"] = pa.array([v and v[side] for v in values], "float64")
         else:

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from logitkit.model.analysis import Analysis, Evaluated
-from logitkit.present import findings, summary
+from logitkit.present import findings, methods, quality, summary
 from logitkit.present.document import Grid, Section, printable
 
 
@@ -32,16 +32,18 @@ def fragment(sections: Iterable[Section]) -> str:
 
 def page(subject: Analysis | Evaluated) -> str:
     from logitkit.plots.gallery import figures
+    from logitkit.present.readings import readings
 
     equation = subject.equation
     if isinstance(subject, Evaluated):
-        first, *rest = summary.evaluation(equation, subject.results)
+        first, *rest = quality.evaluation(equation, subject.results)
         opening, title = [Section("", first.items)], first.title
     else:
         urgent, first = summary.opening(equation, subject.results)
-        said = [*findings.readings(equation, subject.results), *findings.quality(subject.results)]
-        opening = [urgent, Section("What was fitted", first.items), Section("Findings", [*said])]
+        said = [*readings(subject), *findings.quality(subject.results)]
+        opening = [urgent, Section("Findings", [*said]), Section("What was fitted", first.items)]
         title, rest = first.title, list(summary.body(equation, subject.results))
+        rest.append(Section("Methods", [methods.paragraph(equation, subject.results)]))
     pictures = []
     for _, caption, figure in figures(subject):
         figure.savefig(png := io.BytesIO(), format="png", dpi=150)
