@@ -1,6 +1,7 @@
 """Pictures of a fit. Each function takes the fit and, if you like, axes; it returns the axes."""
 
-from logitkit.plots.estimates import intercepts, odds, path
+from logitkit.plots.estimates import intercepts, path
+from logitkit.plots.forest import odds
 from logitkit.plots.learning import cost, degree
 from logitkit.plots.quality import calibration, roc
 from logitkit.plots.space import boundary, data, effects

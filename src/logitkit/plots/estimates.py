@@ -1,67 +1,12 @@
-"""The estimates themselves: as odds ratios, and along a penalty's path."""
+"""The estimates themselves: each group's intercept, and the terms along a penalty's path."""
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from logitkit.inference.distributions import quantile
 from logitkit.model.analysis import Analysis, Path
 from logitkit.plots import style
 from logitkit.plots.style import NotApplicable, text
-
-TERMS = 25  # in a forest
-
-
-def odds(fit: Analysis, ax: Axes | None = None) -> Axes:
-    """A forest of odds ratios with their intervals."""
-    table, equation, first = (
-        fit.results.coefficients,
-        fit.equation,
-        int(fit.equation.design.intercept and "Intercept" in fit.results.coefficients.terms[:1]),
-    )
-    sizes = np.abs(table.estimate / np.where(table.se > 0, table.se, 1)).max(axis=0)
-    most = max(TERMS * 2 // (len(table.estimate) + 1), 5)
-    shown = np.sort(np.argsort(-sizes[first:], kind="stable")[:most]) + first
-    if not len(shown):
-        raise NotApplicable("The model has no terms but the intercept.")
-    ax, figures = style.axes(ax), np.array([table.estimate, table.low, table.high])[:, :, shown]
-    extent = np.nanmax(figures, initial=0) - np.nanmin(figures, initial=0)
-    as_ratios = extent < 25
-    for c, (middle, low, high) in enumerate(
-        (np.exp(figures) if as_ratios else figures).swapaxes(0, 1)
-    ):
-        k, at = (
-            c + 1 if equation.by_class else 0,
-            np.arange(len(shown)) + 0.6 * ((c + 0.5) / len(table.estimate) - 0.5),
-        )
-        ax.hlines(at, low, high, color=style.colour(k))
-        ax.plot(
-            middle,
-            at,
-            linestyle="",
-            markersize=5,
-            label=text(equation.classes[c + 1]),
-            **style.dots(k),
-        )
-    ax.axvline(int(as_ratios), color=style.GREY, linewidth=0.8, linestyle=":")
-    if as_ratios:
-        ax.set_xscale("log")
-        ax.xaxis.set_major_locator(
-            MaxNLocator(6) if extent < 2 else LogLocator(subs=(1, 2, 5) if extent < 6 else (1,))
-        )
-        ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-        ax.xaxis.set_minor_formatter(NullFormatter())
-    ax.set_yticks(range(len(shown)), [text(table.terms[j], 32) for j in shown], fontsize=9)
-    ax.set_ylim(len(shown) - 0.4, -0.6)
-    count = len(sizes) - first
-    note = f"The {len(shown)} strongest of {count:,} terms. " if len(shown) < count else ""
-    note += f"With {100 * fit.results.level:g}% intervals." if fit.results.errors else ""
-    note += f" Of a higher {text(equation.outcome.target.name)}." * equation.ordinal
-    label = (
-        "Odds ratio for one unit (log scale)" if as_ratios else "Log of the odds ratio for one unit"
-    )
-    legend = f"Against {text(equation.classes[0])}" if equation.by_class else None
-    return style.finish(ax, "Odds ratios", label, "", note, legend)
 
 
 def intercepts(fit: Analysis, ax: Axes | None = None) -> Axes:

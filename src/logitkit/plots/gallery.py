@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from logitkit import files, plots, progress
 from logitkit.errors import InputError
 from logitkit.model.analysis import Analysis, Evaluated
-from logitkit.plots import style
+from logitkit.plots import forest, style
 from logitkit.plots.slices import Slices
 
 _PANELS = 6
@@ -32,7 +33,10 @@ def figures(subject: Analysis | Evaluated) -> Iterator[tuple[str, str, Figure]]:
     """Each one's name, caption and figure."""
     for name in CAPTIONS if isinstance(subject, Analysis) else ("roc", "calibration"):
         draw: Callable[..., Any] = getattr(plots, name)
-        figure = Figure(style.SIZE, layout="constrained")
+        size = (
+            forest.size(subject) if name == "odds" and isinstance(subject, Analysis) else style.SIZE
+        )
+        figure = Figure(size, layout="constrained")
         try:
             with progress.stage(f"drawing {name}"):
                 if name == "effects" and isinstance(subject, Analysis):
@@ -63,15 +67,18 @@ def _panels(fit: Analysis, figure: Figure) -> None:
     figure.suptitle(title, x=0.01, ha="left", fontsize=12)
 
 
-def save(fit: Analysis, folder: files.PathLike, protected: files.Inputs) -> list[Path]:
+def save(
+    subject: Analysis | Evaluated, folder: files.PathLike, form: str, protected: files.Inputs
+) -> list[Path]:
     folder = files.check_folder(folder, protected)
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"Cannot make the folder {folder}: {error.strerror}.") from error
     saved = []
-    for name, _, figure in figures(fit):
-        figure.savefig(png := io.BytesIO(), format="png", dpi=200)
-        saved.append(Path(folder, f"{name}.png"))
-        files.write(saved[-1], png.getvalue(), protected)
+    for name, _, figure in figures(subject):
+        with rc_context({"pdf.fonttype": 42}):  # journals refuse matplotlib's usual Type 3 fonts
+            figure.savefig(content := io.BytesIO(), format=form, dpi=200)
+        saved.append(Path(folder, f"{name}.{form}"))
+        files.write(saved[-1], content.getvalue(), protected)
     return saved

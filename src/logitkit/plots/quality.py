@@ -6,10 +6,15 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from logitkit.blocks.histogram import Histogram
-from logitkit.inference.calibration import groups
+from logitkit.inference.calibration import curve, groups
 from logitkit.model.analysis import Analysis, Evaluated
 from logitkit.plots import style
 from logitkit.plots.style import NotApplicable, text
+
+
+def _ranks(fit: Analysis | Evaluated) -> tuple[Histogram, ...]:
+    """On rows that were held out, where there are any."""
+    return fit.held_out or fit.ranks if isinstance(fit, Analysis) else fit.ranks
 
 
 def _classes(fit: Analysis | Evaluated) -> Iterator[tuple[int, str, Histogram]]:
@@ -18,12 +23,14 @@ def _classes(fit: Analysis | Evaluated) -> Iterator[tuple[int, str, Histogram]]:
     names = fit.equation.classes[fit.equation.binary :]
     if fit.equation.ordinal:
         names = [f"above {name}" for name in fit.equation.classes[:-1]]
-    pairs = enumerate(zip(names, fit.ranks, strict=True))
+    pairs = enumerate(zip(names, _ranks(fit), strict=True))
     return ((k, text(name), ranks) for k, (name, ranks) in pairs if ranks.bins[1].sum(axis=1).all())
 
 
 def _note(fit: Analysis | Evaluated) -> str:
-    rows = "On the training rows" if isinstance(fit, Analysis) else "On the rows evaluated"
+    rows = "On the rows evaluated"
+    if isinstance(fit, Analysis):
+        rows = "On held-out rows" if fit.held_out else "On the training rows"
     splits = ", at each cut." if fit.equation.ordinal else ", each class against the rest."
     return rows + ("." if fit.equation.binary else splits)
 
@@ -48,20 +55,20 @@ def roc(fit: Analysis | Evaluated, ax: Axes | None = None) -> Axes:
 
 
 def calibration(fit: Analysis | Evaluated, ax: Axes | None = None) -> Axes:
-    """The share of events against the mean probability, in groups of equal size."""
+    """The share of events against the probability: a smooth curve, and a point for each tenth."""
     classes, ax, top = _classes(fit), style.axes(ax), 0.0
-    bars = fit.results.metrics and fit.results.metrics.auc_ci  # both need independent rows
+    banded = bool(fit.results.metrics and fit.results.metrics.auc_ci)  # both need independent rows
     for k, name, ranks in classes:
-        weight, expected, seen = groups(ranks).T
-        middle = (seen * weight + 1.92) / (weight + 3.84)  # Wilson's 95% interval
-        half = 1.96 * np.sqrt(seen * (1 - seen) * weight + 0.96) / (weight + 3.84)
-        if bars:
-            ax.vlines(expected, middle - half, middle + half, color=style.colour(k), alpha=0.45)
-        ax.plot(expected, seen, linewidth=1, markersize=5, label=name, **style.dots(k))
+        (_, expected, seen), smooth = groups(ranks).T, curve(ranks, fit.results.level)
+        ax.plot(expected, seen, linestyle="", markersize=4, label=name, **style.dots(k))
         top = max(top, expected.max(), seen.max())
+        if smooth is not None:
+            ax.plot(*smooth[:2], linewidth=1.8, **style.line(k))
+            top = max(top, smooth[0].max())
+        if smooth is not None and banded:
+            ax.fill_between(smooth[0], *smooth[2:], color=style.colour(k), alpha=0.15, linewidth=0)
     ax.plot([0, top], [0, top], color=style.GREY, linewidth=0.8, linestyle=":")
-    note = _note(fit) + (" Bars are 95% intervals." if bars else "")
+    band = f", with its {100 * fit.results.level:g}% band" * banded
+    note = f"{_note(fit)} Points are tenths of the rows; the curve is a spline{band}."
     legend = None if fit.equation.binary else ""
-    return style.finish(
-        ax, "Calibration", "Mean predicted probability", "Observed share", note, legend
-    )
+    return style.finish(ax, "Calibration", "Predicted probability", "Observed share", note, legend)

@@ -18,7 +18,7 @@ from logitkit.plots.sample import Sample
 from logitkit.plots.style import NotApplicable
 
 
-def _typical(variable: Variable) -> float:
+def typical(variable: Variable) -> float:
     if isinstance(variable, Category):
         return int(np.argmax(variable.counts))
     return round(variable.mean) if variable.binary else variable.mean
@@ -55,8 +55,8 @@ class Slices(Sample):
     @cached_property
     def _typical_row(self) -> Array:
         if self.design.plain:
-            return np.array([1.0, *map(_typical, self.design.variables.values())])
-        given = {name: _typical(variable) for name, variable in self.design.variables.items()}
+            return np.array([1.0, *map(typical, self.design.variables.values())])
+        given = {name: typical(variable) for name, variable in self.design.variables.items()}
         return np.asarray(
             columns(self.design, Values(1, None, given)).matrix().array(slice(None))[0]
         )
@@ -64,8 +64,8 @@ class Slices(Sample):
     def _along(self, given: dict[str, Any]) -> tuple[Array, Columns, list[int]]:
         """The log-odds, the columns that change, and their places."""
         design, at = self.design.part(list(given))
-        typical = {name: _typical(variable) for name, variable in design.variables.items()}
-        x = columns(design, Values(len(next(iter(given.values()))), None, typical | given))
+        held = {name: typical(variable) for name, variable in design.variables.items()}
+        x = columns(design, Values(len(next(iter(given.values()))), None, held | given))
         b, row, offset = self.equation.coefficients, self._typical_row, self.design.offset
         rest = b @ row - b[:, at] @ row[at] + (offset.mean if offset else 0)
         return x.times(b[:, at]) + rest[:, None], x, at
@@ -75,7 +75,7 @@ class Slices(Sample):
 
     def supported(self, name: str, codes: Array) -> Array:
         """Those of a category's levels that have a probability beside the typical others."""
-        given = {c.name: _typical(c) for c in self.design.categories} | {name: codes}
+        given = {c.name: typical(c) for c in self.design.categories} | {name: codes}
         return np.asarray(codes[~is_unsupported(self.design, Values(len(codes), None, given))])
 
     def band(self, given: dict[str, Any]) -> Array | None:
@@ -93,12 +93,12 @@ class Slices(Sample):
         others = [v for name, v in self.equation.inputs.items() if name not in shown]
         averaged = " Averaged over the groups." * bool(self.equation.intercepts)
         if len(others) > 4:
-            typical = "are at their mean or commonest level"
-            return f"The other {len(others):,} variables {typical}.{averaged}"
+            where = "are at their mean or commonest level"
+            return f"The other {len(others):,} variables {where}.{averaged}"
         values = (
-            f"{v.name} = {v.levels[int(_typical(v))]}"
+            f"{v.name} = {v.levels[int(typical(v))]}"
             if isinstance(v, Category)
-            else f"{v.name} = {_typical(v):.4g}"
+            else f"{v.name} = {typical(v):.4g}"
             for v in others
         )
         return (f"At {listed(values)}." * bool(others) + averaged).strip()

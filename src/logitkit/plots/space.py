@@ -161,7 +161,8 @@ def _span(slices: Slices, number: Number, count: int, margin: float = 0) -> Arra
         low, high = max(low, inner_low - reach), min(high, inner_high + reach)
     low, high = (low, high) if low < high else (number.low, number.high)
     logged = any(
-        f.kind == "log" and f.variable == number.name for t in slices.design.terms for f in t
+        (f.kind == "log" or f.expression) and number.name in f.variables
+        for f in slices.design.factors
     )
     extra = margin * (high - low)
     return np.linspace(low if logged else low - extra, high + extra, count)

@@ -21,12 +21,12 @@ class NotApplicable(InputError):
     """This fit has nothing for the plot to show."""
 
 
-def axes(ax: Axes | None) -> Axes:
+def axes(ax: Axes | None, size: tuple[float, float] = SIZE) -> Axes:
     if ax is not None:
         return ax
     from matplotlib import pyplot
 
-    return pyplot.subplots(figsize=SIZE, layout="constrained")[1]
+    return pyplot.subplots(figsize=size, layout="constrained")[1]
 
 
 def text(words: str, longest: int = 40) -> str:
