@@ -61,7 +61,7 @@ def test_other_spellings_are_saved_and_evaluated(theirs, ours, options, tmp_path
 def test_a_dot_leaves_out_what_the_target_is_made_of_and_an_edge_starts_its_band():
     assert logitkit.fit(DATA[["a", "b"]], "I(b > 5) ~ .").terms == ["Intercept", "a"]
     fit = logitkit.fit(DATA, "y ~ cut(w, 2, 3)")
-    assert fit.terms[1:] == ["w=2 to <3", "w=>=3"]
+    assert fit.terms[1:] == ["w=2 to <3", "w=3+"]
     close(fit.estimates, logitkit.fit(DATA, "y ~ C(w)").estimates)
 
 
