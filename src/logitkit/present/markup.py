@@ -71,6 +71,7 @@ def _latex(table: Paper) -> str:
 def _word(table: Paper) -> bytes:
     """With a rule above and below the head, and one at the foot."""
     import docx
+    from docx.enum.section import WD_ORIENT
     from docx.enum.text import WD_ALIGN_PARAGRAPH
     from docx.oxml import OxmlElement
     from docx.oxml.ns import qn
@@ -78,24 +79,24 @@ def _word(table: Paper) -> bytes:
 
     document, rows = docx.Document(), [table.grid.head, *table.grid.rows]
     document.core_properties.author = document.core_properties.comments = ""
+    widths = [
+        0.5 + 0.19 * max(min(max(map(len, cells)), 22), *(len(word) + 1 for word in name.split()))
+        for name, *cells in zip(*rows, strict=True)
+    ]  # in centimetres, at 9.5 points
     page, font = document.sections[0], document.styles["Normal"].font
-    page.left_margin = page.right_margin = Cm(2)
-    font.name, font.size = "Times New Roman", Pt(9.5)
+    if sum(widths) > 18.5:
+        page.orientation = WD_ORIENT.LANDSCAPE
+        page.page_width, page.page_height = page.page_height, page.page_width
+    page.left_margin = page.right_margin = Cm(1.5)
+    shrink = min(25 / sum(widths), 1)
+    font.name, font.size = "Times New Roman", Pt(max(int(19 * shrink), 12) / 2)
     document.add_paragraph().add_run(printable(table.title)).bold = True
     made = document.add_table(len(rows), len(table.grid.head))
-    lengths = [
-        min(max(map(len, column[1:]), default=0), 26) + 4 for column in zip(*rows, strict=True)
-    ]
-    lengths = [
-        max(n, max(map(len, name.split()), default=0) + 4)
-        for n, name in zip(lengths, rows[0], strict=True)
-    ]
-    widths = [Cm(min(0.2, 17.5 / sum(lengths)) * length) for length in lengths]
     for column, width in zip(made.columns, widths, strict=True):
-        column.width = width
+        column.width = Cm(width * shrink)
     for i, (row, texts) in enumerate(zip(made.rows, rows, strict=True)):
         for j, (cell, text) in enumerate(zip(row.cells, texts, strict=True)):
-            cell.width, paragraph = widths[j], cell.paragraphs[0]
+            cell.width, paragraph = Cm(widths[j] * shrink), cell.paragraphs[0]
             paragraph.add_run(printable(text)).bold = not i
             paragraph.alignment = (
                 WD_ALIGN_PARAGRAPH.LEFT if j < table.words else WD_ALIGN_PARAGRAPH.RIGHT
