@@ -9,6 +9,7 @@ POWER = 20
 KNOTS = 20
 EDGES = 50  # of cut()
 EFFECTS = 2_000  # rows of --effects, each of which takes a pass over the data
+IMPUTATION = 1_000  # estimates in the model of one variable's gaps
 CLASSES = 2_000
 UNPENALISED_CLASSES = 200  # as a Hessian has a Gram matrix for each pair
 LEVELS = 100_000  # of one category

@@ -36,23 +36,7 @@ class Training:
 
     @classmethod
     def of(cls, dataset: Dataset, method: Method, degree: int) -> "Training":
-        plan, outcome = dataset.plan, dataset.outcome
-        classes = len(outcome.classes)
-        if plan.sampling.group and classes > 2:
-            raise InputError(
-                f"A {plan.family} model needs two classes, and {quoted(plan.target)} has "
-                f"{classes}. Name the event with --positive, or give the groups as --cluster in "
-                "their place."
-            )
-        family = FAMILIES[plan.family](classes) if plan.family else unordered(classes)
-        require(family.name, {"bins()": plan.features.binned})
-        design, notes = learn_design(
-            dataset.tables, dataset.tally, plan, outcome, degree, method.origins
-        )
-        if method.shrinkage is None:
-            _check_size(dataset, design, family)
-            notes += _small_levels(dataset, design) if family.name == "binomial" else []
-        return cls.on(dataset, degree, design, family, notes)
+        return cls.on(dataset, degree, *learned(dataset, method, degree))
 
     def with_design(self, design: Design) -> "Training":
         return self.on(self.dataset, self.degree, design, self.problem.family, [])
@@ -106,6 +90,27 @@ class Training:
         for name in filter(design.variables.__contains__, single):
             precision[design.columns_of(design.terms_with[name])] = 2 * np.finfo(np.float32).eps
         return precision
+
+
+def learned(dataset: Dataset, method: Method, degree: int) -> tuple[Design, Family, list[str]]:
+    """The design and the family of these rows, and notes on what the design does to them."""
+    plan, outcome = dataset.plan, dataset.outcome
+    classes = len(outcome.classes)
+    if plan.sampling.group and classes > 2:
+        raise InputError(
+            f"A {plan.family} model needs two classes, and {quoted(plan.target)} has "
+            f"{classes}. Name the event with --positive, or give the groups as --cluster in "
+            "their place."
+        )
+    family = FAMILIES[plan.family](classes) if plan.family else unordered(classes)
+    require(family.name, {"bins()": plan.features.binned})
+    design, notes = learn_design(
+        dataset.tables, dataset.tally, plan, outcome, degree, method.origins
+    )
+    if method.shrinkage is None:
+        _check_size(dataset, design, family)
+        notes += _small_levels(dataset, design) if family.name == "binomial" else []
+    return design, family, notes
 
 
 def _check_size(dataset: Dataset, design: Design, family: Family) -> None:

@@ -18,8 +18,9 @@ from logitkit.inference.comparisons import Comparisons
 from logitkit.inference.description import Description, describe
 from logitkit.inference.effects import Spread, mean_effects, mean_risks
 from logitkit.inference.goodness import goodness_of_fit
+from logitkit.inference.metrics import metrics
 from logitkit.inference.proportional_odds import proportional_odds_tests
-from logitkit.model.results import Test
+from logitkit.model.results import Imputation, Metrics, Test
 from logitkit.spec import Spec
 
 
@@ -29,11 +30,13 @@ class Examined(NamedTuple):
     estimate: Estimate
     part_means: Array
     seen: Description
+    metrics: Metrics | None
     effects: Spread | None
     risks: Spread | None
     goodness_of_fit: list[Test] | None
     proportional_odds: list[Test] | None
     crude: dict[str, Estimate]
+    imputation: Imputation | None = None
 
 
 def examined(
@@ -41,13 +44,16 @@ def examined(
 ) -> Examined:
     asked, equation = spec.inference, training.equation(estimate)
     seen = (
-        describe(training, equation) if asked.covariance else Description(None, {}, {}, [], 0, None)
+        describe(training, equation)
+        if asked.covariance
+        else Description(None, {}, {}, [], 0, None, [])
     )
     ranks, at_risk = seen.scores.ranks if seen.scores else (), comparisons.risks
     return Examined(
         estimate,
         part_means(equation.design, training.rows, training.problem.counts.sum()),
         seen,
+        seen.scores and metrics(seen.scores, asked.level if spec.sampling.independent else None),
         mean_effects(training, estimate, equation) if asked.effects else None,
         mean_risks(training, estimate, equation, at_risk) if at_risk else None,
         goodness_of_fit(estimate, spec.sampling, ranks) if asked.tests else None,

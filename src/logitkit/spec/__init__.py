@@ -60,12 +60,27 @@ class Spec:
     @property
     def is_random(self) -> bool:
         """Whether the seed is used."""
-        return bool(self.inference.cv or self.method.is_tuned)
+        return self.is_resampled or self.features.missing == "multiple"
+
+    @property
+    def is_resampled(self) -> bool:
+        return bool(self.inference.cv or self.inference.bootstrap or self.method.is_tuned)
+
+    @property
+    def against_errors(self) -> str | None:
+        """What, if anything, would make standard errors and p-values untrue."""
+        reasons = {
+            "--penalty": self.method.penalty is not None,
+            "--degree auto": self.method.degree == "auto",
+            "--missing impute": self.features.missing == "impute",
+            "bins()": self.features.binned,
+        }
+        return next((reason for reason, holds in reasons.items() if holds), None)
 
     @property
     def has_errors(self) -> bool:
         """Whether standard errors and p-values would be valid, and are wanted."""
-        return self.inference.covariance and not (self.method.shrinkage or self.method.by_descent)
+        return self.inference.covariance and not (self.against_errors or self.method.by_descent)
 
     @property
     def asked(self) -> dict[str, object]:
@@ -80,8 +95,33 @@ class Spec:
             "--no-intercept or - 1": not features.intercept,
             "--solver gd": method.by_descent,
             "bins()": features.binned,
+            "--missing multiple": features.missing == "multiple",
             "--effects or --risks": self.inference.effects or self.inference.risks,
             "--diagnostics": self.inference.diagnostics,
+        }
+
+    @property
+    def could_impute(self) -> bool:
+        """Whether --missing multiple would serve these rows, if not every other option."""
+        sampling = self.sampling
+        return (
+            self.has_errors and sampling.independent and not (sampling.weights or sampling.trials)
+        )
+
+    @property
+    def _against_multiple(self) -> dict[str, object]:
+        """Imputations that ignored weights or clusters would be wrong."""
+        sampling, inference, reading = self.sampling, self.inference, self.reading
+        roles = ("frequency_weights", "sampling_weights", "trials", "cluster", "survey_strata")
+        return {flag(name): getattr(sampling, name) for name in roles} | {
+            self.against_errors or "": self.against_errors,
+            "--solver gd": self.method.by_descent,
+            "--no-covariance": not inference.covariance,
+            "--ci profile": inference.ci == "profile",
+            "--diagnostics": inference.diagnostics,
+            "--cv": inference.cv,
+            "--bootstrap": inference.bootstrap,
+            "Dask": reading.workers or reading.scheduler,
         }
 
     def __post_init__(self) -> None:
@@ -91,7 +131,7 @@ class Spec:
         descent, penalised = method.by_descent, method.penalty is not None
         automatic, profile = method.degree == "auto", inference.ci == "profile"
         tuned = method.strength or method.penalty_factor or not method.standardize
-        folded = inference.cv or method.is_tuned
+        folded, multiple = self.is_resampled, features.missing == "multiple"
         need_errors = {
             "ci": inference.ci,
             "tests": inference.tests,
@@ -101,6 +141,7 @@ class Spec:
             "survey_strata": sampling.survey_strata and not (sampling.cluster and folded),
             "diagnostics": inference.diagnostics,
         }
+        against = listed(name for name, given in self._against_multiple.items() if given)
         asked = [flag(name) for name, setting in need_errors.items() if setting]
         for broken, message in [
             (
@@ -117,8 +158,15 @@ class Spec:
             ),
             (inference.ci and not inference.profiles, "Give --ci or --no-profiles, not both."),
             (
-                method.seed and not folded,
+                method.seed and not self.is_random,
                 "--seed shuffles the folds, and this fit has none. Leave it out, or give --cv.",
+            ),
+            (features.imputations and not multiple, "--imputations needs --missing multiple."),
+            (
+                multiple and against,
+                f"--missing multiple cannot be combined with {against}. "
+                "It is for unpenalised fits of independent rows in memory. For prediction, give "
+                "--missing impute; otherwise leave it out, to drop the rows with gaps.",
             ),
             (
                 inference.level != Inference.level
@@ -127,14 +175,7 @@ class Spec:
                 "With --no-covariance there are no intervals, so leave out --level.",
             ),
             (
-                not inference.profiles
-                and (
-                    penalised
-                    or automatic
-                    or descent
-                    or sampling.sandwich
-                    or not inference.covariance
-                ),
+                not inference.profiles and (sampling.sandwich or multiple or not self.has_errors),
                 "This fit has no profile intervals, so leave out --no-profiles.",
             ),
             (reading.workers and reading.scheduler, "Give --workers or --scheduler, not both."),
@@ -161,10 +202,14 @@ class Spec:
                 "Leave out one of them.",
             ),
             (
-                asked and (penalised or automatic),
-                f"A penalised fit has no standard errors or p-values, so {listed(asked)} cannot "
-                f"be combined with {'--penalty' if penalised else '--degree auto'}. "
-                "Use --cv 5 to judge it.",
+                asked and self.against_errors,
+                f"A fit with {self.against_errors} has no standard errors or p-values, so it "
+                f"cannot be combined with {listed(asked)}. "
+                + (
+                    "For those, give --missing multiple."
+                    if features.missing == "impute"
+                    else "Use --cv 5 to judge it."
+                ),
             ),
             (
                 asked and (descent or not inference.covariance),
@@ -180,7 +225,7 @@ class Spec:
             if broken:
                 raise InputError(message)
         penalty = method.shrinkage
-        if descent and penalty and (penalty.l1_ratio or penalty.strength == "auto" or automatic):
+        if descent and penalty and (penalty.l1_ratio or penalty.is_open or automatic):
             raise InputError(
                 "--solver gd takes a fixed --degree, and no penalty but --penalty l2 with a "
                 "--strength. Leave out --solver gd to have these chosen."

@@ -28,25 +28,33 @@ from logitkit.spec.values import (
     whole,
 )
 
+STRENGTH = or_auto(POSITIVE, "1se")
+
 
 @dataclass(frozen=True)
 class Penalty:
     """strength × Σ factor × (l1_ratio × |s·b| + (1 − l1_ratio)/2 × (s·b)²), added to mean log-loss.
 
     s is the column's standard deviation, or 1 without `standardize`. `factors` maps a variable's
-    name to its factor: 1 unless given, and 0 for no penalty.
+    name to its factor: 1 unless given, and 0 for no penalty. Cross-validation chooses a
+    strength of "auto", the best, or of "1se", the greatest within a standard error of it.
     """
 
     l1_ratio: float = 0.0
-    strength: float | Literal["auto"] = "auto"
+    strength: float | Literal["auto", "1se"] = "auto"
     standardize: bool = True
     factors: Mapping[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         check("l1_ratio", self.l1_ratio, FRACTION)
-        check("strength", self.strength, or_auto(POSITIVE))
+        check("strength", self.strength, STRENGTH)
         for factor in self.factors.values():
             check("penalty_factor", factor, real("0 or more", lambda v: 0 <= v < math.inf))
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the strength is still to be chosen."""
+        return isinstance(self.strength, str)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +83,13 @@ class Features(Settings):
     where: str | None = option("Roles", text("CONDITION"), "the rows to fit, such as 'age >= 40'")
     intercept: bool = option("Features", SWITCH, "fit no intercept, as - 1 in a formula", True)
     missing: str = option(
-        "Features", one_of("drop", "impute"), "rows with gaps (default: drop)", "drop"
+        "Features",
+        one_of("drop", "multiple", "impute"),
+        "gaps: multiple is for inference, impute for prediction (drop)",
+        "drop",
+    )
+    imputations: int | None = option(
+        "Features", whole(2, 1000), "for --missing multiple (20 to 100)"
     )
     min_level_count: int = option("Features", whole(0), "pool levels with fewer rows", 0)
     binned: bool = False  # whether the formula has bins()
@@ -165,8 +179,8 @@ class Method(Settings):
         "shrink the estimates: lasso, ridge or a mix",
     )
     l1_ratio: float | None = option("Method", FRACTION, "the lasso's share of elasticnet (0.5)")
-    strength: float | Literal["auto"] | None = option(
-        "Method", or_auto(POSITIVE), "the penalty's strength (default: by cross-validation)"
+    strength: float | Literal["auto", "1se"] | None = option(
+        "Method", STRENGTH, "the penalty's strength (auto: the best by cross-validation)"
     )
     penalty_factor: Pairs = option(
         "Method", text("COL=X", repeats=True), "scale one variable's penalty (repeatable)", ()
@@ -175,7 +189,9 @@ class Method(Settings):
     solver: str = option("Method", one_of("auto", "gd"), "gd is plain gradient descent", "auto")
     learning_rate: float | None = option("Method", POSITIVE, "for gd (default: a safe one)")
     iterations: int | None = option("Method", whole(1, limits.ITERATIONS), "steps of gd")
-    seed: int = option("Inference", whole(0, 2**63 - 1), "for the folds (0)", 0)
+    seed: int = option(
+        "Inference", whole(0, 2**63 - 1), "for folds, resamples and imputations (0)", 0
+    )
 
     @property
     def by_descent(self) -> bool:
@@ -184,7 +200,7 @@ class Method(Settings):
     @property
     def is_tuned(self) -> bool:
         """Whether cross-validation chooses the degree or the strength."""
-        return self.degree == "auto" or bool(self.shrinkage and self.shrinkage.strength == "auto")
+        return self.degree == "auto" or bool(self.shrinkage and self.shrinkage.is_open)
 
     @property
     def origins(self) -> Literal["all", "far", "none"]:
@@ -234,6 +250,9 @@ class Inference(Settings):
     diagnostics: bool = option("Inference", SWITCH, "variance inflation, influential rows", False)
     covariance: bool = option("Inference", SWITCH, "estimates only: no errors or metrics", True)
     cv: int | None = option("Inference", whole(2, 1000), "judge the fit on this many folds")
+    bootstrap: int | None = option(
+        "Inference", whole(1, 100_000), "correct the metrics for optimism, by N resamples"
+    )
 
     @cached_property
     def units(self) -> dict[str, float]:

@@ -15,7 +15,7 @@ def _but(*lacking: str) -> tuple[str, ...]:
 # For each feature, the families that have it and the way out for the others.
 SUPPORT: dict[str, tuple[tuple[str, ...], str]] = {
     "frequency weights, offsets, --robust and --cluster": (FAMILIES, ""),
-    "--firth, --ci profile, --tests, --contrast, --crude and --cv": (FAMILIES, ""),
+    "--firth, --ci profile, --tests, --contrast, --crude, --cv and --bootstrap": (FAMILIES, ""),
     "streaming and Dask": (FAMILIES, ""),
     "--ordinal": (("ordinal",), "For ordered classes in groups, give --cluster in their place."),
     "--sampling-weights or --survey-strata": (
@@ -34,6 +34,7 @@ SUPPORT: dict[str, tuple[tuple[str, ...], str]] = {
         "Its thresholds or its sets take the intercept's place.",
     ),
     "--solver gd": (FAMILIES[:2], "Leave it out: the default solver finds the same optimum."),
+    "--missing multiple": (_OF_ROWS, "Imputations that ignored the groups would be wrong."),
     "bins()": (("binomial",), "Give the edges with cut(), or one class with --positive."),
     "--effects or --risks": (_but("conditional"), "Matched sets say nothing of absolute risks."),
     "--diagnostics": (_OF_ROWS, "They are of independent rows: run them without the groups."),

@@ -40,12 +40,13 @@ def real(wanted: str, within: Callable[[float], bool]) -> Value:
     return Value("X", wanted, lambda v: isinstance(v, Real) and within(float(v)), float)
 
 
-def or_auto(value: Value) -> Value:
+def or_auto(value: Value, *others: str) -> Value:
+    words = ("auto", *others)
     return Value(
-        f"{value.metavar}|auto",
-        f"{value.wanted}, or auto",
-        lambda v: v == "auto" or value.accepts(v),
-        lambda text: text if text == "auto" else value.parse(text),
+        "|".join([value.metavar, *words]),
+        ", or ".join([value.wanted, *words]),
+        lambda v: v in words or value.accepts(v),
+        lambda text: text if text in words else value.parse(text),
     )
 
 

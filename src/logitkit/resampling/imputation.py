@@ -1,0 +1,115 @@
+"""Multiple imputation: fit again to each of several completed tables, and pool what is found."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from math import ceil
+
+import numpy as np
+
+from logitkit import progress
+from logitkit.blocks import Array
+from logitkit.design.terms import Design
+from logitkit.design.values import Values
+from logitkit.design.variables import Category
+from logitkit.errors import InputError
+from logitkit.fitting.dataset import Dataset
+from logitkit.fitting.training import Training, learned
+from logitkit.inference.examination import Examined
+from logitkit.inference.pooling import missing_information, pooled, pooled_estimate
+from logitkit.model.results import Imputation
+from logitkit.resampling.chained import Chain
+from logitkit.sources.memory import Memory
+from logitkit.spec import Method
+from logitkit.tables.table import Labels, Table
+
+_FEWEST = 20  # imputations by default; there is then one for each percent of missing information
+
+
+class Imputations:
+    """The completed tables share one design, learned from the values that are there."""
+
+    def __init__(self, dataset: Dataset, method: Method) -> None:
+        if (
+            not isinstance(dataset.tables, Memory)
+            or dataset.tables.parts[0].numbers.sparse is not None
+        ):
+            raise InputError(
+                "--missing multiple needs a dense table that fits in this machine's memory. Give a "
+                "larger --memory, or leave it out."
+            )
+        self.dataset, self.method, self.source = dataset, method, dataset.tables
+        self.design, self.family, self.notes = learned(dataset, method, int(method.degree))
+        tables, offset = self.source.parts, self.design.offset
+
+        def joined(column: Callable[[Table], Array]) -> Array:
+            return np.concatenate(list(map(column, tables)))
+
+        values = {
+            name: joined(partial(_column, self.design, name)) for name in self.design.variables
+        }
+        offsets = joined(lambda table: table.number(offset.name)) if offset else None
+        self.chain = Chain(self.design, self.family, values, joined(dataset.outcome.codes), offsets)
+        self.first = self._completed(0)
+
+    def _completed(self, k: int) -> Training:
+        chain, start, tables = self.chain, 0, []
+        values = {name: chain.values[name].copy() for name in chain.gaps}
+        for name, drawn in chain.drawn(np.random.default_rng([self.method.seed, k])).items():
+            values[name][chain.gaps[name]] = drawn
+        for table in self.source.parts:
+            rows, start = slice(start, start + len(table)), start + len(table)
+            tables.append(_filled(self.design, table, {n: x[rows] for n, x in values.items()}))
+        dataset = replace(self.dataset, tables=Memory(tables, self.source.runner))
+        return Training.on(dataset, int(self.method.degree), self.design, self.family, self.notes)
+
+    def pooled(self, examine: Callable[[Training], Examined], count: int | None) -> Examined:
+        """With no gaps, the one table is all there is."""
+        each, rows = [examine(self.first)], self.dataset.tally.rows
+        gaps = {name: len(at) for name, at in self.chain.gaps.items()}
+        if not gaps:
+            return each[0]
+
+        def extend(count: int) -> None:
+            for k in range(len(each), count):
+                with progress.stage(f"imputation {k + 1} of {count}"):
+                    training = self._completed(k)
+                    alike = replace(training.problem, moments=self.first.problem.moments)
+                    each.append(_without_rows(examine(replace(training, problem=alike))))
+
+        extend(count or _FEWEST)
+        if count is None:
+            pilot = missing_information(pooled_estimate([e.estimate for e in each], rows), gaps)
+            extend(ceil(100 * max(variable.fmi or 0 for variable in pilot)))
+        whole = pooled(each, rows)
+        variables = missing_information(whole.estimate, gaps)
+        how = Imputation(len(each), self.chain.cycles, self.chain.compatible, variables)
+        return whole._replace(imputation=how)
+
+
+def _column(design: Design, name: str, table: Table) -> Array:
+    if isinstance(variable := design.variables[name], Category):
+        codes = Values.of(table).codes(variable)
+        return np.where(codes < 0, np.nan, codes)
+    return table.number(name)
+
+
+def _filled(design: Design, table: Table, values: dict[str, Array]) -> Table:
+    dense, labels = np.array(table.numbers.dense, float), dict(table.labels)
+    for name, column in values.items():
+        if isinstance(variable := design.variables[name], Category):
+            labels[name] = Labels(
+                column.astype(np.int32), variable.levels, np.zeros(len(variable.levels), bool)
+            )
+        else:
+            dense[:, table.position[name]] = column
+    return replace(table, numbers=replace(table.numbers, dense=dense), labels=labels)
+
+
+def _without_rows(findings: Examined) -> Examined:
+    """So that memory does not grow with the imputations."""
+    return findings._replace(
+        estimate=replace(findings.estimate, profile=None),
+        seen=findings.seen._replace(scores=None, sample=[], watched=[]),
+        crude={name: replace(each, profile=None) for name, each in findings.crude.items()},
+    )

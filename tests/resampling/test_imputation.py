@@ -1,0 +1,150 @@
+"""Multiple imputation: Rubin's rules written out, and what is known to be true in simulations."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+from scipy.stats import f as f_distribution
+from scipy.stats import t as t_distribution
+from support import close, column, may_separate, may_skip_rows, refused, study
+
+import logitkit
+from logitkit.resampling.imputation import Imputations
+
+FULL = study(5, 400)
+RNG = np.random.default_rng(0)
+DATA = FULL.assign(
+    a=FULL.a.mask(RNG.random(400) < 0.1 + 0.3 * FULL.y),
+    g=FULL.g.mask(RNG.random(400) < 0.2),
+    flag=FULL.flag.mask(RNG.random(400) < 0.1),
+)
+
+
+@pytest.fixture
+def completed(monkeypatch):
+    """The tables that a fit completes, as data frames."""
+    frames, complete = [], Imputations._completed
+
+    def spying(self, k):
+        training = complete(self, k)
+        (table,) = training.dataset.tables.parts
+        g = np.array(table.labels["g"].words)[table.labels["g"].codes]
+        frames.append(FULL.assign(a=table.number("a"), flag=table.number("flag"), g=g))
+        return training
+
+    monkeypatch.setattr(Imputations, "_completed", spying)
+    return frames
+
+
+def rubin(estimates, errors, complete):
+    m, between = len(estimates), np.var(estimates, axis=0, ddof=1)
+    total = np.mean(np.square(errors), axis=0) + (1 + 1 / m) * between
+    share = (1 + 1 / m) * between / total
+    old, observed = (m - 1) / share**2, (complete + 1) / (complete + 3) * complete * (1 - share)
+    mean, df = np.mean(estimates, axis=0), old * observed / (old + observed)
+    return mean, total**0.5, 2 * t_distribution.sf(abs(mean) / total**0.5, df)
+
+
+@pytest.mark.parametrize(
+    ("target", "options"),
+    [("y", {}), ("y", {"robust": True}), ("kind", {}), ("grade", {"ordinal": True})],
+)
+def test_everything_is_pooled_by_rubins_rules(completed, target, options):
+    formula, options = f"{target} ~ a*flag + b + g", options | {"contrast": "a=1:0,flag=1"}
+    options |= {"risks": "g", "effects": True}
+    fit = logitkit.fit(DATA, formula, missing="multiple", imputations=5, **options)
+    each = [logitkit.fit(frame, formula, **options) for frame in completed]
+    complete = 400 - fit.estimates.size - 3 * (target == "grade")
+    assert len(each) == 5 and fit.results.rows.used == 400
+    for table in ("coefficients", "contrasts", "effects", "risks"):
+        wanted = rubin(
+            *([column(one, name, table) for one in each] for name in ("estimate", "se")), complete
+        )
+        for name, values in zip(
+            ("estimate", "se", "p")[: 2 if table == "risks" else 3], wanted, strict=False
+        ):
+            close(column(fit, name, table), values, 1e-6)
+    for frame in completed:
+        assert frame.a.isin(DATA.a).all() and frame.where(DATA.notna()).equals(DATA)
+
+
+def test_a_joint_test_is_d1(completed):
+    fit = logitkit.fit(DATA, "y ~ a + flag + g", missing="multiple", imputations=8, tests=True)
+    each = [logitkit.fit(frame, "y ~ a + flag + g") for frame in completed]
+    b, within = (
+        np.array([one.estimates[3:] for one in each]),
+        np.mean([one.covariance[3:, 3:] for one in each], 0),
+    )
+    r = (1 + 1 / 8) * np.trace(np.cov(b.T) @ np.linalg.inv(within)) / 2
+    statistic = b.mean(axis=0) @ np.linalg.solve(within, b.mean(axis=0)) / (2 * (1 + r))
+    df = 1 / (1 / (4 + 10 * (1 + (1 - 2 / 14) / r) ** 2) + (1 + r) / (396 / 398 * 395))
+    close(column(fit, "p", "tests"), [*column(fit, "p")[1:3], f_distribution.sf(statistic, 2, df)])
+
+
+def simulated(seed, bend=0.0, crossing=0.0, rows=4_000):
+    rng = np.random.default_rng(seed)
+    age = rng.normal(size=rows)
+    x, smoker = 0.6 * age + 0.8 * rng.normal(size=rows), rng.random(rows) < expit(age)
+    y = rng.random(rows) < expit(0.3 * age + 0.8 * x + bend * x * x + smoker * (0.5 + crossing * x))
+    full = pd.DataFrame({"age": age, "x": x, "smoker": np.where(smoker, "yes", "no"), "y": y})
+    lost = rng.random((2, rows)) < [expit(-1 + 1.5 * age * y), 0.2 + 0 * age]
+    return full, full.assign(x=full.x.mask(lost[0]), smoker=full.smoker.mask(lost[1]))
+
+
+@pytest.mark.parametrize(
+    ("formula", "truth"),
+    [
+        ("age + x + smoker", {}),
+        ("age + x + x^2 + smoker", {"bend": -0.6}),
+        ("age + x*smoker", {"crossing": 1}),
+    ],
+)
+def test_it_finds_what_the_whole_table_would_and_flattens_nothing(formula, truth):
+    full, gappy = simulated(1, **truth)
+    fit = logitkit.fit(gappy, f"y ~ {formula}", missing="multiple", imputations=5)
+    whole, dropped = (logitkit.fit(frame, f"y ~ {formula}") for frame in (full, gappy))
+    assert (abs(fit.estimates - whole.estimates) < 1.5 * column(fit, "se")).all()
+    assert abs(dropped.estimates[1] - whole.estimates[1]) > 3 * column(dropped, "se")[1]
+    assert "--missing multiple" in " ".join(dropped.summary().split())
+
+
+@may_skip_rows
+def test_it_is_seeded_counts_its_own_imputations_and_saves_no_rows(tmp_path):
+    heavy = DATA.assign(a=DATA.a.mask(DATA.index % 2 == 0))
+    one, two, other = (
+        logitkit.fit(heavy, "y ~ a + b", missing="multiple", **more)
+        for more in ({"threads": 1}, {"threads": 2, "out": tmp_path / "m.json"}, {"seed": 1})
+    )
+    assert one.to_dict() == two.to_dict() != other.to_dict()
+    how = one.results.imputation
+    assert 40 < how.count <= 100 and how.variables[0].gaps == heavy.a.isna().sum()
+    assert logitkit.load(tmp_path / "m.json").summary() == one.summary()
+    assert sum(str(v) in (tmp_path / "m.json").read_text() for v in FULL.b) == 2  # its range
+    assert np.isnan(one.model.predict_proba(heavy)).sum() == how.variables[0].gaps
+    whole = logitkit.fit(FULL, "y ~ a", missing="multiple")
+    assert whole.summary() == logitkit.fit(FULL, "y ~ a").summary()
+
+
+@may_separate
+def test_a_separated_level_is_named_and_has_no_wald_interval():
+    frame = DATA.assign(rare=(DATA.index % 40 == 0) & (DATA.y == 1))
+    fit = logitkit.fit(frame, "y ~ a + rare", missing="multiple", imputations=3, tests=True)
+    assert fit.results.separation.infinite[0].term == "rare=True"
+    assert np.isnan(column(fit, "p")).tolist() == [False, False, True]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"cluster": "site"}, {"sampling_weights": "w"}, {"frequency_weights": "w"}, {"penalty": "l2"},
+     {"cv": 2}, {"ci": "profile"}, {"formula": "y ~ a + (1 | site)"}, {"formula": "y ~ bins(a)"}],
+    ids=str,
+)  # fmt: skip
+def test_what_it_would_get_wrong_is_refused(options):
+    refused("--missing multiple", "no such file", missing="multiple", **options)
+
+
+def test_filling_once_gives_no_p_values():
+    fit = logitkit.fit(DATA, "y ~ a + g", missing="impute")
+    assert fit.covariance is None and np.isnan(column(fit, "p")).all()
+    assert "--missing multiple" in " ".join(fit.summary().split())
+    refused("--missing multiple", DATA, "y ~ a", missing="impute", tests=True)
