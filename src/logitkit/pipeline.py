@@ -1,6 +1,7 @@
 """One fit, from its request to its frozen results. Start reading here."""
 
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 import numpy as np
@@ -19,11 +20,12 @@ from logitkit.fitting.training import Training
 from logitkit.inference.baseline import baseline
 from logitkit.inference.comparisons import Comparisons
 from logitkit.inference.conclusion import concluded, row_counts
-from logitkit.inference.examination import examined
+from logitkit.inference.examination import Examined, examined
 from logitkit.model.analysis import Analysis, Path
-from logitkit.model.equation import Equation
 from logitkit.model.results import Results
+from logitkit.resampling.bootstrap import corrected
 from logitkit.resampling.folds import folds
+from logitkit.resampling.imputation import Imputations
 from logitkit.resampling.tuning import tuned
 from logitkit.resampling.validation import held_out
 from logitkit.solvers.newton import EXACT, Effort
@@ -39,11 +41,9 @@ def analyse(
     the sample by outcome."""
     spec = request.spec
     with progress.stage("fit"), prepared(request) as dataset:
-        training, estimate = _estimated(dataset, spec.method, spec.has_errors, effort)
-        comparisons = Comparisons.of(training, spec.inference)
-        findings = examined(training, estimate, comparisons, spec)
+        training, comparisons, findings = _found(dataset, spec, effort)
         equation, results = concluded(training, findings, comparisons, spec, drawn)
-        results, held = _validated(dataset, results, spec)
+        results, held = _validated(training, findings.estimate, results, spec)
         estimate, layout, seen = findings.estimate, findings.estimate.layout, findings.seen
         return Analysis(
             equation,
@@ -57,6 +57,21 @@ def analyse(
             held,
             baseline(dataset, equation.design) if described else None,
         )
+
+
+def _found(dataset: Dataset, spec: Spec, effort: Effort) -> tuple[Training, Comparisons, Examined]:
+    """Under multiple imputation, the training rows are the first completed table."""
+    if spec.features.missing != "multiple":
+        training, estimate = _estimated(dataset, spec.method, spec.has_errors, effort)
+        comparisons = Comparisons.of(training, spec.inference)
+        return training, comparisons, examined(training, estimate, comparisons, spec)
+    imputations = Imputations(dataset, spec.method)
+    comparisons = Comparisons.of(imputations.first, spec.inference)
+
+    def examine(completed: Training) -> Examined:
+        return examined(completed, maximised(completed, spec.method, True), comparisons, spec)
+
+    return imputations.first, comparisons, imputations.pooled(examine, spec.features.imputations)
 
 
 def _estimated(
@@ -76,19 +91,21 @@ def _estimated(
 
 
 def _validated(
-    dataset: Dataset, results: Results, spec: Spec
+    training: Training, estimate: Estimate, results: Results, spec: Spec
 ) -> tuple[Results, tuple[Histogram, ...]]:
-    """With the metrics on rows that were held out, and those rows' ranks."""
-    asked = spec.inference
-
-    def refitted(rows: Dataset) -> list[Equation]:
-        fold, estimate = _estimated(rows, spec.method, covariance=False)
-        return [fold.equation(estimate)]
-
+    """With the metrics from resamples and from folds, and the ranks of the rows held out."""
+    asked, seed = spec.inference, spec.method.seed
+    fit = partial(_estimated, method=spec.method, covariance=False)
+    if asked.bootstrap:
+        honest = corrected(training, estimate, fit, asked.bootstrap, seed)
+        results = msgspec.structs.replace(results, bootstrap=honest)
     if not asked.cv:
         return results, ()
-    level = asked.level if spec.sampling.independent else None
-    figures, scores = held_out(folds(dataset, asked.cv, spec.method.seed), refitted, level)
+    level, split = (
+        asked.level if spec.sampling.independent else None,
+        folds(training.dataset, asked.cv, seed),
+    )
+    figures, scores = held_out(split, lambda rows: [Training.equation(*fit(rows))], level)
     return msgspec.structs.replace(results, cv=figures), scores.ranks
 
 

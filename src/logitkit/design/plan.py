@@ -19,7 +19,7 @@ class Plan:
     numeric feature in a table. Terms are `simple` when each is a variable as it stands.
     `single` names the variables that were stored as float32. With `shares`, the target is a
     proportion of the trials. `family` is the one asked for, if any. The plan of a `fold` bears with
-    a level that its rows lack.
+    a level that its rows lack; one that is `resampled` has some rows twice.
     """
 
     target: str
@@ -37,6 +37,7 @@ class Plan:
     family: str | None
     shares: bool = False
     fold: bool = False
+    resampled: bool = False
 
     @cached_property
     def categories(self) -> list[str]:

@@ -1,6 +1,7 @@
 """The units that were sampled independently: clusters or rows, within strata."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
@@ -12,6 +13,8 @@ from logitkit.spec import Sampling
 from logitkit.tables.cells import label
 from logitkit.tables.hashing import hash_numbers, hash_words, scrambled
 from logitkit.tables.table import Table
+
+COPY = " copy"  # a column that tells a resample's copies of one group apart; no name is padded
 
 
 def _keys(table: Table, name: str | None) -> Array:
@@ -37,7 +40,8 @@ def unit_keys(table: Table, sampling: Sampling) -> Array | None:
 
 def group_keys(table: Table, sampling: Sampling) -> Array | None:
     """For each row, that of its matched set or group."""
-    keys = [_keys(table, name) for name in sampling.group]
+    names = [*sampling.group, COPY] if sampling.group and COPY in table.others else sampling.group
+    keys = [_keys(table, name) for name in names]
     return reduce(lambda outer, inner: scrambled(inner + scrambled(outer)), keys) if keys else None
 
 
@@ -50,7 +54,8 @@ def shared_unit(sampling: Sampling) -> str | None:
 
 def shared_keys(table: Table, sampling: Sampling) -> Array:
     """For each row, that of its `shared_unit`."""
-    return np.asarray((unit_keys if sampling.cluster else group_keys)(table, sampling))
+    original = replace(table, others={n: x for n, x in table.others.items() if n != COPY})
+    return np.asarray((unit_keys if sampling.cluster else group_keys)(original, sampling))
 
 
 def ids_at(table: Table, names: Sequence[str], rows: Array) -> list[str]:

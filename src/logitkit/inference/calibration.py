@@ -13,9 +13,10 @@ from logitkit.design.variables import Number
 from logitkit.families.binomial import Binomial, sigmoid
 from logitkit.inference.distributions import quantile
 from logitkit.inference.metrics import Scores
-from logitkit.model.results import Metrics
+from logitkit.model.results import Metrics, finite
+from logitkit.solvers.batched import fits
 from logitkit.solvers.problem import Problem
-from logitkit.solvers.unpenalised import Optimum, maximum_likelihood
+from logitkit.solvers.unpenalised import maximum_likelihood
 from logitkit.sources.memory import Memory
 
 
@@ -27,26 +28,24 @@ def calibrated(metrics: Metrics, scores: Scores) -> Metrics:
     values, weights = scores.ranks[0].bins
     if len(scores.ranks) > 1 or not weights.sum(axis=1).all():
         return metrics
+    slope, intercept = map(finite, lines(values[None], weights[None])[0])
+    return replace(metrics, calibration_slope=slope, calibration_intercept=intercept)
 
-    def last_coefficient(x: Array, offset: Array | None) -> float | None:
-        optimum = _fitted(x, offset, weights)
-        return None if optimum is None else float(optimum.coefficients[0, -1])
 
-    return replace(
-        metrics,
-        calibration_slope=last_coefficient(values[:, None], None),
-        calibration_intercept=last_coefficient(np.empty((len(values), 0)), values),
+def lines(z: Array, weights: Array) -> Array:
+    """(fits, that slope and intercept), from log-odds (fits, rows) and weights (fits, 2, rows).
+    Where the classes do not overlap, the slope is NaN."""
+    lowest, highest = (
+        np.where(weights > 0, sign * z[:, None], np.inf).min(axis=2) for sign in (1, -1)
     )
-
-
-def _fitted(x: Array, offset: Array | None, weights: Array, exact: bool = False) -> Optimum | None:
-    """The logistic regression on rows that have these weights in each class, if there is one."""
-    at, y = np.nonzero(weights.T)
-    known = None if offset is None else offset[at]
-    block = Block(Columns(x[at]), y.astype(np.uint8), weights[y, at], known, None, at, "")
-    problem = Problem.of(Memory([block]), Binomial(2), True)
-    optimum = maximum_likelihood(problem, np.full(1 + x.shape[1], 1e-13), exact)
-    return optimum if optimum.solution.converged and not len(optimum.basis.aliased) else None
+    overlap = (lowest < -highest[:, ::-1]).all(axis=1)
+    x = np.stack(
+        [np.ones(z.shape), z - np.median(z[:, :: z.shape[1] // 9 + 1], 1, keepdims=True)], 1
+    )
+    slopes = np.full(len(z), np.nan)
+    if overlap.any():
+        slopes[overlap] = 1 + fits(x[overlap], z[overlap], weights[overlap], np.zeros(2), 200)[:, 1]
+    return np.column_stack([slopes, fits(x[:, :1], z, weights, np.zeros(1), 200)])
 
 
 def curve(ranks: Histogram, level: float) -> Array | None:
@@ -62,7 +61,11 @@ def curve(ranks: Histogram, level: float) -> Array | None:
     low, high = together.quantiles(np.array([0.01, 0.99]))
     grid = np.linspace(low, high, 100)
     x, along = (columns(spline, Values(len(z), None, {"z": z})).dense for z in (values, grid))
-    if (optimum := _fitted(x, None, weights, exact=True)) is None:
+    at, y = np.nonzero(weights.T)
+    block = Block(Columns(x[at]), y.astype(np.uint8), weights[y, at], None, None, at, "")
+    problem = Problem.of(Memory([block]), Binomial(2), True)
+    optimum = maximum_likelihood(problem, np.full(len(knots), 1e-13), exact=True)
+    if not optimum.solution.converged:
         return None
     rows = np.column_stack([np.ones(len(grid)), along])
     spread = optimum.basis.coefficients(optimum.information_root) @ rows.T

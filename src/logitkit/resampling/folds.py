@@ -15,8 +15,7 @@ from logitkit.design.plan import Plan
 from logitkit.design.units import shared_keys, shared_unit
 from logitkit.errors import InputError, counted
 from logitkit.fitting.dataset import Dataset
-from logitkit.spec import Sampling
-from logitkit.tables.hashing import scrambled
+from logitkit.tables.hashing import hash_numbers, hash_words, scrambled
 from logitkit.tables.table import Table
 
 Dealer = Callable[[Table, int], Array]  # how many of each row's copies a fold holds
@@ -29,9 +28,10 @@ def folds(
     tables, plan = dataset.tables, dataset.plan
     salt, copies = scrambled(np.array([seed + 1], np.uint64)), None
     if unit := shared_unit(plan.sampling):
-        units, deal = _by_cluster(tables, plan.sampling, count, salt)
+        units, deal = _by_key(tables, partial(shared_keys, sampling=plan.sampling), count, salt)
+    elif not (copies := copies_column(tables, plan)) and plan.resampled:
+        units, deal = _by_key(tables, _line_keys, count, salt)  # or a row would judge its own copy
     else:
-        copies = _copies_column(tables, plan)
         units, deal = _stratified(tables, dataset.outcome, copies, count, salt)
     count = max(min(count, units), 2) if or_fewer else count
     if units < count:
@@ -49,7 +49,7 @@ def folds(
             yield dataset.fold(training), held
 
 
-def _copies_column(tables: Source[Table], plan: Plan) -> str | None:
+def copies_column(tables: Source[Table], plan: Plan) -> str | None:
     """Whole frequency weights are dealt out as the copies that they stand for. To hold out a whole
     cell of a table of counts would train on its opposite."""
     name = plan.sampling.frequency_weights
@@ -79,7 +79,7 @@ def _stratified(
     classes = len(outcome.classes)
 
     def sizes_of(table: Table) -> tuple[object, Array]:
-        return _identity(table), np.bincount(outcome.codes(table), _copies(table, column), classes)
+        return identity(table), np.bincount(outcome.codes(table), _copies(table, column), classes)
 
     identities, by_part = zip(*tables.each(sizes_of), strict=True)
     sizes = np.array(by_part, np.int64)
@@ -100,14 +100,14 @@ def _stratified(
     def deal(table: Table, fold: int) -> Array:
         y, copies = outcome.codes(table), _copies(table, column)
         ends = np.empty_like(copies)
-        for code, start in enumerate(starts[_identity(table)]):
+        for code, start in enumerate(starts[identity(table)]):
             ends[y == code] = start + np.cumsum(copies[y == code])
         return np.asarray(dealt(y, ends, fold) - dealt(y, ends - copies, fold))
 
     return int(totals.sum()), deal
 
 
-def _identity(table: Table) -> object:
+def identity(table: Table) -> object:
     return (table.place, *table.lines[:1].tolist())
 
 
@@ -118,13 +118,21 @@ class _Keys(NamedTuple):
         return _Keys(np.union1d(self.keys, other.keys))
 
 
-def _by_cluster(
-    tables: Source[Table], sampling: Sampling, count: int, salt: Array
+def distinct_keys(tables: Source[Table], keys_of: Callable[[Table], Array]) -> Array:
+    return tables.reduce(lambda table: _Keys(np.unique(keys_of(table)))).keys
+
+
+def _line_keys(table: Table) -> Array:
+    return np.asarray(hash_numbers(table.lines) + hash_words([table.place]))
+
+
+def _by_key(
+    tables: Source[Table], keys_of: Callable[[Table], Array], count: int, salt: Array
 ) -> tuple[int, Dealer]:
     """Deal whole clusters, sets or groups to the folds in a random order."""
 
     def shuffled(table: Table) -> Array:
-        return scrambled(salt + shared_keys(table, sampling))
+        return scrambled(salt + keys_of(table))
 
-    keys = tables.reduce(lambda table: _Keys(np.unique(shuffled(table)))).keys
+    keys = distinct_keys(tables, shuffled)
     return len(keys), lambda table, fold: np.searchsorted(keys, shuffled(table)) % count == fold

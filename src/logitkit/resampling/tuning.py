@@ -22,7 +22,7 @@ def tuned(dataset: Dataset, method: Method, penalty: Penalty) -> tuple[Training,
     """The rows at the degree to use, and the penalty with whatever was left open settled."""
     degrees: list[Candidate] = []
     strengths: list[Candidate] = []
-    is_open = penalty.strength == "auto"
+    is_open = penalty.is_open
     if method.degree == "auto":
         by_degree = list(_by_degree(dataset, method, penalty))
         degrees = list(map(_best, by_degree))
@@ -32,9 +32,10 @@ def tuned(dataset: Dataset, method: Method, penalty: Penalty) -> tuple[Training,
         training = Training.of(dataset, method, method.degree)
         if is_open:
             strengths = _by_strength(training, method, penalty, 100 if penalty.l1_ratio else 40)
+    choice = _simplest if penalty.strength == "1se" else _best
     return training, PenaltyUsed(
         l1_ratio=float(penalty.l1_ratio),
-        strength=_best(strengths).strength if is_open else float(penalty.strength),
+        strength=choice(strengths).strength if is_open else float(penalty.strength),
         standardize=bool(penalty.standardize),
         factors={name: float(factor) for name, factor in penalty.factors.items()},
         strength_1se=_simplest(strengths).strength if is_open else None,
@@ -44,7 +45,7 @@ def tuned(dataset: Dataset, method: Method, penalty: Penalty) -> tuple[Training,
 
 
 def _by_strength(whole: Training, method: Method, penalty: Penalty, count: int) -> list[Candidate]:
-    is_open = penalty.strength == "auto"
+    is_open = penalty.is_open
     grid = shrinkage_of(whole, penalty).grid(count) if is_open else np.array([penalty.strength])
 
     def path(rows: Dataset) -> list[Equation]:

@@ -1,0 +1,196 @@
+"""Harrell's correction for optimism: fit again to each resample, and see how much better the fit
+does on that than on the rows themselves."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from logitkit import progress
+from logitkit.blocks import Array
+from logitkit.blocks.block import Block
+from logitkit.blocks.matrix import Matrix
+from logitkit.design.units import COPY, shared_keys, shared_unit
+from logitkit.errors import InputError
+from logitkit.families.binomial import Binomial
+from logitkit.fitting.dataset import Dataset
+from logitkit.fitting.estimate import Estimate
+from logitkit.fitting.training import Training
+from logitkit.inference.calibration import calibrated, lines
+from logitkit.inference.judging import judged
+from logitkit.inference.metrics import Scores, metrics, scores
+from logitkit.model.groups import Intercepts
+from logitkit.model.results import Corrected, finite
+from logitkit.resampling.folds import copies_column, distinct_keys, identity
+from logitkit.solvers.batched import fits
+from logitkit.sources.memory import Memory
+from logitkit.tables.table import Table
+
+Fitter = Callable[[Dataset], tuple[Training, Estimate]]
+Times = Callable[[Table], Array]  # how often each row is drawn
+_FIGURES = Corrected.__struct_fields__[:7]
+
+
+def corrected(
+    training: Training, estimate: Estimate, fit: Fitter, count: int, seed: int
+) -> Corrected:
+    dataset, gains, tally, refusal = training.dataset, [], Counter[str](), ""
+    copies = (
+        None if shared_unit(dataset.plan.sampling) else copies_column(dataset.tables, dataset.plan)
+    )
+    draw, reweighted = _drawer(dataset, copies), _Reweighted.of(training, estimate, copies)
+    step = max(2**17 // reweighted.x.size, 1) if reweighted else 1
+    for start in range(0, count, step):
+        with progress.stage(f"resample {start + 1} of {count}"):
+            drawn = [
+                draw(np.random.default_rng([seed, k]))
+                for k in range(start, min(start + step, count))
+            ]
+            quick = reweighted.gains(drawn) if reweighted else [None]
+            for times, gain in zip(drawn, quick, strict=True):
+                try:
+                    gains.append(
+                        _refitted(dataset, times, copies, fit, tally) if gain is None else gain
+                    )
+                except InputError as error:
+                    tally["failed"], refusal = tally["failed"] + 1, str(error)
+    if not gains:
+        raise InputError(f"No resample could be fitted, so leave out --bootstrap. {refusal}")
+    optimism = np.ma.masked_invalid(gains).mean(axis=0).filled(np.nan)
+    figures = _figures(_judged(training, estimate, dataset)[0]) - optimism
+    counts = {name: tally[name] for name in ("separated", "failed", "incomplete")}
+    named: dict[str, Any] = dict(zip(_FIGURES, map(finite, figures), strict=True)) | counts
+    return Corrected(**named, resamples=count)
+
+
+def _figures(totals: Scores) -> Array:
+    made = calibrated(metrics(totals, None), totals)
+    return np.array([getattr(made, name) for name in _FIGURES], float)
+
+
+def _drawer(dataset: Dataset, copies: str | None) -> Callable[[np.random.Generator], Times]:
+    """Of whole clusters, sets or groups; else of rows, or of the copies that they stand for."""
+    sampling, tables = dataset.plan.sampling, dataset.tables
+    if shared_unit(sampling):
+        keys_of = partial(shared_keys, sampling=sampling)
+        keys = distinct_keys(tables, keys_of)
+
+        def of_units(random: np.random.Generator) -> Times:
+            times = np.bincount(random.integers(len(keys), size=len(keys)), minlength=len(keys))
+            return lambda table: times[np.searchsorted(keys, keys_of(table))]
+
+        return of_units
+    parts = list(
+        tables.each(lambda t: (identity(t), len(t), t.number(copies) if copies else np.empty(0)))
+    )
+    ends = np.cumsum([rows for _, rows, _ in parts]).tolist()
+    places = {
+        name: slice(end - rows, end) for (name, rows, _), end in zip(parts, ends, strict=True)
+    }
+    weights = np.concatenate([each for *_, each in parts])
+
+    def of_rows(random: np.random.Generator) -> Times:
+        if copies:
+            times = random.multinomial(int(weights.sum()), weights / weights.sum())
+        else:
+            times = np.bincount(random.integers(ends[-1], size=ends[-1]), minlength=ends[-1])
+        return lambda table: times[places[identity(table)]]
+
+    return of_rows
+
+
+def _resampled(times_of: Times, copies: str | None, table: Table) -> Table:
+    times = times_of(table)
+    if copies:
+        return replace(table, others=table.others | {copies: times * 1.0}).take(
+            np.flatnonzero(times)
+        )
+    drawn = table.take(np.arange(len(table)).repeat(times))
+    copy = np.arange(times.sum()) - (times.cumsum() - times).repeat(times)
+    return replace(drawn, others=drawn.others | {COPY: copy * 1.0})
+
+
+def _refitted(
+    dataset: Dataset, times: Times, copies: str | None, fit: Fitter, tally: Counter[str]
+) -> Array:
+    """The figures of a whole new fit on its resample, less those on the rows themselves."""
+    resample = dataset.fold(dataset.tables.map(partial(_resampled, times, copies)))
+    training, estimate = fit(replace(resample, plan=replace(resample.plan, resampled=True)))
+    if not (estimate.converged or estimate.descent):
+        raise InputError("The fit did not converge.")
+    (own, _), (whole, unscored) = (
+        _judged(training, estimate, rows) for rows in (resample, dataset)
+    )
+    tally.update(separated=bool(estimate.separation), incomplete=bool(unscored))
+    return np.asarray(_figures(own) - _figures(whole))
+
+
+def _judged(training: Training, estimate: Estimate, rows: Dataset) -> tuple[Scores, int]:
+    """Every group as if it were new. Also counts the rows that could not be scored."""
+    none = estimate.intercepts and Intercepts([], np.empty(0), np.empty(0))
+    equation = msgspec.structs.replace(training.equation(estimate), intercepts=none)
+    totals, _, count, used = judged(equation, rows.tables, rows.plan.sampling.weights)
+    if totals is None:
+        raise InputError("No row could be scored.")
+    return totals, count - used
+
+
+class _Reweighted(NamedTuple):
+    """A small binary fit that learns nothing but its estimates, so that a resample is just new
+    weights. `x` is (columns, rows), and `sides` has each row's weight in each class."""
+
+    tables: list[Table]
+    x: Array
+    offset: Array
+    sides: Array
+    theta: Array
+    copies: bool
+
+    @classmethod
+    def of(cls, training: Training, estimate: Estimate, copies: str | None) -> "_Reweighted | None":
+        plan, tables, problem = training.dataset.plan, training.dataset.tables, training.problem
+        learns = plan.features.min_level_count > 1 or any(f.knots for f in training.design.factors)
+        plain = (
+            problem.family.name == "binomial"
+            and estimate.method == "mle"
+            and not plan.sampling.trials
+        )
+        small = problem.rows * training.design.width < 1e6 and isinstance(tables, Memory)
+        if learns or not (plain and small and estimate.profile):
+            return None
+        likelihood = estimate.profile.optimum.likelihood
+
+        def arrays(block: Block[Matrix]) -> tuple[Array, ...]:
+            offset = np.zeros(len(block.y)) if block.offset is None else block.offset
+            sides = np.array([block.y == 0, block.y == 1]) * block.w
+            return block.x.array(slice(None))[:, likelihood.free].T, offset, sides
+
+        x, offset, sides = map(np.hstack, zip(*likelihood.blocks.each(arrays), strict=True))
+        return cls(
+            list(tables.each(lambda table: table)), x, offset, sides, estimate.theta, bool(copies)
+        )
+
+    def gains(self, drawn: list[Times]) -> list[Array | None]:
+        """As from `_refitted`. None where a resample is separated or lacks a level."""
+        times = np.array([np.concatenate(list(map(each, self.tables))) for each in drawn])
+        weights = times[:, None] * (self.sides > 0 if self.copies else self.sides) * 1.0
+        z = fits(self.x[None], self.offset, weights, self.theta, 10) @ self.x + self.offset
+        gains: list[Array | None] = [None] * len(z)
+        if not len(sound := np.flatnonzero(np.isfinite(z).all(axis=1))):
+            return gains
+        z, y, figures = z[sound], (self.sides[1] > 0).view(np.uint8), []
+        for sides in (weights[sound], np.broadcast_to(self.sides, weights[sound].shape)):
+            made = (
+                metrics(scores(Binomial(2), v[None], y, w.sum(axis=0), False), None)
+                for v, w in zip(z, sides, strict=True)
+            )
+            figures.append(
+                np.hstack([[[getattr(m, n) for n in _FIGURES[:-2]] for m in made], lines(z, sides)])
+            )
+        for k, gain in zip(sound, figures[0] - figures[1], strict=True):
+            gains[k] = gain
+        return gains
