@@ -33,7 +33,7 @@ def banded(factor: Factor, values: Array, weights: Array, gaps: Array, whole: bo
     cells = np.array(
         [np.bincount(np.searchsorted(edges, values, "right"), w, len(edges) + 1) for w in weights]
     )
-    starts = _partition(cells, LEAST_SHARE * (weights.sum() + gaps.sum()), turns=True)
+    starts = _partition(cells, LEAST_SHARE * (weights.sum() + gaps.sum()), _FIRST, turns=True)
     factor = replace(factor, edges=tuple(edges[np.array(starts[1:], int) - 1].tolist()))
     if not gaps.any():
         return factor
@@ -46,14 +46,15 @@ def banded(factor: Factor, values: Array, weights: Array, gaps: Array, whole: bo
 
 def merged(category: Category, weights: Array) -> Category:
     """Levels of like risk as one, from the least risk up. `weights` is (2, levels). A small
-    level's risk is drawn towards the mean, so that chance does not put it at an end."""
+    level's risk is drawn towards the mean, so that chance does not put it at an end; and
+    as sorting flatters, each level adds to the gain that is asked for."""
     sizes = weights.sum(axis=0)
     risks = (weights[1] + 10 * weights[1].sum() / sizes.sum()) / (sizes + 10)
     order = np.argsort(risks, kind="stable")
     steps = np.arange(len(order)) if len(order) <= 60 else sizes[order].cumsum() * 60 // sizes.sum()
     cell_of = np.unique(steps, return_inverse=True)[1][order.argsort()]
     cells = np.array([np.bincount(cell_of, w) for w in weights])
-    starts = _partition(cells, LEAST_SHARE * sizes.sum(), turns=False)
+    starts = _partition(cells, LEAST_SHARE * sizes.sum(), _FIRST + len(sizes) / 2, turns=False)
     band_of = np.searchsorted(starts, cell_of, "right") - 1
     members = (
         [category.levels[k] for k in np.flatnonzero(band_of == b)] for b in range(len(starts))
@@ -89,8 +90,8 @@ def roundest(low: float, high: float, whole: bool = False) -> float:
     return float(high)
 
 
-def _partition(cells: Array, least: float, turns: bool) -> list[int]:
-    """The first cell of each band."""
+def _partition(cells: Array, least: float, first: float, turns: bool) -> list[int]:
+    """The first cell of each band. There is one band, unless more bring the gain `first`."""
     totals = np.pad(cells.cumsum(axis=1), ((0, 0), (1, 0)))
     others, events = totals[:, None] - totals[:, :, None]  # from one boundary to another
     with np.errstate(all="ignore"):
@@ -113,7 +114,7 @@ def _partition(cells: Array, least: float, turns: bool) -> list[int]:
     gain, starts = best((1,), (-1,))
     if turns and (turning := best((1, -1), (-1, 1)))[0] > 1.03 * gain + _TURN:
         gain, starts = turning
-    return starts if gain > _FIRST - _PRICE else [0]
+    return starts if gain > first - _PRICE else [0]
 
 
 def _path(fits: Array, risks: Array, signs: tuple[int, ...]) -> tuple[float, list[int]]:

@@ -30,6 +30,10 @@ class Outcome(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
     def classes(self) -> list[str]:
         return self.target.levels
 
+    @property
+    def columns(self) -> list[str]:
+        return list(filter(None, [self.target.name, self.trials]))
+
     def counts(self, table: Table) -> Array:
         """For grouped trials: (failures and successes, rows)."""
         successes = table.number(self.target.name)

@@ -16,10 +16,16 @@ def compare(first: tuple[Equation, Results], second: tuple[Equation, Results]) -
         [first, second], key=lambda f: f[1].coefficients.estimate.size
     )
     for results in (fewer, more):
-        if results.method != "mle" or results.errors != "model" or not results.converged:
+        if (
+            results.method != "mle"
+            or results.errors != "model"
+            or not results.converged
+            or results.imputation
+        ):
             raise InputError(
                 "A likelihood-ratio test needs two plain maximum-likelihood fits: no penalty, "
-                "Firth, robust errors or --no-covariance. Use --tests on the larger model."
+                "Firth, robust errors, imputation or --no-covariance. Use --tests on the larger "
+                "model, or name labelled rows after the two models to compare their AUCs."
             )
     if not _same_data(first, second):
         raise InputError(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import chain
+from math import isfinite
 
 from msgspec.structs import replace
 
@@ -18,7 +19,7 @@ from logitkit.inference.effects import effects, risks
 from logitkit.inference.examination import Examined
 from logitkit.inference.hypotheses import term_tests, variable_tests
 from logitkit.inference.intervals import estimate_tables
-from logitkit.inference.metrics import metrics
+from logitkit.inference.stability import training_shares
 from logitkit.inference.variance import random_intercepts
 from logitkit.model.equation import Equation
 from logitkit.model.results import Results, Rows, finite
@@ -35,12 +36,23 @@ def concluded(
     classes, level, tested = equation.classes, float(asked.level), has_errors and asked.tests
     table, thresholds, notes = estimate_tables(estimate, classes, asked)
     loglik = dataset.binomial_constant - estimate.loss * counts.sum()
-    has_aic = estimate.method == "mle" and not (sampling.sampling_weights or spec.features.binned)
+    has_aic = (
+        estimate.method == "mle"
+        and isfinite(loglik)
+        and not (sampling.sampling_weights or spec.features.binned)
+    )
     rows = row_counts(dataset, float(counts.sum()), seen.checksum if asked.covariance else None)
     check_defined(layout.design, comparisons.asked)
     own = [a.name for a in comparisons.axes.values() if not a.plain or a.name in comparisons.per]
     dispersion, on_dispersion = _dispersion(findings, spec)
     diagnosed = estimate.profile and (asked.diagnostics or drawn) and not sampling.group
+    gaps = rows.gaps | {
+        v.term: v.gaps for v in (findings.imputation.variables if findings.imputation else ())
+    }
+    gone = {name: count / (rows.used + rows.dropped) for name, count in gaps.items()}
+    score_shares, variable_shares = (
+        training_shares(layout.design, seen.watched, gone) if seen.watched else (None, {})
+    )
     sandwiched = "clustered" if sandwich and sandwich.clusters else "robust"
     return equation, Results(
         method=estimate.method,
@@ -82,10 +94,10 @@ def concluded(
         effects=findings.effects and effects(findings.effects, estimate, equation, level),
         risks=findings.risks
         and risks(findings.risks, comparisons.risks, estimate, equation, level),
-        metrics=seen.scores
-        and metrics(
-            seen.scores, level if sampling.independent and not estimate.imputations else None
-        ),
+        metrics=findings.metrics,
+        imputation=findings.imputation,
+        score_shares=score_shares,
+        variable_shares=variable_shares,
         cv=None,
         penalty=estimate.penalty,
         descent=estimate.descent,
@@ -103,7 +115,7 @@ def concluded(
             *notes,
             *comparisons.notes,
             *on_dispersion,
-            *_on_gaps(rows, spec, dataset),
+            *_on_choices(rows, spec, dataset),
         ],
     )
 
@@ -141,5 +153,14 @@ def _dispersion(findings: Examined, spec: Spec) -> tuple[float | None, list[str]
     ]
 
 
-def _on_gaps(rows: Rows, spec: Spec, dataset: Dataset) -> Iterator[str]:
-    return iter(())
+def _on_choices(rows: Rows, spec: Spec, dataset: Dataset) -> Iterator[str]:
+    if spec.features.missing == "impute" and not spec.method.shrinkage:
+        yield (
+            "Filling gaps once is for prediction, so there are no standard errors or p-values. For "
+            "those, give --missing multiple."
+        )
+    if spec.features.binned:
+        yield "The bands have seen the outcome, so there are no p-values. --cv 5 judges them."
+    fillable = (count for name, count in rows.gaps.items() if name in dataset.plan.variables)
+    if 20 * min(sum(fillable), rows.dropped) > rows.used + rows.dropped and spec.could_impute:
+        yield "Dropping so many rows can bias the estimates. --missing multiple keeps them."

@@ -13,6 +13,7 @@ from logitkit.design.terms import Design
 from logitkit.design.values import Values
 from logitkit.families.binomial import Binomial
 from logitkit.fitting.training import Training
+from logitkit.inference import stability
 from logitkit.inference.judging import judged
 from logitkit.inference.metrics import Scores, scores
 from logitkit.model.equation import Equation
@@ -24,7 +25,8 @@ DRAWN, DRAWN_OF_A_CLASS = 3_000, 200  # rows, about
 
 class Description(NamedTuple):
     """`counts` and `people` are as in `Results`. `pearson` has χ² over the rows of grouped trials,
-    and the count of those rows."""
+    and the count of those rows. `watched` has rows, with their scores and weights, for
+    stability."""
 
     scores: Scores | None
     counts: dict[str, Array]
@@ -32,6 +34,7 @@ class Description(NamedTuple):
     sample: list[Table]
     checksum: int
     pearson: Array | None
+    watched: list[tuple[Table, Array, Array]]
 
 
 def describe(training: Training, equation: Equation | None) -> Description:
@@ -42,7 +45,18 @@ def describe(training: Training, equation: Equation | None) -> Description:
         np.maximum(drawn, DRAWN_OF_A_CLASS * problem.counts.sum() / problem.counts) / problem.rows
     )
     sampling, bounded = training.dataset.plan.sampling, not training.rows.in_memory
-    work = (training.design, equation, shares, sampling, training.dataset.weight_scale, bounded)
+    kept = stability.CELLS / (
+        problem.rows * (min(len(training.design.variables), stability.MOST) + 1)
+    )
+    work = (
+        training.design,
+        equation,
+        shares,
+        max(kept, 1_000 / problem.rows),
+        sampling,
+        training.dataset.weight_scale,
+        bounded,
+    )
     with progress.stage("metrics"):
         seen = training.rows.reduce(partial(_describe, *work))
         if not (equation and equation.sampling.matched):
@@ -55,6 +69,7 @@ def _describe(
     design: Design,
     equation: Equation | None,
     shares: Array,
+    watched_share: float,
     sampling: Sampling,
     scale: float,
     bounded: bool,
@@ -81,16 +96,22 @@ def _describe(
     if sampling.sampling_weights:
         places[""] = (np.zeros(len(table)), 1)
         people = {name: by_level(block.w / row_weights, *place) for name, place in places.items()}
-    chosen = np.arange(len(table))
-    if shares.min() < 1:
+    chosen = watched = np.arange(len(table))
+    if min(shares.min(), watched_share) < 1:
         draws = np.random.default_rng([len(table), *table.lines[:1]]).random(len(table), np.float32)
+        watched = np.flatnonzero(draws < watched_share)
         chosen = np.flatnonzero(draws < shares.max())
         chosen = chosen[draws[chosen] < shares[block.y[chosen]]]
     if sampling.trials:  # its events and its other trials are on one line
         chosen = chosen[np.unique(table.lines[chosen], return_index=True)[1]]
     sample, totals = [table.take(chosen)] if len(chosen) else [], None
-    if equation and not equation.sampling.matched:
-        z, family = equation.log_odds(values, block.x), equation.family
+    checksum = int(table.lines.sum())
+    if equation is None:
+        return Description(None, counts, people, sample, checksum, None, [])
+    z, family = equation.log_odds(values, block.x), equation.family
+    few = table.take(watched if len(design.variables) <= stability.MOST else watched[:0])
+    scored = [(few, stability.score_of(z[:, watched]), block.w[watched])]
+    if not sampling.matched:
         if equation.intercepts:  # as for new groups: their own intercepts have seen these outcomes
             z, family = family.class_log_odds(z, 1)[0][None], Binomial(2)
         totals = scores(family, z, block.y, block.weights, bounded)
@@ -104,4 +125,4 @@ def _describe(
                 (events + others) * p[0] * p[1], 1e-300
             )
             pearson = np.array([row_weights[at] @ squares, row_weights[at].sum()])
-    return Description(totals, counts, people, sample, int(table.lines.sum()), pearson)
+    return Description(totals, counts, people, sample, checksum, pearson, scored)

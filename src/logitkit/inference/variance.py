@@ -30,6 +30,8 @@ def random_intercepts(estimate: Estimate, level: float) -> dict[str, Random] | N
             (finite(limits[0]), finite(limits[1])),
             Random.icc_of(sd),
             math.exp(Random.median_log_ratio_of(sd)),
-            Test(name, 1, float(statistic) if sd else 0.0, p, kind),
+            Test(
+                name, 1, float(statistic) if sd else 0.0, None if estimate.root is None else p, kind
+            ),
         )
     }

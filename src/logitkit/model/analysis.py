@@ -8,7 +8,8 @@ from typing import NamedTuple
 from logitkit.blocks import Array
 from logitkit.blocks.histogram import Histogram
 from logitkit.model.equation import Equation
-from logitkit.model.results import Performance, Results
+from logitkit.model.performance import Performance
+from logitkit.model.results import Results
 from logitkit.tables.table import Table
 
 
@@ -69,7 +70,7 @@ class Analysis:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Evaluated:
-    """A model on labelled rows."""
+    """A model on new rows."""
 
     equation: Equation
     results: Performance

@@ -162,6 +162,49 @@ class HeldOut(Metrics, frozen=True, kw_only=True):
     unscored: int
 
 
+class Corrected(Record, frozen=True):
+    """The training metrics, less their optimism. Of the `resamples`, those that are `separated`
+    count with Firth's fit, and those that `failed` do not count. One is `incomplete` if it lacks a
+    level, and so cannot score every row."""
+
+    log_loss: float | None
+    brier: float | None
+    accuracy: float | None
+    auc: float | None
+    average_precision: float | None
+    calibration_slope: float | None
+    calibration_intercept: float | None
+    resamples: int
+    separated: int
+    failed: int
+    incomplete: int
+
+
+class Gaps(Record, frozen=True):
+    """`fmi` is the greatest fraction of missing information of the variable's estimates."""
+
+    term: str
+    gaps: int
+    fmi: float | None
+
+
+class Imputation(Record, frozen=True):
+    """They are `compatible` if they were drawn through the model's own likelihood."""
+
+    count: int
+    cycles: int
+    compatible: bool
+    variables: list[Gaps]
+
+
+class Shares(Record, frozen=True):
+    """The training rows' share of each level, or of each band between the `edges`; and lastly
+    that of gaps and unseen levels."""
+
+    shares: list[Annotated[float, msgspec.Meta(ge=0, le=1)]]
+    edges: list[float] = []
+
+
 class Candidate(Record, frozen=True):
     """A degree and a strength, with their cross-validated log-loss."""
 
@@ -297,19 +340,9 @@ class Results(Record, frozen=True, kw_only=True):
     labels: dict[str, str] = {}
     digits: Annotated[int, msgspec.Meta(ge=0, le=10)] | None = None
     seed: int | None = None
+    imputation: Imputation | None = None
+    bootstrap: Corrected | None = None
+    score_shares: Shares | None = None
+    variable_shares: dict[str, Shares] = {}
     random: dict[str, Random] | None = None
-    notes: list[str]
-
-
-class Performance(Record, frozen=True):
-    """A model on labelled rows. `cost` is the mean for a row, where costs were given."""
-
-    classes: list[str]
-    read: int
-    used: int
-    metrics: Metrics
-    threshold: float | None
-    cost: float | None
-    calibration: list[tuple[float, float, float]]  # weight, mean probability, share of events
-    level: float
     notes: list[str]

@@ -211,6 +211,15 @@ def _check_shapes(equation: Equation, results: Results) -> None:
     )
     reported = (table.estimate, table.se, table.p, table.low, table.high, table.profiled)
     counts = [*results.counts.items(), *results.people.items()]
+    variables, score = equation.design.variables, results.score_shares
+    banded = [s for n, s in results.variable_shares.items() if isinstance(variables.get(n), Number)]
+    _require(
+        all(name in variables and each.shares for name, each in results.variable_shares.items())
+        and all(
+            len(each.shares) == len(each.edges) + 2 for each in [*banded, *filter(None, [score])]
+        ),
+        "the training distribution",
+    )
     axes = axes_of(equation.design).values() if counts or results.odds_ratios else ()
     levels = {axis.name: len(axis.levels or ()) for axis in axes} | {"": 1}
     levels |= {category.name: len(category.levels) for category in equation.design.categories}

@@ -1,0 +1,69 @@
+"""What an evaluation found."""
+
+from msgspec import field
+
+from logitkit.model.results import Metrics, Record, Test
+
+
+class Rate(Record, frozen=True):
+    """With Wilson's interval, where the rows are independent."""
+
+    estimate: float | None
+    ci: tuple[float, float] | None
+
+
+class Gain(Record, frozen=True):
+    """About a tenth of the rows. `captured` is the share of all the events down to here."""
+
+    rows: float
+    events: float
+    event_rate: float
+    captured: float
+    lift: float
+
+
+class Benefit(Record, frozen=True):
+    """True positives for each row, less false ones weighted by the odds at the threshold."""
+
+    threshold: float
+    model: float
+    treat_all: float
+
+
+class Drift(Record, frozen=True):
+    """The population stability index of the score, or of a variable."""
+
+    term: str
+    psi: float
+
+
+class Performance(Record, frozen=True, kw_only=True):
+    """A model on new rows. Without a target there is just their `stability`, which a model of
+    format 1 lacks. `cost` is the mean for a row, where costs were given. `calibration` has each
+    tenth's weight, mean probability and share of events."""
+
+    classes: list[str]
+    read: int
+    used: int
+    metrics: Metrics | None = None
+    ks: float | None = None
+    gini: float | None = None
+    threshold: float | None = None
+    at_threshold: dict[str, Rate] = field(default_factory=dict)
+    cost: float | None = None
+    calibration: list[tuple[float, float, float]] = field(default_factory=list)
+    gains: list[Gain] = field(default_factory=list)
+    decision_curve: list[Benefit] = field(default_factory=list)
+    stability: list[Drift] | None
+    level: float
+    notes: list[str]
+
+
+class PairedAucs(Test, frozen=True):
+    """The second model's AUC less the first's, on the `rows` that both can score."""
+
+    aucs: tuple[float, float]
+    difference: float
+    ci: tuple[float, float]
+    level: float
+    rows: int
