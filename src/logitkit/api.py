@@ -20,7 +20,8 @@ from logitkit.model.analysis import Path
 from logitkit.model.results import Test
 from logitkit.present import findings, markup
 from logitkit.scoring.evaluation import evaluated
-from logitkit.spec import PARTS, Evaluating, Penalty
+from logitkit.scoring.paired import paired_aucs
+from logitkit.spec import PARTS, Evaluating, Penalty, Reading
 from logitkit.spec.values import PLOT_FORMAT, POSITIVE, Pairs, check, keywords_of, known_keywords
 
 Column = str | ArrayLike | None  # a column's name, or its values
@@ -32,18 +33,20 @@ def fit(
     target: str | None = None, positive: object = None, categorical: Sequence[str] | str = (),
     reference: Pairs = (), offset: Column = None, rare_classes: bool = False,
     case: str | None = None, intercept: bool = True, missing: str = "drop",
+    imputations: int | None = None,
     min_level_count: int = 0, levels: Pairs = (), ordinal: bool = False, where: str | None = None,
     frequency_weights: Column = None, sampling_weights: Column = None, trials: Column = None,
     cluster: Column = None, survey_strata: Column = None, robust: bool = False,
     degree: int | Literal["auto"] = 1, firth: bool = False, on_separation: str = "firth",
     penalty: str | Penalty | None = None, l1_ratio: float | None = None,
-    strength: float | Literal["auto"] | None = None, penalty_factor: Pairs = (),
+    strength: float | Literal["auto", "1se"] | None = None, penalty_factor: Pairs = (),
     standardize: bool = True, solver: str = "auto", learning_rate: float | None = None,
     iterations: int | None = None, seed: int = 0,
     ci: str | None = None, profiles: bool = True, level: float = 0.95, tests: bool = False,
     effects: bool = False, diagnostics: bool = False, covariance: bool = True,
     contrast: Sequence[str] | str = (), per: Pairs = (), risks: Sequence[str] | str = (),
-    crude: bool = False, cv: int | None = None, label: Pairs = (), digits: int | None = None,
+    crude: bool = False, cv: int | None = None, bootstrap: int | None = None,
+    label: Pairs = (), digits: int | None = None,
     names: Sequence[str] | str | None = None, header: bool | None = None,
     format: str | None = None, sheet: str | None = None, delimiter: str | None = None,
     decimal: str | None = None, date_order: str | None = None, encoding: str | None = None,
@@ -131,13 +134,14 @@ def evaluate(
     decimal: str | None = None, date_order: str | None = None, encoding: str | None = None,
     quotes: bool = True, na: Any = (), threads: int | None = None, memory: str | int | None = None,
 ) -> Evaluation:  # fmt: skip
-    """A model's metrics, calibration and confusion matrix on labelled rows."""
+    """A model's metrics, calibration, gains and confusion matrix on labelled rows; and on any
+    rows, how far they have drifted from the training rows."""
     options, model = Evaluating.of(keywords_of(locals(), Evaluating)), _model(model)
     inputs = model.inputs + files.inputs(data)
     files.check_outputs([report], inputs)
     _check_plots(plots, plot_format, inputs)
     result = Evaluation(
-        **vars(evaluated(model.equation, model.results.level, data, y, options)), inputs=inputs
+        **vars(evaluated(model.equation, model.results, data, y, options)), inputs=inputs
     )
     if report is not None:
         result.save_report(report)
@@ -146,9 +150,24 @@ def evaluate(
     return result
 
 
-def compare(first: Model | Fit | PathLike, second: Model | Fit | PathLike) -> Test:
-    """The likelihood-ratio test of two nested fits of the same rows."""
-    one, other = _model(first), _model(second)
+@known_keywords
+def compare(
+    first: Model | Fit | PathLike, second: Model | Fit | PathLike, data: Any = None, *,
+    y: ArrayLike | None = None,
+    names: Sequence[str] | str | None = None, header: bool | None = None,
+    format: str | None = None, sheet: str | None = None, delimiter: str | None = None,
+    decimal: str | None = None, date_order: str | None = None, encoding: str | None = None,
+    quotes: bool = True, na: Any = (), threads: int | None = None, memory: str | int | None = None,
+) -> Test:  # fmt: skip
+    """The likelihood-ratio test of two nested fits of the same rows. With labelled `data`, DeLong's
+    paired test of any two models' AUCs on it."""
+    keywords, one, other = keywords_of(locals(), Reading), _model(first), _model(second)
+    if data is not None:
+        return paired_aucs(
+            one.equation, other.equation, one.results.level, data, y, Reading.of(keywords)
+        )
+    if y is not None or any(setting is not None for setting in keywords.values()):
+        raise InputError("Options for reading need labelled rows to compare the models on.")
     return comparison.compare((one.equation, one.results), (other.equation, other.results))
 
 

@@ -283,7 +283,15 @@ class Evaluation(_Drawn, Evaluated):
             for group in record["calibration"]
         ]
         rows = {"read": record.pop("read"), "used": record.pop("used")}
-        return {"rows": rows, **record, "calibration": groups}
+        ranking = {name: record.pop(name) for name in ("ks", "gini")}
+        if record["metrics"] is None:
+            return {"rows": rows, "stability": record["stability"], "notes": record["notes"]}
+        return {
+            "rows": rows,
+            **record,
+            "metrics": record["metrics"] | ranking,
+            "calibration": groups,
+        }
 
 
 def _warn(sentences: list[str]) -> None:

@@ -37,7 +37,9 @@ HOSTILE = (
 @may_stop_short
 def test_every_plot_that_applies_is_written(tmp_path, data, formula, options, more):
     logitkit.fit(data, formula, plots=tmp_path / "new", **options)
-    assert {path.stem for path in (tmp_path / "new").glob("*.png")} == ALWAYS | more
+    assert {path.stem for path in (tmp_path / "new").glob("*.png")} == ALWAYS | more | (
+        {"decision"} if fit.equation.binary else set()
+    )
 
 
 def test_the_boundary_is_where_the_probability_is_a_half():
@@ -96,7 +98,7 @@ def test_the_report_opens_in_a_browser_and_fits_a_phone(tmp_path):
         [*command, (tmp_path / "probe.html").as_uri()], capture_output=True, text=True, timeout=120
     ).stdout
     page = json.loads(unescape(re.search("<body>(.*)</body>", dom, re.DOTALL)[1]))
-    assert (page["overflow"], page["drawn"], page["scripts"]) == (0, [True] * 7, 0)
+    assert (page["overflow"], page["drawn"], page["scripts"]) == (0, [True] * 8, 0)
     for words in ("</td><img src=x>", "times the odds", "Most influential rows", "Training rows"):
         assert words in page["text"]
 

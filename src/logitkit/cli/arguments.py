@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 import logitkit
-from logitkit.spec import PARTS, Evaluating, Scoring, Wording
+from logitkit.spec import PARTS, Evaluating, Reading, Scoring, Wording
 from logitkit.spec.values import PLOT_FORMAT, SWITCH, Settings, Value, flag
 
 _EXAMPLES = """examples:
@@ -82,12 +82,17 @@ def parse(arguments: Sequence[str] | None) -> tuple[str, dict[str, Any]]:
     output.add_argument("--table", **_TABLE)
     output = command("predict", "score rows", "MODEL DATA", Scoring)
     output.add_argument("--out", metavar="P.csv|.parquet", help="default: CSV to standard output")
-    output = command("evaluate", "judge a model on labelled rows", "MODEL DATA", Evaluating)
+    output = command(
+        "evaluate", "judge a model on new rows, and find drift", "MODEL DATA", Evaluating
+    )
     output.add_argument("--json", **_JSON)
     _add_pictures(output)
-    command("compare", "test a model against a larger one", "MODEL LARGER").add_argument(
-        "--json", **_JSON
-    )
+    command(
+        "compare",
+        "test a model against a larger one, or two AUCs on rows",
+        "MODEL OTHER [DATA]",
+        Reading,
+    ).add_argument("--json", **_JSON)
     output = command("export", "write a model as SQL or ONNX", "MODEL")
     output.add_argument("--to", choices=["sql", "onnx"], required=True)
     output.add_argument("--dialect", help="sqlite (default), duckdb or postgres")
@@ -112,7 +117,7 @@ _POSITIONALS = {
     "DATA": "a table: a file, a folder of parts, or - for standard input",
     "FORMULA": "such as 'y ~ a + C(b) + a:b + a^2 + log(c) + spline(d, 4)'",
     "MODEL": "a file saved by fit --out",
-    "LARGER": "a model of the same rows with more terms",
+    "OTHER": "without DATA, a model of the same rows with more terms",
 }
 
 

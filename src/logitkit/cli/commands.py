@@ -6,7 +6,8 @@ from typing import Any
 from logitkit import api, files
 from logitkit.errors import InputError
 from logitkit.fitted import Evaluation, Fit, Model
-from logitkit.present import findings, records, summary
+from logitkit.model.performance import PairedAucs
+from logitkit.present import findings, quality, records, summary
 from logitkit.present.document import as_text
 
 Printed = tuple[str, list[str]]
@@ -40,9 +41,13 @@ def evaluate(model: str, data: str, json: bool, report: str | None, **settings: 
     return _printed(api.evaluate(model, data, report=report, **settings), json), []
 
 
-def compare(model: str, larger: str, json: bool) -> Printed:
-    test = api.compare(model, larger)
-    text = as_text([summary.tests([test], "Test of the added terms")]).rstrip()
+def compare(model: str, other: str, data: str | None, json: bool, **settings: Any) -> Printed:
+    test = api.compare(model, other, data, **settings)
+    if isinstance(test, PairedAucs):
+        section = quality.paired(test, [model, other])
+    else:
+        section = summary.tests([test], "Test of the added terms")
+    text = as_text([section]).rstrip()
     return dumps(records.plain(test), indent=2) if json else text, []
 
 

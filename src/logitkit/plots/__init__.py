@@ -3,7 +3,7 @@
 from logitkit.plots.estimates import intercepts, path
 from logitkit.plots.forest import odds
 from logitkit.plots.learning import cost, degree
-from logitkit.plots.quality import calibration, roc
+from logitkit.plots.quality import calibration, decision, roc, stability
 from logitkit.plots.space import boundary, data, effects
 
 __all__ = [
@@ -11,10 +11,12 @@ __all__ = [
     "calibration",
     "cost",
     "data",
+    "decision",
     "degree",
     "effects",
     "intercepts",
     "odds",
     "path",
     "roc",
+    "stability",
 ]

@@ -15,6 +15,7 @@ from logitkit.plots import forest, style
 from logitkit.plots.slices import Slices
 
 _PANELS = 6
+_OF_NEW_ROWS = ("roc", "calibration", "decision", "stability")
 CAPTIONS = {
     "data": "The rows, by class.",
     "boundary": "What the model predicts, beside the rows that it was fitted to.",
@@ -25,13 +26,15 @@ CAPTIONS = {
     "path": "The estimates grow as the penalty weakens, from left to right.",
     "roc": "The nearer the top left corner, the better events are told from the rest.",
     "calibration": "On the dotted line, the probabilities can be taken at their word.",
+    "decision": "The model is worth acting on at the thresholds where its line is the highest.",
+    "stability": "How far these rows lie from those that the model was fitted to.",
     "effects": "The probability along each of the strongest variables, the others being typical.",
 }
 
 
 def figures(subject: Analysis | Evaluated) -> Iterator[tuple[str, str, Figure]]:
     """Each one's name, caption and figure."""
-    for name in CAPTIONS if isinstance(subject, Analysis) else ("roc", "calibration"):
+    for name in CAPTIONS if isinstance(subject, Analysis) else _OF_NEW_ROWS:
         draw: Callable[..., Any] = getattr(plots, name)
         size = (
             forest.size(subject) if name == "odds" and isinstance(subject, Analysis) else style.SIZE

@@ -6,7 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from logitkit.blocks.histogram import Histogram
+from logitkit.families.binomial import sigmoid
 from logitkit.inference.calibration import curve, groups
+from logitkit.inference.decisions import decision_curve
 from logitkit.model.analysis import Analysis, Evaluated
 from logitkit.plots import style
 from logitkit.plots.style import NotApplicable, text
@@ -19,7 +21,9 @@ def _ranks(fit: Analysis | Evaluated) -> tuple[Histogram, ...]:
 
 def _classes(fit: Analysis | Evaluated) -> Iterator[tuple[int, str, Histogram]]:
     if not fit.ranks:
-        raise NotApplicable("This plot needs a fit made without covariance=False.")
+        raise NotApplicable(
+            "This plot needs labelled rows, and a fit made without covariance=False."
+        )
     names = fit.equation.classes[fit.equation.binary :]
     if fit.equation.ordinal:
         names = [f"above {name}" for name in fit.equation.classes[:-1]]
@@ -72,3 +76,41 @@ def calibration(fit: Analysis | Evaluated, ax: Axes | None = None) -> Axes:
     note = f"{_note(fit)} Points are tenths of the rows; the curve is a spline{band}."
     legend = None if fit.equation.binary else ""
     return style.finish(ax, "Calibration", "Predicted probability", "Observed share", note, legend)
+
+
+def decision(fit: Analysis | Evaluated, ax: Axes | None = None) -> Axes:
+    """The net benefit of treating by the model at each threshold, against treating all or none."""
+    classes = list(_classes(fit))
+    if fit.equation.sampling.matched or not (fit.equation.binary and classes):
+        raise NotApplicable("A decision curve needs absolute risks of two classes.")
+    ax, ranks = style.axes(ax), classes[0][2]
+    values, weights = ranks.bins
+    top = sigmoid(values[np.searchsorted(weights.sum(axis=0).cumsum(), 0.995 * weights.sum())])
+    thresholds = np.linspace(0.005, 1, 200) * min(max(1.1 * float(top), 1e-6), 0.95)
+    model, everyone = np.transpose(
+        [(b.model, b.treat_all) for b in decision_curve(ranks, thresholds)]
+    )
+    ax.plot(thresholds, model, linewidth=1.8, label="By the model", **style.line(0))
+    ax.plot(thresholds, everyone, linewidth=1.2, label="Treat all", **style.line(1))
+    ax.axhline(0, color=style.GREY, linewidth=1, linestyle=":", label="Treat none")
+    ax.set_ylim(np.array([-0.15, 1.08]) * weights[1].sum() / weights.sum())
+    return style.finish(
+        ax, "Decision curve", "Threshold probability", "Net benefit", _note(fit), ""
+    )
+
+
+def stability(evaluation: Evaluated, ax: Axes | None = None) -> Axes:
+    """The population stability index of the score, and of the variables that have moved most."""
+    if not (drifts := getattr(evaluation.results, "stability", None)):
+        raise NotApplicable(
+            "This plot needs an evaluation of a model that has its training shares."
+        )
+    ax, shown = style.axes(ax), [drifts[0], *sorted(drifts[1:], key=lambda each: -each.psi)[:19]]
+    colours = [style.colour(int(each.psi >= 0.1)) for each in shown]
+    ax.barh(range(len(shown)), [each.psi for each in shown], 0.6, color=colours)
+    ax.set_yticks(range(len(shown)), [text(each.term, 28) for each in shown], fontsize=9)
+    ax.invert_yaxis()
+    for bound in (0.1, 0.25):
+        ax.axvline(bound, color=style.GREY, linewidth=0.8, linestyle=":")
+    note = "Against the training rows. Under 0.1 is stable, and over 0.25 a large shift."
+    return style.finish(ax, "Population stability", "PSI", "", note)

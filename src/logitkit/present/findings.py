@@ -169,6 +169,8 @@ def method(results: Results) -> str:
         else ""
     )
     design += f", with t on {results.df:,} df" if results.df else ""
+    if results.imputation:
+        design += f"; pooled over {results.imputation.count} imputations"
     state = "converged" if results.converged else "NOT converged"
     return f"Method: {said}{degree}, {state}{errors.get(results.errors or '', '')}{design}."
 
@@ -209,6 +211,8 @@ def uses_quartiles(equation: Equation, results: Results) -> bool:
 def quality(results: Results) -> list[str]:
     """How well the model predicts, on the most honest rows that there are."""
     judged = results.cv or results.metrics
+    if results.bootstrap and results.bootstrap.auc and not results.cv:
+        return [f"Corrected for optimism, its AUC is {results.bootstrap.auc:.3f}."]
     if judged is None:
         return []
     rows = "held-out" if results.cv else "the training"

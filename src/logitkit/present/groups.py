@@ -26,6 +26,8 @@ def measures(random: Random) -> list[list[str]]:
 
 
 def verdict(random: Random) -> str:
+    if random.sd and random.test.p is None:
+        return "This fit has no test of the variance."
     if not random.sd:
         return (
             "The groups differ no more than chance would make them, so the variance is 0 and the "

@@ -57,6 +57,14 @@ def sample(equation: Equation, results: Results) -> Iterator[str]:
         yield f"Gaps in {listed(filled)} were filled with the median, and marked by a term."
     if marked := [c.name for c in equation.design.categories if c.missing is not None]:
         yield f"Gaps in {listed(marked)} were taken as a level."
+    if how := results.imputation:
+        gaps = listed(f"{labels.get(v.term, v.term)} ({v.gaps:,})" for v in how.variables if v.gaps)
+        through = "through the model's own likelihood" if how.compatible else "with the outcome"
+        yield (
+            f"Gaps in {gaps} were imputed {how.count} times by chained equations {through} "
+            f"({counted(how.cycles, 'cycle')}; predictive mean matching for numbers, logistic "
+            "regression for levels), and the fits pooled by Rubin's rules."
+        )
     yield from findings.groups(equation, results)
 
 
@@ -66,6 +74,8 @@ def _curves(equation: Equation, results: Results) -> Iterator[str]:
             knots = listed((f"{knot:.4g}" for knot in factor.knots), 20)
             name = results.labels.get(factor.subject, factor.subject)
             yield f"The curve in {name} is a restricted cubic spline with knots at {knots}."
+    if any(factor.learned for factor in equation.design.factors):
+        yield "The bands of bins() were learned from the outcome."
     if equation.design.offset:
         yield f"The offset is {equation.design.offset.name}."
 
@@ -100,6 +110,8 @@ def _checks(results: Results) -> Iterator[str]:
         yield "Effects and risks are means over the rows, with errors by the delta method."
     if results.cv:
         yield f"Predictions were judged by {results.cv.folds}-fold cross-validation."
+    if results.bootstrap:
+        yield f"Optimism was estimated from {results.bootstrap.resamples:,} bootstrap resamples."
     if results.seed is not None:
         yield f"The seed was {results.seed}."
 

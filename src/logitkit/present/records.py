@@ -54,7 +54,8 @@ def intercept_records(equation: Equation) -> list[dict[str, Any]] | None:
 
 def as_dict(equation: Equation, results: Results) -> dict[str, Any]:
     record = plain(msgspec.structs.asdict(results) | {"coefficients": None, "thresholds": None})
-    del record["counts"], record["people"], record["rows"]["checksum"]
+    del record["counts"], record["people"], record["score_shares"], record["variable_shares"]
+    del record["rows"]["checksum"]
     if record["separation"]:
         record["separation"]["infinite"] = _without_class(record["separation"]["infinite"])
     return {

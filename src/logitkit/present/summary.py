@@ -9,6 +9,7 @@ from logitkit.figures import estimate, p_value
 from logitkit.model.equation import Equation
 from logitkit.model.results import (
     Diagnostics,
+    Imputation,
     PenaltyUsed,
     Results,
     Test,
@@ -43,6 +44,8 @@ def body(equation: Equation, results: Results) -> Iterator[Section]:
         yield _proportional_odds(results.proportional_odds)
     elif results.errors and equation.ordinal and not equation.binary and equation.design.terms:
         yield Section("", ["Proportional odds are not tested, with so many terms and classes."])
+    if results.imputation:
+        yield _gaps(results.imputation, results.rows.used)
     yield from variation(equation, results)
     if results.tests is not None:
         yield tests(results.tests, "Tests of each variable, with every term that it is in")
@@ -79,6 +82,21 @@ def tests(
     return Section(f"{title} ({results[0].test})" if results else title, items)
 
 
+def _gaps(imputation: Imputation, used: int) -> Section:
+    rows = [
+        [
+            each.term,
+            f"{each.gaps:,}",
+            f"{each.gaps / used:.1%}",
+            "" if each.fmi is None else f"{each.fmi:.2f}",
+        ]
+        for each in imputation.variables
+    ]
+    grid = Grid(["Variable", "Gaps", "Of the rows", "Missing information"], rows)
+    assumed = "This assumes that the model's other columns explain which values are missing."
+    return Section(f"Gaps, filled {imputation.count} times", [grid, assumed])
+
+
 def _goodness(results: list[Test]) -> Section:
     rows = [
         [f"{t.term} ({t.test})", str(t.df), estimate(t.statistic), p_value(t.p)] for t in results
@@ -110,10 +128,11 @@ def _choices(penalty: PenaltyUsed) -> Iterator[Section]:
         grid = Grid(["Degree", "Held-out log-loss", "Std err", "Best strength"], rows)
         rule = "Chosen: the lowest degree within one standard error of the best."
         yield Section("Choice of degree, by cross-validation", [grid, rule])
-    if penalty.strength_1se is not None and not penalty.degrees:
+    if penalty.strengths and not penalty.degrees:
+        best = min(penalty.strengths, key=lambda each: each.log_loss).strength
         named = {
-            "Least log-loss (used)": penalty.strength,
-            "Within one std err": penalty.strength_1se,
+            "Least log-loss" + " (used)" * (best == penalty.strength): best,
+            "Within one std err" + " (used)" * (best != penalty.strength): penalty.strength_1se,
         }
         rows = [
             [name, f"{c.strength:.3g}", f"{c.log_loss:.4f}", f"{c.se:.4f}"]

@@ -1,64 +1,137 @@
-"""Judge a model on labelled rows."""
+"""Judge a model on new rows: by their outcomes, and by their drift from the training rows."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from logitkit import progress
+from logitkit.blocks import Array
 from logitkit.design.outcome import Outcome
 from logitkit.design.screening import as_counts, zero_weight_rows
+from logitkit.design.values import Values
 from logitkit.design.variables import GAP, UNSEEN
 from logitkit.errors import InputError, counted, listed, quoted
 from logitkit.inference.calibration import calibrated, groups
+from logitkit.inference.decisions import decision_curve, gains, kolmogorov_smirnov, rates
 from logitkit.inference.judging import judged
-from logitkit.inference.metrics import metrics
+from logitkit.inference.metrics import Scores, metrics
+from logitkit.inference.stability import banded, drift, new_counts, score_of
 from logitkit.model.analysis import Evaluated
+from logitkit.model.checks import FlagCounts
 from logitkit.model.equation import Equation
-from logitkit.model.results import Performance
-from logitkit.scoring.new_rows import new_rows
-from logitkit.spec import Evaluating
+from logitkit.model.performance import Performance
+from logitkit.model.results import Results
+from logitkit.scoring.new_rows import NewRows, new_rows
+from logitkit.spec import Evaluating, Sampling
 from logitkit.tables.cells import Part
 from logitkit.tables.table import Table
 
 
 def evaluated(
-    equation: Equation, level: float, data: Any, y: Any, options: Evaluating
+    equation: Equation, results: Results, data: Any, y: Any, options: Evaluating
 ) -> Evaluated:
-    """The metrics on labelled rows, with the model's weights if the data has their column."""
+    """With the model's weights, if the data has their column."""
     equation.require("--threshold or costs", options.chosen_threshold is not None)
     threshold = 0.5 if options.chosen_threshold is None else options.chosen_threshold
     with new_rows(equation, data, options, True, y) as new, progress.stage("scoring"):
-        sampling = equation.sampling
-        if sampling.weights not in new.input.names:
-            sampling = replace(sampling, frequency_weights=None, sampling_weights=None)
-        labelled = partial(_labelled, equation.outcome, sampling.weights, new.typed)
-        totals, flags, rows, used = judged(
-            equation, new.parts.map(labelled), sampling.weights, threshold
+        sampling = sampling_of(equation, new)
+        flags, used, counts = new.parts.reduce(
+            partial(_watched, equation, results, sampling.weights, new.typed)
         )
-        read, unlabelled = new.rows, new.rows - rows
-    notes = new.input.notes + flags.sentences()
-    notes += [f"{counted(unlabelled, 'row')} left out for having no target or no weight."] * bool(
-        unlabelled
-    )
-    if totals is None:
+        totals, rows = None, 0
+        if new.labelled:
+            tables = new.parts.map(partial(labelled, equation.outcome, sampling.weights, new.typed))
+            totals, judged_flags, rows, judged_rows = judged(
+                equation, tables, sampling.weights, threshold
+            )
+            flags, used = (judged_flags, judged_rows) if rows else (flags, used)
+    notes = [
+        *new.input.notes,
+        *flags.sentences(),
+        *_notes(equation, results, new.rows, rows, sampling),
+    ]
+    if not used or (totals is None and (rows or not counts)):
         raise InputError(" ".join(["There is no row that can be judged.", *notes]))
-    notes += [f"Weighted by {sampling.weights}."] if sampling.weights else []
-    figures = calibrated(metrics(totals, level if sampling.independent else None), totals)
-    cost = None
+    training = {"": results.score_shares, **results.variable_shares}
+    stability = [
+        drift(name or "score", shares, counts[name]) for name, shares in training.items() if shares
+    ]
+    performance = Performance(
+        classes=equation.classes, read=new.rows, used=used, stability=stability or None,
+        level=results.level, notes=notes,
+    )  # fmt: skip
+    if totals is None:
+        return Evaluated(equation, performance, ())
+    level = results.level if sampling.independent else None
+    figures: dict[str, Any] = {"metrics": calibrated(metrics(totals, level), totals)}
+    if equation.binary:
+        figures["calibration"] = [tuple(group) for group in groups(totals.ranks[0]).tolist()]
+    if equation.binary and not sampling.matched:
+        figures |= _decisions(totals, figures["metrics"].auc, level, threshold, options)
+    return Evaluated(equation, msgspec.structs.replace(performance, **figures), totals.ranks)
+
+
+def sampling_of(equation: Equation, new: NewRows) -> Sampling:
+    if equation.sampling.weights in new.input.names:
+        return equation.sampling
+    return replace(equation.sampling, frequency_weights=None, sampling_weights=None)
+
+
+def _notes(
+    equation: Equation, results: Results, read: int, rows: int, sampling: Sampling
+) -> Iterator[str]:
+    if not rows:
+        yield f"No row has the target {quoted(equation.outcome.target.name)}."
+    elif read > rows:
+        yield f"{counted(read - rows, 'row')} left out for having no target or no weight."
+    if sampling.weights:
+        yield f"Weighted by {sampling.weights}."
+    if results.score_shares is None:
+        yield (
+            "The model lacks the training distribution, as one of format 1 or fitted with "
+            "--no-covariance does. For the stability of new rows, fit it again."
+        )
+
+
+def _decisions(
+    totals: Scores, auc: float | None, level: float | None, threshold: float, options: Evaluating
+) -> dict[str, Any]:
+    figures: dict[str, Any] = {
+        "threshold": float(threshold),
+        "at_threshold": rates(totals.confusion, level),
+    }
     if options.false_positive_cost and options.false_negative_cost:
         prices = [[0, options.false_positive_cost], [options.false_negative_cost, 0]]
-        cost = float((totals.confusion * prices).sum() / totals.confusion.sum())
-    table = [tuple(group) for group in groups(totals.ranks[0]).tolist()] if equation.binary else []
-    line = float(threshold) if equation.binary else None
-    performance = Performance(
-        equation.classes, read, used, figures, line, cost, table, level, notes
-    )
-    return Evaluated(equation, performance, totals.ranks)
+        figures["cost"] = float((totals.confusion * prices).sum() / totals.confusion.sum())
+    if auc is None:
+        return figures
+    (ranks,), thresholds = totals.ranks, np.append(1, np.arange(5, 100, 5)) / 100
+    figures |= {"ks": kolmogorov_smirnov(ranks), "gini": 2 * auc - 1, "gains": gains(ranks)}
+    return figures | {"decision_curve": decision_curve(ranks, thresholds)}
 
 
-def _labelled(outcome: Outcome, weights: str | None, typed: Any, part: Part) -> Table:
+def _watched(
+    equation: Equation, results: Results, weighted_by: str | None, typed: Any, part: Part
+) -> tuple[FlagCounts, int, dict[str, Array]]:
+    """The flags, the count of the rows scored, and the weights in each cell of the score, under
+    "", and of each variable."""
+    scored, counts = equation.score(table := typed(part)), {}
+    if results.score_shares:
+        weights = np.ones(len(table))
+        for name in filter(table.has, filter(None, [weighted_by, equation.outcome.trials])):
+            weights *= np.nan_to_num(table.number(name), posinf=0).clip(0)
+        score = score_of(equation.log_odds(Values.of(scored.table), scored.x))
+        counts = new_counts(equation.design, results.variable_shares, table, weights)
+        counts[""] = banded(results.score_shares, score, weights[scored.fine])
+    return FlagCounts.of(scored.flags), len(scored.table), counts
+
+
+def labelled(outcome: Outcome, weights: str | None, typed: Any, part: Part) -> Table:
+    """The rows that have a class and a weight."""
     table: Table = typed(part)
     if outcome.shares and outcome.trials:
         table = as_counts(table, outcome.target.name, outcome.trials)

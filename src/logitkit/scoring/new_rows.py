@@ -29,13 +29,15 @@ class NewRows:
     parts: Source[Part]
     typed: Callable[[Part], Table]
     rows: int
+    labelled: bool
 
 
 @contextmanager
 def new_rows(
     equation: Equation, data: Any, options: Reading, labelled: bool = False, y: Any = None
 ) -> Iterator[NewRows]:
-    """A file of any size is streamed. With `labelled`, the target and its weights are read too."""
+    """A file of any size is streamed. With `labelled`, the weights are read too, and the target
+    if it is there."""
     outcome, design = equation.outcome, equation.design
     types = {name: variable.type for name, variable in equation.inputs.items()}
     if labelled:
@@ -46,7 +48,7 @@ def new_rows(
     recoding = equation.recoding.only([n for n in types if y is None or n != outcome.target.name])
     computed = {name: types.pop(name) for name in recoding.computed}
     beside, inside = ({} if y is None else {outcome.target.name: y}), labelled and y is None
-    orders = _orders(equation, inside, not labelled, is_path(data))
+    orders = _orders(equation, y is None, inside or is_path(data))
     labels = (
         level for category in (*design.categories, outcome.target) for level in category.levels
     )
@@ -58,7 +60,22 @@ def new_rows(
     with opened(data, beside, options, expected, whole) as (table, read):
         if coded and table.features:
             raise InputError("Codes for gaps do not apply to a sparse matrix. Give a table.")
-        if labelled and (weights := equation.sampling.weights) and weights in table.names:
+        made_of = [
+            n
+            for name in outcome.columns
+            for n in (recoding.computed[name].columns if name in computed else [name])
+        ]
+        if inside and not (labelled := set(made_of) <= set(table.names)):
+            types = {name: kind for name, kind in types.items() if name not in outcome.columns}
+            computed = {
+                name: kind for name, kind in computed.items() if name not in outcome.columns
+            }
+            recoding = recoding.only(computed)
+        if (
+            (inside or labelled)
+            and (weights := equation.sampling.weights)
+            and weights in table.names
+        ):
             types[weights] = ColumnType()
         types |= {name: kind for name, kind in ids.items() if name in table.names}
         for name in options.na_by_column.keys() - {"", *types, *recoding.types}:
@@ -77,20 +94,18 @@ def new_rows(
             types |= {name: resolver.learn_id(name) for name in ids}
         sources = {name: resolver.recall(name, kind) for name, kind in recoding.types.items()}
         recoding = msgspec.structs.replace(recoding, types=sources)
-        yield NewRows(table, parts, partial(_typed, recoding, types | computed, position), rows)
+        yield NewRows(
+            table, parts, partial(_typed, recoding, types | computed, position), rows, labelled
+        )
 
 
-def _orders(
-    equation: Equation, has_target: bool, may_have: bool, from_file: bool
-) -> list[list[str]]:
+def _orders(equation: Equation, may_have: bool, is_likely: bool) -> list[list[str]]:
     """The names that columns without any may stand for: the training table's, or fewer of them."""
     target, used = equation.outcome.target.name, equation.needed
     features = [name for name in equation.columns if name != target]
     among_them = len(features) < len(equation.columns) or target in equation.recoding.computed
     with_target = [*equation.columns] if among_them else [*features, target]
-    if has_target:
-        return [with_target]
-    optional = [with_target] if may_have and (from_file or among_them) else []
+    optional = [with_target] if may_have and (is_likely or among_them) else []
     return [*optional, features, [name for name in features if name in used]]
 
 

@@ -40,8 +40,8 @@ class Scorer:
         if options.interval and (equation.root is None or np.isnan(results.coefficients.se).any()):
             raise InputError(
                 "--interval needs a standard error for every term, which this model lacks. Fit "
-                "it without a penalty, --solver gd or --no-covariance; or, if its summary "
-                "withholds some, without robust errors."
+                "it without a penalty, bins(), --missing impute, --solver gd or --no-covariance; "
+                "or, if its summary withholds some, without robust errors."
             )
         z = quantile(options.level or results.level, results.df) if options.interval else None
         return cls(
