@@ -5,8 +5,10 @@ python benchmarks/intervals.py [FIRST WORD OF AN INTERVAL ...]
 
 import sys
 import warnings
+from functools import partial
 
 import numpy as np
+import workloads
 from harness import heading, row
 from scipy.special import expit
 from scipy.stats import norm
@@ -54,6 +56,13 @@ def in_groups(rng, groups=100, size=4):
     return {"x": x, "group": group, "y": rng.random(len(x)) < expit(log_odds)}
 
 
+def gappy(rng, bend=0.0):
+    return workloads.with_gaps(500, rng.integers(2**32), bend)
+
+
+IMPUTED = {"formula": "y ~ age + x + smoker", "missing": "multiple", "imputations": 10}
+CURVED = {"formula": "y ~ age + x + smoker + x^2"}
+OTHER_SLOPES = {"age": 0.3, "smoker=yes": 0.5, "x^2": -0.4}
 SURVEY = {"cluster": "group", "survey_strata": "stratum", "sampling_weights": "w"}
 CASES = [
     ("Wald", "400 rows", lambda rng: independent(rng, 400), {}),
@@ -77,7 +86,16 @@ CASES = [
     ("Wald, ignoring the clusters", "100 clusters of 10", clustered, {}),
     ("Conditional, Wald", "100 sets of 4", in_groups, {"formula": "y ~ x + strata(group)"}),
     ("Mixed, Wald", "100 groups of 4", in_groups, {"formula": "y ~ x + (1 | group)"}),
+    ("Multiple imputation", "500 rows, a third of x missing", gappy, IMPUTED),
+    ("Multiple imputation, beside x²", "the same", partial(gappy, bend=-0.4), IMPUTED | CURVED),
+    ("Dropping the rows with gaps", "the same, without x²", gappy, {"formula": IMPUTED["formula"]}),
 ]
+
+
+def coverage(fits, term, truth):
+    tables = [(fit.coefficients, fit.coefficients.terms.index(term)) for fit in fits]
+    return np.mean([table.low[0, j] <= truth <= table.high[0, j] for table, j in tables])
+
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", logitkit.FitWarning)
@@ -91,9 +109,10 @@ if __name__ == "__main__":
             data = simulate(rng)
             formula = "y ~ x" + " + other" * ("other" in data)
             fits.append(logitkit.fit(data, **{"formula": formula} | options).results)
-        tables = [(fit.coefficients, fit.coefficients.terms.index("x")) for fit in fits]
-        covered = np.mean([table.low[0, j] <= SLOPE <= table.high[0, j] for table, j in tables])
+        covered = coverage(fits, "x", SLOPE)
         row(name, about, f"{covered:.1%}", f"{np.mean([bool(f.separation) for f in fits]):.1%}")
+        for term in OTHER_SLOPES.keys() & set(fits[0].coefficients.terms):
+            row(f"… for {term}", "", f"{coverage(fits, term, OTHER_SLOPES[term]):.1%}", "")
         if fits[0].random:
             limits = [fit.random["group"].ci for fit in fits]
             covered = np.mean([low <= 1.5 <= high for low, high in limits])

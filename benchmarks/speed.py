@@ -268,6 +268,31 @@ def mixed(settings):
     )  # fmt: skip
 
 
+def imputation(settings):
+    """Twenty imputations of ten cycles each. The two agree to their Monte Carlo error."""
+    frame = workloads.with_gaps(2_000)
+    chains = "mice(data, m = 20, maxit = 10, printFlag = FALSE)"
+    against_r(
+        settings, "`imputation`", "mice::mice", frame,
+        partial(logitkit.fit, frame, missing="multiple", imputations=20), lambda fit: fit.estimates,
+        f"pool(with({chains}, glm(y ~ age + x + smoker, binomial)))", "fit$pooled$estimate", 0.08,
+    )  # fmt: skip
+
+
+def bootstrap(settings):
+    """On --table, whose last column is the outcome; or else on 462 rows of 9 generated columns."""
+    x, y = workloads.dense(462, 9)
+    frame = pd.DataFrame(x).add_prefix("x").assign(y=y)
+    if settings.table:
+        frame = pd.read_csv(settings.table).drop(columns="row.names", errors="ignore")
+    against_r(
+        settings, "`bootstrap`, 200 resamples", "rms::validate", frame,
+        partial(logitkit.fit, frame, bootstrap=200), lambda fit: fit.results.bootstrap.auc,
+        f"validate(lrm({frame.columns[-1]} ~ ., data, x = TRUE, y = TRUE), B = 200)",
+        "(fit['Dxy', 'index.corrected'] + 1) / 2", 0.01,
+    )  # fmt: skip
+
+
 def small(_):
     x, y = workloads.dense(100, 2)
 
@@ -362,6 +387,8 @@ PROBLEMS = [
     ordinal,
     conditional,
     mixed,
+    imputation,
+    bootstrap,
     small,
     command,
     descent,
@@ -373,6 +400,7 @@ if __name__ == "__main__":
     parser.add_argument("problems", nargs="*", help=", ".join(each.__name__ for each in PROBLEMS))
     parser.add_argument("--adelie", metavar="PYTHON")
     parser.add_argument("--rscript")
+    parser.add_argument("--table", metavar="CSV", help="for the bootstrap")
     settings = parser.parse_args()
     warnings.simplefilter("ignore")
     print(f"{cores()} cores\n")

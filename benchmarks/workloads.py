@@ -129,3 +129,17 @@ def documents(
         rng.random(topic.shape) < telling, own[300 * topic + zipf(300)], zipf(vocabulary)
     )
     return [" ".join(f"w{k}" for k in line) for line in words.tolist()], y
+
+
+def with_gaps(rows: int, seed: int = 0, bend: float = 0.0) -> pd.DataFrame:
+    """A third of `x` and a sixth of `smoker` are missing at random: by `age` and by the outcome.
+
+    The log-odds rise by 0.8 with x, and by `bend` with its square.
+    """
+    rng = np.random.default_rng(seed)
+    age = rng.normal(size=rows)
+    x, smoker = 0.6 * age + 0.8 * rng.normal(size=rows), outcomes(rng, age - 0.5)
+    y = outcomes(rng, 0.3 * age + 0.8 * x + bend * (x * x - 1) + 0.5 * smoker - 0.4)
+    frame = pd.DataFrame({"age": age, "x": x, "smoker": np.where(smoker, "yes", "no"), "y": y})
+    frame["x"] = frame.x.mask(outcomes(rng, -1 + 1.2 * age * y) == 1)
+    return frame.assign(smoker=frame.smoker.mask(outcomes(rng, -2 + 0.7 * y) == 1))
