@@ -11,12 +11,14 @@ import onnxruntime
 import pandas as pd
 import psycopg
 import pytest
+import sqlglot
+from sqlglot import exp
 from support import close, may_separate, may_skip_rows, study
 
 import logitkit
 
 ODD = 'o\'dd "name"; -- %s \\'
-LABELS = ["it's", 'say "hi"', "back\\slash", "北京", "'); DROP TABLE t; --", "100%", "plain"]
+LABELS = ["it's", 'say "hi"', "back\\slash", "北京", "'); DROP TABLE t; --", "100%", "${env:HOME}"]
 TERMS = [
     "a", "b^2 + b", f"`{ODD}`", "log(b)", "log(a + 9):flag", "spline(b, 4)", "spline(a, 3):g", "g",
     f"g*`{ODD}`", "C(w)", "C(w):a", "year + year^2", "day", "yes", "g:a:b", "C(site)",
@@ -46,6 +48,7 @@ def case(seed):
         "offset": "shift" if rng.random() < 0.3 else None, "covariance": False,
     } | ({"penalty": "l1", "strength": 0.01} if rng.random() < 0.3 else {})  # fmt: skip
     target = rng.choice(["y", "kind", "grade"])
+    terms += " + bins(a) + bins(h)" * (target == "y")
     model = logitkit.fit(
         rows(seed, 450), f"{target} ~ {terms}", ordinal=target == "grade", **options
     ).model
@@ -61,41 +64,84 @@ def case(seed):
 
 
 def connect(dialect):
-    if dialect != "postgres":
+    if dialect in ("sqlite", "duckdb"):
         return {"sqlite": sqlite3, "duckdb": duckdb}[dialect].connect(":memory:")
-    if not os.environ.get("LOGITKIT_TEST_POSTGRES"):
-        pytest.skip("LOGITKIT_TEST_POSTGRES names no server; .ci/run starts one")
-    return psycopg.connect(os.environ["LOGITKIT_TEST_POSTGRES"], cursor_factory=psycopg.RawCursor)
+    if not (address := os.environ.get(f"LOGITKIT_TEST_{dialect.upper()}")):
+        pytest.skip(f"LOGITKIT_TEST_{dialect.upper()} names no server")
+    if dialect == "postgres":
+        return psycopg.connect(address, cursor_factory=psycopg.RawCursor)
+    if dialect == "mysql":
+        return pytest.importorskip("pymysql").connect(
+            unix_socket=address, user="root", database="mysql", collation="utf8mb4_0900_ai_ci"
+        )
+    builder = pytest.importorskip("pyspark.sql").SparkSession.builder.master(address)
+    local = {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
+    return builder.config(map=local | {"spark.ui.enabled": "false"}).getOrCreate()
 
 
-@pytest.mark.parametrize("dialect", ["sqlite", "duckdb", "postgres"])
+def run_on(dialect, model, frame):
+    """The rows that the model's query gives for the frame."""
+    kinds = {"f": "DOUBLE PRECISION", "i": "INTEGER", "b": "BOOLEAN"}
+    types = [kinds.get(frame[name].dtype.kind, "TEXT") for name in frame]
+    names = [exp.to_identifier(name, quoted=True).sql(dialect) for name in [*frame, "new rows"]]
+    columns = ", ".join(f"{name} {kind}" for name, kind in zip(names, types, strict=False))
+    values, query = (
+        frame.astype(object).where(frame.notna(), None).to_numpy().tolist(),
+        model.to_sql(dialect, "new rows"),
+    )
+    if dialect == "spark":
+        spark, schema = (
+            connect(dialect),
+            columns.replace(" PRECISION", "").replace(" TEXT", " STRING"),
+        )
+        spark.createDataFrame(values, schema).createOrReplaceTempView(names[-1])
+        return spark.sql(query).collect()
+    marks = ({"postgres": f"${k + 1}", "mysql": "%s"}.get(dialect, "?") for k in range(len(types)))
+    with closing(connect(dialect)) as database:
+        cursor = database.cursor()
+        cursor.execute(f"CREATE TEMPORARY TABLE {names[-1]} ({columns})")
+        cursor.executemany(f"INSERT INTO {names[-1]} VALUES ({', '.join(marks)})", values)
+        cursor.execute(query)
+        assert cursor.description[-1][0].startswith("probability")
+        return cursor.fetchall()
+
+
+@pytest.mark.parametrize("dialect", ["sqlite", "duckdb", "postgres", "mysql", "spark"])
 @may_separate
 @may_skip_rows
 def test_sql_agrees_with_predict(dialect):
     for seed in range(36):
         model, new, wanted = case(seed)
         new = new.assign(day=new.day.dt.strftime("%Y-%m-%d")).reset_index()
-        kinds = {"f": "DOUBLE PRECISION", "i": "INTEGER", "b": "BOOLEAN"}
-        columns = (
-            f'''"{name.replace('"', '""')}" {kinds.get(new[name].dtype.kind, "TEXT")}'''
-            for name in new
-        )
-        marks = ", ".join(
-            f"${k + 1}" if dialect == "postgres" else "?" for k in range(new.shape[1])
-        )
-        with closing(connect(dialect)) as database:
-            cursor = database.cursor()
-            cursor.execute(f'CREATE TEMPORARY TABLE "new rows" ({", ".join(columns)})')
-            cursor.executemany(
-                f'INSERT INTO "new rows" VALUES ({marks})',
-                new.astype(object).where(new.notna(), None).to_numpy().tolist(),
-            )
-            found = cursor.execute(model.to_sql(dialect, "new rows")).fetchall()
-            assert cursor.description[-1][0].startswith("probability")
-        found = np.array(
-            [row[-wanted.shape[1] :] for row in sorted(found, key=lambda row: row[0])], float
-        )
-        close(found, wanted, 1e-9, 1e-300)
+        new = new.replace(np.inf, 1e300) if dialect == "mysql" else new  # which has no infinity
+        found = sorted(run_on(dialect, model, new), key=lambda row: row[0])
+        close(np.array([row[-wanted.shape[1] :] for row in found], float), wanted, 1e-9, 1e-300)
+
+
+@pytest.mark.parametrize("dialect", ["mysql", "spark", "snowflake", "bigquery"])
+@may_separate
+def test_a_warehouses_sql_parses_with_the_labels_as_text(dialect):
+    frame = rows(0, 450).rename(columns={ODD: "it's"})
+    for target in ("y", "kind"):
+        model = logitkit.fit(frame, f"{target} ~ `it's` + day + spline(b, 3) + I(a/b)").model
+        (query,) = sqlglot.parse(model.to_sql(dialect, "a.b"), read=dialect)
+        texts = {literal.this for literal in query.find_all(exp.Literal) if literal.is_string}
+        assert set(LABELS) <= texts
+
+
+def test_a_term_has_a_line_of_its_own():
+    lines = logitkit.fit(study(), "y ~ a + g + cut(b, 3, 6)").model.to_sql("postgres").splitlines()
+    terms = [line.strip() for line in lines if line.strip().startswith("+")]
+    assert [f'x."{name}"' in term for name, term in zip("agb", terms, strict=True)] == [True] * 3
+    assert max(map(len, lines)) < 330
+
+
+@may_skip_rows
+def test_thousands_of_terms_are_not_too_deep():
+    x = np.random.default_rng(0).normal(size=(40, 1_500))
+    model = logitkit.fit(x, y=x[:, 0] > 0, penalty="l2", strength=1).model
+    frame = pd.DataFrame(x[:2], columns=model.terms[1:])
+    close([row[-1] for row in run_on("sqlite", model, frame)], model.predict_proba(frame), 1e-9)
 
 
 @may_separate

@@ -154,6 +154,11 @@ def is_numeric(category: Category) -> bool:
 
 def log_odds(equation: Equation, language: Language) -> list[Node]:
     """One for each of the family's predictors."""
+    return list(map(_total, addends(equation, language)))
+
+
+def addends(equation: Equation, language: Language) -> list[list[Node]]:
+    """For each of those, the intercept and then each term."""
     design = equation.design
     if len(design.terms) > limits.FORMULA_TERMS:
         raise InputError(
@@ -172,7 +177,7 @@ def log_odds(equation: Equation, language: Language) -> list[Node]:
         unsupported = [language.apply("Where", fine, 0.0, nan)]
     offset = [language.number(design.offset)] if design.offset else []
     return [
-        _total([language.constant(b[0]), *offset, *_addends(design, b, language), *unsupported])
+        [language.constant(b[0]), *offset, *_addends(design, b, language), *unsupported]
         for b in equation.coefficients
     ]
 
@@ -233,7 +238,15 @@ def probabilities(equation: Equation, z: list[Node], language: Language) -> dict
     """By the name of each one's column."""
 
     def share(exponents: list[Node]) -> Node:
-        bounded = (language.at_most(language.at_least(t, -_EXTREME), _EXTREME) for t in exponents)
+        bounded = (
+            language.apply(
+                "Where",
+                language.apply("Less", t, -_EXTREME),
+                -_EXTREME,
+                language.at_most(t, _EXTREME),
+            )
+            for t in exponents
+        )
         return language.apply("Div", 1.0, _total([language.apply("Exp", t) for t in bounded]) + 1.0)
 
     shares = list(equation.family.exported(z, share))[equation.binary :]

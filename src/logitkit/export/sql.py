@@ -1,190 +1,139 @@
-"""One SELECT that scores a table."""
+"""The model's arithmetic as SQL expressions."""
 
 import math
 from typing import Any
 
-from sqlglot import exp, parse_one
+from sqlglot import exp
 
 from logitkit import limits
 from logitkit.design.variables import Category, Number
-from logitkit.errors import InputError, not_found
-from logitkit.export import algebra
+from logitkit.errors import InputError
 from logitkit.export.algebra import Language, Node
+from logitkit.export.dialects import Dialect
 from logitkit.model.equation import Equation
 
-DIALECTS = {
-    "sqlite": "sqlite",
-    "duckdb": "duckdb",
-    "postgres": "postgres",
-    "postgresql": "postgres",
-}
-_BINARY = {
-    "Add": exp.Add,
-    "Sub": exp.Sub,
-    "Mul": exp.Mul,
-    "Less": exp.LT,
-    "Greater": exp.GT,
-    "LessOrEqual": exp.LTE,
-    "GreaterOrEqual": exp.GTE,
-}
-_UNARY = {"Exp": exp.Exp, "Log": exp.Ln, "Abs": exp.Abs, "Sqrt": exp.Sqrt}
-
-# Seconds from 1970. A time with no zone is UTC, whatever the session's zone is.
-_ZONE = ":[0-9][0-9].*(Z|[-+][0-9][0-9])"
-_SECONDS = {
-    "postgres": f"""CAST(CASE WHEN CAST(:x AS TEXT) ~ '{_ZONE}'
-        THEN EXTRACT(EPOCH FROM CAST(:x AS TIMESTAMPTZ))
-        ELSE EXTRACT(EPOCH FROM CAST(:x AS TIMESTAMP)) END AS DOUBLE PRECISION)""",
-    "duckdb": f"""CASE WHEN REGEXP_MATCHES(CAST(:x AS TEXT), '{_ZONE}')
-        THEN EPOCH(CAST(:x AS TIMESTAMPTZ)) ELSE EPOCH(CAST(:x AS TIMESTAMP)) END""",
-    "sqlite": """ROUND(86400 * (JULIANDAY(CASE WHEN :x GLOB '*:*[-+][0-9][0-9]' THEN :x || ':00'
-        WHEN :x GLOB '*:*[-+][0-9][0-9][0-9][0-9]'
-        THEN SUBSTR(:x, 1, LENGTH(:x) - 2) || ':' || SUBSTR(:x, -2)
-        ELSE :x END) - 2440587.5), 3)""",
-}
-_LONGEST_NAME = 63  # bytes, in PostgreSQL
-_MOST_JOINED = 63  # tables beside the data's, in SQLite
+_SIGNS = {"Add": exp.Add, "Sub": exp.Sub, "Mul": exp.Mul, "Div": exp.Div, "Less": exp.LT}
+_SIGNS |= {"Greater": exp.GT, "LessOrEqual": exp.LTE, "GreaterOrEqual": exp.GTE}
+_FUNCTIONS = {"Exp": exp.Exp, "Log": exp.Ln, "Abs": exp.Abs, "Sqrt": exp.Sqrt}
+_BINDING: dict[type, int] = {exp.Add: 1, exp.Sub: 1, exp.Mul: 2, exp.Div: 2}
+_MOST_STAGED = 1_000  # PostgreSQL and SQLite allow a query few more columns
+_LARGEST = 200_000  # operations in one expression, where each guard repeats what it guards
 
 
-def _cast(value: Any, to: str) -> Any:
-    return exp.Cast(this=value, to=exp.DataType.build(to))
+class Sql(Language):
+    """Each input is cleaned once, as a column of the table x. `staged` has their names by their
+    SQL."""
 
-
-def _column(name: str, table: str = "t") -> Any:
-    """Always with its table: SQLite would read a bare name that it does not know as a string."""
-    return exp.column(exp.to_identifier(name, quoted=True), table=table)
-
-
-class _Sql(Language):
-    def __init__(self, equation: Equation, dialect: str) -> None:
+    def __init__(self, equation: Equation, dialect: Dialect) -> None:
         super().__init__(equation)
-        self.dialect = dialect
+        self.dialect, self.staged = dialect, dict[str, str]()
+
+    def text(self, tree: Any) -> str:
+        return str(tree.sql(self.dialect.name))
+
+    def quoted(self, name: str) -> str:
+        if any(sign in name for sign in self.dialect.barred):
+            raise InputError(f"{self.dialect.name} cannot take the name {name!r}. Rename it.")
+        return self.text(exp.to_identifier(name, quoted=True))
+
+    def verbatim(self, text: str) -> Node:
+        return Node(self, exp.Var(this=text))
+
+    def _filled_in(self, template: str, variable: Number | Category) -> Node:
+        """Always with its table: SQLite would read a bare name that it does not know as a
+        string."""
+        return self.verbatim(template.format(x=f"t.{self.quoted(self.sources[variable.name])}"))
+
+    def _stage(self, name: str, node: Node) -> Node:
+        if (text := self.text(node.value)) not in self.staged:
+            if len(self.staged) >= _MOST_STAGED:
+                return node
+            taken, name = (
+                {each.casefold() for each in self.staged.values()},
+                name[:15] if len(name.encode()) > 55 else name,
+            )
+            names = (name + f"_{k}" * (k > 1) for k in range(1, _MOST_STAGED + 2))
+            self.staged[text] = next(each for each in names if each.casefold() not in taken)
+        return self.verbatim(f"x.{self.quoted(self.staged[text])}")
 
     def constant(self, value: float) -> Node:
         if math.isnan(value):
             return Node(self, exp.Null())
         digits = repr(float(value))
-        literal = exp.Literal(this=digits if "e" in digits else digits + "e0", is_string=False)
-        return Node(self, exp.Paren(this=literal) if digits.startswith("-") else literal)
+        return self.verbatim(digits + "e0" * (self.dialect.decimal and "e" not in digits))
 
     def operation(self, name: str, *operands: Any) -> Any:
         if name == "Where":
             test, yes, no = operands
-            return exp.Case(
-                ifs=[exp.If(this=test, true=yes)], default=None if isinstance(no, exp.Null) else no
+            chained = isinstance(no, exp.Case) and no.this is None
+            later, last = (no.args["ifs"], no.args["default"]) if chained else ([], no)
+            default = None if isinstance(last, exp.Null) else last
+            tree: Any = exp.Case(ifs=[exp.If(this=test, true=yes), *later], default=default)
+        elif name in _FUNCTIONS:
+            tree = _FUNCTIONS[name](this=operands[0])
+        else:
+            binding = _BINDING.get(_SIGNS[name], 0)
+            left, right = (
+                exp.Paren(this=each) if _BINDING.get(type(each), 9) < binding + side else each
+                for side, each in enumerate(operands)
             )
-        if name in _UNARY:
-            return _UNARY[name](this=operands[0])
-        if name == "Div":
-            return exp.Div(this=operands[0], expression=operands[1], typed=True)
-        joined = _BINARY[name](this=operands[0], expression=operands[1])
-        return joined if name.startswith(("Less", "Greater")) else exp.Paren(this=joined)
+            tree = _SIGNS[name](this=left, expression=right)
+            if name == "Div":  # no divisor is 0 or whole, so no engine needs help with it
+                tree = exp.Paren(this=exp.Var(this=f"{self.text(left)} / {self.text(right)}"))
+        tree.meta["size"] = 1 + sum(each.meta.get("size", 1) for each in operands)
+        if tree.meta["size"] > _LARGEST:
+            raise InputError(
+                "An expression is nested too deeply for SQL. Simplify it, or use ONNX."
+            )
+        return tree
 
     def raw(self, variable: Number | Category) -> Node:
-        column, dated = _column(self.sources[variable.name]), variable.type.kind == "date"
-        if dated:
-            seconds = parse_one(_SECONDS[self.dialect], read=self.dialect)
-            return self.apply(
-                "Div", Node(self, exp.replace_placeholders(seconds, x=column)), 86400.0
-            )
-        number = _cast(column, "double")
-        if self.dialect == "sqlite":  # it casts any text to 0
-            return Node(
-                self,
-                self.operation("Where", exp.EQ(this=number, expression=column), number, exp.Null()),
-            )
-        return Node(
-            self, exp.Nullif(this=number, expression=_cast(exp.Literal.string("NaN"), "double"))
-        )
+        if variable.type.kind == "date":
+            return self.apply("Div", self._filled_in(self.dialect.seconds, variable), 86400.0)
+        return self._filled_in(self.dialect.number, variable)
 
     def number(self, variable: Number) -> Node:
-        """PostgreSQL aborts a query if a product underflows or overflows, so keep clear of both."""
+        """An engine that aborts a query where a product overflows or underflows is kept clear."""
         x = super().number(variable)
-        if self.dialect != "postgres" or not self.degree:
-            return x
-        size, bound = self.apply("Abs", self.read(variable)), 10 ** (280 / self.degree)
-        if bound < limits.MAGNITUDE:
-            x = self.apply("Where", self.apply("Greater", size, bound), math.nan, x)
-        return self.apply("Where", self.apply("Less", size, 1 / bound), 0.0, x)
+        if self.dialect.aborts and self.degree and variable.name not in self.recoding.computed:
+            size, bound = self.apply("Abs", self.read(variable)), 10 ** (280 // self.degree)
+            if bound < limits.MAGNITUDE:
+                x = self.apply("Where", self.apply("Greater", size, float(bound)), math.nan, x)
+            x = self.apply("Where", self.apply("Less", size, 1 / bound), 0.0, x)
+        return self._stage(variable.name, x)
 
     def is_gap(self, x: Node) -> Node:
         return Node(self, exp.Is(this=x.value, expression=exp.Null()))
 
-    def _switch(self, subject: Any, cases: list[tuple[Any, float]], otherwise: float) -> Node:
+    def double(self, node: Node) -> Node:
+        return Node(self, exp.Cast(this=node.value, to=exp.DataType.build("double")))
+
+    def _switch(self, subject: Node, cases: list[tuple[Any, float]], otherwise: float) -> Node:
+        """The cast makes every branch a double when the query is planned, and not in each row."""
+        default = self.double(self.constant(otherwise))
         ifs = [exp.If(this=key, true=self.constant(value).value) for key, value in cases]
-        default = self.constant(otherwise)
         return (
-            Node(self, exp.Case(this=subject, ifs=ifs, default=default.value)) if ifs else default
+            Node(self, exp.Case(this=subject.value, ifs=ifs, default=default.value))
+            if ifs
+            else default
         )
 
     def by_text(self, category: Category, values: dict[str, float], otherwise: float) -> Node:
-        text = exp.Coalesce(
-            this=_cast(_column(self.sources[category.name]), "text"),
-            expressions=[exp.Literal.string("")],
+        text = self._stage(
+            category.name, self._filled_in(f"COALESCE({self.dialect.text}, '')", category)
         )
+        alike = math.isnan(otherwise)  # so a label with no value needs no branch
         cases = [
-            (exp.Literal.string(word), value) for word, value in values.items() if "\0" not in word
+            (self._literal(word), value)
+            for word, value in values.items()
+            if "\0" not in word and not (alike and math.isnan(value))
         ]
         return self._switch(text, cases, otherwise)
 
+    def _literal(self, word: str) -> Any:
+        text = self.text(exp.Literal.string(word))
+        # Spark would put the value of a variable in place of ${name}.
+        return exp.Var(this=text.replace("$", "\\u0024") if self.dialect.name == "spark" else text)
+
     def by_number(self, x: Node, values: dict[float, float], otherwise: float) -> Node:
-        return self._switch(
-            x.value, [(self.constant(k).value, v) for k, v in values.items()], otherwise
-        )
-
-
-def to_sql(equation: Equation, dialect: str, table: str) -> str:
-    """A dot in `table` follows its schema."""
-    if dialect.lower() not in DIALECTS:
-        raise not_found("dialect", dialect, DIALECTS)
-    language = _Sql(equation, DIALECTS[dialect.lower()])
-    z = [_cast(node.value, "double") for node in algebra.log_odds(equation, language)]
-    names = [f"logitkit_log_odds{f'_{c + 1}' if equation.by_class else ''}" for c in range(len(z))]
-    joined, known = (_json_tables if language.dialect == "sqlite" else _lateral)(names, z)
-    shares = algebra.probabilities(equation, [Node(language, each) for each in known], language)
-    labels = _shortened(list(shares)) if language.dialect == "postgres" else list(shares)
-    added = map(_named, [*known, *(node.value for node in shares.values())], names + labels)
-    parts = (exp.to_identifier(part, quoted=True) for part in reversed(table.split(".", 2)))
-    source = exp.Table(
-        **dict(zip(("this", "db", "catalog"), parts, strict=False)), alias=_alias("t")
-    )
-    query = exp.Select(
-        expressions=[exp.Column(this=exp.Star(), table=exp.to_identifier("t")), *added],
-        joins=[exp.Join(this=each, kind="CROSS") for each in joined],
-    )
-    return str(query.from_(source, copy=False).sql(language.dialect))
-
-
-def _alias(name: str) -> Any:
-    return exp.TableAlias(this=exp.to_identifier(name))
-
-
-def _named(value: Any, name: str) -> Any:
-    return exp.Alias(this=value, alias=exp.to_identifier(name, quoted=True))
-
-
-def _lateral(names: list[str], z: list[Any]) -> tuple[list[Any], list[Any]]:
-    """Tables to join, and their columns. The log-odds stand in a table of their own, as the data
-    may have columns of the same names from being scored before."""
-    query = exp.Subquery(this=exp.Select(expressions=list(map(_named, z, names))))
-    return [exp.Lateral(this=query, alias=_alias("z"))], [_column(name, "z") for name in names]
-
-
-def _json_tables(names: list[str], z: list[Any]) -> tuple[list[Any], list[Any]]:
-    """The same for SQLite, where only a function can give a table for each row."""
-    if len(z) > _MOST_JOINED:
-        raise InputError(f"SQLite can score at most {_MOST_JOINED + 1} classes. Use duckdb.")
-    arrays = (exp.Anonymous(this="JSON_ARRAY", expressions=[each]) for each in z)
-    calls = (exp.Anonymous(this="JSON_EACH", expressions=[array]) for array in arrays)
-    tables = [exp.Table(this=call, alias=_alias(f"z{c}")) for c, call in enumerate(calls, 1)]
-    return tables, [_column("value", table.alias) for table in tables]
-
-
-def _shortened(names: list[str]) -> list[str]:
-    """A name that PostgreSQL would cut short ends in its class's number instead."""
-    return [
-        name
-        if len(name.encode()) <= _LONGEST_NAME
-        else f"{name.encode()[: _LONGEST_NAME - 5].decode(errors='ignore')}_{c}"
-        for c, name in enumerate(names, 1)
-    ]
+        return self._switch(x, [(self.constant(k).value, v) for k, v in values.items()], otherwise)
