@@ -6,13 +6,30 @@ from functools import partial
 from typing import Any
 
 import logitkit
-from logitkit.spec import PARTS, Evaluating, Reading, Scoring, Wording
+from logitkit.spec import PARTS, Evaluating, Reading, Scale, Scoring, Wording
 from logitkit.spec.values import PLOT_FORMAT, SWITCH, Settings, Value, flag
 
 _EXAMPLES = """examples:
   logitkit fit data.csv                       the last column on all the others
   logitkit fit data.csv 'admit ~ gre + C(rank)' --out model.json --report r.html
   logitkit predict model.json new.csv --out scored.csv"""
+_FIT = """Fit a model and print its summary.
+
+examples:
+  logitkit fit data.csv                            the last column on the others
+  logitkit fit data.csv 'y ~ age*sex + C(site)'    a formula, in quotes
+  logitkit fit data.csv --report report.html       findings and pictures
+  logitkit fit data.csv --cv 5 --out model.json    judge it fairly, and save it
+  logitkit fit data.csv --crude --table t.docx     odds ratios for a paper
+
+what most people need:
+  --target COL           the outcome, if it is not the last column
+  --positive LABEL       which class is the event
+  --reference COL=LEVEL  the level to compare with
+  --missing multiple     keep the rows that have gaps
+  --penalty l1|l2        for many columns
+
+Everything else follows, by topic."""
 _GROUPS = [
     "Reading",
     "Roles",
@@ -20,6 +37,7 @@ _GROUPS = [
     "Method",
     "Inference",
     "Scoring",
+    "Points",
     "Evaluating",
     "Output",
     "Scale",
@@ -72,6 +90,7 @@ def parse(arguments: Sequence[str] | None) -> tuple[str, dict[str, Any]]:
         return _add_options(subparser, kinds)["Output"]
 
     output = command("fit", "fit a model and print its summary", "DATA [FORMULA]", *PARTS)
+    commands.choices["fit"].description = _FIT
     output.add_argument("--json", **_JSON)
     output.add_argument("--out", metavar="MODEL.json", help="save the model")
     output.add_argument("--table", **_TABLE)
@@ -93,11 +112,15 @@ def parse(arguments: Sequence[str] | None) -> tuple[str, dict[str, Any]]:
         "MODEL OTHER [DATA]",
         Reading,
     ).add_argument("--json", **_JSON)
-    output = command("export", "write a model as SQL or ONNX", "MODEL")
-    output.add_argument("--to", choices=["sql", "onnx"], required=True)
-    output.add_argument("--dialect", help="sqlite (default), duckdb or postgres")
+    output = command("export", "write a model as SQL, ONNX or a scorecard", "MODEL", Scale)
+    output.add_argument("--to", choices=["sql", "onnx", "scorecard"], required=True)
+    output.add_argument(
+        "--dialect", help="sqlite (default), duckdb, postgres, mysql, spark, snowflake or bigquery"
+    )
     output.add_argument("--table", help="the table to score (default: data)")
-    output.add_argument("--out", metavar="FILE", help="needed for ONNX; SQL is printed without it")
+    output.add_argument(
+        "--out", metavar="FILE", help="needed for ONNX; the others are printed without it"
+    )
 
     parsed, rest = parser.parse_known_args(arguments)
     if getattr(parsed, "formula", "") is None and rest and not rest[0].startswith("-"):
@@ -107,15 +130,22 @@ def parse(arguments: Sequence[str] | None) -> tuple[str, dict[str, Any]]:
         commands.choices[parsed.command].error(f"unrecognized arguments: {' '.join(rest)}{hint}")
     if getattr(parsed, "to", "") == "onnx" and not parsed.out:
         commands.choices["export"].error("--to onnx needs --out FILE")
-    if getattr(parsed, "to", "") == "onnx" and (parsed.dialect or parsed.table):
+    if getattr(parsed, "to", "") not in ("", "sql") and (parsed.dialect or parsed.table):
         commands.choices["export"].error("--dialect and --table are for --to sql")
     settings = vars(parsed)
+    if settings.get("to", "scorecard") != "scorecard" and any(
+        settings[o.name] is not None for o in Scale.options()
+    ):
+        commands.choices["export"].error(
+            "--base-points, --base-odds and --double are for --to scorecard"
+        )
     return settings.pop("command"), settings
 
 
 _POSITIONALS = {
     "DATA": "a table: a file, a folder of parts, or - for standard input",
-    "FORMULA": "such as 'y ~ a + C(b) + a:b + a^2 + log(c) + spline(d, 4)'",
+    "FORMULA": "terms: a, C(a), a:b, a*b, a^2, log(a), spline(a, 4), I(a/b), cut(a, 30, 45), "
+    "bins(a), strata(set) and (1 | group)",
     "MODEL": "a file saved by fit --out",
     "OTHER": "without DATA, a model of the same rows with more terms",
 }

@@ -7,7 +7,7 @@ from logitkit import api, files
 from logitkit.errors import InputError
 from logitkit.fitted import Evaluation, Fit, Model
 from logitkit.model.performance import PairedAucs
-from logitkit.present import findings, quality, records, summary
+from logitkit.present import findings, markup, quality, records, summary
 from logitkit.present.document import as_text
 
 Printed = tuple[str, list[str]]
@@ -51,11 +51,17 @@ def compare(model: str, other: str, data: str | None, json: bool, **settings: An
     return dumps(records.plain(test), indent=2) if json else text, []
 
 
-def export(model: str, to: str, dialect: str | None, table: str | None, out: str | None) -> Printed:
+def export(
+    model: str, to: str, dialect: str | None, table: str | None, out: str | None, **scale: Any
+) -> Printed:
     loaded = api.load(model)
-    dialect, table = dialect or "sqlite", table or "data"
+    if to == "scorecard":
+        content = markup.as_csv(loaded.to_scorecard(**scale))
+    elif to == "onnx":
+        content = loaded.to_onnx()
+    else:
+        content = loaded.to_sql(dialect or "sqlite", table or "data").encode() + b"\n"
     if out is None:
-        return loaded.to_sql(dialect, table), []
-    content = loaded.to_onnx() if to == "onnx" else loaded.to_sql(dialect, table) + "\n"
+        return content.decode().removesuffix("\n"), []
     files.write(out, content, loaded.inputs)
     return "", []

@@ -116,10 +116,14 @@ def _word(table: Paper) -> bytes:
 def _csv(table: Paper) -> bytes:
     import pyarrow as pa
 
+    return as_csv(pa.Table.from_pylist(table.records))
+
+
+def as_csv(table: Any) -> bytes:
+    """Of an Arrow table."""
     from logitkit.tables.writing import csv_header, csv_rows
 
-    made = pa.Table.from_pylist(table.records)
-    return csv_header(made.column_names) + bytes(csv_rows(made))
+    return csv_header(table.column_names) + bytes(csv_rows(table))
 
 
 _WRITERS: dict[str, Callable[[Paper], str | bytes]] = {

@@ -31,8 +31,11 @@ class Reasons(NamedTuple):
     against: Array
 
 
-def reasons(equation: Equation, values: Values, x: Columns, z: Array, count: int) -> Reasons:
-    """Each row's `count` largest reasons, whose `variables` index `equation.inputs`."""
+def reasons(
+    equation: Equation, values: Values, x: Columns, z: Array, count: int, adverse: bool
+) -> Reasons:
+    """Each row's `count` largest reasons, whose `variables` index `equation.inputs`. If just the
+    `adverse` ones are wanted, a row that has fewer gets −1 and NaN for the rest."""
     design, rows, means = equation.design, np.arange(values.rows), equation.means
     z, at_baseline = with_reference(z), with_reference(equation.coefficients @ means)
     if equation.part_means is not None and len(equation.part_means):
@@ -58,10 +61,15 @@ def reasons(equation: Equation, values: Values, x: Columns, z: Array, count: int
             by_variable[names.index(offset.name)] += sign * (
                 values.number(offset)[run] - offset.mean
             )
-        variables[:, run] = np.argsort(-np.abs(by_variable), axis=0, kind="stable")[:count]
+        sizes = by_variable if adverse else np.abs(by_variable)
+        variables[:, run] = np.argsort(-sizes, axis=0, kind="stable")[:count]
         parts[:, run] = np.take_along_axis(by_variable, variables[:, run], axis=0)
         np.put_along_axis(by_variable, variables[:, run], 0, axis=0)
         rest[run] = by_variable.sum(axis=0)
+    if adverse:
+        helpful = parts < 1e-12
+        rest += (parts * helpful).sum(axis=0)
+        variables[helpful], parts[helpful] = -1, np.nan
     return Reasons(z[first, rows] - z[second, rows], baseline, variables, parts, rest, second)
 
 

@@ -20,6 +20,7 @@ from logitkit.model.groups import SetTotals
 from logitkit.model.results import Results
 from logitkit.scoring.new_rows import NewRows
 from logitkit.scoring.reasons import reasons
+from logitkit.scoring.scorecard import Scorecard
 from logitkit.spec import Scoring
 from logitkit.tables.cells import Part
 from logitkit.tables.table import Table
@@ -31,12 +32,15 @@ class Scorer:
     threshold: float
     quantile: float | None
     explain: int | None
+    adverse: bool
+    card: Scorecard | None
     sets: SetTotals | None = None
 
     @classmethod
     def of(cls, equation: Equation, results: Results, options: Scoring) -> "Scorer":
         equation.require("--threshold or costs", options.threshold is not None)
         equation.require("--interval or --explain", options.interval or options.explain)
+        equation.require("--adverse", options.adverse)
         if options.interval and (equation.root is None or np.isnan(results.coefficients.se).any()):
             raise InputError(
                 "--interval needs a standard error for every term, which this model lacks. Fit "
@@ -49,6 +53,8 @@ class Scorer:
             0.5 if options.threshold is None else options.threshold,
             z,
             options.explain,
+            options.adverse,
+            Scorecard.of(equation, options) if options.points else None,
         )
 
     def on(self, new: NewRows) -> "Scorer":
@@ -84,10 +90,8 @@ class Scorer:
         """The Arrow columns that `predict` adds."""
         (scored, p, classes), added = self._scored(table), {}
         for name, values, words in self._figures(scored, p, classes):
-            column = pa.array(
-                _spread(scored.fine, values.astype(np.int32) if words else values),
-                mask=~scored.fine,
-            )
+            full = _spread(scored.fine, values.astype(np.int32) if words else values)
+            column = pa.array(full, mask=~scored.fine | (full < 0 if words else np.isnan(full)))
             added[name] = (
                 pa.DictionaryArray.from_arrays(column, pa.array(words)) if words else column
             )
@@ -109,9 +113,13 @@ class Scorer:
             ):
                 yield name, values, []
         yield "prediction", classes, equation.classes
+        if self.card:
+            yield "points", self.card.of_rows(Values.of(scored.table)), []
         if not self.explain:
             return
-        why = reasons(equation, Values.of(scored.table), scored.x, scored.z, self.explain)
+        why = reasons(
+            equation, Values.of(scored.table), scored.x, scored.z, self.explain, self.adverse
+        )
         if equation.by_class:
             yield "against", why.against, equation.classes
         yield from (("log_odds", why.log_odds, []), ("baseline", why.baseline, []))

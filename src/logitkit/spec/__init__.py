@@ -6,7 +6,7 @@ from typing import Any
 
 from logitkit.errors import InputError, listed, not_found
 from logitkit.spec.parts import Features, Inference, Method, Penalty, Sampling, Wording
-from logitkit.spec.reading import Evaluating, Loading, Reading, Scoring
+from logitkit.spec.reading import Evaluating, Loading, Reading, Scale, Scoring
 from logitkit.spec.support import require
 from logitkit.spec.values import flag
 
@@ -20,6 +20,7 @@ __all__ = [
     "Penalty",
     "Reading",
     "Sampling",
+    "Scale",
     "Scoring",
     "Spec",
     "Wording",

@@ -18,6 +18,7 @@ from logitkit.spec.values import (
     flag,
     one_of,
     option,
+    real,
     several,
     text,
     whole,
@@ -106,15 +107,36 @@ class Reading(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Scoring(Reading):
+class Scale(Settings):
+    """How log-odds become a scorecard's points."""
+
+    base_points: float | None = option(
+        "Points", real("a number", lambda v: abs(v) < 1e9), "at the base odds (600)"
+    )
+    base_odds: float | None = option("Points", POSITIVE, "to 1, against the event (50)")
+    double: float | None = option(
+        "Points",
+        real("from 0 to 1e6", lambda v: 0 < v <= 1e6),
+        "the points that double the odds (20)",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scoring(Scale, Reading):
     """What to write beside each row."""
 
     threshold: float | None = option("Scoring", FRACTION, "predict the event from this up (0.5)")
     interval: bool = option("Scoring", SWITCH, "add limits for each probability", False)
     level: float | None = option("Scoring", LEVEL, "their confidence level (default: the fit's)")
     explain: int | None = option("Scoring", whole(1), "add each row's N strongest reasons")
+    adverse: bool = option("Scoring", SWITCH, "only the reasons that raise the probability", False)
+    points: bool = option("Points", SWITCH, "add each row's points on the scorecard", False)
 
     def __post_init__(self) -> None:
+        if self.adverse and not self.explain:
+            raise InputError("--adverse chooses among the reasons, so it needs --explain N.")
+        if not self.points and {self.base_points, self.base_odds, self.double} != {None}:
+            raise InputError("--base-points, --base-odds and --double need --points.")
         if self.level and not self.interval:
             raise InputError("--level is that of the limits, so it needs --interval.")
 

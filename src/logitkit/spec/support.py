@@ -39,6 +39,8 @@ SUPPORT: dict[str, tuple[tuple[str, ...], str]] = {
     "--effects or --risks": (_but("conditional"), "Matched sets say nothing of absolute risks."),
     "--diagnostics": (_OF_ROWS, "They are of independent rows: run them without the groups."),
     "--interval or --explain": (_OF_ROWS, "Its probabilities depend on the group, too."),
+    "--adverse": (("binomial", "ordinal"), "Its reasons are for the likeliest class already."),
+    "a scorecard": (("binomial",), "Points are of one event's odds: name it with --positive."),
     "SQL or ONNX": (_OF_ROWS, "Score rows with predict, or fit without the groups."),
     "--threshold or costs": (("binomial", "mixed"), "The likeliest is predicted."),
 }
