@@ -24,10 +24,12 @@ from logitkit.model.results import Results
 from logitkit.present import markup, paper, quality, records, report, summary
 from logitkit.present.document import Section, as_text
 from logitkit.scoring.new_rows import new_rows
+from logitkit.scoring.one_row import OneRow
 from logitkit.scoring.predictions import Predictions
+from logitkit.scoring.scorecard import Scorecard
 from logitkit.scoring.scorer import Scorer
 from logitkit.sources.loading import is_path
-from logitkit.spec import Reading, Scoring, Wording
+from logitkit.spec import Reading, Scale, Scoring, Wording
 from logitkit.spec.values import PLOT_FORMAT, Pairs, check, keywords_of, known_keywords
 
 
@@ -153,6 +155,10 @@ class Model(_Described):
         content = storage.encoded(self.equation, self.results)
         files.write(path, content, () if self.loaded else self.inputs)
 
+    @cached_property
+    def _one_row(self) -> OneRow:
+        return OneRow(self.equation)
+
     @known_keywords
     def predict_proba(
         self, data: Any, *,
@@ -166,21 +172,30 @@ class Model(_Described):
 
         A row that cannot be scored gets NaN. That, and any row with a note, raises a warning.
         """
-        reading = Reading.of(keywords_of(locals(), Reading))
+        keywords = keywords_of(locals(), Reading)
+        if (
+            type(data) is dict
+            and not keywords
+            and (p := self._one_row.probabilities(data)) is not None
+        ):
+            return p
+        reading = Reading.of(keywords)
         scorer = Scorer.of(self.equation, self.results, Scoring())
         with new_rows(self.equation, data, reading) as new:
             typed, scorer = new.typed, scorer.on(new)
-            p, flags = zip(
+            parts, flags = zip(
                 *new.parts.each(lambda part: scorer.probabilities(typed(part))), strict=True
             )
         _warn(reduce(merge, flags).sentences())
-        return np.concatenate([part[:, 1] for part in p] if self.equation.binary else p)
+        return np.concatenate([part[:, 1] for part in parts] if self.equation.binary else parts)
 
     @known_keywords
     def predict(
         self, data: Any, *,
         threshold: float | None = None, interval: bool = False, level: float | None = None,
-        explain: int | None = None,
+        explain: int | None = None, adverse: bool = False, points: bool = False,
+        base_points: float | None = None, base_odds: float | None = None,
+        double: float | None = None,
         names: Sequence[str] | str | None = None, header: bool | None = None,
         format: str | None = None, sheet: str | None = None, delimiter: str | None = None,
         decimal: str | None = None, date_order: str | None = None, encoding: str | None = None,
@@ -199,7 +214,9 @@ class Model(_Described):
     def save_predictions(
         self, data: Any, out: PathLike | None, *,
         threshold: float | None = None, interval: bool = False, level: float | None = None,
-        explain: int | None = None,
+        explain: int | None = None, adverse: bool = False, points: bool = False,
+        base_points: float | None = None, base_odds: float | None = None,
+        double: float | None = None,
         names: Sequence[str] | str | None = None, header: bool | None = None,
         format: str | None = None, sheet: str | None = None, delimiter: str | None = None,
         decimal: str | None = None, date_order: str | None = None, encoding: str | None = None,
@@ -232,10 +249,18 @@ class Model(_Described):
             yield Predictions(scorer.on(new), new, echo)
 
     def to_sql(self, dialect: str = "sqlite", table: str = "data") -> str:
-        """One SELECT for sqlite, duckdb or postgres."""
+        """One SELECT for sqlite, duckdb, postgres, mysql, spark, snowflake or bigquery."""
         with _export_extra():
-            from logitkit.export.sql import to_sql
+            from logitkit.export.query import to_sql
         return to_sql(self.equation, dialect, table)
+
+    def to_scorecard(
+        self, *, base_points: float | None = None, base_odds: float | None = None,
+        double: float | None = None,
+    ) -> Any:  # fmt: skip
+        """An Arrow table of each `variable`, `bin` and its `points`, which add up to a row's
+        score."""
+        return Scorecard.of(self.equation, Scale.of(keywords_of(locals(), Scale))).table()
 
     def to_onnx(self) -> bytes:
         with _export_extra():

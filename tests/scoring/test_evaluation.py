@@ -72,7 +72,7 @@ def drifts(model, rows):
 
 def test_stability_needs_no_target(tmp_path):
     assert max(drifts(FIT, DATA).values()) < 1e-12
-    moved = NEW.assign(b=NEW.b + 3, g=NEW.g.replace("mid", "unseen"), flag=1).drop(columns="y")
+    moved = NEW.assign(b=NEW.b - 1, g=NEW.g.replace("mid", "unseen"), flag=1).drop(columns="y")
     psi, edges = drifts(FIT, moved), [-np.inf, *DATA.b.quantile(np.arange(1, 10) / 10), np.inf]
     old, new = (
         np.maximum(np.histogram(rows.b, edges)[0] / len(rows), 1e-4) for rows in (DATA, moved)

@@ -45,19 +45,33 @@ def flags(design: Design, table: Table) -> list[Flag]:
     least: dict[str, float] = {}
     for factor in (f for f in design.factors if f.kind == "log"):
         least[factor.variable] = max(least.get(factor.variable, -np.inf), -factor.shift)
-    (lower, upper), names = _usual(numbers), [number.name for number in numbers]
+    (lower, upper), names = usual(numbers), [number.name for number in numbers]
     suspects = {*outside(table, names, lower, upper), *least}
     for number, bounds in zip(numbers, zip(lower, upper, strict=True), strict=True):
         if number.name in suspects:
             raised += _of_number(number, table, least.get(number.name, -np.inf), bounds)
     if design.offset:
-        raised += _of_number(design.offset, table, -np.inf, _usual([design.offset]))
-    banded = {f.variable for f in design.factors if f.gap_band is not None}
-    raised = [flag for flag in raised if flag.kind != MISSING or flag.column not in banded]
+        raised += _of_number(design.offset, table, -np.inf, usual([design.offset]))
+    banded = with_a_band_for_gaps(design)
+    raised = [f for f in raised if f.kind not in (MISSING, FILLED) or f.column not in banded]
     for tree in dict.fromkeys(filter(None, (factor.expression for factor in design.factors))):
         undefined = np.isnan(Values.of(table).computed(tree, design.variables))
         raised.append(Flag(UNDEFINED, tree.label, undefined & scorable(raised, len(table))))
     return [flag._replace(rows=np.flatnonzero(flag.rows)) for flag in raised if flag.rows.any()]
+
+
+def with_a_band_for_gaps(design: Design) -> set[str]:
+    """The variables in which a gap is a value like any other."""
+    return {
+        f.variable
+        for f in design.factors
+        if f.gap_band is not None
+        or (
+            f.learned
+            and not f.expression
+            and getattr(design.variables[f.variable], "missing", None) is not None
+        )
+    }
 
 
 def _involved(design: Design) -> list[str]:
@@ -67,7 +81,7 @@ def _involved(design: Design) -> list[str]:
     return list(dict.fromkeys(factor.variable for k in terms for factor in levels.terms[k]))
 
 
-def _usual(numbers: list[Number]) -> tuple[Array, Array]:
+def usual(numbers: list[Number]) -> tuple[Array, Array]:
     """Half the training range past each end of it. A column that stayed well clear of zero is
     also suspect at a tenth of its least size, which is what a larger unit does to it.
 
