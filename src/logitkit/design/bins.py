@@ -33,7 +33,9 @@ def banded(factor: Factor, values: Array, weights: Array, gaps: Array, whole: bo
     cells = np.array(
         [np.bincount(np.searchsorted(edges, values, "right"), w, len(edges) + 1) for w in weights]
     )
-    starts = _partition(cells, LEAST_SHARE * (weights.sum() + gaps.sum()), _FIRST, turns=True)
+    starts = _partition(
+        cells, LEAST_SHARE * (weights.sum() + gaps.sum()), _FIRST, _PRICE, turns=True
+    )
     factor = replace(factor, edges=tuple(edges[np.array(starts[1:], int) - 1].tolist()))
     if not gaps.any():
         return factor
@@ -54,7 +56,9 @@ def merged(category: Category, weights: Array) -> Category:
     steps = np.arange(len(order)) if len(order) <= 60 else sizes[order].cumsum() * 60 // sizes.sum()
     cell_of = np.unique(steps, return_inverse=True)[1][order.argsort()]
     cells = np.array([np.bincount(cell_of, w) for w in weights])
-    starts = _partition(cells, LEAST_SHARE * sizes.sum(), _FIRST + len(sizes) / 2, turns=False)
+    starts = _partition(
+        cells, LEAST_SHARE * sizes.sum(), _FIRST + len(sizes) / 2, 2 * _PRICE, turns=False
+    )
     band_of = np.searchsorted(starts, cell_of, "right") - 1
     members = (
         [category.levels[k] for k in np.flatnonzero(band_of == b)] for b in range(len(starts))
@@ -90,7 +94,7 @@ def roundest(low: float, high: float, whole: bool = False) -> float:
     return float(high)
 
 
-def _partition(cells: Array, least: float, first: float, turns: bool) -> list[int]:
+def _partition(cells: Array, least: float, first: float, price: float, turns: bool) -> list[int]:
     """The first cell of each band. There is one band, unless more bring the gain `first`."""
     totals = np.pad(cells.cumsum(axis=1), ((0, 0), (1, 0)))
     others, events = totals[:, None] - totals[:, :, None]  # from one boundary to another
@@ -104,17 +108,17 @@ def _partition(cells: Array, least: float, first: float, turns: bool) -> list[in
         return [0]
 
     def best(*shapes: tuple[int, ...]) -> tuple[float, list[int]]:
-        price, starts = _PRICE, list[int]()
+        asked, starts = price, list[int]()
         while not 0 < len(starts) <= MOST_BANDS:
-            starts = max(_path(fits - price, risks, shape) for shape in shapes)[1]
-            price *= 1.6
+            starts = max(_path(fits - asked, risks, shape) for shape in shapes)[1]
+            asked *= 1.6
         ends = pairwise([*starts, len(fits) - 1])
-        return sum(fits[at] - _PRICE for at in ends) - (plain - _PRICE), starts
+        return sum(fits[at] - price for at in ends) - (plain - price), starts
 
     gain, starts = best((1,), (-1,))
     if turns and (turning := best((1, -1), (-1, 1)))[0] > 1.03 * gain + _TURN:
         gain, starts = turning
-    return starts if gain > first - _PRICE else [0]
+    return starts if gain > first - price else [0]
 
 
 def _path(fits: Array, risks: Array, signs: tuple[int, ...]) -> tuple[float, list[int]]:

@@ -74,6 +74,8 @@ class Factor(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
         edges = [label(e) if self.expression else written(variable, e) for e in self.edges]
         inner = [f"{low} to <{high}" for low, high in pairwise(edges)]
         names = [f"<{edges[0]}", *inner, f"{edges[-1]}+"] if edges else ["any"]
+        if self.learned and self.edges == (1,) and getattr(variable, "binary", False):
+            names = ["0", "1"]
         if self.gap_band == len(names):
             return [*names, MISSING]
         return [

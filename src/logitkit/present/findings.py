@@ -78,16 +78,24 @@ def notes(equation: Equation, results: Results) -> list[str]:
     if results.left_out:
         reasons = (f"{name} ({reason})" for name, reason in results.left_out.items())
         said.append(f"Left out {listed(reasons, 20)}. To use one, name it in a formula.")
-    if results.aliased and equation.sampling.matched:
+    learned = (f for f in equation.design.factors if f.learned)
+    single = {
+        f.names(equation.design.variables[f.variable])[0]: f.subject for f in learned if not f.skip
+    }
+    single = {name: subject for name, subject in single.items() if name in results.aliased}
+    if single:
+        said.append(f"Left with one band, as telling nothing: {listed(single.values(), 20)}.")
+    aliased = [name for name in results.aliased if name not in single]
+    if aliased and equation.sampling.matched:
         said.append(
-            f"No estimate for {listed(results.aliased, 20)}: constant within every set, as what "
+            f"No estimate for {listed(aliased, 20)}: constant within every set, as what "
             "was matched on is, or a combination of earlier terms there. The sets already adjust "
             "for such a term, and it can still be in an interaction."
         )
-    elif results.aliased:
+    elif aliased:
         said.append(
             f"Dropped as aliased, being constant or a combination of earlier terms: "
-            f"{listed(results.aliased, 20)}."
+            f"{listed(aliased, 20)}."
         )
     return said + results.notes
 
@@ -187,7 +195,10 @@ def direction(equation: Equation) -> list[str]:
 
 
 def references(equation: Equation) -> list[str]:
-    variables, compared = equation.design.variables, [f for f in equation.design.factors if f.skip]
+    variables, compared = (
+        equation.design.variables,
+        [f for f in equation.design.factors if f.skip and not f.learned],
+    )
     order = {name: k for k, name in enumerate(variables)} if compared else {}
     compared.sort(key=lambda factor: order[factor.variable])
     names = dict.fromkeys(f"{f.subject}={f.levels(variables[f.variable])[0]}" for f in compared)

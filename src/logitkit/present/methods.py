@@ -123,6 +123,13 @@ def footnote(equation: Equation, results: Results) -> str:
     if results.crude:
         crossed = ", but for any that it interacts with" * any(each.at for each in results.crude)
         said.append(f"Crude ratios are of each variable alone{crossed}, on the same rows.")
+    if results.aliased and equation.sampling.matched:
+        said.append("What is constant within every set cannot be estimated.")
+    elif results.aliased:
+        said.append(
+            "What is not estimable is implied by other terms. Such a level is counted with its "
+            "reference, so its variable's other ratios are against both."
+        )
     if findings.uses_quartiles(equation, results):
         said.append("Numbers are compared, and held, at their quartiles.")
     said += [*findings.direction(equation), *_curves(equation, results), *sample(equation, results)]

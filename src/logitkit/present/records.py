@@ -8,6 +8,7 @@ import numpy as np
 from logitkit.model.equation import Equation
 from logitkit.model.results import Coefficients, Results, finite
 from logitkit.present import findings
+from logitkit.present.bands import band_records
 from logitkit.present.paper import odds_records
 
 
@@ -73,13 +74,14 @@ def as_dict(equation: Equation, results: Results) -> dict[str, Any]:
             for row in record["risks"]
         ],
         "notes": findings.warnings(equation, results) + findings.notes(equation, results),
+        "bins": band_records(equation, results) or None,
         "intercepts": intercept_records(equation),
     }
 
 
 def tables(equation: Equation, results: Results) -> dict[str, Any]:
     record = as_dict(equation, results)
-    as_they_are = ("coefficients", "thresholds", "effects", "intercepts")
+    as_they_are = ("coefficients", "thresholds", "effects", "intercepts", "bins")
     tests = ("proportional_odds", "tests", "term_tests", "goodness_of_fit")
     named = {name: record[name] for name in (*as_they_are, *tests)}
     named["contrasts"] = [

@@ -15,6 +15,7 @@ from logitkit.model.results import (
     Test,
 )
 from logitkit.present import estimates, findings
+from logitkit.present.bands import bands
 from logitkit.present.document import Grid, Section
 from logitkit.present.groups import variation
 from logitkit.present.quality import quality
@@ -39,6 +40,7 @@ def opening(equation: Equation, results: Results) -> list[Section]:
 
 
 def body(equation: Equation, results: Results) -> Iterator[Section]:
+    yield from bands(equation, results)
     yield from estimates.sections(equation, results)
     if results.proportional_odds:
         yield _proportional_odds(results.proportional_odds)
