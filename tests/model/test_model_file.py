@@ -78,11 +78,10 @@ def places(value, at=()):
 
 
 @may_skip_rows
-def test_damage_anywhere_is_refused_or_harmless(saved):
-    text, rows = (
-        (SAVED / "v1.clinical.json").read_text(),
-        pd.read_csv(EXAMPLES / "patients.csv")[:3],
-    )
+@pytest.mark.parametrize("name", ["v1.clinical", "v2.mixed", "v2.recoded", "v2.binned"])
+def test_damage_anywhere_is_refused_or_harmless(saved, name):
+    text = (SAVED / f"{name}.json").read_text()
+    rows = pd.read_csv(EXAMPLES / "patients.csv")[:3] if "v1" in name else study(4, 3)
     outcomes = []
     for k, (*parents, last) in enumerate(list(places(json.loads(text)))[1:]):
         content = holder = json.loads(text)

@@ -36,7 +36,7 @@ HOSTILE = (
 )
 @may_stop_short
 def test_every_plot_that_applies_is_written(tmp_path, data, formula, options, more):
-    logitkit.fit(data, formula, plots=tmp_path / "new", **options)
+    fit = logitkit.fit(data, formula, plots=tmp_path / "new", **options)
     assert {path.stem for path in (tmp_path / "new").glob("*.png")} == ALWAYS | more | (
         {"decision"} if fit.equation.binary else set()
     )

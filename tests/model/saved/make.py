@@ -30,15 +30,24 @@ MODELS = {
         {"ordinal": True, "cluster": "site", "survey_strata": "flag"},
     ),
     "shares": (DATA.assign(y=DATA.y / DATA.w), "y ~ spline(a, 3)", {"trials": "w", "tests": True}),
+    "conditional": (DATA, "y ~ a*flag + strata(site)", {"crude": True}),
+    "mixed": (DATA, "y ~ b + (1 | h)", {"na": -9, "risks": "b"}),
+    "recoded": (
+        DATA,
+        "I(grade > 1) ~ I(a/w) + cut(b, 4)*I(g == 'top') + offset(shift/2)",
+        {"where": "b > 0", "label": "b=Dose", "bootstrap": 3},
+    ),
+    "imputed": (DATA, "kind ~ a + b", {"na": -9, "missing": "multiple", "imputations": 3}),
+    "binned": (DATA, "y ~ bins(a) + bins(b) + bins(g)", {"na": -9}),
 }
+PLAIN = {"pooled": {"explain": 2}, "conditional": {}, "mixed": {}}
+PLAIN |= {"binned": {"explain": 2, "adverse": True, "points": True}}
 
 expected = {}
 for name, (data, formula, options) in MODELS.items():
     model = logitkit.fit(data, formula, out=HERE / f"v{VERSION}.{name}.json", **options).model
-    rows, asked = (
-        NEW[list(model.equation.inputs)],
-        {"explain": 2, "interval": "penalty" not in options},
-    )
+    rows = NEW[[*model.equation.needed, *model.equation.id_types]]
+    asked = PLAIN.get(name, {"explain": 2, "interval": True})
     p = model.predict_proba(rows)
     expected[name] = {
         "rows": rows.to_dict("list"),
