@@ -1,0 +1,121 @@
+"""Scorecards beside optbinning, one row beside scikit-learn, and the exported SQL in real engines.
+
+    python benchmarks/production.py [--data FOLDER] [--postgres ADDRESS] [bins] [row] [sql]
+
+FOLDER holds Telco-Customer-Churn.csv, bank.csv and adult.data, which are public and not kept here.
+"""
+
+import argparse
+import sqlite3
+import warnings
+from functools import partial
+from pathlib import Path
+from timeit import repeat
+
+import numpy as np
+import pandas as pd
+from harness import best, duration, heading, row, timed
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import StratifiedKFold
+
+import logitkit
+
+CUSTOMERS = pd.read_csv(Path(__file__).parent.parent / "examples" / "customers.csv")
+
+
+def tables(folder):
+    telco = pd.read_csv(folder / "Telco-Customer-Churn.csv", na_values=" ")
+    yield "Telco", telco.drop(columns="customerID")
+    yield "bank", pd.read_csv(folder / "bank.csv", sep=None, engine="python")
+    yield "adult", pd.read_csv(folder / "adult.data", header=None, na_values=" ?").add_prefix("x")
+
+
+def bins(settings):
+    """Both at their defaults; optbinning's weights of evidence go into a logistic regression."""
+    from optbinning import BinningProcess
+    from sklearn.pipeline import make_pipeline
+
+    heading(
+        "Table", "optbinning's AUC", "logitkit's", "optbinning's time", "logitkit's", "Unscored"
+    )
+    for name, frame in tables(settings.data):
+        x, y, runs = frame.iloc[:, :-1], pd.factorize(frame.iloc[:, -1], sort=True)[0], []
+        text = [column for column in x if x[column].dtype.kind not in "if"]
+        x = x.astype(dict.fromkeys(text, object))
+        for train, test in StratifiedKFold(5, shuffle=True, random_state=0).split(x, y):
+            binning = BinningProcess(list(x), categorical_variables=text)
+            peer = make_pipeline(binning, LogisticRegression(max_iter=1_000))
+            theirs, _ = timed(partial(peer.fit, x.iloc[train], y[train]))
+            ours, fit = timed(partial(logitkit.fit, x.iloc[train], "~ bins(.)", y=y[train]))
+            p = fit.model.predict_proba(x.iloc[test])
+            scores = (peer.predict_proba(x.iloc[test])[:, 1], np.nan_to_num(p, nan=y[train].mean()))
+            runs.append(
+                [*(roc_auc_score(y[test], s) for s in scores), theirs, ours, np.isnan(p).sum()]
+            )
+        aucs, times = np.mean(runs, axis=0)[:2], np.median(runs, axis=0)[2:4]
+        row(name, *(f"{auc:.4f}" for auc in aucs), *map(duration, times), int(np.sum(runs, 0)[4]))
+
+
+def one_row(_):
+    heading("One row", "scikit-learn, an array", "logitkit, a dict")
+    rng = np.random.default_rng(0)
+    numbers = pd.DataFrame(rng.normal(size=(3_000, 20))).add_prefix("x").assign(left=CUSTOMERS.left)
+    curved = "left ~ spline(months, 4) + charge*contract + region"
+    for name, frame, formula in [
+        ("20 numbers", numbers, None),
+        ("5 variables in bands", CUSTOMERS, "left ~ bins(.)"),
+        ("A spline, an interaction and a category", CUSTOMERS, curved),
+    ]:
+        fit, cells = logitkit.fit(frame, formula), frame.iloc[:1, :-1].to_dict("records")[0]
+        x = rng.normal(size=(len(frame), len(fit.terms) - 1))
+        calls = (
+            partial(LogisticRegression().fit(x, frame.left).predict_proba, x[:1]),
+            partial(fit.model.predict_proba, cells),
+        )
+        row(name, *(f"{min(repeat(call, number=1_000)) * 1e3:.0f} µs" for call in calls))
+
+
+def sql(settings):
+    """Against the least that an engine could do: the bare sum, with nothing checked."""
+    import duckdb
+
+    model = logitkit.fit(CUSTOMERS, "left ~ months + charge + contract + region").model
+    frame = pd.concat([CUSTOMERS.drop(columns=["left", "late"])] * 200)
+    terms = (name.partition("=") for name in model.terms[1:])
+    bare = " + ".join(
+        f"CASE WHEN {name} = '{level}' THEN {b}e0 ELSE 0 END" if level else f"{b}e0 * {name}"
+        for (name, _, level), b in zip(terms, model.estimates[1:], strict=True)
+    )
+    bare = f"SELECT 1 / (1 + EXP(-({model.estimates[0]} + {bare}))) AS probability FROM data"
+    engines = {"sqlite": sqlite3.connect(":memory:"), "duckdb": duckdb.connect()}
+    frame.to_sql("data", engines["sqlite"], index=False)
+    engines["duckdb"].from_df(frame).create("data")
+    if settings.postgres:
+        import psycopg
+
+        engines["postgres"] = server = psycopg.connect(settings.postgres)
+        server.execute(
+            "CREATE TEMP TABLE data (months INT, charge FLOAT8, contract TEXT, region TEXT)"
+        )
+        with server.cursor().copy("COPY data FROM STDIN (FORMAT csv)") as copy:
+            copy.write(frame.to_csv(index=False, header=False))
+    heading(f"{len(frame):,} rows", "The bare sum", "The exported query")
+    for name, engine in engines.items():
+        totals = [f"SELECT SUM(probability) FROM ({q}) AS q" for q in (bare, model.to_sql(name))]
+        calls = [lambda query=query: engine.execute(query).fetchone()[0] for query in totals]  # noqa: B023
+        assert np.isclose(*(float(call()) for call in calls), rtol=1e-9)
+        row(name, *(duration(best(call, 3)) for call in calls))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*")
+    parser.add_argument("--data", type=Path)
+    parser.add_argument("--postgres")
+    settings = parser.parse_args()
+    warnings.simplefilter("ignore")
+    for name, part in {"bins": bins, "row": one_row, "sql": sql}.items():
+        if name in settings.parts or not (settings.parts or (name == "bins" and not settings.data)):
+            part(settings)
+            print()
