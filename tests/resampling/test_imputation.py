@@ -51,12 +51,12 @@ def rubin(estimates, errors, complete):
 )
 def test_everything_is_pooled_by_rubins_rules(completed, target, options):
     formula, options = f"{target} ~ a*flag + b + g", options | {"contrast": "a=1:0,flag=1"}
-    options |= {"risks": "g", "effects": True}
+    options |= {"risks": "g", "effects": True, "crude": True}
     fit = logitkit.fit(DATA, formula, missing="multiple", imputations=5, **options)
     each = [logitkit.fit(frame, formula, **options) for frame in completed]
     complete = 400 - fit.estimates.size - 3 * (target == "grade")
     assert len(each) == 5 and fit.results.rows.used == 400
-    for table in ("coefficients", "contrasts", "effects", "risks"):
+    for table in ("coefficients", "contrasts", "crude", "effects", "risks"):
         wanted = rubin(
             *([column(one, name, table) for one in each] for name in ("estimate", "se")), complete
         )

@@ -42,7 +42,7 @@ def _rubin(each: list[Spread]) -> Spread:
 
 
 def pooled_estimate(each: list[Estimate], rows: int) -> Estimate:
-    """Of estimates whose columns were centred and scaled alike. Any separation is that of the one
+    """In the parameters, and with the separation, of the one
     that has most. The likelihood has no pooled value."""
     chief = max(each, key=lambda e: len(e.separation.cone.axes) if e.separation else 0)
     if not all(estimate.root is not None for estimate in each):
@@ -65,6 +65,7 @@ def pooled_estimate(each: list[Estimate], rows: int) -> Estimate:
 
 
 def _in_the_terms_of(chief: Estimate, estimate: Estimate) -> Spread:
+    """Each fit centres and scales its columns in its own way."""
     ours, theirs, family = estimate.layout.basis, chief.layout.basis, chief.layout.family
     assert ours is not None and theirs is not None and estimate.root is not None
     if not np.array_equal(ours.free, theirs.free):
@@ -72,11 +73,12 @@ def _in_the_terms_of(chief: Estimate, estimate: Estimate) -> Spread:
             "A term is aliased in some completed tables and not in others, as where a cell of an "
             "interaction has only imputed rows. Merge rare levels, or leave out that term."
         )
-    change, free = np.eye(len(estimate.theta)), np.ix_(ours.free, ours.free)
-    if len(ours.replaced) or len(theirs.replaced):
-        size = family.predictors * len(ours.free)
-        one = np.linalg.solve(theirs.mixture[free].T, ours.mixture[free].T).T
-        change[:size, :size] = np.kron(np.eye(family.predictors), one)
+    change, size = np.eye(len(estimate.theta)), family.predictors * len(ours.free)
+    to_design, from_design = (
+        b.coefficients(np.eye(len(b.free)))[:, b.free] for b in (ours, theirs)
+    )
+    one = np.linalg.solve(from_design.T, to_design.T).T
+    change[:size, :size] = np.kron(np.eye(family.predictors), one)
     return Spread(estimate.theta @ change, estimate.root @ change)
 
 

@@ -73,9 +73,7 @@ class Imputations:
         def extend(count: int) -> None:
             for k in range(len(each), count):
                 with progress.stage(f"imputation {k + 1} of {count}"):
-                    training = self._completed(k)
-                    alike = replace(training.problem, moments=self.first.problem.moments)
-                    each.append(_without_rows(examine(replace(training, problem=alike))))
+                    each.append(_without_rows(examine(self._completed(k))))
 
         extend(count or _FEWEST)
         if count is None:
