@@ -101,10 +101,8 @@ def _validated(
         results = msgspec.structs.replace(results, bootstrap=honest)
     if not asked.cv:
         return results, ()
-    level, split = (
-        asked.level if spec.sampling.independent else None,
-        folds(training.dataset, asked.cv, seed),
-    )
+    level = asked.level if spec.sampling.independent else None
+    split = folds(training.dataset, asked.cv, seed)
     figures, scores = held_out(split, lambda rows: [Training.equation(*fit(rows))], level)
     return msgspec.structs.replace(results, cv=figures), scores.ranks
 

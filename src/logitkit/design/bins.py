@@ -127,10 +127,8 @@ def _path(fits: Array, risks: Array, signs: tuple[int, ...]) -> tuple[float, lis
     best[phase, i, j] is that of the cells before j, whose last band starts at i.
     """
     size = len(fits)
-    best, earlier = (
-        np.full((len(signs), size, size), -np.inf),
-        np.zeros((len(signs), size, size), int),
-    )
+    best = np.full((len(signs), size, size), -np.inf)
+    earlier = np.zeros((len(signs), size, size), int)
     best[0, 0] = fits[0]
     for i in range(1, size - 1):
         rises = risks[i] - risks[:, i, None]

@@ -46,10 +46,8 @@ def learn_outcome(tables: Source[Table], tally: Tally, plan: Plan) -> tuple[Outc
     target = levels.learn_category(name, seen, plan.types[name], order, features.case, True)
     notes = levels.merges(target, seen)
     _check_two(name, target.levels)
-    stated, reference = (
-        features.level_orders.get(name),
-        pairs("reference", features.reference).get(name),
-    )
+    stated = features.level_orders.get(name)
+    reference = pairs("reference", features.reference).get(name)
     if stated is not None:
         target = levels.with_order(target, stated)
     elif len(target.levels) > 2 and not features.rare_classes:

@@ -223,10 +223,8 @@ def _as_number(text: str, name: str, column_type: ColumnType) -> Expression:
         value, wanted = read_date(text, column_type.date_order or "ymd"), "a date, as '2024-01-31'"
     else:
         digits = {"true": "1", "false": "0"}.get(text, text)
-        value, wanted = (
-            float(digits) if re.fullmatch(f"-?{NUMBER}", digits) else math.nan,
-            "a number",
-        )
+        value = float(digits) if re.fullmatch(f"-?{NUMBER}", digits) else math.nan
+        wanted = "a number"
     if not math.isfinite(value):
         raise InputError(f"{quoted(name)} is compared with {quoted(text)}, but needs {wanted}.")
     return Expression("number", name=text, value=value)

@@ -142,10 +142,8 @@ class _Parser(Tokens):
             if alone and self.at_grouping():
                 self.grouping()
             elif alone and self.peek(1) == "(" and self.take("offset"):
-                tree, earlier = (
-                    plain(expressions.call(self, expressions.FUNCTIONS)),
-                    self.roles.get("offset"),
-                )
+                tree = plain(expressions.call(self, expressions.FUNCTIONS))
+                earlier = self.roles.get("offset")
                 self.roles["offset"] = Expression("+", (earlier, tree)) if earlier else tree
             elif constant := self.take("0", "1"):
                 self.intercept = (constant == "1") == (sign == "+")

@@ -230,10 +230,8 @@ def _coded(terms: list[Term], intercept: bool, variables: dict[str, Variable]) -
     def coded(term: Term) -> Iterator[Factor]:
         for factor in term:
             if factor.coded:
-                covered, width = (
-                    frozenset(term) - {factor} in present,
-                    factor.width(variables[factor.variable]),
-                )
+                covered = frozenset(term) - {factor} in present
+                width = factor.width(variables[factor.variable])
                 factor = replace(factor, skip=int(covered and width > 1))
                 present.update([frozenset()] if len(term) == 1 else [])
             yield factor

@@ -48,10 +48,8 @@ class Sql(Language):
         if (text := self.text(node.value)) not in self.staged:
             if len(self.staged) >= _MOST_STAGED:
                 return node
-            taken, name = (
-                {each.casefold() for each in self.staged.values()},
-                name[:15] if len(name.encode()) > 55 else name,
-            )
+            taken = {each.casefold() for each in self.staged.values()}
+            name = name[:15] if len(name.encode()) > 55 else name
             names = (name + f"_{k}" * (k > 1) for k in range(1, _MOST_STAGED + 2))
             self.staged[text] = next(each for each in names if each.casefold() not in taken)
         return self.verbatim(f"x.{self.quoted(self.staged[text])}")

@@ -54,11 +54,9 @@ class Conditional(Binomial):
             drift = np.zeros((x.width, *walk.takes.shape[1:]))
             for j, gaps in reversed(list(enumerate(walk.gaps(x)))):
                 k = gaps.shape[1]
-                takes, skips, variances = (
-                    walk.takes[j, :k],
-                    walk.skips[j, :k],
-                    walk.variances[j, :k],
-                )
+                takes = walk.takes[j, :k]
+                skips = walk.skips[j, :k]
+                variances = walk.variances[j, :k]
                 whitened, here = np.tensordot(covariance, gaps, 1), drift[:, :k]
                 lengths, crossed = (whitened * gaps).sum(axis=0), (whitened * here).sum(axis=0)
                 along = 2 * takes * skips * crossed + variances * (skips - takes) * lengths

@@ -185,10 +185,8 @@ class Family(ABC):
     def variances(self, scores: Array, covariance: Array, x: Matrix) -> Array:
         """gᵀ covariance g for each row's gradient g."""
         count, size = self.predictors, self.predictors * x.width
-        by_pair, result = (
-            covariance[:size, :size].reshape(count, x.width, count, -1),
-            np.zeros(x.rows),
-        )
+        by_pair = covariance[:size, :size].reshape(count, x.width, count, -1)
+        result = np.zeros(x.rows)
         for j, k in zip(*np.triu_indices(count), strict=True):
             both = by_pair[j, :, k] + by_pair[k, :, j] * (j != k)
             result += scores[j] * scores[k] * x.quadratic(both)

@@ -171,15 +171,11 @@ class Ordinal(Family):
         of_gaps = np.pad(((self._gaps @ covariance[width:, width:]) * self._gaps).sum(axis=1), 1)
         odds, p = z - self.cuts[:, None], self.probabilities(z)
         above, below = sigmoid(odds), sigmoid(-odds)
-        at_cuts, in_gaps = (
-            above * below * variances.clip(0),
-            (self.gap_curvature * of_gaps)[:, None],
-        )
+        at_cuts = above * below * variances.clip(0)
+        in_gaps = (self.gap_curvature * of_gaps)[:, None]
         traces = np.pad(at_cuts, ((1, 0), (0, 0))) + np.pad(at_cuts, ((0, 1), (0, 0))) + in_gaps
-        counts, shrinking = (
-            (p[:-1] + p[1:]) * at_cuts,
-            p * in_gaps * (1 + 2 * self.gap_slope[:, None]),
-        )
+        counts = (p[:-1] + p[1:]) * at_cuts
+        shrinking = p * in_gaps * (1 + 2 * self.gap_slope[:, None])
         slopes = (
             above * below * np.diff(traces, axis=0)
             + counts * (below - above)

@@ -61,10 +61,8 @@ def path_of(training: Training, penalty: Penalty, strengths: Array | None, effor
     """The estimates at each strength, in the order given; by default, at a grid of 100."""
     strengths = shrinkage_of(training, penalty).grid() if strengths is None else strengths
     falling, at = np.unique(-strengths, return_inverse=True)
-    fits, layout = (
-        penalised(training, penalty, -falling, effort),
-        Layout(training.design, training.problem.family),
-    )
+    fits = penalised(training, penalty, -falling, effort)
+    layout = Layout(training.design, training.problem.family)
     figures = [(layout.reported(fit.theta), fit.converged, fit.first_class) for fit in fits]
     reported, converged, first = (np.array(each)[at] for each in zip(*figures, strict=True))
     estimates = layout.of_terms(reported)

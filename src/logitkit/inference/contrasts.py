@@ -35,10 +35,8 @@ def contrasts(
         by_class = layout.coefficients(theta)[0][..., at] @ differences.T
         return np.asarray(by_class.reshape(*theta.shape[:-1], -1))
 
-    linear, several = (
-        Linear(estimate, function, [c.term for c in chosen]),
-        layout.family.predictors > 1,
-    )
+    linear = Linear(estimate, function, [c.term for c in chosen])
+    several = layout.family.predictors > 1
     figures = np.vstack([linear.values, linear.figures(asked)[0]]).T.reshape(-1, len(chosen), 6)
     figures[:, ~known, :5] = np.nan
     return [

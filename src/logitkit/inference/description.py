@@ -117,10 +117,8 @@ def _describe(
         totals = scores(family, z, block.y, block.weights, bounded)
         if sampling.trials and not equation.intercepts:
             at = np.unique(table.lines, return_index=True)[1]
-            (others, events), p = (
-                equation.outcome.counts(table)[:, at],
-                family.probabilities(z[:, at]),
-            )
+            (others, events) = equation.outcome.counts(table)[:, at]
+            p = family.probabilities(z[:, at])
             squares = (events * p[0] - others * p[1]) ** 2 / np.maximum(
                 (events + others) * p[0] * p[1], 1e-300
             )

@@ -69,11 +69,9 @@ def odds(fit: Analysis, ax: Axes | None = None) -> Axes:
     scale = np.exp if extent < 25 else np.asarray
     places, classes = np.array([each[:2] for each in drawn]).T
     for c in np.unique(classes).tolist():
-        (middle, low, high), at, k = (
-            scale(logs[classes == c]).T,
-            places[classes == c],
-            (c + 1) * equation.by_class,
-        )
+        (middle, low, high) = scale(logs[classes == c]).T
+        at = places[classes == c]
+        k = (c + 1) * equation.by_class
         ax.hlines(at, low, high, color=style.colour(k))
         ax.plot(
             middle,

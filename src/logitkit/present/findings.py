@@ -101,11 +101,9 @@ def notes(equation: Equation, results: Results) -> list[str]:
 
 
 def event(equation: Equation, labels: dict[str, str]) -> str:
-    target, classes, trials = (
-        equation.outcome.target.name,
-        equation.classes,
-        equation.outcome.trials,
-    )
+    target = equation.outcome.target.name
+    classes = equation.classes
+    trials = equation.outcome.trials
     name, tree = labels.get(target, target), equation.recoding.computed.get(target)
     if tree and tree.is_condition and classes == ["0", "1"] and not trials:
         return f"the odds that {labels.get(target, tree.text)}"
@@ -195,10 +193,8 @@ def direction(equation: Equation) -> list[str]:
 
 
 def references(equation: Equation) -> list[str]:
-    variables, compared = (
-        equation.design.variables,
-        [f for f in equation.design.factors if f.skip and not f.learned],
-    )
+    variables = equation.design.variables
+    compared = [f for f in equation.design.factors if f.skip and not f.learned]
     order = {name: k for k, name in enumerate(variables)} if compared else {}
     compared.sort(key=lambda factor: order[factor.variable])
     names = dict.fromkeys(f"{f.subject}={f.levels(variables[f.variable])[0]}" for f in compared)

@@ -103,10 +103,8 @@ def odds_table(equation: Equation, results: Results) -> Paper:
     head = [*words, "N", "Events", *ratios, "p", "p (variable)"]
     skipped = int(not equation.by_class)
     grid = Grid(head[skipped:], [row[skipped:] for row in rows]).without_blanks()
-    title, count = (
-        f"Ratios of {findings.event(equation, labels)}",
-        sum(n in words for n in grid.head),
-    )
+    title = f"Ratios of {findings.event(equation, labels)}"
+    count = sum(n in words for n in grid.head)
     footnote = methods.footnote(equation, results)
     return Paper(title, grid, count, footnote, odds_records(equation, results))
 

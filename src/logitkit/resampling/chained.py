@@ -38,13 +38,11 @@ class Chain:
         y: Array,
         offset: Array | None,
     ) -> None:
-        self.design, self.family, self.values, self.y, self.offset = (
-            design,
-            family,
-            values,
-            y,
-            offset,
-        )
+        self.design = design
+        self.family = family
+        self.values = values
+        self.y = y
+        self.offset = offset
         self.compatible = any(len(t) > 1 or t[0].label != t[0].variable for t in design.terms)
         self.gaps = {n: at for n, x in values.items() if len(at := np.flatnonzero(np.isnan(x)))}
         self.cycles = 20 if self.compatible else 10 if len(self.gaps) > 1 else 1
@@ -170,10 +168,8 @@ class _Imputer:
             return chosen
         new = means[1:] != means[:-1]
         ends = np.append(0, self.random.standard_exponential(len(means)).cumsum())
-        bounds, run = (
-            ends[np.flatnonzero(np.concatenate([[True], new, [True]]))],
-            np.append(0, new.cumsum())[chosen],
-        )
+        bounds = ends[np.flatnonzero(np.concatenate([[True], new, [True]]))]
+        run = np.append(0, new.cumsum())[chosen]
         at = bounds[run] + self.random.random(chosen.shape) * (bounds[run + 1] - bounds[run])
         return np.asarray(np.searchsorted(ends, at, "right") - 1).clip(max=len(means) - 1)
 

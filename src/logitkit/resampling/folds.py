@@ -83,10 +83,8 @@ def _stratified(
 
     identities, by_part = zip(*tables.each(sizes_of), strict=True)
     sizes = np.array(by_part, np.int64)
-    totals, starts = (
-        sizes.sum(axis=0),
-        dict(zip(identities, np.cumsum(sizes, axis=0) - sizes, strict=True)),
-    )
+    totals = sizes.sum(axis=0)
+    starts = dict(zip(identities, np.cumsum(sizes, axis=0) - sizes, strict=True))
 
     def dealt(y: Array, ranks: Array, fold: int) -> Array:
         """How many rows of its class, before each rank, the fold has had."""

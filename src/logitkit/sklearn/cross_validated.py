@@ -144,10 +144,8 @@ class LogisticRegressionCV(Estimator):
     def _plain_scorer(self, estimator: Any) -> Any:
         if self.scoring not in ("warn", None):
             return check_scoring(estimator, self.scoring)
-        scorer, routing = (
-            check_scoring(estimator, "accuracy"),
-            get_config()["enable_metadata_routing"],
-        )
+        scorer = check_scoring(estimator, "accuracy")
+        routing = get_config()["enable_metadata_routing"]
         return scorer.set_score_request(sample_weight=True) if routing else scorer
 
     def _scorer(self, estimator: Any) -> Any:
@@ -174,10 +172,8 @@ class LogisticRegressionCV(Estimator):
         paths, scores = (a.swapaxes(1, 2) if mixed else a[:, 0] for a in (paths, scores))
         self.C_, self.l1_ratio_ = np.full(len(labels), C), np.full(len(labels), l1_ratio)
         self.coefs_paths_ = {label: paths[..., k, :] for k, label in enumerate(labels)}
-        self.scores_, self.n_iter_ = (
-            dict.fromkeys(labels, scores),
-            np.ones((1, *scores.shape), np.int32),
-        )
+        self.scores_ = dict.fromkeys(labels, scores)
+        self.n_iter_ = np.ones((1, *scores.shape), np.int32)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> float:
         """By `scoring`."""

@@ -154,10 +154,8 @@ def least_certain(
     """
     likelihood = likelihood.by_rows
     count = len(likelihood.positions)
-    (family, b), padded = (
-        likelihood.unpacked(theta[:count]),
-        likelihood.padded(covariance[:count, :count]),
-    )
+    (family, b) = likelihood.unpacked(theta[:count])
+    padded = likelihood.padded(covariance[:count, :count])
 
     def of(block: Block[Matrix]) -> tuple[_Lowest, list[float]]:
         z = family.margins(log_odds(block, b), block.y)

@@ -132,10 +132,8 @@ def proved(
 
 def with_firth(optimum: Optimum) -> Optimum:
     """Firth's estimate in place of the likelihood's."""
-    likelihood, axes = (
-        optimum.likelihood,
-        optimum.separation.cone.axes if optimum.separation else None,
-    )
+    likelihood = optimum.likelihood
+    axes = optimum.separation.cone.axes if optimum.separation else None
     with progress.stage("Firth's estimate"):
         search, solution = firth_estimate(likelihood, optimum.solution, axes, optimum.null)
     point = likelihood.at(solution.theta, hessian=True)

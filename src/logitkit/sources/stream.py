@@ -62,12 +62,10 @@ class Stream(Source[Part]):
 
 class _Mapped(Stream[Part]):
     def __init__(self, parent: Stream[Any], function: Callable[[Any], Part]) -> None:
-        self.parent, self.function, self.runner, self.fits = (
-            parent,
-            function,
-            parent.runner,
-            parent.fits,
-        )
+        self.parent = parent
+        self.function = function
+        self.runner = parent.runner
+        self.fits = parent.fits
 
     def each(self, function: Callable[[Part], Result]) -> Iterator[Result]:
         return self.parent.each(lambda part: function(self.function(part)))
