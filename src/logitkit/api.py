@@ -14,7 +14,7 @@ from logitkit.errors import FitWarning, InputError
 from logitkit.files import PathLike
 from logitkit.fitted import Evaluation, Fit, Model
 from logitkit.fitting.request import Request
-from logitkit.inference import comparison
+from logitkit.inference import nested
 from logitkit.model import storage
 from logitkit.model.analysis import Path
 from logitkit.model.results import Test
@@ -168,7 +168,7 @@ def compare(
         )
     if y is not None or any(setting is not None for setting in keywords.values()):
         raise InputError("Options for reading need labelled rows to compare the models on.")
-    return comparison.compare((one.equation, one.results), (other.equation, other.results))
+    return nested.compare((one.equation, one.results), (other.equation, other.results))
 
 
 def _check_plots(folder: PathLike | None, plot_format: str | None, inputs: files.Inputs) -> None:

@@ -63,10 +63,10 @@ def _found(dataset: Dataset, spec: Spec, effort: Effort) -> tuple[Training, Comp
     """Under multiple imputation, the training rows are the first completed table."""
     if spec.features.missing != "multiple":
         training, estimate = _estimated(dataset, spec.method, spec.has_errors, effort)
-        comparisons = Comparisons.of(training, spec.inference)
+        comparisons = Comparisons.of(dataset, training.design, spec.inference)
         return training, comparisons, examined(training, estimate, comparisons, spec)
     imputations = Imputations(dataset, spec.method)
-    comparisons = Comparisons.of(imputations.first, spec.inference)
+    comparisons = Comparisons.of(dataset, imputations.design, spec.inference)
 
     def examine(completed: Training) -> Examined:
         return examined(completed, maximised(completed, spec.method, True), comparisons, spec)

@@ -50,7 +50,7 @@ def rubin(estimates, errors, complete):
     [("y", {}), ("y", {"robust": True}), ("kind", {}), ("grade", {"ordinal": True})],
 )
 def test_everything_is_pooled_by_rubins_rules(completed, target, options):
-    formula, options = f"{target} ~ a*flag + b + g", options | {"contrast": "a=1:0,flag=1"}
+    formula, options = f"{target} ~ b*flag + a + g", options | {"contrast": "b=4:3,flag=1"}
     options |= {"risks": "g", "effects": True, "crude": True}
     fit = logitkit.fit(DATA, formula, missing="multiple", imputations=5, **options)
     each = [logitkit.fit(frame, formula, **options) for frame in completed]

@@ -1,17 +1,16 @@
 """Learn a design from the training rows: levels, medians, knots and origins."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
 
 import numpy as np
 from msgspec.structs import replace
 
 from logitkit import limits
-from logitkit.blocks import Array
 from logitkit.blocks.histogram import Histogram
 from logitkit.blocks.moments import Moments
 from logitkit.blocks.source import Source
-from logitkit.design import bins, levels
+from logitkit.design import levels
+from logitkit.design.binning import learn_bins
 from logitkit.design.formula import with_monomials
 from logitkit.design.origins import with_origins
 from logitkit.design.outcome import Outcome
@@ -59,9 +58,9 @@ def learn_design(
     splined = [factor for factor in plan.factors if factor.knots]
     ranks = _histograms(tables, plan, variables, splined, scale)
     placed = {f: _with_knots(f, ranks[f.subject]) for f in splined}
-    placed |= _bins(tables, plan, outcome, variables, scale)
+    placed |= learn_bins(tables, plan, outcome, variables, scale)
     if plan.categories or not plan.simple:
-        terms = [tuple(placed.get(f) or _kind(f, variables) for f in term) for term in terms]
+        terms = [tuple(placed.get(f) or f.over(variables) for f in term) for term in terms]
         terms = _coded(terms, plan.intercept, variables)
         _check_logs(tables, terms, variables)
     design = _checked(Design(variables, terms, plan.intercept, _offset(tally, plan)))
@@ -163,11 +162,6 @@ def _observed(number: Number, ranks: Histogram, filled: bool) -> Number:
     return replace(number, low=low, high=high, mean=mean, binary=values.tolist() == [0, 1])
 
 
-def _kind(factor: Factor, variables: dict[str, Variable]) -> Factor:
-    is_category = isinstance(variables[factor.variable], Category) and not factor.expression
-    return Factor(factor.variable, "levels") if is_category else factor
-
-
 def _with_knots(factor: Factor, ranks: Histogram) -> Factor:
     count, name = len(factor.knots), factor.subject
     outer = _OUTER_KNOTS.get(count, 0.025)
@@ -181,46 +175,6 @@ def _with_knots(factor: Factor, ranks: Histogram) -> Factor:
                 f"{len(values)}. Use fewer knots, or C({name})."
             )
     return replace(factor, knots=tuple(knots.tolist()))
-
-
-def _bins(
-    tables: Source[Table],
-    plan: Plan,
-    outcome: Outcome,
-    variables: dict[str, Variable],
-    scale: float,
-) -> dict[Factor, Factor]:
-    """Each factor of bins() as it is learned. A category's levels are merged in `variables`."""
-    bounded, placed = not tables.in_memory, {}
-    factors = {f: _kind(f, variables) for f in plan.factors if f.learned}
-
-    def of(table: Table, factor: Factor) -> tuple[Histogram, Array]:
-        rows, y, weights = outcome.observed(table, plan.sampling.weights, scale)
-        find = Values.of(table).coded if factor.kind == "levels" else partial(_base, table)
-        x, sides = find(factor, variables)[rows] * 1.0, np.array([y == 0, y == 1])
-        sides, gaps = sides if weights is None else sides * weights, np.isnan(x)
-        return Histogram.of(x[~gaps], sides[:, ~gaps], bounded), sides[:, gaps].sum(axis=1)
-
-    seen = (
-        tables.reduce(lambda t: {f: of(t, kind) for f, kind in factors.items()}) if factors else {}
-    )
-    for factor, (ranks, gaps) in seen.items():
-        (values, weights), variable = ranks.bins, variables[factor.variable]
-        if not isinstance(variable, Category) or factor.expression:
-            placed[factor] = bins.banded(factor, values, weights, gaps, not (values % 1).any())
-            continue
-        if variable.name not in plan.binned:
-            raise InputError(f"{factor.label} merges its levels, so no other term can use them.")
-        by_level = np.array(
-            [np.bincount(values.astype(int), w, len(variable.levels)) for w in weights]
-        )
-        variables[variable.name] = bins.merged(variable, by_level)
-        placed[factor] = replace(factors[factor], learned=True)
-    return placed
-
-
-def _base(table: Table, factor: Factor, variables: Mapping[str, Variable]) -> Array:
-    return np.asarray(factor.base(variables, Values.of(table)))
 
 
 def _coded(terms: list[Term], intercept: bool, variables: dict[str, Variable]) -> list[Term]:

@@ -67,6 +67,11 @@ class Factor(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
             name = self.expression.label
         return name if self.power == 1 else f"{name}^{self.power}"
 
+    def over(self, variables: Mapping[str, Variable]) -> "Factor":
+        """As levels, if it turns out to be of a category."""
+        is_category = isinstance(variables[self.variable], Category) and not self.expression
+        return Factor(self.variable, "levels") if is_category else self
+
     def levels(self, variable: Variable) -> list[str]:
         """Of a coded factor."""
         if self.kind == "levels" and isinstance(variable, Category):

@@ -12,17 +12,17 @@ from logitkit import limits
 from logitkit.blocks.histogram import Histogram
 from logitkit.design.axes import Axis, axes_of, modifiers, named
 from logitkit.design.levels import find_level
-from logitkit.design.outcome import Encoded
 from logitkit.design.sorting import value_of
 from logitkit.design.terms import Design, variables_of
 from logitkit.design.values import Values
 from logitkit.design.variables import Category, Variable, written
 from logitkit.errors import InputError, listed, not_found, quoted
-from logitkit.fitting.training import Training
+from logitkit.fitting.dataset import Dataset
 from logitkit.spec import Inference
 from logitkit.spec.values import clean_name, several
 from logitkit.tables.cells import label
 from logitkit.tables.dates import read_date
+from logitkit.tables.table import Table
 
 _MOST_SETTINGS = 27  # of a variable's modifiers together, past which they vary one at a time
 _ASSIGNED = re.compile(r"(?<![<>=!])=(?!=)")  # the sign before values, and not a comparison's
@@ -51,8 +51,8 @@ class Comparisons(NamedTuple):
     notes: list[str]
 
     @classmethod
-    def of(cls, training: Training, asked: Inference) -> "Comparisons":
-        design, wanted = training.design, asked.crude or asked.per or asked.contrast or asked.risks
+    def of(cls, dataset: Dataset, design: Design, asked: Inference) -> "Comparisons":
+        wanted = asked.crude or asked.per or asked.contrast or asked.risks
         if not wanted and (design.plain or len(design.terms) > limits.EFFECTS):
             return cls({}, {}, {}, [], [], [])
         axes = axes_of(design)
@@ -69,7 +69,7 @@ class Comparisons(NamedTuple):
         usual = {
             a.name: [(v, float(k)) for k, v in enumerate(a.levels or [])] for a in axes.values()
         }
-        usual |= _quartiles(training, ranked)
+        usual |= _quartiles(dataset, design, ranked)
         default = {
             axis.name: list(_by_default(axis, modifiers(axis, axes), usual, units.get(axis.name)))
             for axis in shown
@@ -86,17 +86,21 @@ class Comparisons(NamedTuple):
         return self.default[name] + [each for each in self.asked if each.variable == name]
 
 
-def _quartiles(training: Training, axes: list[Axis]) -> dict[str, list[Setting]]:
-    """Rounded, so that a row says exactly what it compares. Where the outer two are tied, they
-    give way to the 5th and 95th percentiles, or to the ends."""
-    variables, bounded = training.design.variables, not training.rows.in_memory
+def _quartiles(dataset: Dataset, design: Design, axes: list[Axis]) -> dict[str, list[Setting]]:
+    """Of the values that are there. Rounded, so that a row says exactly what it compares. Where the
+    outer two are tied, they give way to the 5th and 95th percentiles, or to the ends."""
+    outcome, weighted_by = dataset.outcome, dataset.plan.sampling.weights
+    scale, bounded = dataset.weight_scale, not dataset.tables.in_memory
 
-    def of(rows: Encoded, axis: Axis) -> Histogram:
-        return Histogram.of(
-            Values.of(rows.table).along(axis, variables), rows.block.w[None], bounded
-        )
+    def of(table: Table) -> dict[str, Histogram]:
+        rows, y, weights = outcome.observed(table, weighted_by, scale)
+        w, ranks = np.ones(len(y)) if weights is None else weights, {}
+        for axis in axes:
+            x = Values.of(table).along(axis, design.variables)[rows]
+            ranks[axis.name] = Histogram.of(x[~np.isnan(x)], w[None, ~np.isnan(x)], bounded)
+        return ranks
 
-    ranks = training.rows.reduce(lambda rows: {a.name: of(rows, a) for a in axes}) if axes else {}
+    ranks = dataset.tables.reduce(of) if axes else {}
     settings = {}
     for axis in axes:
         for outer in (0.25, 0.05, 0):

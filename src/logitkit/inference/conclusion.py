@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from itertools import chain
 from math import isfinite
+from typing import Literal
 
 from msgspec.structs import replace
 
 from logitkit.blocks import Array
 from logitkit.design.screening import EXCLUDED, ZERO_WEIGHT
 from logitkit.fitting.dataset import Dataset
+from logitkit.fitting.estimate import Estimate
 from logitkit.fitting.likelihood import separated
 from logitkit.fitting.training import Training
 from logitkit.inference.comparisons import Comparisons
@@ -22,7 +24,7 @@ from logitkit.inference.intervals import estimate_tables
 from logitkit.inference.stability import training_shares
 from logitkit.inference.variance import random_intercepts
 from logitkit.model.equation import Equation
-from logitkit.model.results import Results, Rows, finite
+from logitkit.model.results import Results, Rows, Shares, finite
 from logitkit.spec import Spec
 
 
@@ -44,16 +46,13 @@ def concluded(
     rows = row_counts(dataset, float(counts.sum()), seen.checksum if asked.covariance else None)
     check_defined(layout.design, comparisons.asked)
     own = [a.name for a in comparisons.axes.values() if not a.plain or a.name in comparisons.per]
+    crude = (
+        contrasts(alone, comparisons.of_axis(name), classes, asked)
+        for name, alone in findings.crude.items()
+    )
     dispersion, on_dispersion = _dispersion(findings, spec)
     diagnosed = estimate.profile and (asked.diagnostics or drawn) and not sampling.group
-    gaps = rows.gaps | {
-        v.term: v.gaps for v in (findings.imputation.variables if findings.imputation else ())
-    }
-    gone = {name: count / (rows.used + rows.dropped) for name, count in gaps.items()}
-    score_shares, variable_shares = (
-        training_shares(layout.design, seen.watched, gone) if seen.watched else (None, {})
-    )
-    sandwiched = "clustered" if sandwich and sandwich.clusters else "robust"
+    score_shares, variable_shares = _shares(equation, findings, rows)
     return equation, Results(
         method=estimate.method,
         converged=bool(estimate.converged and not estimate.stopped),
@@ -70,17 +69,11 @@ def concluded(
             estimate, chain(*map(comparisons.default.__getitem__, own)), classes, asked
         ),
         contrasts=contrasts(estimate, comparisons.asked, classes, asked) or None,
-        crude=[
-            contrast
-            for name, alone in findings.crude.items()
-            for contrast in contrasts(alone, comparisons.of_axis(name), classes, asked)
-        ]
-        if asked.crude
-        else None,
+        crude=list(chain.from_iterable(crude)) if asked.crude else None,
         loglik=finite(loglik),
         aic=finite(2 * len(estimate.theta) - 2 * loglik) if has_aic else None,
         level=level,
-        errors=None if not has_errors else sandwiched if sandwich else "model",  # type: ignore[arg-type]
+        errors=_kind_of_errors(estimate),
         clusters=sandwich.clusters if sandwich else None,
         strata=len(sandwich.variance.sizes) if sandwich and sampling.survey_strata else None,
         df=estimate.df,
@@ -125,6 +118,23 @@ def row_counts(dataset: Dataset, weight: float = 0, checksum: int | None = None)
     gaps = {n: count for n, count in reasons.most_common() if n not in (ZERO_WEIGHT, EXCLUDED)}
     dropped = read - used - reasons[EXCLUDED]
     return Rows(read, used, dropped, gaps, reasons[ZERO_WEIGHT], weight, checksum)
+
+
+def _kind_of_errors(estimate: Estimate) -> Literal["model", "robust", "clustered"] | None:
+    if estimate.sandwich:
+        return "clustered" if estimate.sandwich.clusters else "robust"
+    return None if estimate.root is None else "model"
+
+
+def _shares(
+    equation: Equation, findings: Examined, rows: Rows
+) -> tuple[Shares | None, dict[str, Shares]]:
+    if not findings.seen.watched:
+        return None, {}
+    imputed = findings.imputation.variables if findings.imputation else ()
+    gaps = rows.gaps | {variable.term: variable.gaps for variable in imputed}
+    gone = {name: count / (rows.used + rows.dropped) for name, count in gaps.items()}
+    return training_shares(equation.design, findings.seen.watched, gone)
 
 
 def _lists(arrays: dict[str, Array]) -> dict[str, list[list[float]]]:

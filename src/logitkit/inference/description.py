@@ -1,6 +1,5 @@
 """One last pass over the rows used: their scores, their counts by level, and a sample to draw."""
 
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -38,89 +37,103 @@ class Description(NamedTuple):
 
 
 def describe(training: Training, equation: Equation | None) -> Description:
-    """The rows' scores if there is an equation, their counts by level, a sample and a checksum."""
-    problem = training.problem
+    """Without an equation, there are just the counts, the sample and the checksum."""
+    problem, dataset = training.problem, training.dataset
     drawn = min(DRAWN, 2e6 * problem.rows / max(problem.size, 1))
-    shares = (
-        np.maximum(drawn, DRAWN_OF_A_CLASS * problem.counts.sum() / problem.counts) / problem.rows
-    )
-    sampling, bounded = training.dataset.plan.sampling, not training.rows.in_memory
-    kept = stability.CELLS / (
-        problem.rows * (min(len(training.design.variables), stability.MOST) + 1)
-    )
-    work = (
+    by_class = np.maximum(drawn, DRAWN_OF_A_CLASS * problem.counts.sum() / problem.counts)
+    watched = stability.CELLS / (min(len(training.design.variables), stability.MOST) + 1)
+    work = _Pass(
         training.design,
         equation,
-        shares,
-        max(kept, 1_000 / problem.rows),
-        sampling,
-        training.dataset.weight_scale,
-        bounded,
+        dataset.plan.sampling,
+        dataset.weight_scale,
+        by_class / problem.rows,
+        watched / problem.rows,
+        not training.rows.in_memory,
     )
     with progress.stage("metrics"):
-        seen = training.rows.reduce(partial(_describe, *work))
+        seen = training.rows.reduce(work.over)
         if not (equation and equation.sampling.matched):
             return seen
-        within_sets = judged(equation, training.dataset.tables, equation.sampling.weights)
+        within_sets = judged(equation, dataset.tables, equation.sampling.weights)
         return seen._replace(scores=within_sets.scores)
 
 
-def _describe(
-    design: Design,
-    equation: Equation | None,
-    shares: Array,
-    watched_share: float,
-    sampling: Sampling,
-    scale: float,
-    bounded: bool,
-    encoded: Encoded,
-) -> Description:
-    table, block = encoded
-    values, people, pearson = Values.of(table), {}, None
-    places = {
-        a.name: (values.along(a, design.variables), len(a.levels or ()))
-        for a in with_levels(design)
-    }
-    places |= {
-        c.name: (values.codes(c), len(c.levels)) for c in design.categories if c.name not in places
-    }
+class _Pass(NamedTuple):
+    """`drawn` has the share of each class's rows to draw, and `watched` that of all to watch."""
 
-    def by_level(weights: Array | None, codes: Array, levels: int) -> Array:
-        cells = codes.astype(int) * len(shares) + block.y
-        return np.bincount(cells, weights, levels * len(shares)).reshape(levels, -1).T * 1.0
+    design: Design
+    equation: Equation | None
+    sampling: Sampling
+    weight_scale: float
+    drawn: Array
+    watched: float
+    bounded: bool
 
-    counts = {name: by_level(block.weights, *place) for name, place in places.items()}
-    row_weights = (
-        table.number(sampling.weights) * scale if sampling.weights else np.ones(len(table))
-    )
-    if sampling.sampling_weights:
-        places[""] = (np.zeros(len(table)), 1)
-        people = {name: by_level(block.w / row_weights, *place) for name, place in places.items()}
-    chosen = watched = np.arange(len(table))
-    if min(shares.min(), watched_share) < 1:
-        draws = np.random.default_rng([len(table), *table.lines[:1]]).random(len(table), np.float32)
-        watched = np.flatnonzero(draws < watched_share)
-        chosen = np.flatnonzero(draws < shares.max())
-        chosen = chosen[draws[chosen] < shares[block.y[chosen]]]
-    if sampling.trials:  # its events and its other trials are on one line
-        chosen = chosen[np.unique(table.lines[chosen], return_index=True)[1]]
-    sample, totals = [table.take(chosen)] if len(chosen) else [], None
-    checksum = int(table.lines.sum())
-    if equation is None:
-        return Description(None, counts, people, sample, checksum, None, [])
-    z, family = equation.log_odds(values, block.x), equation.family
-    few = table.take(watched if len(design.variables) <= stability.MOST else watched[:0])
-    scored = [(few, stability.score_of(z[:, watched]), block.w[watched])]
-    if not sampling.matched:
+    def over(self, rows: Encoded) -> Description:
+        (table, block), equation, sampling = rows, self.equation, self.sampling
+        drawn, watched = self._chosen(rows)
+        sample = [table.take(drawn)] if len(drawn) else []
+        seen = Description(None, *self._counts(rows), sample, int(table.lines.sum()), None, [])
+        if equation is None:
+            return seen
+        z, family = equation.log_odds(Values.of(table), block.x), equation.family
+        few = table.take(watched if len(self.design.variables) <= stability.MOST else watched[:0])
+        seen = seen._replace(watched=[(few, stability.score_of(z[:, watched]), block.w[watched])])
+        if sampling.matched:
+            return seen
         if equation.intercepts:  # as for new groups: their own intercepts have seen these outcomes
             z, family = family.class_log_odds(z, 1)[0][None], Binomial(2)
-        totals = scores(family, z, block.y, block.weights, bounded)
-        if sampling.trials and not equation.intercepts:
-            at = np.unique(table.lines, return_index=True)[1]
-            (others, events) = equation.outcome.counts(table)[:, at]
-            p = family.probabilities(z[:, at])
-            squares = (events * p[0] - others * p[1]) ** 2 / np.maximum(
-                (events + others) * p[0] * p[1], 1e-300
+        elif sampling.trials:
+            seen = seen._replace(pearson=self._pearson(equation, table, z))
+        return seen._replace(scores=scores(family, z, block.y, block.weights, self.bounded))
+
+    def _chosen(self, rows: Encoded) -> tuple[Array, Array]:
+        table, block = rows
+        drawn = watched = np.arange(len(table))
+        if min(self.drawn.min(), self.watched) < 1:
+            lots = np.random.default_rng([len(table), *table.lines[:1]]).random(
+                len(table), np.float32
             )
-            pearson = np.array([row_weights[at] @ squares, row_weights[at].sum()])
-    return Description(totals, counts, people, sample, checksum, pearson, scored)
+            drawn, watched = (
+                np.flatnonzero(lots < self.drawn.max()),
+                np.flatnonzero(lots < self.watched),
+            )
+            drawn = drawn[lots[drawn] < self.drawn[block.y[drawn]]]
+        if self.sampling.trials:  # its events and its other trials are on one line
+            drawn = drawn[np.unique(table.lines[drawn], return_index=True)[1]]
+        return drawn, watched
+
+    def _weights(self, table: Table) -> Array:
+        name = self.sampling.weights
+        return table.number(name) * self.weight_scale if name else np.ones(len(table))
+
+    def _counts(self, rows: Encoded) -> tuple[dict[str, Array], dict[str, Array]]:
+        (table, block), design, classes = rows, self.design, len(self.drawn)
+        values = Values.of(table)
+        places = {
+            a.name: (values.along(a, design.variables), len(a.levels or ()))
+            for a in with_levels(design)
+        }
+        places |= {
+            c.name: (values.codes(c), len(c.levels))
+            for c in design.categories
+            if c.name not in places
+        }
+
+        def by_level(weights: Array | None, codes: Array, levels: int) -> Array:
+            cells = codes.astype(int) * classes + block.y
+            return np.bincount(cells, weights, levels * classes).reshape(levels, -1).T * 1.0
+
+        counts = {name: by_level(block.weights, *place) for name, place in places.items()}
+        if not self.sampling.sampling_weights:
+            return counts, {}
+        places[""], people = (np.zeros(len(table)), 1), block.w / self._weights(table)
+        return counts, {name: by_level(people, *place) for name, place in places.items()}
+
+    def _pearson(self, equation: Equation, table: Table, z: Array) -> Array:
+        at = np.unique(table.lines, return_index=True)[1]
+        others, events = equation.outcome.counts(table)[:, at]
+        (q, p), w = equation.family.probabilities(z[:, at]), self._weights(table)[at]
+        squares = (events * q - others * p) ** 2 / np.maximum((events + others) * p * q, 1e-300)
+        return np.array([w @ squares, w.sum()])

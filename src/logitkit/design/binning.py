@@ -1,0 +1,59 @@
+"""Learn the factors of bins() from the training rows."""
+
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
+from msgspec.structs import replace
+
+from logitkit.blocks import Array
+from logitkit.blocks.histogram import Histogram
+from logitkit.blocks.source import Source
+from logitkit.design import bins
+from logitkit.design.outcome import Outcome
+from logitkit.design.plan import Plan
+from logitkit.design.terms import Factor
+from logitkit.design.values import Values
+from logitkit.design.variables import Category, Variable
+from logitkit.errors import InputError
+from logitkit.tables.table import Table
+
+
+def learn_bins(
+    tables: Source[Table],
+    plan: Plan,
+    outcome: Outcome,
+    variables: dict[str, Variable],
+    scale: float,
+) -> dict[Factor, Factor]:
+    """Each factor of bins() as it is learned. A category's levels are merged in `variables`."""
+    bounded, placed = not tables.in_memory, {}
+    factors = {f: f.over(variables) for f in plan.factors if f.learned}
+
+    def of(table: Table, factor: Factor) -> tuple[Histogram, Array]:
+        rows, y, weights = outcome.observed(table, plan.sampling.weights, scale)
+        find = Values.of(table).coded if factor.kind == "levels" else partial(_base, table)
+        x, sides = find(factor, variables)[rows] * 1.0, np.array([y == 0, y == 1])
+        sides, gaps = sides if weights is None else sides * weights, np.isnan(x)
+        return Histogram.of(x[~gaps], sides[:, ~gaps], bounded), sides[:, gaps].sum(axis=1)
+
+    seen = (
+        tables.reduce(lambda t: {f: of(t, kind) for f, kind in factors.items()}) if factors else {}
+    )
+    for factor, (ranks, gaps) in seen.items():
+        (values, weights), variable = ranks.bins, variables[factor.variable]
+        if not isinstance(variable, Category) or factor.expression:
+            placed[factor] = bins.banded(factor, values, weights, gaps, not (values % 1).any())
+            continue
+        if variable.name not in plan.binned:
+            raise InputError(f"{factor.label} merges its levels, so no other term can use them.")
+        by_level = np.array(
+            [np.bincount(values.astype(int), w, len(variable.levels)) for w in weights]
+        )
+        variables[variable.name] = bins.merged(variable, by_level)
+        placed[factor] = replace(factors[factor], learned=True)
+    return placed
+
+
+def _base(table: Table, factor: Factor, variables: Mapping[str, Variable]) -> Array:
+    return np.asarray(factor.base(variables, Values.of(table)))

@@ -1,0 +1,97 @@
+"""Means over the rows of probabilities and of their slopes, with their gradients."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from logitkit.blocks import Array
+from logitkit.blocks.matrix import Matrix
+from logitkit.design.axes import Axis
+from logitkit.design.outcome import Encoded
+from logitkit.design.terms import Design
+from logitkit.design.values import Values, columns
+from logitkit.families import Family
+from logitkit.families.binomial import sigmoid
+from logitkit.fitting.training import Training
+from logitkit.model.equation import Equation
+
+Ask = tuple[Axis, list[float] | None]  # the mean probability at each value; or else the mean slope
+
+
+def means(training: Training, equation: Equation, asks: list[Ask]) -> list[Array]:
+    """For each, (values, classes, 1 + parameters): the mean, and then its gradient."""
+    totals = training.rows.reduce(partial(_totals, equation, asks))
+    return [total / training.problem.counts.sum() for total in totals]
+
+
+class _Rows(NamedTuple):
+    """Some rows, and the part of the model that one variable is in: columns `at`, with `b`."""
+
+    family: Family
+    values: Values
+    x: Matrix
+    w: Array
+    z: Array
+    design: Design
+    at: list[int]
+    b: Array
+
+    def matrix(self, values: Values, part: Callable[[Any], Any] = np.real) -> Matrix:
+        return columns(self.design, values, part).matrix()
+
+    def derivatives(self, z: Array) -> Array:
+        """(classes, predictors + extras, rows): the weighted derivatives of each probability."""
+        by_class = (self.family.class_log_odds(z, c) for c in range(self.family.classes))
+        return np.array(
+            [self.w * sigmoid(odds) * sigmoid(-odds) * slopes for odds, slopes in by_class]
+        )
+
+    def gradients(self, derivatives: Array, through: Array, part: Matrix, kept: float) -> Array:
+        """(classes, parameters). The variable's columns count `kept` times as they are, and once
+        as those of `part`, with the derivatives `through`."""
+        count = self.family.predictors
+        result = np.array([self.family.gradient(each, self.x) for each in derivatives])
+        at = (self.x.width * np.arange(count)[:, None] + np.array(self.at, int)).ravel()
+        added = [part.transposed_times(each[:count])[:, 1:].ravel() for each in through]
+        result[:, at] = kept * result[:, at] + added
+        return result
+
+
+def _totals(equation: Equation, asks: list[Ask], encoded: Encoded) -> tuple[Array, ...]:
+    design, block, values = equation.design, encoded.block, Values.of(encoded.table)
+    x, z, totals = block.x.matrix(), equation.log_odds(values, block.x), []
+    for axis, settings in asks:
+        part, at = design.of_terms(axis.terms)
+        b = np.pad(equation.coefficients[:, at], ((0, 0), (1, 0)))
+        rows = _Rows(equation.family, values, x, block.w, z, part, at, b)
+        if settings is None:
+            totals.append(_total_slope(rows, axis)[None])
+        else:
+            rest = z - rows.matrix(values).times(b)
+            totals.append(
+                np.array([_total_at(rows, rest, values.setting(axis.key, v)) for v in settings])
+            )
+    return tuple(totals)
+
+
+def _total_at(rows: _Rows, rest: Array, values: Values) -> Array:
+    part = rows.matrix(values)
+    z = rest + part.times(rows.b)
+    derivatives = rows.derivatives(z)
+    gradients = rows.gradients(derivatives, derivatives, part, 0)
+    return np.column_stack([rows.family.probabilities(z) @ rows.w, gradients])
+
+
+def _total_slope(rows: _Rows, axis: Axis) -> Array:
+    """The columns' derivatives come from a step along the imaginary axis, so they are exact. The
+    probabilities' second derivatives are central differences, good to ten digits."""
+    x = rows.values.along(axis, rows.design.variables)
+    step = 1e-20 * (np.ptp(x) if len(x) and np.ptp(x) else 1)
+    slopes = rows.matrix(rows.values.setting(axis.key, x + 1j * step), lambda c: np.imag(c) / step)
+    rates, first = slopes.times(rows.b), rows.derivatives(rows.z)
+    h = 2e-5 / np.maximum(np.abs(rates).max(axis=0), 1e-200)
+    second = (rows.derivatives(rows.z + h * rates) - rows.derivatives(rows.z - h * rates)) / (2 * h)
+    totals = (first[:, : len(rates)] * rates).sum(axis=(1, 2))
+    return np.column_stack([totals, rows.gradients(second, first, slopes, 1)])
