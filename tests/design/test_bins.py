@@ -99,3 +99,18 @@ def test_no_monotone_partition_is_better(seed):
 
     best = max(score([0, *cuts]) for k in range(8) for cuts in combinations(range(1, 9), k))
     close(score(bins._partition(cells, 70, 0, 1.5, turns=False)), best)
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_id_is_forgotten_and_a_variable_with_one_band_stops_no_row(tmp_path):
+    frame = study().assign(id=lambda f: "person" + f.index.astype(str))
+    fit = logitkit.fit(frame, "y ~ bins(a) + bins(id) + bins(shift)", out=tmp_path / "m.json")
+    assert "person" not in (tmp_path / "m.json").read_text()
+    p = fit.model.predict_proba({"a": [0, 0], "id": ["new", None], "shift": [None, 0]})
+    assert p[0] == p[1]
+
+
+def test_a_rare_flag_that_tells_much_has_a_band():
+    flag = (np.arange(len(X)) % 40 == 0) * 1
+    assert table(3.0 * flag - 2, flag)[1].bin.tolist() == ["0", "1"]
+    assert table(0.0 * flag - 2, flag)[1].bin.tolist() == ["any"]

@@ -145,3 +145,27 @@ def test_text_reads_back_as_the_same_tree():
 )
 def test_refusals(words, formula, where):
     refused(words, DATA, formula, where=where)
+
+
+def test_bands_have_rows_and_any_of_them_can_be_the_reference():
+    fit = logitkit.fit(DATA, "y ~ cut(b, 0, 3, 6, 99)", reference="b=4")
+    banded = DATA.assign(band=np.digitize(b, [3, 6]))
+    wanted = logitkit.fit(banded, "y ~ C(band)", reference="band=1")
+    assert fit.terms[1:] == ["b=<3", "b=6+"] and "fitted as cut(b, 3, 6)" in fit.summary()
+    close(fit.estimates, wanted.estimates)
+    close(fit.model.predict_proba({"b": 2.0}), wanted.model.predict_proba({"band": 0}))
+    assert logitkit.fit(DATA, "y ~ cut(b, 3, 6)", reference="b=6+").terms[1:] == [
+        "b=<3",
+        "b=3 to <6",
+    ]
+    refused("not a count of bands", DATA, "y ~ cut(a, 4)")
+
+
+def test_dates_are_quoted_and_ids_are_the_same_in_any_width():
+    frame = DATA.assign(day=pd.date_range("2024-01-01", periods=len(DATA)), on=DATA.flag > 0)
+    refused("in quotes", frame, "y ~ a", where="day > 2024-06-01")
+    assert logitkit.fit(frame, "y ~ cut(day, '2024-06-01')").terms[1] == "day=2024-06-01+"
+    kept = logitkit.fit(frame, "y ~ a", where="on and g not in ('top')").results.rows.used
+    assert kept == (frame.on & (g != "top")).sum()
+    wide = frame.assign(site=frame.site.astype(str).mask((frame.site == 1) & frame.on, "１"))
+    assert logitkit.fit(wide, "y ~ a", cluster="site").results.clusters == 35

@@ -27,6 +27,7 @@ class Axis:
     levels: list[str] | None
     unit: float | None
     plain: bool
+    doubles: bool  # whether it is used only through log2
 
 
 def axes_of(design: Design) -> dict[str, Axis]:
@@ -75,8 +76,9 @@ def _axis(design: Design, key: str, whole: bool, uses: list[tuple[int, Factor]])
     as_it_is = factor.kind == "gap" or _slope(factor, whole) == 1
     plain = alone and (bool(factor.skip or len(levels or ()) == 1) if factor.coded else as_it_is)
     plain &= factor.kind != "bands" or whole
+    doubles = not levels and all(f.label == f"log2({key})" for _, f in uses)
     name = factor.subject if whole and factor.kind != "gap" else key
-    return Axis(name, key, variable, factor, terms, levels, unit, plain)
+    return Axis(name, key, variable, factor, terms, levels, unit, plain, doubles)
 
 
 def _slope(factor: Factor, whole: bool) -> float | None:

@@ -17,7 +17,8 @@ from logitkit.design.terms import Factor
 from logitkit.design.variables import Category
 
 LEAST_SHARE, MOST_BANDS = 0.05, 8
-_LEAST_ROWS = 20  # of gaps, to have a band to themselves
+_RARE_SHARE = 0.005  # for a rare flag, which would otherwise be left with one band
+_LEAST_ROWS = 20  # of such a flag, of gaps to have a band, and of a level to have a risk
 # In log-likelihood: the price of a band, and the gains that a first split and a turn must bring.
 _PRICE, _FIRST, _TURN = 1.5, 4.0, 5.0
 
@@ -33,12 +34,10 @@ def banded(factor: Factor, values: Array, weights: Array, gaps: Array, whole: bo
     cells = np.array(
         [np.bincount(np.searchsorted(edges, values, "right"), w, len(edges) + 1) for w in weights]
     )
-    starts = _partition(
-        cells, LEAST_SHARE * (weights.sum() + gaps.sum()), _FIRST, _PRICE, turns=True
-    )
+    starts = _bands(cells, weights.sum() + gaps.sum(), _FIRST, _PRICE, turns=True)
     factor = replace(factor, edges=tuple(edges[np.array(starts[1:], int) - 1].tolist()))
     if not gaps.any():
-        return factor
+        return factor if factor.edges else replace(factor, gap_band=0)
     if gaps.all() and gaps.sum() >= _LEAST_ROWS and weights.sum(axis=1).all():
         return replace(factor, gap_band=len(starts))
     bands = np.add.reduceat(cells, starts, axis=1)
@@ -56,14 +55,19 @@ def merged(category: Category, weights: Array) -> Category:
     steps = np.arange(len(order)) if len(order) <= 60 else sizes[order].cumsum() * 60 // sizes.sum()
     cell_of = np.unique(steps, return_inverse=True)[1][order.argsort()]
     cells = np.array([np.bincount(cell_of, w) for w in weights])
-    starts = _partition(
-        cells, LEAST_SHARE * sizes.sum(), _FIRST + len(sizes) / 2, 2 * _PRICE, turns=False
-    )
+    starts = _bands(cells, sizes.sum(), _FIRST + len(sizes) / 2, 2 * _PRICE, turns=False)
     band_of = np.searchsorted(starts, cell_of, "right") - 1
     members = (
         [category.levels[k] for k in np.flatnonzero(band_of == b)] for b in range(len(starts))
     )
-    return regrouped(category, list(map("; ".join, members)), band_of.tolist())
+    names = ["; ".join(repr(v) if ";" in v else v for v in levels) for levels in members]
+    category = regrouped(category, names, band_of.tolist())
+    return category if names[1:] else replace(category, other=0, missing=0)
+
+
+def thin(rows: float) -> int:
+    """The count under which a level's risk cannot be told, so that it is pooled first."""
+    return int(min(LEAST_SHARE * rows, max(_LEAST_ROWS, rows / 1_000)))
 
 
 def _windows(values: Array, sizes: Array) -> Iterator[tuple[float, float]]:
@@ -92,6 +96,12 @@ def roundest(low: float, high: float, whole: bool = False) -> float:
             if low < edge <= high and not (whole and edge % 1):
                 return edge
     return float(high)
+
+
+def _bands(cells: Array, rows: float, first: float, price: float, turns: bool) -> list[int]:
+    starts = _partition(cells, LEAST_SHARE * rows, first, price, turns)
+    rare = max(_RARE_SHARE * rows, _LEAST_ROWS)
+    return starts if starts[1:] else _partition(cells, rare, first + 6, price + 6, turns=False)
 
 
 def _partition(cells: Array, least: float, first: float, price: float, turns: bool) -> list[int]:

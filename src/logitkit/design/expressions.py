@@ -22,6 +22,16 @@ BINDING |= {"+": 5, "-": 5, "*": 6, "/": 6, "negative": 7, "^": 8}
 _SPELLINGS = {"|": "or", "&": "and", "&&": "and", "=": "==", "**": "^", "%in%": "in"}
 _SPELLINGS |= {"AND": "and", "OR": "or", "IN": "in"}
 
+_INSTEAD = {
+    "c": "List the values plainly, as in cut(age, 30, 45), whose bands start at their edges.",
+    "relevel": "Give --reference COL=LEVEL.",
+    "scale": "For an odds ratio in other units, give --per COL=X.",
+    "ifelse": "A condition is 0 or 1, so it can be multiplied, as in I((a > 0)*b).",
+    "ln": "Write log().",
+    **dict.fromkeys(("ns", "bs", "s"), "Write spline(x, 4), a natural cubic spline."),
+    **dict.fromkeys(("is.na", "missing"), "Rows with a gap in the model are dropped anyway."),
+}
+
 
 class Expression(
     msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, dict=True
@@ -115,17 +125,19 @@ def expression(
     """Read as far as operators bind more tightly than this."""
     left = _operand(tokens, functions)
     while True:
-        sign = _SPELLINGS.get(tokens.peek(), tokens.peek())
+        negated = tokens.peek().lower() == "not" and tokens.peek(1).lower() == "in"
+        sign = _SPELLINGS.get(tokens.peek(negated), tokens.peek(negated))
         own = 0 if sign in ("not", "negative") else BINDING.get(sign, 4 * (sign == "in"))
         if own <= binding:
             return left
         if own == 4 and left.kind in COMPARISONS and tokens.peek(-1) != ")":
             raise tokens.fault("'and' between two comparisons")
-        tokens.at += 1
+        tokens.at += 1 + negated
         tokens.take("|" * (sign == "or"))  # R's ||
         if sign == "in":
             tokens.take("c")
             left = _any([Expression("==", (left, each)) for each in arguments(tokens, functions)])
+            left = Expression("not", (left,)) if negated else left
         else:
             with tokens.nested():
                 left = Expression(sign, (left, expression(tokens, own - (sign == "^"), functions)))
@@ -176,6 +188,8 @@ def _operand(tokens: Tokens, functions: tuple[str, ...]) -> Expression:
 def call(tokens: Tokens, functions: tuple[str, ...]) -> Expression:
     """A function with its arguments; or what is inside I() or plain parentheses."""
     name = tokens.take(*functions, "I")
+    if not name and (instead := _INSTEAD.get(tokens.peek())):
+        raise InputError(f"There is no function {tokens.peek()}(). {instead}")
     if tokens.peek() != "(":
         raise tokens.fault(f"one of the functions I, {', '.join(functions)}")
     listed = arguments(tokens, functions)
@@ -204,9 +218,17 @@ def typed_expression(tree: Expression, types: Mapping[str, ColumnType]) -> Expre
                     Expression("text", name=other.name or other.text * (other.kind == "number")),
                 ),
             )
+        dated = named.kind == "column" and types.get(named.name, ColumnType()).kind == "date"
+        if dated and not (other.columns or other.name):
+            raise InputError(
+                f"{quoted(named.name)} holds dates, so compare it with one in quotes: '2024-01-31'."
+            )
         if named.kind == "column" and other.kind == "text" and not is_text(named):
             number = _as_number(other.name, named.name, types.get(named.name, ColumnType()))
             operands = tuple(number if each is other else each for each in operands)
+    if tree.kind in ("and", "or", "not"):  # a column of true and false is a condition
+        true = Expression("text", name="true")
+        operands = tuple(Expression("==", (o, true)) if is_text(o) else o for o in operands)
     if is_text(tree) or tree.kind == "text":
         name = tree.text if tree.kind == "column" else "site"
         raise InputError(

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from math import isfinite
 
 from msgspec.structs import replace
 
@@ -9,6 +10,7 @@ from logitkit import limits
 from logitkit.design.expressions import FUNCTIONS, Expression
 from logitkit.design.terms import Factor, Term
 from logitkit.errors import InputError
+from logitkit.tables.dates import read_date
 
 CATEGORIES = ("C", "factor", "as.factor")
 OF_TERMS = (*CATEGORIES, "spline", "rcs", "poly", "cut", "bins", *FUNCTIONS)
@@ -101,11 +103,13 @@ def _shifted(tree: Expression) -> Factor | None:
 
 def _bands(call: Expression) -> Factor:
     inner, *rest = call.operands
-    edges = tuple(each.value for each in rest)
+    edges = tuple(read_date(e.name, "ymd") if e.kind == "text" else e.value for e in rest)
     if call.kind == "bins" and rest:
         raise InputError("bins() takes one column, and finds the edges. To give them, use cut().")
     rising = edges and edges == tuple(sorted(set(edges))) and len(edges) <= limits.EDGES
-    if call.kind == "cut" and not (rising and all(each.kind == "number" for each in rest)):
+    if call.kind == "cut" and not (
+        rising and all(not e.operands and not e.columns for e in rest) and all(map(isfinite, edges))
+    ):
         raise InputError(
             f"cut() takes a column and up to {limits.EDGES} rising edges, as in cut(age, 30, 45)."
         )

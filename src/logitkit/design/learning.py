@@ -9,13 +9,14 @@ from logitkit import limits
 from logitkit.blocks.histogram import Histogram
 from logitkit.blocks.moments import Moments
 from logitkit.blocks.source import Source
-from logitkit.design import levels
+from logitkit.design import bins, levels
 from logitkit.design.binning import learn_bins
 from logitkit.design.formula import with_monomials
 from logitkit.design.origins import with_origins
 from logitkit.design.outcome import Outcome
 from logitkit.design.plan import Plan
 from logitkit.design.recoding import labels_compared
+from logitkit.design.sorting import value_of
 from logitkit.design.tally import Tally, locate
 from logitkit.design.terms import Design, Factor, Term
 from logitkit.design.values import Values
@@ -56,8 +57,10 @@ def learn_design(
     variables: dict[str, Variable] = {name: learned[name] for name in plan.variables}
     _check_levels(plan, variables)
     splined = [factor for factor in plan.factors if factor.knots]
-    ranks = _histograms(tables, plan, variables, splined, scale)
+    cuts = [factor for factor in plan.factors if factor.edges]
+    ranks = _histograms(tables, plan, variables, splined + cuts, scale)
     placed = {f: _with_knots(f, ranks[f.subject]) for f in splined}
+    placed |= {f: _with_rows(f, ranks[f.subject], variables[f.variable], plan, notes) for f in cuts}
     placed |= learn_bins(tables, plan, outcome, variables, scale)
     if plan.categories or not plan.simple:
         terms = [tuple(placed.get(f) or f.over(variables) for f in term) for term in terms]
@@ -91,7 +94,8 @@ def _category(name: str, tally: Tally, plan: Plan, notes: list[str]) -> Category
     seen, features = tally.spellings[name], plan.features
     order = plan.orders.get(name, [])
     learned = levels.learn_category(name, seen, plan.types[name], order, features.case)
-    category = levels.pooled(learned, features.min_level_count)
+    thin = bins.thin(sum(learned.counts)) if name in plan.binned else 0
+    category = levels.pooled(learned, max(features.min_level_count, thin))
     notes += levels.merges(category, seen)
     if category.other is not None:
         count = len(learned.levels) - category.other
@@ -154,7 +158,10 @@ def _observed(number: Number, ranks: Histogram, filled: bool) -> Number:
     """With the range of the values that it has, and if it is `filled` their median."""
     values, (weights,) = ranks.bins
     if not len(values):
-        raise InputError(f"The column {quoted(number.name)} has no values to fill its gaps from.")
+        raise InputError(
+            f"The column {quoted(number.name)} is all gaps. Leave it out, as with - {number.name} "
+            "in the formula."
+        )
     number = replace(number, fill=float(ranks.quantiles(np.array([0.5]))[0]) if filled else None)
     if not np.isnan(number.mean):
         return number
@@ -175,6 +182,32 @@ def _with_knots(factor: Factor, ranks: Histogram) -> Factor:
                 f"{len(values)}. Use fewer knots, or C({name})."
             )
     return replace(factor, knots=tuple(knots.tolist()))
+
+
+def _with_rows(
+    factor: Factor, ranks: Histogram, variable: Variable, plan: Plan, notes: list[str]
+) -> Factor:
+    """Bands of cut() that each have rows: an empty one would be a reference of nobody."""
+    used = np.unique(np.searchsorted(factor.edges, ranks.bins[0], "right"))
+    cut = replace(factor, edges=tuple(factor.edges[k - 1] for k in used[1:]))
+    if not (cut.edges or plan.fold):
+        raise InputError(
+            f"Every row is in one band of {factor.label}. Give edges within the data: they are "
+            "values, and not a count of bands as in R."
+        )
+    if cut != factor:
+        notes.append(f"Some band of {factor.label} has no rows, so it is fitted as {cut.label}.")
+    wanted, names = (
+        pairs("reference", plan.features.reference).get(factor.subject),
+        cut.levels(variable),
+    )
+    if wanted is None or (plan.fold and cut != factor):
+        return cut
+    if str(wanted).strip() in names:
+        return replace(cut, reference=names.index(str(wanted).strip()))
+    if np.isnan(value := value_of(str(wanted))):
+        raise not_found(f"band of {quoted(factor.subject)} called", str(wanted), names)
+    return replace(cut, reference=int(np.searchsorted(cut.edges, value, "right")))
 
 
 def _coded(terms: list[Term], intercept: bool, variables: dict[str, Variable]) -> list[Term]:

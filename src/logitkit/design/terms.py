@@ -22,7 +22,7 @@ class Factor(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
 
     Levels and bands are *coded*: each but the first `skip` has a column of 0 and 1. Bands are cut
     at their `edges`, and a gap falls in the `gap_band`, if there is one. Those of bins() are
-    `learned` from the outcome.
+    `learned` from the outcome. The band `reference` comes first among the levels.
     """
 
     variable: str
@@ -35,6 +35,7 @@ class Factor(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
     edges: tuple[float, ...] = ()
     gap_band: int | None = None
     learned: bool = False
+    reference: int = 0
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -81,11 +82,20 @@ class Factor(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
         names = [f"<{edges[0]}", *inner, f"{edges[-1]}+"] if edges else ["any"]
         if self.learned and self.edges == (1,) and getattr(variable, "binary", False):
             names = ["0", "1"]
+        names.insert(0, names.pop(self.reference))
         if self.gap_band == len(names):
             return [*names, MISSING]
+        if not edges:
+            return names
         return [
             f"{name} or missing" if k == self.gap_band else name for k, name in enumerate(names)
         ]
+
+    def code_of(self, band: Any) -> Any:
+        """The place among the levels of a band, or of each of an array of them."""
+        return (
+            (band + (band < self.reference)) * (band != self.reference) if self.reference else band
+        )
 
     def names(self, variable: Variable) -> list[str]:
         """One for each of the factor's columns."""

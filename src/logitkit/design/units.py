@@ -1,5 +1,6 @@
 """The units that were sampled independently: clusters or rows, within strata."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import reduce
@@ -17,6 +18,11 @@ from logitkit.tables.table import Table
 COPY = " copy"  # a column that tells a resample's copies of one group apart; no name is padded
 
 
+def _spelled(word: str) -> str:
+    """An id without its padding, and with full-width digits as plain ones."""
+    return unicodedata.normalize("NFKC", tidy(word))
+
+
 def _keys(table: Table, name: str | None) -> Array:
     """A number for each row's id, the same in every part. Case tells ids apart; padding not."""
     if not name:
@@ -25,7 +31,7 @@ def _keys(table: Table, name: str | None) -> Array:
         return hash_numbers(table.number(name))
     words, codes = table.labels[name].words, table.labels[name].codes
     plain = (text := "".join(words)).isascii() and text.isalnum()
-    return hash_words(words if plain else map(tidy, words)).take(codes)
+    return hash_words(words if plain else map(_spelled, words)).take(codes)
 
 
 def unit_keys(table: Table, sampling: Sampling) -> Array | None:
@@ -63,7 +69,7 @@ def ids_at(table: Table, names: Sequence[str], rows: Array) -> list[str]:
 
     def of(name: str) -> Iterable[str]:
         if column := table.labels.get(name):
-            return (tidy(column.words[code]) for code in column.codes[rows].tolist())
+            return (_spelled(column.words[code]) for code in column.codes[rows].tolist())
         return map(label, table.number(name)[rows].tolist())
 
     return list(map(":".join, zip(*map(of, names), strict=True)))

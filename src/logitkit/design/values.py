@@ -108,7 +108,7 @@ class Values(Arithmetic):
             return np.broadcast_to(self.given[factor.label], self.rows)
         x = np.real(factor.base(variables, self))
         gap = GAP if factor.gap_band is None else factor.gap_band
-        return np.where(np.isnan(x), gap, np.searchsorted(factor.edges, x, "right"))
+        return np.where(np.isnan(x), gap, factor.code_of(np.searchsorted(factor.edges, x, "right")))
 
 
 @np.errstate(all="ignore")
