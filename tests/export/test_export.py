@@ -49,6 +49,7 @@ def case(seed):
     } | ({"penalty": "l1", "strength": 0.01} if rng.random() < 0.3 else {})  # fmt: skip
     target = rng.choice(["y", "kind", "grade"])
     terms += " + bins(a) + bins(h)" * (target == "y")
+    terms += " + offset(log(1 + site)/9)" * (seed % 3 == 0 and not options["offset"])
     model = logitkit.fit(
         rows(seed, 450), f"{target} ~ {terms}", ordinal=target == "grade", **options
     ).model
@@ -276,3 +277,9 @@ def test_a_combination_of_levels_that_training_lacked_gets_no_probability(formul
         for each in session.get_inputs()
     }
     close(session.run(None, feed)[0], first, 1e-9)
+
+
+def test_bands_keep_their_reference():
+    frame = study()[:60]
+    model = logitkit.fit(study(), "y ~ cut(b, 3, 5, 7)", reference="b=6").model
+    close([row[-1] for row in run_on("sqlite", model, frame)], model.predict_proba(frame), 1e-9)

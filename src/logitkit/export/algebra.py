@@ -120,8 +120,9 @@ class Language(Arithmetic):
             return self.by_level(variable, values.tolist())
         x, edges = factor.base(variables, self), factor.edges
         last = self.apply("GreaterOrEqual", x, edges[-1] if edges else -limits.MAGNITUDE)
-        result = self.apply("Where", last, values[len(edges)], nan)
-        for edge, value in reversed(list(zip(edges, values, strict=False))):
+        by_band = values[factor.code_of(np.arange(len(edges) + 1))]
+        result = self.apply("Where", last, by_band[-1], nan)
+        for edge, value in reversed(list(zip(edges, by_band, strict=False))):
             result = self.apply("Where", self.apply("Less", x, edge), value, result)
         if factor.gap_band is None:
             return result

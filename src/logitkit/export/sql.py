@@ -93,7 +93,9 @@ class Sql(Language):
     def number(self, variable: Number) -> Node:
         """An engine that aborts a query where a product overflows or underflows is kept clear."""
         x = super().number(variable)
-        if self.dialect.aborts and self.degree and variable.name not in self.recoding.computed:
+        if variable.name in self.recoding.computed:  # it is made of columns that are staged
+            return x
+        if self.dialect.aborts and self.degree:
             size, bound = self.apply("Abs", self.read(variable)), 10 ** (280 // self.degree)
             if bound < limits.MAGNITUDE:
                 x = self.apply("Where", self.apply("Greater", size, float(bound)), math.nan, x)
