@@ -197,3 +197,16 @@ def test_dispersion():
     peer = sm.GLM(np.c_[data["k"], n - data["k"]], sm.add_constant(x), sm.families.Binomial()).fit()
     close(fit.results.dispersion, peer.pearson_chi2 / peer.df_resid, 1e-6)
     assert "--robust" in fit.summary() and "(1 |" in fit.summary()
+
+
+def test_a_slope_for_each_level_is_tested_against_one_slope():
+    nested, crossed = (logitkit.fit(DATA, f"y ~ {f}", tests=True) for f in ("g + g:b", "g*b"))
+    (one,), (other,) = nested.results.term_tests, crossed.results.term_tests
+    assert one.df == other.df == 2
+    close(one.statistic, other.statistic, 1e-5)
+
+
+def test_a_doubling_and_a_step_beside_a_slope():
+    fit = logitkit.fit(DATA, "y ~ log2(b) + I(a > 0) + a")
+    close(shown(fit)["b", "doubled", ""]["odds_ratio"], np.exp(fit.estimates[1]))
+    close(shown(fit)["a > 0", "the step alone", ""]["odds_ratio"], np.exp(fit.estimates[2]))

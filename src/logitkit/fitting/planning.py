@@ -48,7 +48,9 @@ def formula_for(request: Request, table: Input) -> Formula:
             )
     if table.features and request.spec.reading.has_gap_codes:
         raise InputError("--na does not apply to a sparse matrix. Leave it out.")
-    formula.categorical.update(request.categorical)
+    factors = () if request.formula is None else (f for term in formula.terms for f in term)
+    cut = {factor.variable for factor in factors if factor.edges}  # whose reference is a band
+    formula.categorical.update(name for name in request.categorical if name not in cut)
     if odd := [
         name
         for name in {target, *roles, *formula.categorical, *request.sources}

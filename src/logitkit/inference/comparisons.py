@@ -129,6 +129,8 @@ def _by_default(
     own, unit = usual[axis.name], unit or axis.unit
     if axis.levels:
         pairs = [(f"{text} vs {own[0][0]}", value, 0.0) for text, value in own[1:]]
+    elif axis.doubles:
+        pairs = [("doubled", 2 * own[1][1], own[1][1])]
     elif unit:
         start = own[1][1] if own else 0.0
         pairs = [(f"per {label(float(unit))}", start + unit, start)]

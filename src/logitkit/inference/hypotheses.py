@@ -1,5 +1,6 @@
 """Tests of several estimates at once: a variable, an interaction, or a curve against a line."""
 
+from collections.abc import Iterator, Mapping
 from math import nan
 
 import numpy as np
@@ -22,7 +23,7 @@ def variable_tests(estimate: Estimate) -> list[Test]:
 
 def term_tests(estimate: Estimate) -> list[Test]:
     """Of each interaction, with those that contain it; and of each curve, wherever it appears."""
-    design, dropped = estimate.layout.design, dict[str, list[int]]()
+    design, dropped, shared = estimate.layout.design, dict[str, list[int]](), {}
     crossed = {
         k: {f.subject if len(f.variables) > 1 else f.variable for f in term}
         for k, term in enumerate(design.terms)
@@ -37,7 +38,23 @@ def term_tests(estimate: Estimate) -> list[Test]:
                 else term_label(design.terms[k])
             )
             dropped[name] = design.columns_of([j for j in crossed if crossed[j] >= names])
-    return _tests(estimate, dropped | _curves(design))
+            shared[name] = [sum_of for j in alike for sum_of in _margins(design, j)]
+    return _tests(estimate, dropped | _curves(design), shared)
+
+
+def _by_factor(design: Design, k: int) -> Array:
+    """A term's columns, with an axis for each factor."""
+    widths = [f.width(design.variables[f.variable]) for f in design.terms[k]]
+    return np.array(design.columns_of([k])).reshape(widths, order="F")
+
+
+def _margins(design: Design, k: int) -> Iterator[Array]:
+    """The columns that add up to each lower term which an interaction holds, as g:x holds x where
+    it has a slope for every level. Without the interaction, those are still in the model."""
+    for place, factor in enumerate(design.terms[k]):
+        if factor.coded and not factor.skip:
+            by_level = np.moveaxis(_by_factor(design, k), place, -1)
+            yield from by_level.reshape(-1, by_level.shape[-1])
 
 
 def _curves(design: Design) -> dict[str, list[int]]:
@@ -49,8 +66,7 @@ def _curves(design: Design) -> dict[str, list[int]]:
     lines = {line_of(f) for f in design.factors if f.power == 1}
     curves: dict[str, list[int]] = {}
     for k, term in enumerate(design.terms if design.factors else ()):
-        widths = [f.width(design.variables[f.variable]) for f in term]
-        columns = np.array(design.columns_of([k])).reshape(widths, order="F")
+        columns = _by_factor(design, k)
         for place, factor in enumerate(term):
             plain, tree = Factor(factor.variable), factor.expression
             bent = factor.kind in ("log", "bands") or (tree and tree.slope is None)
@@ -64,21 +80,29 @@ def _curves(design: Design) -> dict[str, list[int]]:
     return curves
 
 
-def _tests(estimate: Estimate, dropped: dict[str, list[int]]) -> list[Test]:
-    """Of the model against that without each set of the design's columns."""
+def _tests(
+    estimate: Estimate, dropped: dict[str, list[int]], shared: Mapping[str, list[Array]] = {}
+) -> list[Test]:
+    """Of the model against that without each set of the design's columns, but with the sums of
+    those that are `shared`."""
     family, basis, tests = estimate.layout.family, estimate.layout.basis, []
     assert basis is not None
     columns = columns_in(basis)
     for name, at in dropped.items():
-        fixed = np.kron(np.eye(family.predictors), _orthogonal_to(np.delete(columns, at, axis=1)))
+        sums = [columns_in(basis, each) for each in shared.get(name, ())]
+        rest = np.column_stack([np.delete(columns, at, axis=1), *sums])
+        fixed = np.kron(np.eye(family.predictors), _orthogonal_to(rest))
         with progress.stage(f"test of {name}"):
             tests.append(_test(name, np.pad(fixed, ((0, 0), (0, len(family.extras)))), estimate))
     return tests
 
 
-def columns_in(basis: Basis) -> Array:
-    """Each of the design's columns, aliased ones too, as a combination of the solver's."""
+def columns_in(basis: Basis, added: Array | None = None) -> Array:
+    """Each of the design's columns, aliased ones too, as a combination of the solver's; or just
+    the sum of those that are to be `added`."""
     columns = np.linalg.inv(basis.mixture).T[basis.free]
+    if added is not None:
+        columns = columns[:, added] @ basis.scale[added - 1, None]
     lengths = np.linalg.norm(columns, axis=0)
     return np.asarray(columns / np.where(lengths > 0, lengths, 1))
 

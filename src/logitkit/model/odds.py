@@ -72,12 +72,24 @@ def odds_ratios(
     for axis in axes.values():
         own, chosen = ([row for row in each if row.variable == axis.name] for each in (made, asked))
         if chosen and not (axis.levels and axis.plain):
-            rows += [*_levels(axis), *chosen]
+            in_units = (
+                row for row in own if row.compared.startswith("per ") and row.compared != "per 1"
+            )
+            rows += [*_levels(axis), *in_units, *chosen]
         elif own:
             rows += _from_contrasts(axis, own)
         else:
             terms = [k for k in axis.terms if k not in done]
             rows += [*_from_columns(equation, results, c, axis, terms, places), *chosen]
+        for k in (k for k in axis.terms if own and k not in done):
+            (factor, *others), j = design.terms[k], places.get(design.names[design.starts[k]])
+            if (
+                factor.expression
+                and factor.expression.is_condition
+                and not others
+                and j is not None
+            ):
+                rows.append(_coefficient(results, c, j, Odds(factor.subject, "the step alone", {})))
         done.update(axis.terms)
     rows += [row for row in asked if row.variable not in axes]
     by_key = {(row.variable, row.compared, *row.at.items()): row for row in crude}
@@ -148,7 +160,9 @@ def _from_columns(
         rows = [Odds(term_label(design.terms[k]), n if names[1:] else "per 1", {}) for n in names]
         if axis.plain and levels[1:]:
             yield levels[0]._replace(kind="reference")
-            rows = [v._replace(compared=f"{v.level} vs {levels[0].level}") for v in levels[1:]]
+            alike = [v.level for v, n in zip(levels[1:], names, strict=True) if n not in places]
+            first = " or ".join([levels[0].level, *alike[:3]])  # an aliased level counts with it
+            rows = [v._replace(compared=f"{v.level} vs {first}") for v in levels[1:]]
         elif axis.plain:
             rows = levels or [Odds(axis.name, "per 1", {})]
         for name, row in zip(names, rows, strict=True):
