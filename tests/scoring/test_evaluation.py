@@ -99,3 +99,10 @@ def test_a_model_of_format_1_says_what_it_lacks():
     refused(
         "lacks the training distribution", old, rows.drop(columns="relapse"), call=logitkit.evaluate
     )
+
+
+def test_trials_count_without_their_target_and_few_rows_prove_no_drift():
+    counted = DATA.assign(n=1 + 9 * DATA.flag)
+    fit = logitkit.fit(counted, "y ~ a + flag", trials="n")
+    assert max(drifts(fit, counted.drop(columns="y")).values()) < 1e-12
+    assert "shifted" not in logitkit.evaluate(FIT, NEW[:40]).summary()

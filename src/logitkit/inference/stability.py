@@ -100,7 +100,11 @@ def banded(training: Shares, x: Array, weights: Array) -> Array:
     return np.bincount(_bands(x, np.array(training.edges)), weights, len(training.edges) + 2)
 
 
-def drift(term: str, training: Shares, counts: Array) -> Drift:
-    """Σ (new − old) log(new / old) over the shares."""
+def drift(term: str, training: Shares, counts: Array, scarcity: float) -> Drift:
+    """Σ (new − old) log(new / old) over the shares. By chance alone it is about χ² times the
+    `scarcity`, 1/n + 1/m for the two counts of rows."""
     old, new = np.maximum([training.shares, counts / counts.sum()], _EMPTY)
-    return Drift(term, float((new - old) @ np.log(new / old)))
+    df = max(int(np.count_nonzero(training.shares)) - 1, 1)
+    return Drift(
+        term, float((new - old) @ np.log(new / old)), float(scarcity * (df + 3 * (2 * df) ** 0.5))
+    )

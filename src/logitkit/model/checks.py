@@ -54,6 +54,8 @@ def flags(design: Design, table: Table) -> list[Flag]:
         raised += _of_number(design.offset, table, -np.inf, usual([design.offset]))
     banded = with_a_band_for_gaps(design)
     raised = [f for f in raised if f.kind not in (MISSING, FILLED) or f.column not in banded]
+    idle = {c.name for c in design.categories if c.name in banded and len(c.levels) == 1}
+    raised = [flag for flag in raised if flag.kind != POOLED or flag.column not in idle]
     for tree in dict.fromkeys(filter(None, (factor.expression for factor in design.factors))):
         undefined = np.isnan(Values.of(table).computed(tree, design.variables))
         raised.append(Flag(UNDEFINED, tree.label, undefined & scorable(raised, len(table))))

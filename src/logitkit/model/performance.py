@@ -31,10 +31,18 @@ class Benefit(Record, frozen=True):
 
 
 class Drift(Record, frozen=True):
-    """The population stability index of the score, or of a variable."""
+    """The population stability index of the score, or of a variable; and what `chance` alone would
+    seldom pass."""
 
     term: str
     psi: float
+    chance: float
+
+    @property
+    def verdict(self) -> str:
+        if self.psi < max(0.1, self.chance):
+            return "stable" if self.psi < 0.1 else "within chance"
+        return "shifted" if self.psi < 0.25 else "much shifted"
 
 
 class Performance(Record, frozen=True, kw_only=True):

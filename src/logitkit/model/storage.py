@@ -122,6 +122,8 @@ def _is_sound(factor: Factor, design: Design) -> bool:
         tree and not _is_typed(tree, {n: v.type for n, v in design.variables.items()})
     ):
         return False
+    if not 0 <= factor.reference <= len(factor.edges):
+        return False
     if factor.coded and not 0 <= factor.skip < min(len(factor.levels(variable)), 2):
         return False
     if isinstance(variable, Category) and not tree:

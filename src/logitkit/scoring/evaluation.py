@@ -57,8 +57,19 @@ def evaluated(
     if not used or (totals is None and (rows or not counts)):
         raise InputError(" ".join(["There is no row that can be judged.", *notes]))
     training = {"": results.score_shares, **results.variable_shares}
+    sizes: tuple[float, float] = (used, results.rows.used)
+    if sampling.frequency_weights or sampling.trials:
+        sizes = (counts[""].sum() if counts else used, results.rows.weight)
+    scarcity = sum(1 / max(size, 1) for size in sizes)
     stability = [
-        drift(name or "score", shares, counts[name]) for name, shares in training.items() if shares
+        drift(
+            {"": "score", "score": "score (the column)"}.get(name, name),
+            shares,
+            counts[name],
+            scarcity,
+        )
+        for name, shares in training.items()
+        if shares
     ]
     performance = Performance(
         classes=equation.classes, read=new.rows, used=used, stability=stability or None,
@@ -90,6 +101,8 @@ def _notes(
         yield f"{counted(read - rows, 'row')} left out for having no target or no weight."
     if sampling.weights:
         yield f"Weighted by {sampling.weights}."
+    elif equation.sampling.weights:
+        yield f"These rows lack {equation.sampling.weights}, which weighted the training rows."
     if results.score_shares is None:
         yield (
             "The model lacks the training distribution, as one of format 1 or fitted with "
@@ -109,7 +122,10 @@ def _decisions(
         figures["cost"] = float((totals.confusion * prices).sum() / totals.confusion.sum())
     if auc is None:
         return figures
-    (ranks,), thresholds = totals.ranks, np.append(1, np.arange(5, 100, 5)) / 100
+    (ranks,), thresholds = (
+        totals.ranks,
+        np.append([1, 2, 5, 10, 20], np.arange(50, 1_000, 50)) / 1_000,
+    )
     figures |= {"ks": kolmogorov_smirnov(ranks), "gini": 2 * auc - 1, "gains": gains(ranks)}
     return figures | {"decision_curve": decision_curve(ranks, thresholds)}
 

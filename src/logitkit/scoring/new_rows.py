@@ -60,22 +60,17 @@ def new_rows(
     with opened(data, beside, options, expected, whole) as (table, read):
         if coded and table.features:
             raise InputError("Codes for gaps do not apply to a sparse matrix. Give a table.")
-        made_of = [
-            n
-            for name in outcome.columns
-            for n in (recoding.computed[name].columns if name in computed else [name])
+        lacking = [
+            name
+            for name in (outcome.columns if inside else ())
+            if not set(recoding.computed[name].columns if name in computed else [name])
+            <= set(table.names)
         ]
-        if inside and not (labelled := set(made_of) <= set(table.names)):
-            types = {name: kind for name, kind in types.items() if name not in outcome.columns}
-            computed = {
-                name: kind for name, kind in computed.items() if name not in outcome.columns
-            }
+        if lacking:
+            types = {name: kind for name, kind in types.items() if name not in lacking}
+            computed = {name: kind for name, kind in computed.items() if name not in lacking}
             recoding = recoding.only(computed)
-        if (
-            (inside or labelled)
-            and (weights := equation.sampling.weights)
-            and weights in table.names
-        ):
+        if labelled and (weights := equation.sampling.weights) and weights in table.names:
             types[weights] = ColumnType()
         types |= {name: kind for name, kind in ids.items() if name in table.names}
         for name in options.na_by_column.keys() - {"", *types, *recoding.types}:
@@ -94,9 +89,8 @@ def new_rows(
             types |= {name: resolver.learn_id(name) for name in ids}
         sources = {name: resolver.recall(name, kind) for name, kind in recoding.types.items()}
         recoding = msgspec.structs.replace(recoding, types=sources)
-        yield NewRows(
-            table, parts, partial(_typed, recoding, types | computed, position), rows, labelled
-        )
+        as_table = partial(_typed, recoding, types | computed, position)
+        yield NewRows(table, parts, as_table, rows, labelled and not lacking)
 
 
 def _orders(equation: Equation, may_have: bool, is_likely: bool) -> list[list[str]]:

@@ -98,7 +98,7 @@ class _Columns:
         elif factor.kind != "bands":
             return list(enumerate(factor.columns(self.variables, row)))
         elif not math.isnan(x := factor.base(self.variables, row)):
-            code = bisect_right(factor.edges, x)
+            code = factor.code_of(bisect_right(factor.edges, x))
         elif (code := factor.gap_band) is None:
             return [(0, math.nan)]
         return [(max(code - factor.skip, 0), float(code >= factor.skip))]

@@ -26,8 +26,10 @@ def paired_aucs(
                 "groups or sampling weights. Compare what evaluate says of each."
             )
     one, other = (_scored(equation, data, y, options) for equation in (first, second))
-    if first.classes != second.classes or not np.array_equal(one[1:], other[1:]):
-        raise InputError("The two models must have the same target, event and weights.")
+    if first.classes != second.classes or not np.array_equal(one[1], other[1]):
+        raise InputError("The two models must have the same target, and the same event.")
+    if not np.array_equal(one[2], other[2]):
+        raise InputError("The two models weight these rows differently. Leave out that column.")
     z = np.array([one[0], other[0]])
     known = ~np.isnan(z).any(axis=0)
     z, (events, w) = z[:, known], one[1:, known]
