@@ -94,8 +94,11 @@ def odds(fit: Analysis, ax: Axes | None = None) -> Axes:
     ax.axvline(float(scale(0)), color=style.GREY, linewidth=0.8, linestyle=":")
     if scale is np.exp:
         ax.set_xscale("log")
-        steps = LogLocator(subs=(1, 2, 5) if extent < 5 else (1,), numticks=7)
-        ax.xaxis.set_major_locator(MaxNLocator(5) if extent < 1.8 else steps)
+        steps = LogLocator(
+            subs=(1, 1.5, 2, 3, 5, 7) if extent < 2.2 else (1, 2, 5) if extent < 5 else (1,),
+            numticks=7,
+        )
+        ax.xaxis.set_major_locator(MaxNLocator(6) if extent < 0.9 else steps)
         ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
         ax.xaxis.set_minor_formatter(NullFormatter())
     _columns(ax, lines, fit)

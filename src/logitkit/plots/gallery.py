@@ -64,7 +64,7 @@ def _panels(fit: Analysis, figure: Figure) -> None:
         ax.set_title("", loc="left")
         ax.texts[0].remove()
         ax.set_ylabel("" if k % across else ax.get_ylabel())
-        if k and (legend := ax.get_legend()):
+        if k and not fit.equation.binary and (legend := ax.get_legend()):
             legend.remove()
     title = "Predicted probability, with the other variables at their mean or commonest level"
     figure.suptitle(title, x=0.01, ha="left", fontsize=12)

@@ -106,7 +106,7 @@ def stability(evaluation: Evaluated, ax: Axes | None = None) -> Axes:
             "This plot needs an evaluation of a model that has its training shares."
         )
     ax, shown = style.axes(ax), [drifts[0], *sorted(drifts[1:], key=lambda each: -each.psi)[:19]]
-    colours = [style.colour(int(each.psi >= 0.1)) for each in shown]
+    colours = [style.colour(int("shifted" in each.verdict)) for each in shown]
     ax.barh(range(len(shown)), [each.psi for each in shown], 0.6, color=colours)
     ax.set_yticks(range(len(shown)), [text(each.term, 28) for each in shown], fontsize=9)
     ax.invert_yaxis()

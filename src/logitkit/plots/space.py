@@ -1,5 +1,6 @@
 """The data and the model in the data's own units."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -105,8 +106,11 @@ def effects(fit: Analysis, ax: Axes | None = None, variable: str | None = None) 
     if not slices.ranked:
         raise NotApplicable("The model has no variables.")
     chosen, ax = slices.named(variable) if variable else slices.ranked[0], style.axes(ax)
+    shown, legend = [chosen.name], None if equation.binary else ""
     if isinstance(chosen, Number) and not chosen.binary:
-        _curves(ax, slices, chosen)
+        if by := equation.binary and _modifier(slices, chosen):
+            shown, legend = [chosen.name, by[0]], text(fit.results.labels.get(by[0], by[0]))
+        _curves(ax, slices, chosen, by or None)
         ax.plot(
             rug := slices.observed(chosen)[:500],
             np.zeros(len(rug)),
@@ -126,19 +130,34 @@ def effects(fit: Analysis, ax: Axes | None = None, variable: str | None = None) 
             ax.errorbar(at, p[k], bars, linestyle="", label=text(equation.classes[k]), **look)
         _level_ticks(ax, [levels[code] for code in codes])
     ax.set_ylim(-0.03, 1.03)
-    legend = None if equation.binary else ""
-    return style.finish(
+    name = _label(chosen, fit.results.labels)
+    style.finish(
         ax,
         f"Along {text(chosen.name)}",
-        _label(chosen),
+        name,
         _chance(fit),
-        text(slices.held([chosen.name]), 300),
-        legend,
+        text(slices.held(shown), 300),
+        None if shown[1:] else legend,
     )
+    if shown[1:]:
+        ax.legend(title=legend, fontsize=8, title_fontsize=8)
+        style.cover_all(ax)
+    return ax
 
 
-def _label(variable: Number | Category) -> str:
-    return text(variable.name) + (" (days from 1970)" if variable.type.kind == "date" else "")
+def _modifier(slices: Slices, number: Number) -> tuple[str, list[str]] | None:
+    """A variable with a few levels that the number interacts with, and those levels."""
+    for other in slices.design.part([number.name])[0].variables.values():
+        levels = other.levels if isinstance(other, Category) else ["0", "1"] * other.binary
+        if 1 < len(levels) <= 5:
+            return other.name, levels
+    return None
+
+
+def _label(variable: Number | Category, labels: Mapping[str, str] = {}) -> str:
+    return text(labels.get(variable.name, variable.name)) + (
+        " (days from 1970)" if variable.type.kind == "date" else ""
+    )
 
 
 def _chance(fit: Analysis) -> str:
@@ -189,18 +208,22 @@ def _scatter(ax: Axes, slices: Sample, x: Array, y: Array) -> None:
         )
 
 
-def _curves(ax: Axes, slices: Slices, number: Number) -> None:
+def _curves(
+    ax: Axes, slices: Slices, number: Number, by: tuple[str, list[str]] | None = None
+) -> None:
+    """One for each class, or for each level of the variable that they are `by`."""
     equation, x = slices.equation, _span(slices, number, 200)
-    p, band = slices.probabilities({number.name: x}), slices.band({number.name: x})
-    for k in range(equation.binary, len(p)):
-        look = (
-            {"color": "black"}
-            if equation.binary
-            else style.line(k) | {"label": text(equation.classes[k])}
-        )
-        ax.plot(x, p[k], linewidth=1.8, **look)
-        if band is not None:
-            ax.fill_between(x, *band[:, k], color=look["color"], alpha=0.13, linewidth=0)
+    for code, level in enumerate(by[1] if by else [""]):
+        given = {number.name: x} | ({by[0]: code} if by else {})
+        p, band = slices.probabilities(given), slices.band(given)
+        for k in range(equation.binary, len(p)):
+            look: dict[str, Any] = style.line(code if by else k)
+            look |= {"label": text(level or equation.classes[k])}
+            look = {"color": "black"} if equation.binary and not by else look
+            ax.plot(x, p[k], linewidth=1.8, **look)
+            if band is not None:
+                ax.fill_between(x, *band[:, k], color=look["color"], alpha=0.13, linewidth=0)
+    ax.locator_params(axis="x", nbins=5)
     ax.set_xlim(x[0] - 0.03 * np.ptp(x), x[-1] + 0.03 * np.ptp(x))
 
 

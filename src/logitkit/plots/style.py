@@ -67,7 +67,12 @@ def finish(ax: Axes, title: str, x: str, y: str, note: str = "", legend: str | N
             place = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.13), "ncols": count}
             place["markerscale"] = 1.4
         ax.legend(title=legend or None, fontsize=9, title_fontsize=9, frameon=not place, **place)
+    cover_all(ax)
+    return ax
+
+
+def cover_all(ax: Axes) -> None:
+    """Find a font for any text that the usual one cannot draw."""
     for item in ax.findobj(Text):
         if not item.get_text().isascii():
             cover(item)
-    return ax
