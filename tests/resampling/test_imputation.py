@@ -61,7 +61,7 @@ def test_everything_is_pooled_by_rubins_rules(completed, target, options):
             *([column(one, name, table) for one in each] for name in ("estimate", "se")), complete
         )
         for name, values in zip(
-            ("estimate", "se", "p")[: 2 if table == "risks" else 3], wanted, strict=False
+            ("estimate", "se", "p")[: 2 if table in ("risks", "crude") else 3], wanted, strict=False
         ):
             close(column(fit, name, table), values, 1e-6)
     for frame in completed:

@@ -64,7 +64,10 @@ def _odds(equation: Equation, results: Results, c: int) -> Iterator[str | Grid]:
     if some:
         yield "* By profile likelihood."
     if findings.uses_quartiles(equation, results):
-        yield "Numbers are taken at their quartiles. To choose the values, give --contrast."
+        yield (
+            "Numbers are taken at their quartiles, or further out if those are tied. To choose "
+            "the values, give --contrast."
+        )
 
 
 def _shown(results: Results, c: int) -> Array:

@@ -84,7 +84,10 @@ def notes(equation: Equation, results: Results) -> list[str]:
     }
     single = {name: subject for name, subject in single.items() if name in results.aliased}
     if single:
-        said.append(f"Left with one band, as telling nothing: {listed(single.values(), 20)}.")
+        said.append(
+            "Left with one band, as no band of enough rows differs in risk: "
+            f"{listed(single.values(), 20)}."
+        )
     aliased = [name for name in results.aliased if name not in single]
     if aliased and equation.sampling.matched:
         said.append(
@@ -97,6 +100,8 @@ def notes(equation: Equation, results: Results) -> list[str]:
             f"Dropped as aliased, being constant or a combination of earlier terms: "
             f"{listed(aliased, 20)}."
         )
+    if aliased and any(factor.learned for factor in equation.design.factors):
+        said.append("Where variables share a band's rows, its points and reasons go to the first.")
     return said + results.notes
 
 
@@ -185,6 +190,8 @@ def direction(equation: Equation) -> list[str]:
     """How to read the odds ratios of an ordinal model, or of one with groups."""
     if name := equation.sampling.group_name:
         within = f"The odds ratios compare rows within the same {name}"
+        if equation.intercepts:
+            within = f"The odds ratios are within a group, at the same {name}'s intercept"
         further = ", and are further from 1 than those between whole populations"
         return [within + further * bool(equation.intercepts and equation.extras[0]) + "."]
     first, last = equation.classes[0], equation.classes[-1]
@@ -208,7 +215,7 @@ def uses_quartiles(equation: Equation, results: Results) -> bool:
     chosen = {each.variable for each in results.contrasts or ()}
     axes = axes_of(equation.design)
     return any(
-        (not axes[each.variable].levels and not each.compared.startswith("per "))
+        (not axes[each.variable].levels and " vs " in each.compared)
         or any(not axes[name].levels for name in each.at)
         for each in results.odds_ratios
         if each.variable not in chosen and axes.keys() >= {each.variable, *each.at}
@@ -219,7 +226,8 @@ def quality(results: Results) -> list[str]:
     """How well the model predicts, on the most honest rows that there are."""
     judged = results.cv or results.metrics
     if results.bootstrap and results.bootstrap.auc and not results.cv:
-        return [f"Corrected for optimism, its AUC is {results.bootstrap.auc:.3f}."]
+        measure = "concordance in a set" if results.groups and not results.random else "AUC"
+        return [f"Corrected for optimism, its {measure} is {results.bootstrap.auc:.3f}."]
     if judged is None:
         return []
     rows = "held-out" if results.cv else "the training"

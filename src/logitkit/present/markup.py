@@ -58,7 +58,8 @@ def _latex(table: Paper) -> str:
                 return rf"\text{_TEX[sign[0]]}{{}}"
             return f"{{{sign[0]}}}" if sign[0] in "[]*" else "\\" + sign[0]
 
-        return re.sub(r"[\\~^<>|&%$#_{}\[\]*]", escaped, printable(cell))
+        plain = re.sub(r"[\\~^<>|&%$#_{}\[\]*]", escaped, printable(cell))
+        return plain.replace("≥", r"$\geq$").replace("≤", r"$\leq$")
 
     grid, columns = table.grid, "l" * table.words + "r" * (len(table.grid.head) - table.words)
     head, *rows = (" & ".join(map(text, row)) + r" \\" for row in [grid.head, *grid.rows])

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from logitkit import figures
 from logitkit.design.terms import term_label
 from logitkit.errors import counted, listed
@@ -55,7 +57,9 @@ def sample(equation: Equation, results: Results) -> Iterator[str]:
         yield f"Rows were weighted by the {kind} weights in {sampling.weights}."
     if filled := [f.variable for f in equation.design.factors if f.kind == "gap"]:
         yield f"Gaps in {listed(filled)} were filled with the median, and marked by a term."
-    if marked := [c.name for c in equation.design.categories if c.missing is not None]:
+    if marked := [
+        c.name for c in equation.design.categories if c.missing is not None and c.levels[1:]
+    ]:
         yield f"Gaps in {listed(marked)} were taken as a level."
     if how := results.imputation:
         gaps = listed(f"{labels.get(v.term, v.term)} ({v.gaps:,})" for v in how.variables if v.gaps)
@@ -66,6 +70,8 @@ def sample(equation: Equation, results: Results) -> Iterator[str]:
             "regression for levels), and the fits pooled by Rubin's rules."
         )
     yield from findings.groups(equation, results)
+    if results.random:
+        yield f"N counts rows, and not each {sampling.group_name} once."
 
 
 def _curves(equation: Equation, results: Results) -> Iterator[str]:
@@ -131,8 +137,10 @@ def footnote(equation: Equation, results: Results) -> str:
             "reference, so its variable's other ratios are against both."
         )
     if findings.uses_quartiles(equation, results):
-        said.append("Numbers are compared, and held, at their quartiles.")
+        said.append("Numbers are compared, and held, at their quartiles, or further out if tied.")
     said += [*findings.direction(equation), *_curves(equation, results), *sample(equation, results)]
+    if results.errors and np.isnan(results.coefficients.low).any():
+        said.append("A ratio with no interval is separated, or rests on a single cluster.")
     if results.people:
         said.append("N and events are not weighted.")
     said += estimation(equation, results)

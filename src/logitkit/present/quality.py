@@ -92,14 +92,7 @@ def evaluation(equation: Equation, performance: Performance) -> list[Section]:
             *_by_risk(performance),
         ]
     if performance.stability:
-        rows = [
-            [
-                each.term,
-                f"{each.psi:.3f}",
-                "stable" if each.psi < 0.1 else "shifted" if each.psi < 0.25 else "much shifted",
-            ]
-            for each in performance.stability
-        ]
+        rows = [[each.term, f"{each.psi:.3f}", each.verdict] for each in performance.stability]
         rows[1:] = sorted(rows[1:], key=lambda row: -float(row[1]))[:30]
         title = "Population stability against the training rows: under 0.1 is stable"
         sections.append(Section(title, [Grid(["Of", "PSI", ""], rows)]))
@@ -156,10 +149,12 @@ def _by_risk(performance: Performance) -> Iterator[Section]:
     ]:
         grid = Grid(["Rank", "Count", "Events", "Of all events so far", "Lift"], gains)
         yield Section("Gains, from the highest risks to the lowest", [grid])
+    rare = performance.decision_curve and performance.decision_curve[0].treat_all < 0.02
+    shown = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05) if rare else (0.01, 0.05, 0.1, 0.2, 0.3, 0.5)
     if benefits := [
         [f"{each.threshold:g}", f"{each.model:.4f}", f"{each.treat_all:.4f}"]
         for each in performance.decision_curve
-        if each.threshold in (0.01, 0.05, 0.1, 0.2, 0.3, 0.5)
+        if each.threshold in shown
     ]:
         grid = Grid(["Threshold", "By the model", "Treating all"], benefits)
         yield Section("Net benefit, where treating none has 0", [grid])

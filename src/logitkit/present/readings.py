@@ -60,7 +60,9 @@ def _reading(fit: Analysis, axis: Axis, by_class: list[list[Odds]]) -> str:
     c, row = max(own, key=lambda pair: pair[1].strength)
     name, values, step = labels.get(axis.name, axis.name), _observed(fit, axis), 1.0
     change = f"Having {name} {row.compared.replace(' vs ', ' in place of ')}"
-    if row.compared.startswith("per "):
+    if row.compared == "doubled":
+        change = f"Each doubling of {name}"
+    elif row.compared.startswith("per "):
         step = _step(values) if row.compared == "per 1" else 1
         days = " days" * bool(axis.variable and axis.variable.type.kind == "date")
         change = f"Each rise of {step * float(row.compared[4:]):,.10g}{days} in {name}"
@@ -78,7 +80,7 @@ def _reading(fit: Analysis, axis: Axis, by_class: list[list[Odds]]) -> str:
     said = f"{change} goes with {ratio(row)}"
     alike = [r for k, r in own if k == c and r.compared == row.compared]
     if len(alike) > 1:
-        first, last = alike[0], alike[-1]
+        first, *_, last = sorted(alike, key=lambda each: each.estimate)
         said = f"{change} goes with {ratio(first)} at {first.held(labels)}"
         said += f", and {ratio(last)} at {last.held(labels)}"
     elif row.at:

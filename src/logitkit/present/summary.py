@@ -80,6 +80,7 @@ def tests(
     statistic = "F" if results and results[0].test.endswith(" F") else "Chi-squared"
     items: list[str | Grid] = [Grid([of, "df", statistic, "p"], rows)]
     if any(test.p is None for test in results):
+        blank = "aliased or separated" if results[0].test == "pooled Wald F" else blank
         items.append(f"Blank: the {of.lower()} is {blank}.")
     return Section(f"{title} ({results[0].test})" if results else title, items)
 
