@@ -114,3 +114,12 @@ def test_a_rare_flag_that_tells_much_has_a_band():
     flag = (np.arange(len(X)) % 40 == 0) * 1
     assert table(3.0 * flag - 2, flag)[1].bin.tolist() == ["0", "1"]
     assert table(0.0 * flag - 2, flag)[1].bin.tolist() == ["any"]
+
+
+def test_a_dot_leaves_out_an_identifier_that_follows_the_outcome():
+    frame = study()[["a", "y"]].sort_values("y").assign(row_id=lambda f: np.arange(len(f)))
+    fit = logitkit.fit(frame, "y ~ bins(.)")
+    assert fit.terms == logitkit.fit(frame, "y ~ bins(a)").terms
+    assert "Left out row_id (identifier)" in fit.summary()
+    with pytest.raises(logitkit.InputError, match=r"row_id. has [\d,]+ levels"):
+        logitkit.fit(frame, "y ~ a + C(row_id)")

@@ -94,7 +94,9 @@ def plan_of(
         name: resolver.learn_id(name) if name in ids else resolver.learn(name, name in labelled)
         for name in census
     }
-    terms = plain_terms(variables) if left_out else formula.terms
+    terms = formula.terms
+    if left_out:
+        terms = [term for term in terms if left_out.keys().isdisjoint(variables_of(term))]
     simple = request.formula is None or terms == plain_terms(variables)
     terms = terms if simple else [tuple(_typed(f, types) for f in term) for term in terms]
     numeric = table.features or [name for name in variables if types[name].numeric]

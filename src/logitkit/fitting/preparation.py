@@ -83,7 +83,7 @@ def _dataset(
         missing = f"the target {quoted(target)} is missing in every row"
         raise InputError(f"The table is empty: {missing if counts.dropped else 'it has no rows'}.")
     pooling = request.spec.features.min_level_count > 1
-    left_out = {} if request.uses_every_column else _left_out(parts, counts, formula, pooling)
+    left_out = _left_out(request, parts, counts, formula, pooling)
     plan = plan_of(request, table, formula, census, left_out, counts.single > 0)
     if plan.sampling.trials and parts.reduce(partial(_fractions, target, plan.types[target])):
         plan = replace(plan, shares=True)
@@ -146,13 +146,16 @@ def _fractions(name: str, column_type: ColumnType, part: Part) -> int:
 
 
 def _left_out(
-    parts: Source[Part], counts: _Counts, formula: Formula, pooling: bool
+    request: Request, parts: Source[Part], counts: _Counts, formula: Formula, pooling: bool
 ) -> dict[str, str]:
-    open_to_doubt = (
-        n for n in formula.mentioned if n in counts.census and n not in formula.categorical
-    )
-    census = {name: counts.census[name] for name in open_to_doubt}
+    """Why each column that nobody named is unusable. Bands can hold all but an identifier."""
+    if request.uses_every_column and not formula.binned:
+        return {}
+    unnamed = without(formula.mentioned, {*formula.categorical, *request.mentioned})
+    census = {name: counts.census[name] for name in unnamed if name in counts.census}
     left_out = unusable(parts, census, counts.rows, pooling)
+    if formula.binned:
+        left_out = {name: why for name, why in left_out.items() if why == "identifier"}
     if len(left_out) == len(formula.mentioned):
         reasons = listed(f"{name} ({reason})" for name, reason in left_out.items())
         way_out = f": left out {reasons}. Name one in a formula to use it anyway."

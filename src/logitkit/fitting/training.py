@@ -117,9 +117,11 @@ def _check_size(dataset: Dataset, design: Design, family: Family) -> None:
     trials, terms = dataset.tally.trials, design.width - 1 + design.intercept
     rows = max(dataset.size, 0 if trials is None else trials[:2].sum())
     if terms > rows:
+        many = [c for c in design.categories if 2 * len(c.levels) > rows]
+        cause = "".join(f" {quoted(c.name)} has {len(c.levels):,} levels." for c in many[:3])
         raise InputError(
             f"The model has {counted(terms, 'term')} but only {counted(rows, 'row')}: too few rows "
-            "to estimate them all. Use fewer columns, or add --penalty l2 or --penalty l1."
+            f"to estimate them all.{cause} Use fewer columns, or add --penalty l2 or --penalty l1."
         )
     if family.classes > limits.UNPENALISED_CLASSES:
         raise InputError(
