@@ -123,3 +123,26 @@ def test_a_label_gets_a_font_that_has_it_or_a_word_on_getting_one(name, said, ca
     ax = plots.data(study()[["a", "y"]].rename(columns={"a": name}), Figure().add_subplot())
     assert ("fonts-noto-cjk" in caplog.text) == said
     assert (len(ax.xaxis.label.get_fontfamily()) > 1) != said
+
+
+SURVEY = {"sampling_weights": "weight", "survey_strata": "region", "cluster": "town"}
+GRADES = {"ordinal": True, "levels": {"health": ["poor", "fair", "good", "excellent"]}}
+
+
+@pytest.mark.parametrize(
+    ("table", "formula", "keywords", "finding"),
+    [
+        ("seeds", None, {}, "times the odds of "),
+        ("survey", "health ~ age + smoker", GRADES | SURVEY, "times the odds of a higher health"),
+        ("matched", "case ~ smoker + drinks + strata(set)", {}, "within the same set"),
+        ("visits", "symptoms ~ month + (1 | patient)", {}, "their patient, the median odds ratio"),
+        ("patients", "relapse ~ age + bmi", {"missing": "multiple"}, "Each rise of 10 in age"),
+        ("customers", "left ~ bins(.)", {}, "Having contract"),
+    ],
+)
+def test_each_kind_of_model_has_a_report(tmp_path, table, formula, keywords, finding):
+    logitkit.fit(EXAMPLES / f"{table}.csv", formula, report=tmp_path / "r.html", **keywords)
+    page = (tmp_path / "r.html").read_text()
+    assert finding in page[page.index(">Findings<") : page.index(">What was fitted<")]
+    assert ">Methods<" in page
+    assert page.count("<img") >= 3

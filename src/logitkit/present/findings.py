@@ -191,7 +191,7 @@ def direction(equation: Equation) -> list[str]:
     if name := equation.sampling.group_name:
         within = f"The odds ratios compare rows within the same {name}"
         if equation.intercepts:
-            within = f"The odds ratios are within a group, at the same {name}'s intercept"
+            within = f"The odds ratios are within a group: they compare rows of the same {name}"
         further = ", and are further from 1 than those between whole populations"
         return [within + further * bool(equation.intercepts and equation.extras[0]) + "."]
     first, last = equation.classes[0], equation.classes[-1]

@@ -22,7 +22,13 @@ def readings(fit: Analysis, most: int = 5) -> list[str]:
         return []
     rows = [odds_ratios(equation, results, c) for c in range(len(equation.coefficients))]
     ranked = sorted(_strengths(fit), key=lambda pair: -pair[0])
-    return [said for _, axis in ranked[:most] if (said := _reading(fit, axis, rows))]
+    sentences = [said for _, axis in ranked[:most] if (said := _reading(fit, axis, rows))]
+    return sentences + [
+        f"Between two rows that differ only in their {name}, the median odds ratio is "
+        f"{figures.odds_ratio(random.median_log_ratio_of(random.sd))}."
+        for name, random in (results.random or {}).items()
+        if random.sd
+    ]
 
 
 def _strengths(fit: Analysis) -> Iterator[tuple[float, Axis]]:
@@ -85,6 +91,8 @@ def _reading(fit: Analysis, axis: Axis, by_class: list[list[Odds]]) -> str:
         said += f", and {ratio(last)} at {last.held(labels)}"
     elif row.at:
         said += f" at {row.held(labels)}"
+    group = equation.sampling.group_name
+    said += f" within the same {group}" if group else ""
     return f"{_turn(fit, axis, c, values, name)}{said}, the other terms being equal."
 
 
