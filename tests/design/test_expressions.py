@@ -129,6 +129,8 @@ def test_text_reads_back_as_the_same_tree():
         ("needs a number", "y ~ a", "a == 'x'"),
         ("There is no column 'top'", "y ~ a", "flag == top"),
         ("'and' between", "y ~ a", "1 < b < 5"),
+        ("'and' between", "y ~ a", "1 < log(b) < 5"),
+        ("'and' between", "y ~ I(0 < (a/b) < 1)", None),
         ("must compare", "y ~ a", "a + 1"),
         ("No row", "y ~ a", "a > 99"),
         ("functions", "y ~ a", "__import__('os') > 1"),
@@ -169,3 +171,15 @@ def test_dates_are_quoted_and_ids_are_the_same_in_any_width():
     assert kept == (frame.on & (g != "top")).sum()
     wide = frame.assign(site=frame.site.astype(str).mask((frame.site == 1) & frame.on, "１"))
     assert logitkit.fit(wide, "y ~ a", cluster="site").results.clusters == 35
+
+
+def test_an_offset_made_from_a_variable_is_not_held_in_silence():
+    formula = "y ~ a + b + offset(b/2)"
+    assert "made from b" in logitkit.fit(DATA, formula, risks="a").summary()
+    refused("made from 'b'", DATA, formula, risks="b=1,2")
+    refused("made from 'b'", DATA, formula, effects=True)
+
+
+def test_the_sample_by_a_condition_whose_event_is_false(tmp_path):
+    logitkit.fit(DATA, "I(b > 2) ~ a", positive="0", describe=tmp_path / "d.md")
+    assert f"yes (N = {(DATA.b > 2).sum():,})" in (tmp_path / "d.md").read_text()

@@ -51,14 +51,14 @@ class Arithmetic(ABC):
         return self.apply("Log", self.only(x, "Greater", 0.0))
 
     def at_least(self, x: Any, bound: float) -> Any:
-        """Not by a maximum, which some engines let swallow a missing value."""
+        """The greater of x and the bound. Some engines' own maximum swallows a missing value."""
         return self.apply("Where", self.apply("Less", x, bound), bound, x)
 
     def at_most(self, x: Any, bound: float) -> Any:
         return self.apply("Where", self.apply("Greater", x, bound), bound, x)
 
     def moderate(self, x: Any) -> Any:
-        """Missing where it is too large to be fitted."""
+        """x, or missing where it is too large to be fitted."""
         return self.apply(
             "Where", self.apply("Less", self.apply("Abs", x), limits.MAGNITUDE), x, math.nan
         )
@@ -122,13 +122,9 @@ class Arithmetic(ABC):
             return apply("Sqrt", self.only(x, "GreaterOrEqual", 0.0))
         if name in ("log2", "log10"):
             return apply("Div", self.log(x), math.log(int(name[3:])))
-        return (
-            self.log(x)
-            if name == "log"
-            else apply("Abs", x)
-            if name == "abs"
-            else apply("Mul", x, -1.0)
-        )
+        if name == "negative":
+            return apply("Mul", x, -1.0)
+        return self.log(x) if name == "log" else apply(name.title(), x)
 
     def _raised(self, x: Any, power: Any) -> Any:
         """A negative number has only whole powers, and they must be written as numbers."""

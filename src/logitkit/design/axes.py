@@ -13,7 +13,9 @@ MANY = 300  # variables of a matrix, past which they are not looked at one by on
 
 @dataclass(frozen=True)
 class Axis:
-    """`key` sets it in `Values.given`: to the place of one of its `levels`, or else to a number.
+    """A quantity that odds ratios are given for.
+
+    `key` sets it in `Values.given`: to the place of one of its `levels`, or else to a number.
 
     A number whose log-odds lie on a straight line has a `unit`. A `plain` axis has odds ratios
     that are just coefficients. `variable` is None unless the axis is one as it stands.
@@ -50,7 +52,7 @@ def axes_of(design: Design) -> dict[str, Axis]:
 
 
 def _key(factor: Factor) -> str | None:
-    """Of a factor that means more than its variables do."""
+    """Its label, if its odds ratios are given for itself rather than for its variables."""
     if factor.kind in ("gap", "bands"):
         return factor.label
     tree = factor.expression
@@ -71,7 +73,7 @@ def _axis(design: Design, key: str, whole: bool, uses: list[tuple[int, Factor]])
     slopes = {_slope(f, whole) for _, f in uses}
     straight = not levels and None not in slopes and len(terms) == len(uses)
     slope = slopes.pop() if len(slopes) == 1 else 1.0
-    unit = float(f"{1 / abs(slope or 1):.12g}") if straight else None
+    unit = float(f"{1 / abs(slope or 1):.6g}") if straight else None
     alone = len(uses) == len(design.terms[terms[0]]) == 1 and (whole or not factor.expression)
     as_it_is = factor.kind == "gap" or _slope(factor, whole) == 1
     plain = alone and (bool(factor.skip or len(levels or ()) == 1) if factor.coded else as_it_is)
@@ -88,7 +90,7 @@ def _slope(factor: Factor, whole: bool) -> float | None:
 
 
 def with_levels(design: Design) -> list[Axis]:
-    """Those that rows can be counted by."""
+    """The axes that have levels, by which rows can be counted."""
     if design.plain and (len(design.terms) > MANY or not any(n.binary for n in design.numbers)):
         return []
     return [axis for axis in axes_of(design).values() if axis.levels]

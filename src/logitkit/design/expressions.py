@@ -123,15 +123,16 @@ def expression(
     tokens: Tokens, binding: int = 0, functions: tuple[str, ...] = FUNCTIONS
 ) -> Expression:
     """Read as far as operators bind more tightly than this."""
-    left = _operand(tokens, functions)
+    left, compared = _operand(tokens, functions), False
     while True:
         negated = tokens.peek().lower() == "not" and tokens.peek(1).lower() == "in"
         sign = _SPELLINGS.get(tokens.peek(negated), tokens.peek(negated))
         own = 0 if sign in ("not", "negative") else BINDING.get(sign, 4 * (sign == "in"))
         if own <= binding:
             return left
-        if own == 4 and left.kind in COMPARISONS and tokens.peek(-1) != ")":
+        if own == 4 and compared:
             raise tokens.fault("'and' between two comparisons")
+        compared = own == 4
         tokens.at += 1 + negated
         tokens.take("|" * (sign == "or"))  # R's ||
         if sign == "in":

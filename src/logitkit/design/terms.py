@@ -55,7 +55,11 @@ class Factor(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
         """The factor as a formula would write it."""
         name = self.subject
         if self.kind == "log":
-            name = f"log({name}{self.shift:+g})" if self.shift else f"log({name})"
+            name = (
+                f"log({name}{'+' * (self.shift > 0)}{label(self.shift)})"
+                if self.shift
+                else f"log({name})"
+            )
         elif self.kind == "spline":
             name = f"spline({name}, {len(self.knots)})"
         elif self.kind == "gap":
@@ -69,7 +73,7 @@ class Factor(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
         return name if self.power == 1 else f"{name}^{self.power}"
 
     def over(self, variables: Mapping[str, Variable]) -> "Factor":
-        """As levels, if it turns out to be of a category."""
+        """A factor of levels if its variable turns out to be a category; else itself."""
         is_category = isinstance(variables[self.variable], Category) and not self.expression
         return Factor(self.variable, "levels") if is_category else self
 
@@ -80,7 +84,8 @@ class Factor(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
         edges = [label(e) if self.expression else written(variable, e) for e in self.edges]
         inner = [f"{low} to <{high}" for low, high in pairwise(edges)]
         names = [f"<{edges[0]}", *inner, f"{edges[-1]}+"] if edges else ["any"]
-        if self.learned and self.edges == (1,) and getattr(variable, "binary", False):
+        flag = not self.expression and getattr(variable, "binary", False)
+        if self.learned and flag and self.edges == (1,):
             names = ["0", "1"]
         names.insert(0, names.pop(self.reference))
         if self.gap_band == len(names):
