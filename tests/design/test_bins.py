@@ -123,3 +123,8 @@ def test_a_dot_leaves_out_an_identifier_that_follows_the_outcome():
     assert "Left out row_id (identifier)" in fit.summary()
     with pytest.raises(logitkit.InputError, match=r"row_id. has [\d,]+ levels"):
         logitkit.fit(frame, "y ~ a + C(row_id)")
+
+
+def test_bands_take_no_reference():
+    with pytest.raises(logitkit.InputError, match="puts the bands of 'w' in order"):
+        logitkit.fit(study(), "y ~ bins(w)", reference={"w": 2})

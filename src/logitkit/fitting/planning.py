@@ -11,6 +11,7 @@ from logitkit.design.plan import Plan
 from logitkit.design.terms import Factor, plain_terms, variables_of
 from logitkit.errors import InputError, not_found, quoted
 from logitkit.fitting.request import Request
+from logitkit.spec.values import clean_name, several
 from logitkit.tables.cells import Input
 from logitkit.tables.census import Census
 from logitkit.tables.names import lookup, places, without
@@ -48,8 +49,16 @@ def formula_for(request: Request, table: Input) -> Formula:
             )
     if table.features and request.spec.reading.has_gap_codes:
         raise InputError("--na does not apply to a sparse matrix. Leave it out.")
-    factors = () if request.formula is None else (f for term in formula.terms for f in term)
+    factors = [] if request.formula is None else [f for term in formula.terms for f in term]
     cut = {factor.variable for factor in factors if factor.edges}  # whose reference is a band
+    ordered = {*request.categorical} - {
+        *map(clean_name, several(request.spec.features.categorical))
+    }
+    if binned := [f.variable for f in factors if f.learned and f.variable in ordered]:
+        raise InputError(
+            f"bins() puts the bands of {quoted(binned[0])} in order, so --reference and --levels "
+            "can do nothing with it. Leave out the flag, or give the edges to cut()."
+        )
     formula.categorical.update(name for name in request.categorical if name not in cut)
     if odd := [
         name

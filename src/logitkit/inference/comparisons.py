@@ -53,8 +53,9 @@ class Comparisons(NamedTuple):
     @classmethod
     def of(cls, dataset: Dataset, design: Design, asked: Inference) -> "Comparisons":
         wanted = asked.crude or asked.per or asked.contrast or asked.risks
+        notes = list(_on_offset(dataset, design, asked))
         if not wanted and (design.plain or len(design.terms) > limits.EFFECTS):
-            return cls({}, {}, {}, [], [], [])
+            return cls({}, {}, {}, [], [], notes)
         axes = axes_of(design)
         units = {named(axes, name).name: unit for name, unit in asked.units.items()}
         for name in units:
@@ -79,11 +80,23 @@ class Comparisons(NamedTuple):
             (axis, _listed_values(text, axis) or list(dict.fromkeys(usual[axis.name])))
             for axis, text in zip(risks, several(asked.risks), strict=True)
         ]
-        return cls(axes, default, units, typed, at_risk, list(_beyond(typed, design)))
+        return cls(axes, default, units, typed, at_risk, [*notes, *_beyond(typed, design)])
 
     def of_axis(self, name: str) -> list[Comparison]:
         """Its default ones, and those asked for."""
         return self.default[name] + [each for each in self.asked if each.variable == name]
+
+
+def _on_offset(dataset: Dataset, design: Design, asked: Inference) -> Iterator[str]:
+    """Every comparison holds the offset, which no row could do while its source changed."""
+    tree = dataset.recoding.computed.get(dataset.plan.features.offset or "")
+    for name in (name for name in (tree.columns if tree else ()) if name in design.variables):
+        if asked.effects or name in (_ASSIGNED.split(t)[0].strip() for t in several(asked.risks)):
+            raise InputError(
+                f"The offset is made from {quoted(name)}, which --effects and --risks would change "
+                "without it. Take it out of the offset, or of the terms."
+            )
+        yield f"The offset is made from {name}, whose odds ratios are over and above it."
 
 
 def _quartiles(dataset: Dataset, design: Design, axes: list[Axis]) -> dict[str, list[Setting]]:
