@@ -155,7 +155,10 @@ def effects(results: Results) -> Section:
     head = ["Variable", "Effect", "Std err", "p", f"{percent(results.level)} interval"]
     items: list[str | Grid] = [Grid(head, rows).without_blanks()]
     if any(effect.estimate is None for effect in results.effects or []):
-        items.append("Blank: the data cannot tell this effect, as a term that it needs is aliased.")
+        items.append(
+            "Blank: a term that the effect needs is aliased; or the variable is also in bands or "
+            "a condition, whose steps a slope would miss. --risks compares its values."
+        )
     return Section("Average marginal effects on the probability", items)
 
 

@@ -132,7 +132,8 @@ def sample_table(equation: Equation, results: Results, sample: Baseline) -> Pape
         raise InputError("A model with only an intercept has no variables to --describe.")
     classes, tree = equation.classes, equation.recoding.computed.get(target)
     if equation.outcome.trials or (tree and tree.is_condition):
-        name, classes = labels.get(target, tree.text if tree else target), ["no", "yes"]
+        name = labels.get(target, tree.text if tree else target)
+        classes = ["yes", "no"] if classes == ["1", "0"] else ["no", "yes"]
     heads = zip([*(f"{name}: {c}" for c in classes), "All"], sample.people, strict=True)
     grid = Grid(["Variable", "Level", *(f"{c} (N = {n:,.0f})" for c, n in heads)], rows)
     said = ["Percentages are of each column's known values.", *methods.sample(equation, results)]

@@ -93,11 +93,19 @@ def tables(equation: Equation, results: Results) -> dict[str, Any]:
         name: (record["diagnostics"] or {}).get(name) for name in ("inflation", "influential")
     }
     named |= {name: (record["penalty"] or {}).get(name) for name in ("strengths", "degrees")}
-    judged = {"training": record["metrics"], "held out": record["cv"]}
+    judged = {
+        "training": record["metrics"],
+        "held out": record["cv"],
+        "corrected": record["bootstrap"],
+    }
     named["metrics"] = [
         {
             "rows": rows,
-            **{name: figures[name] for name in record["metrics"] or figures if name != "confusion"},
+            **{
+                name: figures.get(name)
+                for name in record["metrics"] or figures
+                if name != "confusion"
+            },
         }
         for rows, figures in judged.items()
         if figures
