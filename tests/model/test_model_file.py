@@ -79,7 +79,7 @@ def places(value, at=()):
 
 @may_skip_rows
 @pytest.mark.parametrize("name", ["v1.clinical", "v2.mixed", "v2.recoded", "v2.binned"])
-def test_damage_anywhere_is_refused_or_harmless(saved, name):
+def test_damage_anywhere_is_refused_or_still_usable(saved, name):
     text = (SAVED / f"{name}.json").read_text()
     rows = pd.read_csv(EXAMPLES / "patients.csv")[:3] if "v1" in name else study(4, 3)
     outcomes = []

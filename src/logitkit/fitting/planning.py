@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import msgspec
 
-from logitkit.design.expressions import typed_expression
+from logitkit.design.expression_types import typed_expression
 from logitkit.design.formula import Formula, parse
 from logitkit.design.plan import Plan
 from logitkit.design.terms import Factor, plain_terms, variables_of

@@ -9,7 +9,8 @@ import numpy as np
 
 from logitkit.blocks import Array
 from logitkit.blocks.source import Source
-from logitkit.design.expressions import Expression, typed_expression
+from logitkit.design.expression_types import typed_expression
+from logitkit.design.expressions import Expression
 from logitkit.design.missing_codes import check_columns
 from logitkit.design.recoding import Recoding, check_labels, labels_compared, words_in
 from logitkit.design.screening import EXCLUDED

@@ -56,9 +56,7 @@ class Spec:
     @property
     def family(self) -> str | None:
         """The one that was asked for. Otherwise it follows from the number of classes."""
-        if self.sampling.group:
-            return "conditional" if self.sampling.matched else "mixed"
-        return "ordinal" if self.features.ordinal else None
+        return self.sampling.family or ("ordinal" if self.features.ordinal else None)
 
     @property
     def is_random(self) -> bool:

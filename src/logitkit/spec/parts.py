@@ -129,6 +129,11 @@ class Sampling(Settings):
         return [*filter(None, [self.cluster, self.survey_strata]), *self.group]
 
     @property
+    def family(self) -> str | None:
+        """The one that its groups call for, if it has any."""
+        return "conditional" if self.matched else "mixed" if self.group else None
+
+    @property
     def group_name(self) -> str:
         return ":".join(self.group)
 
