@@ -50,7 +50,7 @@ def test_the_whole_fit_is_redone_in_each_resample(formula, options):
 def test_new_weights_give_what_a_new_fit_does(options, monkeypatch):
     frame = DATA.assign(g=DATA.g.mask(DATA.index.isin(DATA.groupby("y").head(1).index), "rare"))
     quick = logitkit.fit(frame, "y ~ a + g", bootstrap=30, **options).results.bootstrap
-    monkeypatch.setattr(bootstrap._Reweighted, "of", lambda *_: None)
+    monkeypatch.setattr(bootstrap.Reweighted, "of", lambda *_: None)
     slow = logitkit.fit(frame, "y ~ a + g", bootstrap=30, **options).results.bootstrap
     assert asdict(quick) == pytest.approx(asdict(slow), rel=1e-6, abs=1e-8)
     assert quick.separated > 0

@@ -62,6 +62,12 @@ class Histogram:
         bins = np.cumsum(first) - 1
         return values[first], np.array([np.bincount(bins, by_kind) for by_kind in weights])
 
+    @property
+    def tenths(self) -> Array:
+        """For each bin, the tenth of the weight that its middle lies in, from 0."""
+        weights = self.bins[1].sum(axis=0)
+        return np.asarray((weights.cumsum() - weights / 2) / weights.sum() * 10).astype(int)
+
     def quantiles(self, shares: Array) -> Array:
         """Interpolated as R and NumPy do by default, a weight k counting as k rows."""
         values, (weights,) = self.bins

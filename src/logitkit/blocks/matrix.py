@@ -142,3 +142,34 @@ class Replaced(Matrix):
         result = self.base.array(rows).copy()
         result[:, self.at] = self.new[:, rows].T
         return result
+
+
+class Beside(Matrix):
+    """A matrix, and then a few more columns."""
+
+    def __init__(self, left: Matrix, right: Explicit) -> None:
+        self.left, self.right = left, right
+        self.rows, self.width = left.rows, left.width + right.width
+
+    def times(self, b: Array) -> Array:
+        split = self.left.width
+        return np.asarray(
+            self.left.times(np.ascontiguousarray(b[:, :split])) + self.right.times(b[:, split:])
+        )
+
+    def transposed_times(self, r: Array) -> Array:
+        return np.hstack([self.left.transposed_times(r), self.right.transposed_times(r)])
+
+    def grams(self, w: Array) -> Array:
+        split, result = self.left.width, np.empty((len(w), self.width, self.width))
+        result[:, :split, :split] = self.left.grams(w)
+        for gram, weights in zip(result, w, strict=True):
+            gram[split:] = edge = self.transposed_times(self.right.values.T * weights)
+            gram[:, split:] = edge.T
+        return result
+
+    def quadratic(self, c: Array) -> Array:
+        return Explicit(self.array(slice(None))).quadratic(c)
+
+    def array(self, rows: Rows) -> Array:
+        return np.hstack([self.left.array(rows), self.right.array(rows)])

@@ -33,8 +33,8 @@ def calibrated(metrics: Metrics, scores: Scores) -> Metrics:
 
 
 def lines(z: Array, weights: Array) -> Array:
-    """(fits, that slope and intercept), from log-odds (fits, rows) and weights (fits, 2, rows).
-    Where the classes do not overlap, the slope is NaN."""
+    """Calibration slopes and intercepts, (fits, 2), from log-odds (fits, rows) and weights (fits,
+    2, rows). Where the classes do not overlap, the slope is NaN."""
     lowest, highest = (
         np.where(weights > 0, sign * z[:, None], np.inf).min(axis=2) for sign in (1, -1)
     )
@@ -73,12 +73,10 @@ def curve(ranks: Histogram, level: float) -> Array | None:
     return sigmoid(np.array([grid, z, z - margin, z + margin]))
 
 
-def groups(ranks: Histogram, count: int = 10) -> Array:
-    """(weight, mean probability, share of events) for groups of about equal weight."""
+def groups(ranks: Histogram) -> Array:
+    """(weight, mean probability, share of events) for each tenth of the risks."""
     values, (others, events) = ranks.bins
-    weights = others + events
-    group = ((np.cumsum(weights) - weights / 2) / weights.sum() * count).astype(int)
-    p = sigmoid(values)
+    weights, group, p = others + events, ranks.tenths, sigmoid(values)
     total, expected, seen = (np.bincount(group, v) for v in (weights, weights * p, events))
     used = total > 0
     return np.array([total[used], expected[used] / total[used], seen[used] / total[used]]).T

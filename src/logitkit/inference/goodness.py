@@ -6,15 +6,16 @@ from functools import partial
 import numpy as np
 
 from logitkit import progress
-from logitkit.blocks import Array, Rows
+from logitkit.blocks import Array
 from logitkit.blocks.block import Block
 from logitkit.blocks.histogram import Histogram
-from logitkit.blocks.matrix import Explicit, Matrix
+from logitkit.blocks.matrix import Beside, Explicit, Matrix
 from logitkit.families.family import log_odds
 from logitkit.fitting.estimate import Estimate
 from logitkit.inference.calibration import groups
 from logitkit.inference.distributions import joint_tail
 from logitkit.inference.hypotheses import score_test
+from logitkit.inference.stability import score_of
 from logitkit.model.results import Test
 from logitkit.spec import Sampling
 
@@ -47,9 +48,7 @@ def _by_tenths(estimate: Estimate) -> Test:
     likelihood, sandwich = estimate.profile.optimum.likelihood, estimate.sandwich
     (family, b), bounded = likelihood.unpacked(estimate.theta), not likelihood.blocks.in_memory
     ranks = likelihood.blocks.reduce(lambda k: Histogram.of(_risk(b, k), k.w[None], bounded))
-    values, (weights,) = ranks.bins
-    tenths = ((weights.cumsum() - weights / 2) / weights.sum() * 10).astype(int)
-    firsts = np.flatnonzero(np.diff(tenths)) + 1
+    values, firsts = ranks.bins[0], np.flatnonzero(np.diff(ranks.tenths)) + 1
     edges = (values[firsts - 1] + values[firsts]) / 2
     added = likelihood.width + np.arange(len(edges))
     larger = replace(
@@ -76,40 +75,9 @@ def _by_tenths(estimate: Estimate) -> Test:
 
 def _risk(b: Array, block: Block[Matrix]) -> Array:
     """The log-odds of not being the first class, rounded so that equal rows tie."""
-    return np.asarray(np.round(np.logaddexp.reduce(log_odds(block, b)), 9))
+    return np.asarray(np.round(score_of(log_odds(block, b)), 9))
 
 
 def _with_tenths(b: Array, edges: Array, block: Block[Matrix]) -> Block[Matrix]:
     tenth = np.searchsorted(edges, _risk(b, block))
-    return block.with_x(_Beside(block.x, Explicit(np.eye(len(edges) + 1)[tenth, 1:])))
-
-
-class _Beside(Matrix):
-    """A matrix, and then a few more columns."""
-
-    def __init__(self, left: Matrix, right: Explicit) -> None:
-        self.left, self.right = left, right
-        self.rows, self.width = left.rows, left.width + right.width
-
-    def times(self, b: Array) -> Array:
-        split = self.left.width
-        return np.asarray(
-            self.left.times(np.ascontiguousarray(b[:, :split])) + self.right.times(b[:, split:])
-        )
-
-    def transposed_times(self, r: Array) -> Array:
-        return np.hstack([self.left.transposed_times(r), self.right.transposed_times(r)])
-
-    def grams(self, w: Array) -> Array:
-        split, result = self.left.width, np.empty((len(w), self.width, self.width))
-        result[:, :split, :split] = self.left.grams(w)
-        for gram, weights in zip(result, w, strict=True):
-            gram[split:] = edge = self.transposed_times(self.right.values.T * weights)
-            gram[:, split:] = edge.T
-        return result
-
-    def quadratic(self, c: Array) -> Array:
-        return Explicit(self.array(slice(None))).quadratic(c)
-
-    def array(self, rows: Rows) -> Array:
-        return np.hstack([self.left.array(rows), self.right.array(rows)])
+    return block.with_x(Beside(block.x, Explicit(np.eye(len(edges) + 1)[tenth, 1:])))

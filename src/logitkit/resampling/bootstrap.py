@@ -5,34 +5,28 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from logitkit import progress
 from logitkit.blocks import Array
-from logitkit.blocks.block import Block
-from logitkit.blocks.matrix import Matrix
 from logitkit.design.units import COPY, shared_keys, shared_unit
 from logitkit.errors import InputError
-from logitkit.families.binomial import Binomial
 from logitkit.fitting.dataset import Dataset
 from logitkit.fitting.estimate import Estimate
 from logitkit.fitting.training import Training
-from logitkit.inference.calibration import calibrated, lines
+from logitkit.inference.calibration import calibrated
 from logitkit.inference.judging import judged
-from logitkit.inference.metrics import Scores, metrics, scores
+from logitkit.inference.metrics import Scores, metrics
 from logitkit.model.groups import Intercepts
 from logitkit.model.results import Corrected, finite
 from logitkit.resampling.folds import copies_column, distinct_keys, identity
-from logitkit.solvers.batched import fits
-from logitkit.sources.memory import Memory
+from logitkit.resampling.reweighting import FIGURES, Reweighted, Times
 from logitkit.tables.table import Table
 
 Fitter = Callable[[Dataset], tuple[Training, Estimate]]
-Times = Callable[[Table], Array]  # how often each row is drawn
-_FIGURES = Corrected.__struct_fields__[:7]
 
 
 def corrected(
@@ -42,7 +36,7 @@ def corrected(
     copies = (
         None if shared_unit(dataset.plan.sampling) else copies_column(dataset.tables, dataset.plan)
     )
-    draw, reweighted = _drawer(dataset, copies), _Reweighted.of(training, estimate, copies)
+    draw, reweighted = _drawer(dataset, copies), Reweighted.of(training, estimate, copies)
     step = max(2**17 // reweighted.x.size, 1) if reweighted else 1
     for start in range(0, count, step):
         with progress.stage(f"resample {start + 1} of {count}"):
@@ -63,13 +57,13 @@ def corrected(
     optimism = np.ma.masked_invalid(gains).mean(axis=0).filled(np.nan)
     figures = _figures(_judged(training, estimate, dataset)[0]) - optimism
     counts = {name: tally[name] for name in ("separated", "failed", "incomplete")}
-    named: dict[str, Any] = dict(zip(_FIGURES, map(finite, figures), strict=True)) | counts
+    named: dict[str, Any] = dict(zip(FIGURES, map(finite, figures), strict=True)) | counts
     return Corrected(**named, resamples=count)
 
 
 def _figures(totals: Scores) -> Array:
     made = calibrated(metrics(totals, None), totals)
-    return np.array([getattr(made, name) for name in _FIGURES], float)
+    return np.array([getattr(made, name) for name in FIGURES], float)
 
 
 def _drawer(dataset: Dataset, copies: str | None) -> Callable[[np.random.Generator], Times]:
@@ -137,60 +131,3 @@ def _judged(training: Training, estimate: Estimate, rows: Dataset) -> tuple[Scor
     if totals is None:
         raise InputError("No row could be scored.")
     return totals, count - used
-
-
-class _Reweighted(NamedTuple):
-    """A small binary fit that learns nothing but its estimates, so that a resample is just new
-    weights. `x` is (columns, rows), and `sides` has each row's weight in each class."""
-
-    tables: list[Table]
-    x: Array
-    offset: Array
-    sides: Array
-    theta: Array
-    copies: bool
-
-    @classmethod
-    def of(cls, training: Training, estimate: Estimate, copies: str | None) -> "_Reweighted | None":
-        plan, tables, problem = training.dataset.plan, training.dataset.tables, training.problem
-        learns = plan.features.min_level_count > 1 or any(f.knots for f in training.design.factors)
-        plain = (
-            problem.family.name == "binomial"
-            and estimate.method == "mle"
-            and not plan.sampling.trials
-        )
-        small = problem.rows * training.design.width < 1e6 and isinstance(tables, Memory)
-        if learns or not (plain and small and estimate.profile):
-            return None
-        likelihood = estimate.profile.optimum.likelihood
-
-        def arrays(block: Block[Matrix]) -> tuple[Array, ...]:
-            offset = np.zeros(len(block.y)) if block.offset is None else block.offset
-            sides = np.array([block.y == 0, block.y == 1]) * block.w
-            return block.x.array(slice(None))[:, likelihood.free].T, offset, sides
-
-        x, offset, sides = map(np.hstack, zip(*likelihood.blocks.each(arrays), strict=True))
-        return cls(
-            list(tables.each(lambda table: table)), x, offset, sides, estimate.theta, bool(copies)
-        )
-
-    def gains(self, drawn: list[Times]) -> list[Array | None]:
-        """As from `_refitted`. None where a resample is separated or lacks a level."""
-        times = np.array([np.concatenate(list(map(each, self.tables))) for each in drawn])
-        weights = times[:, None] * (self.sides > 0 if self.copies else self.sides) * 1.0
-        z = fits(self.x[None], self.offset, weights, self.theta, 10) @ self.x + self.offset
-        gains: list[Array | None] = [None] * len(z)
-        if not len(sound := np.flatnonzero(np.isfinite(z).all(axis=1))):
-            return gains
-        z, y, figures = z[sound], (self.sides[1] > 0).view(np.uint8), []
-        for sides in (weights[sound], np.broadcast_to(self.sides, weights[sound].shape)):
-            made = (
-                metrics(scores(Binomial(2), v[None], y, w.sum(axis=0), False), None)
-                for v, w in zip(z, sides, strict=True)
-            )
-            figures.append(
-                np.hstack([[[getattr(m, n) for n in _FIGURES[:-2]] for m in made], lines(z, sides)])
-            )
-        for k, gain in zip(sound, figures[0] - figures[1], strict=True):
-            gains[k] = gain
-        return gains

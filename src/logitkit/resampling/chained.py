@@ -149,7 +149,7 @@ class _Imputer:
         return means.round(9), (b + sd * self.random.standard_normal(len(b)) @ root) @ wanted
 
     def _nearest(self, means: Array, drawn: Array) -> Array:
-        """One of the closest few of the sorted means. They are a run, found by its middles."""
+        """For each gap, a random one of the donors whose sorted `means` are nearest."""
         count = min(_DONORS, len(means))
         first = np.searchsorted(means[count:] + means[:-count], 2 * drawn)
         return self._among_ties(means, first + self.random.integers(count, size=len(drawn)))

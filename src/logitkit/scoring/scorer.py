@@ -16,11 +16,11 @@ from logitkit.inference.metrics import predicted
 from logitkit.model import checks
 from logitkit.model.checks import Flag, FlagCounts
 from logitkit.model.equation import Equation, Scored
-from logitkit.model.groups import SetTotals
 from logitkit.model.results import Results
 from logitkit.scoring.new_rows import NewRows
 from logitkit.scoring.reasons import reasons
 from logitkit.scoring.scorecard import Scorecard
+from logitkit.scoring.sets import SetTotals
 from logitkit.spec import Scoring
 from logitkit.tables.cells import Part
 from logitkit.tables.table import Table
