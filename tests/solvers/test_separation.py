@@ -40,7 +40,7 @@ def separated_pairs(a):
 @pytest.mark.parametrize("batch", range(6))
 @may_separate
 def test_verdicts_match_a_linear_program(batch):
-    kinds = set()
+    kinds, with_signs = set(), 0
     for seed in range(40 * batch, 40 * batch + 40):
         rng = np.random.default_rng(seed)
         rows, size, classes = rng.integers(8, 40), rng.integers(1, 5), 2 + (seed % 3 == 0)
@@ -76,7 +76,8 @@ def test_verdicts_match_a_linear_program(batch):
                 for e in found.infinite
             }
             assert named == forced or not forced, seed
-    assert kinds == {None, "complete", "quasi-complete"}
+            with_signs += bool(forced)
+    assert kinds == {None, "complete", "quasi-complete"} and with_signs >= 5
 
 
 @pytest.mark.parametrize("classes", [2, 3])

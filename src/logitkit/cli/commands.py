@@ -37,8 +37,8 @@ def predict(model: str, data: str, out: str | None, **settings: Any) -> Printed:
     return "", api.load(model).save_predictions(data, out, **settings)
 
 
-def evaluate(model: str, data: str, json: bool, report: str | None, **settings: Any) -> Printed:
-    return _printed(api.evaluate(model, data, report=report, **settings), json), []
+def evaluate(model: str, data: str, json: bool, **settings: Any) -> Printed:
+    return _printed(api.evaluate(model, data, **settings), json), []
 
 
 def compare(model: str, other: str, data: str | None, json: bool, **settings: Any) -> Printed:

@@ -8,7 +8,7 @@ from logitkit.design.variables import Category, Number, Variable
 from logitkit.errors import not_found
 from logitkit.spec.values import clean_name
 
-MANY = 300  # variables of a matrix, past which they are not looked at one by one
+MOST_AXES = 300  # variables of a matrix, past which they are not looked at one by one
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,9 @@ def _slope(factor: Factor, whole: bool) -> float | None:
 
 def with_levels(design: Design) -> list[Axis]:
     """The axes that have levels, by which rows can be counted."""
-    if design.plain and (len(design.terms) > MANY or not any(n.binary for n in design.numbers)):
+    if design.plain and (
+        len(design.terms) > MOST_AXES or not any(n.binary for n in design.numbers)
+    ):
         return []
     return [axis for axis in axes_of(design).values() if axis.levels]
 

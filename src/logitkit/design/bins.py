@@ -24,9 +24,10 @@ _PRICE, _FIRST, _TURN = 1.5, 4.0, 5.0
 
 
 def banded(factor: Factor, values: Array, weights: Array, gaps: Array, whole: bool) -> Factor:
-    """From the distinct values in order, their weights as (2, values), and those of the gaps.
+    """The factor with its edges and its band for gaps.
 
-    With `whole`, the edges are whole numbers.
+    `values` are distinct and in order, with `weights` (2, values); `gaps` has the weights of the
+    gaps. With `whole`, the edges are whole numbers.
     """
     edges = np.array(
         sorted({roundest(*ends, whole) for ends in _windows(values, weights.sum(axis=0))})
@@ -46,9 +47,11 @@ def banded(factor: Factor, values: Array, weights: Array, gaps: Array, whole: bo
 
 
 def merged(category: Category, weights: Array) -> Category:
-    """Levels of like risk as one, from the least risk up. `weights` is (2, levels). A small
-    level's risk is drawn towards the mean, so that chance does not put it at an end; and
-    as sorting flatters, each level adds to the gain that is asked for."""
+    """The category with levels of like risk merged, the least risk first. `weights` is (2, levels).
+
+    Risks are shrunk to the mean, so that chance does not put a small level at an end. As sorting
+    flatters, each level adds to the gain that is asked for.
+    """
     sizes = weights.sum(axis=0)
     risks = (weights[1] + 10 * weights[1].sum() / sizes.sum()) / (sizes + 10)
     order = np.argsort(risks, kind="stable")
@@ -65,14 +68,13 @@ def merged(category: Category, weights: Array) -> Category:
     return category if names[1:] else replace(category, other=0, missing=0)
 
 
-def thin(rows: float) -> int:
+def min_level_count(rows: float) -> int:
     """The count under which a level's risk cannot be told, so that it is pooled first."""
     return int(min(LEAST_SHARE * rows, max(_LEAST_ROWS, rows / 1_000)))
 
 
 def _windows(values: Array, sizes: Array) -> Iterator[tuple[float, float]]:
-    """Stretches that should each hold an edge: about each fiftieth, and beside each common
-    value."""
+    """(low, high) for each candidate edge: about each 2% quantile, and beside each common value."""
     if len(values) < 2:
         return
     shares, marks = sizes.cumsum() / sizes.sum(), np.arange(1, 50) / 50
@@ -84,7 +86,7 @@ def _windows(values: Array, sizes: Array) -> Iterator[tuple[float, float]]:
             yield values[low], values[high]
 
 
-def roundest(low: float, high: float, whole: bool = False) -> float:
+def roundest(low: float, high: float, whole: bool) -> float:
     """The number with the fewest digits that is above `low` and at most `high`."""
     if low < 0 <= high:
         return 0.0

@@ -23,7 +23,7 @@ _ABSENCES = {
     "false", "absent", "阴性", "陰性", "对照", "對照", "对照组", "正常", "否", "无",
     "음성", "대조군",
 }  # fmt: skip
-MANY = 30  # numeric classes, past which they are more likely a measurement
+MOST_NUMERIC = 30  # numeric classes, past which they are more likely a measurement
 
 _GRADED = re.compile(
     r"\d|\b(?:low|medium|middle|high|mild|moderate|severe|poor|fair|good|excellent|agree|disagree"
@@ -137,7 +137,7 @@ def _is_measured(counts: dict[str, float]) -> bool:
         return True
     numbered = max(map(int, counts)) <= len(counts) and min(map(int, counts)) >= 0
     even = min(counts.values()) >= max(10, sum(counts.values()) / len(counts) / 5)
-    return len(counts) > MANY and not (numbered and even)
+    return len(counts) > MOST_NUMERIC and not (numbered and even)
 
 
 def _check_discrete(name: str, counts: dict[str, float], plan: Plan) -> None:

@@ -94,8 +94,8 @@ def _category(name: str, tally: Tally, plan: Plan, notes: list[str]) -> Category
     seen, features = tally.spellings[name], plan.features
     order = plan.orders.get(name, [])
     learned = levels.learn_category(name, seen, plan.types[name], order, features.case)
-    thin = bins.thin(sum(learned.counts)) if name in plan.binned else 0
-    category = levels.pooled(learned, max(features.min_level_count, thin))
+    fewest = bins.min_level_count(sum(learned.counts)) if name in plan.binned else 0
+    category = levels.pooled(learned, max(features.min_level_count, fewest))
     notes += levels.merges(category, seen)
     if category.other is not None:
         count = len(learned.levels) - category.other
@@ -187,7 +187,7 @@ def _with_knots(factor: Factor, ranks: Histogram) -> Factor:
 def _with_rows(
     factor: Factor, ranks: Histogram, variable: Variable, plan: Plan, notes: list[str]
 ) -> Factor:
-    """Bands of cut() that each have rows: an empty one would be a reference of nobody."""
+    """The factor of cut() without its empty bands, and with its reference band set."""
     used = np.unique(np.searchsorted(factor.edges, ranks.bins[0], "right"))
     cut = replace(factor, edges=tuple(factor.edges[k - 1] for k in used[1:]))
     if not (cut.edges or plan.fold):

@@ -12,7 +12,7 @@ from logitkit.design.arithmetic import Arithmetic
 from logitkit.design.expressions import Expression
 from logitkit.design.variables import MISSING, Category, Number, Numbers, Variable, written
 from logitkit.tables.cells import label
-from logitkit.tables.names import MANY, Lazy, joined
+from logitkit.tables.names import MOST_LISTED, Lazy, joined
 
 INTERCEPT = "Intercept"
 
@@ -171,7 +171,7 @@ class _PlainTerms(Lazy[Term]):
 
 def plain_terms(names: Sequence[str]) -> Sequence[Term]:
     """Each variable as it stands."""
-    return _PlainTerms(names) if len(names) > MANY else list(_PlainTerms(names))
+    return _PlainTerms(names) if len(names) > MOST_LISTED else list(_PlainTerms(names))
 
 
 def variables_of(term: Iterable[Factor]) -> list[str]:

@@ -35,7 +35,7 @@ def _keys(table: Table, name: str | None) -> Array:
 
 
 def unit_keys(table: Table, sampling: Sampling) -> Array | None:
-    """For each row, that of its cluster within its stratum; with no clusters, of its stratum."""
+    """A hash of each row's stratum and cluster; None if there are neither."""
     if not (sampling.cluster and sampling.survey_strata):
         name = sampling.cluster or sampling.survey_strata
         return _keys(table, name) if name else None

@@ -34,7 +34,7 @@ class Conditional(Binomial):
         for walk in _walks(z, block, x.width):
             loss += walk.log_denominators.sum()
             p[walk.batch.span] = walk.inclusion
-            for j, gaps in enumerate(walk.gaps(x) if hessian else ()):
+            for j, gaps in enumerate(walk.mean_differences(x) if hessian else ()):
                 information += _gram(gaps, walk.variances[j])
         gradient = x.transposed_times((p - block.y)[None])[0]
         return float(loss), gradient, information if hessian else None
@@ -52,7 +52,7 @@ class Conditional(Binomial):
         gradient, curvature = np.zeros(x.width), np.zeros((x.width, x.width))
         for walk in _walks(log_odds(block, b)[0], block, x.width):
             drift = np.zeros((x.width, *walk.takes.shape[1:]))
-            for j, gaps in reversed(list(enumerate(walk.gaps(x)))):
+            for j, gaps in reversed(list(enumerate(walk.mean_differences(x)))):
                 k = gaps.shape[1]
                 takes = walk.takes[j, :k]
                 skips = walk.skips[j, :k]
@@ -93,7 +93,7 @@ class _Walk:
         visits *= self.takes
         self.inclusion, self.variances = visits.sum(axis=1).T[batch.real], visits * self.skips
 
-    def gaps(self, x: Matrix) -> Iterator[Array]:
+    def mean_differences(self, x: Matrix) -> Iterator[Array]:
         """For each row, (columns, states, sets): the mean sum if it is taken, less that if not."""
         span, (_, most, sets) = self.batch.span, self.takes.shape
         columns, means = x.array(span).T, np.zeros((x.width, most + 1, sets))

@@ -14,8 +14,8 @@ Sums = tuple[float, Array, Array | None]  # the loss, its gradient and its Hessi
 
 
 class Bend(NamedTuple):
-    """A block's Hessian, unwritten. `times` multiplies an array of (sides, columns + extras), where
-    the sides are all the classes, or just one if there is one predictor.
+    """A block's Hessian-vector product. `times` multiplies an array of (sides, columns + extras),
+    where the sides are all the classes, or just one if there is one predictor.
 
     `weights`, (sides, rows), is each row's own curvature, and `of_extras` that of the extras.
     `coupling` has the probabilities through which the sides act on one another.

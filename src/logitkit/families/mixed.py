@@ -44,7 +44,7 @@ class Mixed(Binomial):
         return sigmoid(np.array([-odds, odds]))
 
     def class_log_odds(self, z: Array, c: int) -> tuple[Array, Array]:
-        """Of those means, from the rarer side, which keeps its digits."""
+        """Those of the marginal probability, summed from the rarer side to keep its digits."""
         step, low = 0.7 / max(abs(self.sd), 1), -np.abs(z[0]).clip(max=600)
         count = int((8 + min(abs(self.sd), 4)) / step)
         nodes, sums = np.arange(-count, count + 1) * step, np.zeros((3, len(low)))
@@ -143,8 +143,11 @@ class _Groups(NamedTuple):
         return np.asarray(-self.sd * ((self.w * self.signs)[:, None] @ wrong)[:, 0] - nodes)
 
     def modes(self, tolerance: float) -> tuple[Array, Array]:
-        """As columns, with the posterior's width there. By Newton's method in a bracket, as the
-        mode lies within the size of the slope from any point."""
+        """Each group's posterior mode and standard deviation, as (groups, 1).
+
+        By Newton's method in a bracket, as the mode lies within the size of the slope from any
+        point.
+        """
         u = np.zeros((len(self.w), 1))
         low, high, last = u - np.inf, u + np.inf, u + np.inf
         for _ in range(200):

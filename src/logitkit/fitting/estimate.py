@@ -112,18 +112,18 @@ class Estimate:
         return self.sandwich.variance.df if self.sandwich else None
 
     def degrees(self, spread: Array) -> Array | int | None:
-        """The same for figures whose covariance has this root. Over imputations they are Barnard
-        and Rubin's."""
+        """The degrees of freedom of figures whose covariance has this root: Barnard and Rubin's
+        over imputations, and otherwise `df`."""
         if not self.imputations:
             return self.df
-        return self.with_gaps(self.missing_share(spread), self.imputations - 1)
+        return self.barnard_rubin_df(self.missing_share(spread), self.imputations - 1)
 
     def missing_share(self, spread: Array) -> Array:
         """The share of each figure's variance that is between the imputations."""
         squares = spread**2
         return np.asarray(squares[-self.imputations :].sum(axis=0) / (squares.sum(axis=0) + 1e-300))
 
-    def with_gaps(self, share: Array, between_df: float) -> Array:
+    def barnard_rubin_df(self, share: Array, between_df: float) -> Array:
         complete = self.complete_df
         observed = (complete + 1) / (complete + 3) * complete * (1 - share)
         return np.asarray(1 / (share**2 / between_df + 1 / np.maximum(observed, 1e-3)))

@@ -122,7 +122,8 @@ class Sandwich:
         return len(self.variance.keys) if self.variance.sampling.cluster else None
 
     def misses(self, functions: Array) -> bool:
-        """Whether some combination of these functions of the parameters is much in those."""
+        """Whether these functions lie much in the degenerate directions, where errors are too
+        small."""
         if not len(self.degenerate):
             return False
         axes = np.linalg.qr(self.expected @ functions.T)[0]

@@ -147,7 +147,7 @@ def _over_imputations(name: str, fixed: Array, estimate: Estimate) -> Test:
     share, between = increase / (1 + increase), t * (1 + 1 / count) / 2
     if count > 1 and t > 4:
         between = (4 * increase**2 + (t - 4) * (increase + 1 - 2 / t) ** 2) / (1 + increase) ** 2
-    df = float(estimate.with_gaps(np.array(share), between))
+    df = float(estimate.barnard_rubin_df(np.array(share), between))
     return Test(name, count, statistic, joint_tail(statistic, count, df), kind)
 
 

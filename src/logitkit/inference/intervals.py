@@ -63,8 +63,7 @@ class Linear:
         return np.asarray(self.infinite | [sandwich.misses(row[None]) for row in self.rows])
 
     def figures(self, asked: Inference) -> tuple[Array, list[str]]:
-        """(se, p, low, high and whether it was profiled, functions), and notes on what they
-        lack."""
+        """(5, functions): se, p, low, high and whether it was profiled. And notes on any lack."""
         estimate, sandwich = self.estimate, self.estimate.sandwich
         if estimate.root is None:
             none = np.array([np.nan] * 4 + [0])[:, None]

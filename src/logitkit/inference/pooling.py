@@ -42,8 +42,7 @@ def _rubin(each: list[Spread]) -> Spread:
 
 
 def pooled_estimate(each: list[Estimate], rows: int) -> Estimate:
-    """In the parameters, and with the separation, of the one
-    that has most. The likelihood has no pooled value."""
+    """By Rubin's rules, in the parameters of the most separated fit. The loss is NaN."""
     chief = max(each, key=lambda e: len(e.separation.cone.axes) if e.separation else 0)
     if not all(estimate.root is not None for estimate in each):
         raise InputError(
@@ -83,7 +82,7 @@ def _in_the_terms_of(chief: Estimate, estimate: Estimate) -> Spread:
 
 
 def missing_information(estimate: Estimate, gaps: dict[str, int]) -> list[Gaps]:
-    """For each variable."""
+    """Each variable's count of gaps, and its greatest fraction of missing information."""
     layout = estimate.layout
     spread = layout.reported(np.asarray(estimate.root))
     share, df = estimate.missing_share(spread), np.asarray(estimate.degrees(spread))

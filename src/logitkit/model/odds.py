@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from logitkit.design.axes import MANY, Axis, axes_of
+from logitkit.design.axes import MOST_AXES, Axis, axes_of
 from logitkit.design.terms import term_label
 from logitkit.model.equation import Equation
 from logitkit.model.results import Contrast, Results
@@ -54,7 +54,7 @@ def odds_ratios(
 ) -> list[Odds]:
     """Those of one predictor, variable by variable. Of a wide matrix, just the `most` strongest."""
     design, table = equation.design, results.coefficients
-    if design.plain and len(design.terms) > MANY and not has_contrasts(results):
+    if design.plain and len(design.terms) > MOST_AXES and not has_contrasts(results):
         first = int("Intercept" in table.terms[:1])
         sizes = np.abs(table.estimate[c] / np.where(table.se[c] > 0, table.se[c], 1))[first:]
         strongest = np.sort(np.argsort(-sizes, kind="stable")[:most]) + first

@@ -60,10 +60,10 @@ def _cells(text: str) -> int:
     )
 
 
-def wrapped(text: str, indent: str = "  ") -> list[str]:
+def wrapped(text: str) -> list[str]:
     text = printable(text)
     for width in range(WIDTH, WIDTH // 2 - 1, -2):
-        lines = textwrap.wrap(text, width, subsequent_indent=indent, break_on_hyphens=False)
+        lines = textwrap.wrap(text, width, subsequent_indent="  ", break_on_hyphens=False)
         if all(_cells(line) <= WIDTH for line in lines):
             break
     return lines

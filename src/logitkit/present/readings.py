@@ -6,7 +6,7 @@ import numpy as np
 
 from logitkit import figures
 from logitkit.blocks import Array
-from logitkit.design.axes import MANY, Axis, axes_of
+from logitkit.design.axes import MOST_AXES, Axis, axes_of
 from logitkit.design.values import Values, columns
 from logitkit.design.variables import Number, written
 from logitkit.inference.distributions import joint_tail
@@ -15,14 +15,14 @@ from logitkit.model.odds import Odds, odds_ratios
 from logitkit.plots.slices import typical
 
 
-def readings(fit: Analysis, most: int = 5) -> list[str]:
-    """Of those that are clearly at work, from the one whose terms matter most."""
+def readings(fit: Analysis) -> list[str]:
+    """A sentence on each of up to five variables that are clearly at work, the strongest first."""
     equation, results = fit.equation, fit.results
-    if len(equation.design.terms) > 20 * MANY or not fit.sample:
+    if len(equation.design.terms) > 20 * MOST_AXES or not fit.sample:
         return []
     rows = [odds_ratios(equation, results, c) for c in range(len(equation.coefficients))]
     ranked = sorted(_strengths(fit), key=lambda pair: -pair[0])
-    sentences = [said for _, axis in ranked[:most] if (said := _reading(fit, axis, rows))]
+    sentences = [said for _, axis in ranked[:5] if (said := _reading(fit, axis, rows))]
     return sentences + [
         f"Between two rows that differ only in their {name}, the median odds ratio is "
         f"{figures.odds_ratio(random.median_log_ratio_of(random.sd))}."

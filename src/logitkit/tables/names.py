@@ -10,7 +10,7 @@ import numpy as np
 
 from logitkit.blocks import Array
 
-MANY = 1_000  # columns, past which nothing is made for each of them in a fit
+MOST_LISTED = 1_000  # columns, past which nothing is made for each of them in a fit
 Item = TypeVar("Item")
 
 
@@ -80,7 +80,7 @@ class _Places(Mapping[str, int]):
 
 def numbered(first: int, last: int) -> Sequence[str]:
     names = Numbered(range(first, last + 1))
-    return names if len(names) > MANY else list(names)
+    return names if len(names) > MOST_LISTED else list(names)
 
 
 def joined(before: Sequence[str], names: Sequence[str], after: Sequence[str]) -> Sequence[str]:
