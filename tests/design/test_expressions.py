@@ -177,7 +177,7 @@ def test_an_offset_made_from_a_variable_is_not_held_in_silence():
     formula = "y ~ a + b + offset(b/2)"
     assert "made from b" in logitkit.fit(DATA, formula, risks="a").summary()
     refused("made from 'b'", DATA, formula, risks="b=1,2")
-    refused("made from 'b'", DATA, formula, effects=True)
+    refused("made from 'b'", DATA, "y ~ a + b", offset="b", effects=True)
 
 
 def test_the_sample_by_a_condition_whose_event_is_false(tmp_path):

@@ -1,5 +1,7 @@
 """Odds ratios, risks and tests of terms, against predictions and against fits made for them."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -210,3 +212,30 @@ def test_a_doubling_and_a_step_beside_a_slope():
     fit = logitkit.fit(DATA, "y ~ log2(b) + I(a > 0) + a")
     close(shown(fit)["b", "doubled", ""]["odds_ratio"], np.exp(fit.estimates[1]))
     close(shown(fit)["a > 0", "the step alone", ""]["odds_ratio"], np.exp(fit.estimates[2]))
+
+
+@pytest.mark.parametrize(
+    "terms", ["spline(week, 3)", "week + I((week - 2.5)*(week > 2.5))", "I(a*(week > 2)) + abs(a)"]
+)
+def test_an_effect_is_the_slope_of_the_predictions_with_rows_on_the_knots(terms):
+    frame = DATA.assign(week=np.arange(len(DATA)) % 6 * 1.0)
+    fit = logitkit.fit(frame, f"y ~ {terms}", effects=True)
+    name = "a" if "abs" in terms else "week"
+    with warnings.catch_warnings(action="ignore"):  # a step past the training range
+        above, below = (
+            fit.model.predict_proba(frame.assign(**{name: frame[name] + h})) for h in (1e-6, -1e-6)
+        )
+    (effect,) = (each for each in fit.results.effects if each.term == name)
+    assert effect.estimate == pytest.approx((above - below).mean() / 2e-6, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    "terms", ["I(b - 3) + I((b - 3)^2)", "I(b/10) + I(b/10)^2", "b + I(b - 1)^2"]
+)
+def test_a_shifted_or_scaled_square_is_tested_as_a_plain_one(terms):
+    (plain,), (test,) = (
+        logitkit.fit(DATA, f"y ~ {each}", tests=True).results.term_tests
+        for each in ("b + b^2", terms)
+    )
+    assert (test.term, test.df) == ("nonlinear(b)", 1)
+    close(test.statistic, plain.statistic)

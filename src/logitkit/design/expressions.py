@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import permutations
 
 import msgspec
 
@@ -84,6 +85,20 @@ class Expression(
     def label(self) -> str:
         """As a formula would write it."""
         return f"I({self.text})" if self.kind in BINDING else self.text
+
+    def jumps(self, name: str) -> bool:
+        """Whether it may have a step in this column. A hinge, (x − k)*(x > k), has none."""
+        if self.is_condition:
+            return name in self.columns
+        for test, other in permutations(self.operands, 2) if self.kind == "*" else ():
+            base = other.operands[0] if other.kind == "^" and other.operands[1].value > 0 else other
+            if (
+                test.kind in COMPARISONS
+                and base.kind == "-"
+                and {*base.operands} == {*test.operands}
+            ):
+                return other.jumps(name)
+        return any(operand.jumps(name) for operand in self.operands)
 
     @cached_property
     def slope(self) -> float | None:

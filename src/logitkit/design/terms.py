@@ -151,7 +151,7 @@ def _restricted_cubic(x: Any, knot: float, knots: tuple[float, ...], arithmetic:
     before, last = knots[-2:]
     inside = arithmetic.at_most(x, last)
     rising, easing = (_power(arithmetic.at_least(inside - at, 0.0), 3) for at in (knot, before))
-    beyond = arithmetic.at_least(x - last, 0.0) * (3 * (last - knot) * (before - knot))
+    beyond = (x - inside) * (3 * (last - knot) * (before - knot))
     return (rising - easing * ((last - knot) / (last - before)) + beyond) * (last - knots[0]) ** -2
 
 

@@ -31,7 +31,7 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "Exp": np.exp,
     "Log": np.log,
     "Sqrt": lambda x: np.sqrt(np.where((np.real(x) == 0) & (x != 0), np.nan, x)),  # no slope at 0
-    "Abs": lambda x: np.where(np.real(x) < 0, -x, x),
+    "Abs": lambda x: np.sign(np.real(x)) * x,
     "Where": np.where,
     "Less": _by_real_parts(np.less),
     "LessOrEqual": _by_real_parts(np.less_equal),

@@ -89,8 +89,10 @@ class Comparisons(NamedTuple):
 
 def _on_offset(dataset: Dataset, design: Design, asked: Inference) -> Iterator[str]:
     """Every comparison holds the offset, which no row could do while its source changed."""
-    tree = dataset.recoding.computed.get(dataset.plan.features.offset or "")
-    for name in (name for name in (tree.columns if tree else ()) if name in design.variables):
+    if (offset := dataset.plan.features.offset) is None:
+        return
+    tree = dataset.recoding.computed.get(offset)
+    for name in (name for name in (tree.columns if tree else [offset]) if name in design.variables):
         if asked.effects or name in (_ASSIGNED.split(t)[0].strip() for t in several(asked.risks)):
             raise InputError(
                 f"The offset is made from {quoted(name)}, which --effects and --risks would change "

@@ -63,8 +63,7 @@ def _has_steps(design: Design, axis: Axis) -> bool:
     """A slope would leave out the jump at a band's edge."""
     factors = (f for k in axis.terms for f in design.terms[k] if axis.name in f.variables)
     return any(
-        f.kind == "bands" or (f.expression and any(p.is_condition for p in f.expression.parts()))
-        for f in factors
+        f.kind == "bands" or (f.expression and f.expression.jumps(axis.name)) for f in factors
     )
 
 

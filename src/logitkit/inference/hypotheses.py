@@ -64,16 +64,22 @@ def _curves(design: Design) -> dict[str, list[int]]:
         return replace(factor, power=1, knots=(), kind="value" if factor.knots else factor.kind)
 
     lines = {line_of(f) for f in design.factors if f.power == 1}
+    in_line = {  # the variables that are there as they are, or shifted or scaled
+        f.variable
+        for f in lines
+        if f.kind == "value" and len(f.variables) == 1 and (not f.expression or f.expression.slope)
+    }
     curves: dict[str, list[int]] = {}
     for k, term in enumerate(design.terms if design.factors else ()):
         columns = _by_factor(design, k)
         for place, factor in enumerate(term):
-            plain, tree = Factor(factor.variable), factor.expression
-            bent = factor.kind in ("log", "bands") or (tree and tree.slope is None)
-            line = (
-                plain if bent and plain in lines and len(factor.variables) == 1 else line_of(factor)
+            tree = factor.expression
+            bent = factor.kind in ("log", "bands") or (
+                tree and (tree.slope is None or factor.power > 1)
             )
-            if line in lines and line != factor:
+            of_variable = bent and factor.variable in in_line and len(factor.variables) == 1
+            line = Factor(factor.variable) if of_variable else line_of(factor)
+            if of_variable or (line in lines and line != factor):
                 straight = int(bool(factor.knots) and line == line_of(factor))  # a spline's first
                 bends = np.moveaxis(columns, place, 0)[straight:].ravel().tolist()
                 curves.setdefault(f"nonlinear({line.label})", []).extend(bends)
