@@ -128,3 +128,8 @@ def test_a_dot_leaves_out_an_identifier_that_follows_the_outcome():
 def test_bands_take_no_reference():
     with pytest.raises(logitkit.InputError, match="puts the bands of 'w' in order"):
         logitkit.fit(study(), "y ~ bins(w)", reference={"w": 2})
+
+
+def test_a_category_keeps_its_gaps_apart_though_their_risk_is_like_the_rest():
+    frame = study().assign(g=lambda f: f.g.mask(f.index % 10 == 0))
+    assert "g=(missing)" in logitkit.fit(frame, "y ~ bins(g)").terms

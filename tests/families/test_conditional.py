@@ -189,3 +189,12 @@ def test_other_refusals():
     model = logitkit.fit(frame, FORMULA).model
     for call in (model.to_sql, model.to_onnx, lambda: model.predict(frame, interval=True)):
         refused("does not take", call=call)
+
+
+def test_two_strata_are_their_combinations():
+    frame = matched().assign(half=lambda f: f.index % 2)
+    one, two = (
+        logitkit.fit(frame, f"y ~ a + {sets}").estimates
+        for sets in ("strata(set, half)", "strata(set) + strata(half)")
+    )
+    assert np.array_equal(one, two)

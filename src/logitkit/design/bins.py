@@ -39,7 +39,7 @@ def banded(factor: Factor, values: Array, weights: Array, gaps: Array, whole: bo
     factor = replace(factor, edges=tuple(edges[np.array(starts[1:], int) - 1].tolist()))
     if not gaps.any():
         return factor if factor.edges else replace(factor, gap_band=0)
-    if gaps.all() and gaps.sum() >= _LEAST_ROWS and weights.sum(axis=1).all():
+    if _have_a_band(gaps, weights):
         return replace(factor, gap_band=len(starts))
     bands = np.add.reduceat(cells, starts, axis=1)
     distances = np.abs(bands[1] / np.maximum(bands.sum(axis=0), 1e-300) - gaps[1] / gaps.sum())
@@ -47,11 +47,28 @@ def banded(factor: Factor, values: Array, weights: Array, gaps: Array, whole: bo
 
 
 def merged(category: Category, weights: Array) -> Category:
-    """The category with levels of like risk merged, the least risk first. `weights` is (2, levels).
+    """With levels of like risk merged, the least risk first. `weights` is (2, levels)."""
+    gaps = category.missing
+    if gaps is not None and _have_a_band(weights[:, gaps], np.delete(weights, gaps, axis=1)):
+        band_of = _by_risk(np.delete(weights, gaps, axis=1))
+        band_of = np.insert(band_of, gaps, band_of.max() + 1)
+    else:
+        band_of = _by_risk(weights)
+    members = (
+        [category.levels[k] for k in np.flatnonzero(band_of == b)] for b in range(band_of.max() + 1)
+    )
+    names = ["; ".join(repr(v) if ";" in v else v for v in levels) for levels in members]
+    category = regrouped(category, names, band_of.tolist())
+    return category if names[1:] else replace(category, other=0, missing=0)
 
-    Risks are shrunk to the mean, so that chance does not put a small level at an end. As sorting
-    flatters, each level adds to the gain that is asked for.
-    """
+
+def _have_a_band(gaps: Array, others: Array) -> bool:
+    return bool(gaps.all() and gaps.sum() >= _LEAST_ROWS and others.sum(axis=1).all())
+
+
+def _by_risk(weights: Array) -> Array:
+    """Each level's band. Risks are shrunk to the mean, so that chance does not put a small level
+    at an end. As sorting flatters, each level adds to the gain that is asked for."""
     sizes = weights.sum(axis=0)
     risks = (weights[1] + 10 * weights[1].sum() / sizes.sum()) / (sizes + 10)
     order = np.argsort(risks, kind="stable")
@@ -59,13 +76,7 @@ def merged(category: Category, weights: Array) -> Category:
     cell_of = np.unique(steps, return_inverse=True)[1][order.argsort()]
     cells = np.array([np.bincount(cell_of, w) for w in weights])
     starts = _bands(cells, sizes.sum(), _FIRST + len(sizes) / 2, 2 * _PRICE, turns=False)
-    band_of = np.searchsorted(starts, cell_of, "right") - 1
-    members = (
-        [category.levels[k] for k in np.flatnonzero(band_of == b)] for b in range(len(starts))
-    )
-    names = ["; ".join(repr(v) if ";" in v else v for v in levels) for levels in members]
-    category = regrouped(category, names, band_of.tolist())
-    return category if names[1:] else replace(category, other=0, missing=0)
+    return np.searchsorted(starts, cell_of, "right") - 1
 
 
 def min_level_count(rows: float) -> int:

@@ -174,7 +174,7 @@ class _Parser(Tokens):
             "inner one, and give the outer one as --cluster, or as a term C(…) if it has few "
             "levels."
         )
-        if self.group:
+        if self.group and not (self.matched and self.peek() == "strata"):
             raise second
         self.matched = bool(self.take("strata"))
         self.expect("(")
@@ -183,8 +183,10 @@ class _Parser(Tokens):
                 "Random slopes cannot be fitted, only a random intercept: (1 | group). For errors "
                 "that allow for slopes that vary, add --cluster with the same column."
             )
-        while not self.group or self.take("," if self.matched else ":"):
-            self.group += (self.name(),)
+        names = [self.name()]
+        while self.take("," if self.matched else ":"):
+            names.append(self.name())
+        self.group = tuple(dict.fromkeys([*self.group, *names]))
         if self.peek() == "/":
             raise second
         self.expect(")")
