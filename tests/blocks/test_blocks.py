@@ -42,7 +42,7 @@ def test_every_matrix_keeps_the_contract(kind, rows):
         plain[:, [2, 5]] = plain @ mixture.T
     c, near = np.cov(rng.normal(size=(8, 20))), {"rtol": 1e-9, "atol": 1e-9}
     single, rough = x.single(), {"rtol": 1e-4, "atol": 1e-5 * rows}
-    for k in (1, 3, 13):
+    for k in (1, 3, 31):
         b, w = rng.normal(size=(k, 8)) * (np.arange(8) != 3), rng.random((k, rows))
         grams = np.array([(plain.T * own) @ plain for own in w])
         close(x.times(b), b @ plain.T, **near)

@@ -48,3 +48,8 @@ def compiled(function: Function) -> Function:
 def in_order(function: Function) -> Function:
     """For arithmetic whose accuracy depends on the order of its steps."""
     return _compile(function, {"contract"})
+
+
+def inlined(function: Function) -> Function:
+    """For a part of several kernels, which is compiled within each."""
+    return cast(Function, numba.njit(inline="always")(function))

@@ -5,22 +5,34 @@ Indices are made unsigned, which spares the test for a negative one at every use
 
 from typing import Any
 
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
-from numpy import intp, uintp
+from numpy import uintp
 
 from logitkit.blocks import Array
-from logitkit.blocks.compiler import compiled
+from logitkit.blocks.compiler import compiled, in_order, inlined
+from logitkit.blocks.lanes import in_lanes
+
+_16_lanes, _8_lanes, _4_lanes, _2_lanes, _1_lane = map(in_lanes, (16, 8, 4, 2, 1))
 
 
-@compiled
+@inlined
+def _row_times(first: Any, last: Any, indices: Array, values: Array, b: Array, total: Any) -> Any:
+    """Four sums run side by side. The compiler's own vectors gather more slowly than this."""
+    second = third = fourth = values.dtype.type(0)
+    fours = last - (last - first) % uintp(4)
+    for a in range(first, fours, uintp(4)):
+        total += values[a] * b[uintp(indices[a])]
+        second += values[a + uintp(1)] * b[uintp(indices[a + uintp(1)])]
+        third += values[a + uintp(2)] * b[uintp(indices[a + uintp(2)])]
+        fourth += values[a + uintp(3)] * b[uintp(indices[a + uintp(3)])]
+    for a in range(fours, last):
+        total += values[a] * b[uintp(indices[a])]
+    return (total + second) + (third + fourth)
+
+
+@in_order
 def add_times(starts: Array, indices: Array, values: Array, b: Array, z: Array) -> None:
     for i in range(len(z)):
-        total = z[i]
-        for a in range(uintp(starts[i]), uintp(starts[i + 1])):
-            total += values[a] * b[uintp(indices[a])]
-        z[i] = total
+        z[i] = _row_times(uintp(starts[i]), uintp(starts[i + 1]), indices, values, b, z[i])
 
 
 @compiled
@@ -33,65 +45,36 @@ def add_transposed_times(
             out[uintp(indices[a])] += values[a] * share
 
 
-@compiled
+@in_order
 def add_gram_times(
     starts: Array, indices: Array, values: Array, w: Array, v: Array, z: Array, out: Array
 ) -> None:
     """Both of those in one read: z becomes w (z + X v), and Xᵀ z is added to `out`."""
     for i in range(len(z)):
-        first, last, total = uintp(starts[i]), uintp(starts[i + 1]), z[i]
-        for a in range(first, last):
-            total += values[a] * v[uintp(indices[a])]
-        z[i] = total = total * w[i]
+        first, last = uintp(starts[i]), uintp(starts[i + 1])
+        z[i] = total = w[i] * _row_times(first, last, indices, values, v, z[i])
         for a in range(first, last):
             out[uintp(indices[a])] += values[a] * total
 
 
-def _lanes(count: int) -> Any:
-    """target[i:] += factor × source[j:], for `count` numbers at once. The compiler would not use
-    vectors by itself on loops as short as the classes."""
-
-    @intrinsic  # type: ignore[untyped-decorator]
-    def add(context: Any, target: Any, i: Any, source: Any, j: Any, factor: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            vector = ir.VectorType(arguments[4].type, count)
-            to, of = (
-                builder.gep(context.make_array(kind)(context, builder, array).data, [at])
-                for kind, array, at in [(target, *arguments[:2]), (source, *arguments[2:4])]
-            )
-            to, of = (builder.bitcast(pointer, vector.as_pointer()) for pointer in (to, of))
-            factors = vector(ir.Undefined)
-            for k in range(count):
-                factors = builder.insert_element(factors, arguments[4], ir.IntType(32)(k))
-            product = builder.fmul(builder.load(of, align=4), factors, flags=["contract"])
-            total = builder.fadd(builder.load(to, align=4), product, flags=["contract"])
-            builder.store(total, to, align=4)
-            return context.get_dummy_value()
-
-        return types.void(target, types.intp, source, types.intp, source.dtype), generate
-
-    return add
-
-
-_add_8, _add_4, _add_1 = _lanes(8), _lanes(4), _lanes(1)
-
-
-@compiled
+@in_order
 def add_many_times(
     starts: Array, indices: Array, values: Array, transposed: bool, count: int, v: Array, out: Array
 ) -> None:
     """Add X v, or Xᵀ v, for `count` vectors that lie side by side in flat arrays."""
-    eights, fours = count // 8 * 8, count // 4 * 4
+    by_column, by_row = (out, v) if transposed else (v, out)
     for i in range(len(starts) - 1):
-        for a in range(uintp(starts[i]), uintp(starts[i + 1])):
-            row, column, x = i * count, intp(indices[a]) * count, values[a]
-            to, of = (column, row) if transposed else (row, column)
-            for k in range(0, eights, 8):
-                _add_8(out, to + k, v, of + k, x)
-            if fours > eights:
-                _add_4(out, to + eights, v, of + eights, x)
-            for k in range(fours, count):
-                _add_1(out, to + k, v, of + k, x)
+        first, last, k = starts[i], starts[i + 1], 0
+        while k < count:
+            row = (indices, values, first, last, transposed, by_column, k, count, by_row, i)
+            if count - k >= 16:
+                k += _16_lanes(*row)
+            elif count - k >= 8:
+                k += _8_lanes(*row)
+            elif count - k >= 4:
+                k += _4_lanes(*row)
+            else:
+                k += _2_lanes(*row) if count - k >= 2 else _1_lane(*row)
 
 
 @compiled
