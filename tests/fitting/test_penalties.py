@@ -9,6 +9,7 @@ from support import close, numbers, outcomes, refused, study
 
 import logitkit
 from logitkit import Penalty
+from logitkit.sklearn import LogisticRegression as Estimator
 
 
 def violation(fit, x, y, penalty, weights=None, offset=0):
@@ -60,6 +61,22 @@ def test_wide_sparse_data(l1_ratio, classes):
     fit = logitkit.fit(x, y=y, penalty=penalty)
     assert fit.converged and violation(fit, x, y, penalty) < 1e-9
     assert len(fit.summary().splitlines()) < 50 * classes
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_words_that_are_in_one_row_each(seed):
+    rng = np.random.default_rng(seed)
+    common = rng.normal(size=(60, 10)) * (rng.random((60, 10)) < 0.4)
+    lone = np.eye(60)[:, rng.integers(60, size=400)] * rng.choice([0, -1, 0.5, 1, 3], 400)
+    x, y = np.hstack([common, lone])[:, rng.permutation(410)], np.arange(60) % (2 + seed % 3)
+    penalty = Penalty(seed % 2, 0.004, seed % 4 < 2, {f"x{j}": 0.5 for j in range(1, 99)})
+    weights, sparse = rng.uniform(0.5, 2, 60), scipy.sparse.csr_array(x)
+    fit = logitkit.fit(sparse, y=y, penalty=penalty, frequency_weights=weights)
+    assert fit.converged and violation(fit, x, y, penalty, weights) < 1e-9
+    model = Estimator(C=3, l1_ratio=seed % 2, warm_start=True).fit(sparse, y)
+    first, steps = model.coef_, model.n_iter_[0]
+    close(model.fit(sparse, y).coef_, first, 1e-6, 1e-6)
+    assert model.n_iter_[0] < steps
 
 
 @pytest.mark.parametrize("seed", range(12))

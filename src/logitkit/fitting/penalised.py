@@ -14,6 +14,7 @@ from logitkit.model.analysis import Path
 from logitkit.solvers.newton import EXACT, Effort
 from logitkit.solvers.path import along
 from logitkit.solvers.problem import Problem
+from logitkit.solvers.reduction import Reduction
 from logitkit.solvers.shrinkage import Shrinkage
 from logitkit.solvers.unpenalised import maximum_likelihood
 from logitkit.spec import Penalty
@@ -34,16 +35,15 @@ def penalised(
     training: Training, penalty: Penalty, strengths: Array, effort: Effort = EXACT
 ) -> Iterator[Estimate]:
     """An estimate at each of the strengths, which must not rise."""
-    shrinkage, width = shrinkage_of(training, penalty), training.design.width
+    shrinkage = shrinkage_of(training, penalty)
     layout = Layout(training.design, training.problem.family)
     if not training.dataset.plan.fold:
         _check_spared(training, np.flatnonzero(shrinkage.factors[1:] == 0))
-    shrinkage, used = shrinkage.without_empty_columns()
+    reduction = Reduction.of(shrinkage)
     if effort.start is not None:
-        effort = replace(effort, start=effort.start[:, used])
-    for narrow, extras, loss, solution in along(shrinkage, strengths, effort):
-        by_class = narrow if narrow.shape[1] == width else np.zeros((len(narrow), width))
-        by_class[:, used] = narrow
+        effort = replace(effort, start=reduction.narrowed(effort.start))
+    for narrow, extras, loss, solution in along(reduction.shrinkage, strengths, effort):
+        by_class = reduction.widened(narrow)
         theta, costs = np.append(by_class[1:] - by_class[0], extras), np.array(solution.costs)
         yield Estimate(
             theta,

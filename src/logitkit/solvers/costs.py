@@ -69,3 +69,8 @@ def in_row_space(likelihood: Likelihood) -> bool:
     """Whether a ridge is better fitted to XXᵀ, whose cost is that of rows / 32 products."""
     wide = likelihood.width > 3 * likelihood.rows
     return wide and likelihood.dense and likelihood.blocks.in_memory and likelihood.rows < 1_500
+
+
+def has_lone_columns(rows: int, columns: int, size: int) -> bool:
+    """Whether enough columns may store just one value to repay the passes that find them."""
+    return rows < columns and 0.5 < size / columns < 20

@@ -61,7 +61,7 @@ class Problem:
         return self.blocks.map(lambda block: block.with_x(block.x.select(at)))
 
     def narrowed(self, at: Array) -> "Problem":
-        """Without some columns that are all zeros."""
+        """With only some of the columns, not counting the intercept's."""
         return replace(self, blocks=self.selected(at), moments=self.moments.select(at))
 
     def start(self, basis: Basis) -> Array:

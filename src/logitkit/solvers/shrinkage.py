@@ -43,15 +43,6 @@ class Shrinkage:
     def spread(self) -> Array:
         return symmetric_basis(self.problem.family.predictors + 1, self.l1_ratio > 0)
 
-    def without_empty_columns(self) -> tuple["Shrinkage", Array | slice]:
-        """And which of the design's columns are left. Hashed features are nearly all empty."""
-        moments = self.problem.moments
-        used = np.flatnonzero(np.append(True, (moments.low != 0) | (moments.high != 0)))
-        if not 1 < len(used) < len(self.factors) / 2:
-            return self, ALL
-        problem = self.problem.narrowed(used[1:] - 1)
-        return replace(self, problem=problem, factors=self.factors[used]), used
-
     def weights_in(self, basis: Basis) -> tuple[Array, Array]:
         """The ridge's and the lasso's, at strength 1, for the free columns of a basis."""
         units = np.append(0, (self.problem.moments.sd if self.standardize else 1) / basis.scale)
@@ -97,7 +88,7 @@ class Shrinkage:
         start = self.problem.start(self.basis)
         if self.spread.shape[1] > len(start):
             return np.vstack([np.zeros_like(start[0]), start])
-        return np.linalg.solve(self.spread[1:] - self.spread[0], start)
+        return np.asarray(np.linalg.inv(self.spread[1:] - self.spread[0]) @ start)
 
     def gradient_sizes(self, theta: Array) -> Array:
         """The log-loss's steepest slope, over the classes, along each column."""
