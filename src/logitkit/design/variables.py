@@ -65,6 +65,15 @@ class Numbers(Mapping[str, Number]):
         return self.made.values()
 
 
+def ranges(variables: Mapping[str, "Variable"]) -> tuple[Sequence[str], Array]:
+    """The numeric ones' names, and (3, numbers): their low, high and mean."""
+    if isinstance(variables, Numbers):
+        return variables.names, np.array(variables.figures[:3])
+    numbers = [each for each in variables.values() if isinstance(each, Number)]
+    figures = np.array([(each.low, each.high, each.mean) for each in numbers], float)
+    return [each.name for each in numbers], figures.reshape(-1, 3).T
+
+
 class Category(msgspec.Struct, frozen=True, tag="category", tag_field="is", dict=True):
     """The first level is the reference. `spellings` has the code of every cell seen in training.
 

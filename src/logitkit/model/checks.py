@@ -1,8 +1,8 @@
 """New rows against the training data: which cannot be scored, and which deserve a note."""
 
 from collections import Counter
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from logitkit.design.screening import outside
 from logitkit.design.support import is_unsupported
 from logitkit.design.terms import Design
 from logitkit.design.values import Values
-from logitkit.design.variables import GAP, UNSEEN, Category, Number
+from logitkit.design.variables import GAP, UNSEEN, Category, Number, Variable, ranges
 from logitkit.errors import counted, listed
 from logitkit.tables.table import Table
 
@@ -41,17 +41,16 @@ def flags(design: Design, table: Table) -> list[Flag]:
         rows = np.zeros(len(table), bool)
         rows[known] = is_unsupported(design, Values.of(table.take(known)))
         raised.append(Flag(UNSUPPORTED, listed(_involved(design), 4), rows))
-    numbers = design.numbers
     least: dict[str, float] = {}
     for factor in (f for f in design.factors if f.kind == "log"):
         least[factor.variable] = max(least.get(factor.variable, -np.inf), -factor.shift)
-    (lower, upper), names = usual(numbers), [number.name for number in numbers]
-    suspects = {*outside(table, names, lower, upper), *least}
-    for number, bounds in zip(numbers, zip(lower, upper, strict=True), strict=True):
+    names, bounds = usual(design.variables)
+    suspects = {*outside(table, names, *bounds), *least}
+    for j, number in enumerate(design.numbers if suspects else ()):
         if number.name in suspects:
-            raised += _of_number(number, table, least.get(number.name, -np.inf), bounds)
+            raised += _of_number(number, table, least.get(number.name, -np.inf), bounds[:, j])
     if design.offset:
-        raised += _of_number(design.offset, table, -np.inf, usual([design.offset]))
+        raised += _of_number(design.offset, table, -np.inf, usual({"": design.offset})[1])
     banded = with_a_band_for_gaps(design)
     raised = [f for f in raised if f.kind not in (MISSING, FILLED) or f.column not in banded]
     idle = {c.name for c in design.categories if c.name in banded and len(c.levels) == 1}
@@ -83,19 +82,22 @@ def _involved(design: Design) -> list[str]:
     return list(dict.fromkeys(factor.variable for k in terms for factor in levels.terms[k]))
 
 
-def usual(numbers: list[Number]) -> tuple[Array, Array]:
-    """Half the training range past each end of it. A column that stayed well clear of zero is
-    also suspect at a tenth of its least size, which is what a larger unit does to it.
+def usual(variables: Mapping[str, Variable]) -> tuple[Sequence[str], Array]:
+    """The numbers' names, and their bounds as (2, numbers): half the training range past each end.
+
+    A column that stayed well clear of zero is also suspect at a tenth of its least size, which is
+    what a larger unit does to it.
 
     Thousands of columns, such as counts of words, show too little of their own ranges,
     so they share one.
     """
-    low, high, mean = np.array([(n.low, n.high, n.mean) for n in numbers]).reshape(-1, 3).T
-    if len(numbers) > 1_000:
+    names, (low, high, mean) = ranges(variables)
+    if len(low) > 1_000:
         low[:], high[:] = low.min(), high.max()
     lower, upper = low - (high - low) / 2, high + (high - low) / 2
     lower = np.where((low > 0) & (low > mean / 50), np.maximum(lower, low / 10), lower)
-    return lower, np.where((high < 0) & (high < mean / 50), np.minimum(upper, high / 10), upper)
+    upper = np.where((high < 0) & (high < mean / 50), np.minimum(upper, high / 10), upper)
+    return names, np.array([lower, upper])
 
 
 def _of_category(category: Category, table: Table) -> Iterator[Flag]:
@@ -111,7 +113,7 @@ def _of_category(category: Category, table: Table) -> Iterator[Flag]:
             yield Flag(kinds[level is not None], name, (seen == code)[labels.codes] & ~unreadable)
 
 
-def _of_number(number: Number, table: Table, least: float, bounds: Any) -> Iterator[Flag]:
+def _of_number(number: Number, table: Table, least: float, bounds: Array) -> Iterator[Flag]:
     name, values = number.name, table.number(number.name)
     unreadable = table.unreadable.get(name, np.zeros(len(table), bool))
     extreme, (lower, upper) = np.abs(values) > limits.MAGNITUDE, bounds

@@ -120,7 +120,9 @@ class OneRow:
         self.b, self.family, self.binary = equation.coefficients, equation.family, equation.binary
         self.banded, self.columns = checks.with_a_band_for_gaps(design), _Columns(design)
         self.support = _Columns(design.of_levels) if design.unsupported else None
-        lower, upper = np.hstack([checks.usual(numbers), checks.usual(offset)]).tolist()
+        lower, upper = np.hstack(
+            [checks.usual({n.name: n for n in each})[1] for each in (numbers, offset)]
+        ).tolist()
         self.numbers = [
             (
                 n.name,
