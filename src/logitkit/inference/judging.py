@@ -72,7 +72,9 @@ def _concordance(z: Array, block: Block[Columns]) -> Array:
     """Of the pairs of an event and a non-event in one set: those in the right order, and all."""
     runs, z = Runs.of(block), np.round(z, 10)
     sets, events = np.arange(len(runs.keys)).repeat(runs.sizes), runs.sums(block.y)
-    order = np.lexsort((z, sets))
+    ranks = np.empty(len(z), int)
+    ranks[z.argsort()] = np.arange(len(z))
+    order = np.argsort(sets * len(z) + ranks)  # as np.lexsort, in a fraction of its time
     ties = np.cumsum((np.diff(z[order], prepend=0) != 0) | (np.diff(sets, prepend=0) != 0))
     ranks = np.arange(len(z)) - runs.starts[sets]
     midranks = np.bincount(ties, ranks)[ties] / np.bincount(ties)[ties]

@@ -8,12 +8,13 @@ from logitkit.blocks import Array
 
 
 def hash_words(words: Iterable[str]) -> Array:
-    """By tabulation: the sum of a random number for each byte in its place."""
-    encoded = [word.encode(errors="replace") for word in words]
-    lengths = np.fromiter(map(len, encoded), int, len(encoded))
+    """By tabulation: the sum of a random number for each character in its place."""
+    words = list(words)
+    lengths = np.fromiter(map(len, words), int, len(words))
+    characters = np.frombuffer("".join(words).encode("utf-32-le", "replace"), np.uint32)
     starts = lengths.cumsum() - lengths
     places = np.arange(1, lengths.sum() + 1) - starts.repeat(lengths)
-    cells = (256 * places + np.frombuffer(b"".join(encoded), np.uint8)).astype(np.uint64)
+    cells = (2**21 * places + characters).astype(np.uint64)
     totals = np.append(np.uint64(0), scrambled(scrambled(cells)).cumsum())
     return scrambled(totals[starts + lengths] - totals[starts])
 
