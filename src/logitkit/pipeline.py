@@ -19,7 +19,7 @@ from logitkit.fitting.request import Request
 from logitkit.fitting.training import Training
 from logitkit.inference.baseline import baseline
 from logitkit.inference.comparisons import Comparisons
-from logitkit.inference.conclusion import concluded, row_counts
+from logitkit.inference.conclusion import concluded, row_counts, with_shares
 from logitkit.inference.examination import Examined, examined
 from logitkit.model.analysis import Analysis, Path
 from logitkit.model.results import Results
@@ -35,14 +35,20 @@ PATH = Effort(1e-6)
 
 
 def analyse(
-    request: Request, drawn: bool = False, described: bool = False, effort: Effort = EXACT
+    request: Request,
+    drawn: bool = False,
+    described: bool = False,
+    effort: Effort = EXACT,
+    monitored: bool = True,
 ) -> Analysis:
     """With `drawn`, it also works out what only the plots and the report show; with `described`,
-    the sample by outcome."""
+    the sample by outcome; with `monitored`, the training distribution, for stability."""
     spec = request.spec
     with progress.stage("fit"), prepared(request) as dataset:
         training, comparisons, findings = _found(dataset, spec, effort)
         equation, results = concluded(training, findings, comparisons, spec, drawn)
+        if monitored and findings.seen.watched:
+            results = with_shares(results, equation, findings)
         results, held = _validated(training, findings.estimate, results, spec)
         estimate, layout, seen = findings.estimate, findings.estimate.layout, findings.seen
         return Analysis(

@@ -24,7 +24,7 @@ from logitkit.inference.intervals import estimate_tables
 from logitkit.inference.stability import training_shares
 from logitkit.inference.variance import random_intercepts
 from logitkit.model.equation import Equation
-from logitkit.model.results import Results, Rows, Shares, finite
+from logitkit.model.results import Results, Rows, finite
 from logitkit.spec import Spec
 
 
@@ -52,7 +52,6 @@ def concluded(
     )
     dispersion, on_dispersion = _dispersion(findings, spec)
     diagnosed = estimate.profile and (asked.diagnostics or drawn) and not sampling.group
-    score_shares, variable_shares = _shares(equation, findings, rows)
     return equation, Results(
         method=estimate.method,
         converged=bool(estimate.converged and not estimate.stopped),
@@ -89,8 +88,6 @@ def concluded(
         and risks(findings.risks, comparisons.risks, estimate, equation, level),
         metrics=findings.metrics,
         imputation=findings.imputation,
-        score_shares=score_shares,
-        variable_shares=variable_shares,
         cv=None,
         penalty=estimate.penalty,
         descent=estimate.descent,
@@ -126,15 +123,13 @@ def _kind_of_errors(estimate: Estimate) -> Literal["model", "robust", "clustered
     return None if estimate.root is None else "model"
 
 
-def _shares(
-    equation: Equation, findings: Examined, rows: Rows
-) -> tuple[Shares | None, dict[str, Shares]]:
-    if not findings.seen.watched:
-        return None, {}
-    imputed = findings.imputation.variables if findings.imputation else ()
+def with_shares(results: Results, equation: Equation, findings: Examined) -> Results:
+    """With the training distribution of the score and of each variable."""
+    rows, imputed = results.rows, findings.imputation.variables if findings.imputation else ()
     gaps = rows.gaps | {variable.term: variable.gaps for variable in imputed}
     gone = {name: count / (rows.used + rows.dropped) for name, count in gaps.items()}
-    return training_shares(equation.design, findings.seen.watched, gone)
+    score, by_variable = training_shares(equation.design, findings.seen.watched, gone)
+    return replace(results, score_shares=score, variable_shares=by_variable)
 
 
 def _lists(arrays: dict[str, Array]) -> dict[str, list[list[float]]]:

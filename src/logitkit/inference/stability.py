@@ -1,6 +1,7 @@
 """How rows are spread over the score and each variable, and how far new rows are from that."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from logitkit.model.results import Shares
 from logitkit.tables.table import Table
 
 CELLS = 1_000_000  # of the training table that are looked at; a larger one is sampled
-MOST = 1_000  # variables, past which only the score is watched
+MOST = 300  # variables, past which only the score is watched
 _EMPTY = 1e-4  # the share that an empty band is taken to have
 
 
@@ -29,37 +30,48 @@ def training_shares(
     tables, scores, weights = zip(*parts, strict=True)
     w, z = np.concatenate(weights), np.concatenate(scores)
 
-    def shares(cells: Array, count: int, edges: Array, gone: float = 0) -> Shares:
-        made = np.bincount(cells, w, count + 1) * ((1 - gone) / w.sum())
+    def shares(totals: Array, edges: Array, name: str | None = None) -> Shares:
+        gone = gaps.get(name, 0) if name else 0
+        made = totals * ((1 - gone) / totals.sum())
         made[-1] += gone
-        return Shares(made.clip(max=1).tolist(), edges.tolist())
+        return Shares(np.minimum(made, 1).tolist(), edges.tolist())
 
-    by_variable = {}
-    for name, variable in design.variables.items() if len(design.variables) <= MOST else ():
+    variables = design.variables if len(design.variables) <= MOST else {}
+    numbers = [name for name, each in variables.items() if not isinstance(each, Category)]
+    x = np.empty((1 + len(numbers), len(w)))
+    x[0] = z.round(9)
+    for row, name in zip(x[1:], numbers, strict=True):
+        np.concatenate([table.number(name) for table in tables], out=row)
+    score, *others = _by_tenths(x, w)
+    counted = dict(zip(numbers, others, strict=True))
+    for name, variable in variables.items():
         if isinstance(variable, Category):
-            cells, count = zip(*(_levels(design, variable, t) for t in tables), strict=True)
-            by_variable[name] = shares(
-                np.concatenate(cells), count[0], np.empty(0), gaps.get(name, 0)
-            )
-        else:
-            edges = _tenths(x := np.concatenate([table.number(name) for table in tables]))
-            by_variable[name] = shares(_bands(x, edges), len(edges) + 1, edges, gaps.get(name, 0))
-    edges = _tenths(z.round(9))
-    return shares(_bands(z, edges), len(edges) + 1, edges), by_variable
+            cells, counts = zip(*(_levels(design, variable, t) for t in tables), strict=True)
+            counted[name] = np.bincount(np.concatenate(cells), w, counts[0] + 1), np.empty(0)
+    return shares(*score), {name: shares(*counted[name], name) for name in variables}
 
 
-def _tenths(x: Array) -> Array:
-    """Edges near the deciles, each midway between two values."""
-    x = np.sort(x)
-    x = x[: np.searchsorted(x, np.nan)]
-    if not len(x):
-        return x
-    marks = x[np.arange(1, 10) * len(x) // 10]
-    after = np.unique(np.searchsorted(x, marks, "right"))
-    if after[-1] == len(x):  # the greatest value is a common one
-        after = np.unique(np.append(after[:-1], np.searchsorted(x, x[-1])))
-    after = after[after > 0]
-    return np.asarray(x[after - 1] / 2 + x[after] / 2)
+def _by_tenths(x: Array, w: Array) -> list[tuple[Array, Array]]:
+    """For each row of x: the weight in each band and then of the gaps, and the bands' edges.
+
+    Those are near the deciles, each midway between two values.
+    """
+    gaps, ranked = np.isnan(x), np.sort(x, axis=1)
+    at, known = partial(np.take_along_axis, ranked, axis=1), (~gaps).sum(axis=1, keepdims=True)
+    marks = at(np.arange(1, 10) * known // 10)
+    cuts = np.array(
+        [row.searchsorted(own, "right") for row, own in zip(ranked, marks, strict=True)]
+    )
+    under_greatest = (ranked < at(known - 1)).sum(axis=1, keepdims=True)
+    cuts = np.minimum(cuts, under_greatest)
+    edges, distinct = at(cuts - 1) / 2 + at(cuts) / 2, np.diff(cuts, prepend=0) > 0
+    below = np.array([(x <= edge[:, None]) @ w for edge in edges.T]).T * (cuts > 0)
+    ends = np.column_stack([below, w.sum() - gaps @ w, np.full(len(x), w.sum())])
+    totals, kept = (
+        np.diff(ends, prepend=0).clip(0),
+        np.hstack([distinct, np.ones((len(x), 2), bool)]),
+    )
+    return [(totals[k, kept[k]], edges[k, distinct[k]]) for k in range(len(x))]
 
 
 def _bands(x: Array, edges: Array) -> Array:

@@ -105,8 +105,9 @@ def _notes(
         yield f"These rows lack {equation.sampling.weights}, which weighted the training rows."
     if results.score_shares is None:
         yield (
-            "The model lacks the training distribution, as one of format 1 or fitted with "
-            "--no-covariance does. For the stability of new rows, fit it again."
+            "The model lacks the training distribution, as one of format 1, of a scikit-learn "
+            "estimator or fitted with --no-covariance does. For the stability of new rows, fit it "
+            "again."
         )
 
 

@@ -116,9 +116,8 @@ class Estimator(LinearClassifier):
         with messages.reworded_refusals():
             request = self._request(X, codes, weights, penalty=penalty, profiles=not free)
             effort = replace(self._effort(EXACT), start=start)
-            self.fit_ = fit = Fit(
-                **vars(pipeline.analyse(request, effort=effort)), inputs=inputs(X)
-            )
+            analysis = pipeline.analyse(request, effort=effort, monitored=False)
+            self.fit_ = fit = Fit(**vars(analysis), inputs=inputs(X))
         self._set(self._symmetric(fit.equation.coefficients, fit.first_class, codes, weights))
         if fit.results.stopped != "tol":
             messages.warn(findings.warnings(fit.equation, fit.results), fit.converged)
