@@ -1,5 +1,7 @@
 """The command: results to standard output, progress and messages to standard error."""
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -55,6 +57,7 @@ def _interrupt(number: int, frame: object) -> None:
 def run() -> None:
     """The entry point: `main`, with what only a whole process may do."""
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    atexit.register(gc.freeze)  # or the exit would search every object for cycles
     signal.signal(signal.SIGINT, _interrupt)
     for ending in (s for s in signal.Signals if s.name in ("SIGTERM", "SIGHUP", "SIGQUIT")):
         if signal.getsignal(ending) != signal.SIG_IGN:  # as it is under nohup
