@@ -65,7 +65,9 @@ def _by_tenths(x: Array, w: Array) -> list[tuple[Array, Array]]:
     under_greatest = (ranked < at(known - 1)).sum(axis=1, keepdims=True)
     cuts = np.minimum(cuts, under_greatest)
     edges, distinct = at(cuts - 1) / 2 + at(cuts) / 2, np.diff(cuts, prepend=0) > 0
-    below = np.array([(x <= edge[:, None]) @ w for edge in edges.T]).T * (cuts > 0)
+    below = cuts * w[0]
+    if np.ptp(w):
+        below = np.array([(x <= edge[:, None]) @ w for edge in edges.T]).T * (cuts > 0)
     ends = np.column_stack([below, w.sum() - gaps @ w, np.full(len(x), w.sum())])
     totals, kept = (
         np.diff(ends, prepend=0).clip(0),
