@@ -113,7 +113,7 @@ def _gram(gaps: Array, weights: Array) -> Array:
 def _walks(z: Array, block: Block[Any], width: int) -> Iterator[_Walk]:
     runs = Runs.of(block)
     events = runs.sums(block.y).astype(int)
-    cells = max(2**15 // width * int(runs.sizes.max(initial=1)), 1)
+    cells = max(2**17 // width * int(runs.sizes.max(initial=1)), 1)
     for batch in runs.batches(events, min(cells, 2**24 // width)):
         yield _Walk(z, events[batch.groups], batch)
 
