@@ -131,7 +131,7 @@ class _Imputer:
             options = np.broadcast_to(np.arange(levels)[:, None], (levels, len(self.gaps)))
             return options, np.vstack([np.zeros(len(self.gaps)), b @ wanted])
         means, drawn = self._predicted(fitted, self.coding.columns(known)[0], wanted)
-        order = means.argsort()
+        order = means.argsort(kind="stable")  # or ties would fall by the kind of processor
         if self.compatible:  # the present value is an option, which makes the choice exact
             options = np.vstack([values[self.gaps], known[order[self._near(means[order], drawn)]]])
         else:

@@ -35,7 +35,10 @@ SUPPORT: dict[str, tuple[tuple[str, ...], str]] = {
     ),
     "--solver gd": (FAMILIES[:2], "Leave it out: the default solver finds the same optimum."),
     "--missing multiple": (_OF_ROWS, "Imputations that ignored the groups would be wrong."),
-    "bins()": (("binomial",), "Give the edges with cut(), or one class with --positive."),
+    "bins()": (
+        ("binomial",),
+        "It is for ordinary models of two classes. Give the edges with cut().",
+    ),
     "--effects or --risks": (_but("conditional"), "Matched sets say nothing of absolute risks."),
     "--diagnostics": (_OF_ROWS, "They are of independent rows: run them without the groups."),
     "--interval or --explain": (_OF_ROWS, "Its probabilities depend on the group, too."),
