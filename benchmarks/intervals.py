@@ -102,7 +102,7 @@ if __name__ == "__main__":
     print(f"{RUNS:,} runs each; the standard error of a coverage near 95% is 0.5 points.\n")
     heading("Interval", "Data", "Coverage", "Separated samples")
     for seed, (name, about, simulate, options) in enumerate(CASES):
-        if not name.lower().startswith(tuple(sys.argv[1:]) or ""):
+        if not name.lower().startswith(tuple(map(str.lower, sys.argv[1:])) or ""):
             continue
         rng, fits = np.random.default_rng(seed), []
         for _ in range(RUNS):
@@ -111,7 +111,7 @@ if __name__ == "__main__":
             fits.append(logitkit.fit(data, **{"formula": formula} | options).results)
         covered = coverage(fits, "x", SLOPE)
         row(name, about, f"{covered:.1%}", f"{np.mean([bool(f.separation) for f in fits]):.1%}")
-        for term in OTHER_SLOPES.keys() & set(fits[0].coefficients.terms):
+        for term in sorted(OTHER_SLOPES.keys() & set(fits[0].coefficients.terms)):
             row(f"… for {term}", "", f"{coverage(fits, term, OTHER_SLOPES[term]):.1%}", "")
         if fits[0].random:
             limits = [fit.random["group"].ci for fit in fits]
