@@ -183,3 +183,8 @@ def test_an_offset_made_from_a_variable_is_not_held_in_silence():
 def test_the_sample_by_a_condition_whose_event_is_false(tmp_path):
     logitkit.fit(DATA, "I(b > 2) ~ a", positive="0", describe=tmp_path / "d.md")
     assert f"yes (N = {(DATA.b > 2).sum():,})" in (tmp_path / "d.md").read_text()
+
+
+@pytest.mark.parametrize("rows", ["", "1,,0\n2,,1\n"])
+def test_an_empty_column_is_named_as_the_cause(rows, saved):
+    refused("'g' is empty", saved("a,g,y\n" + rows), "y ~ a", where="g == 'low'")

@@ -15,6 +15,7 @@ from logitkit.design.missing_codes import check_columns
 from logitkit.design.recoding import Recoding, check_labels, labels_compared, words_in
 from logitkit.design.screening import EXCLUDED
 from logitkit.design.variables import NEVER, SHORT
+from logitkit.errors import InputError, quoted
 from logitkit.fitting.request import Request
 from logitkit.sources.loading import is_path
 from logitkit.spec import Spec
@@ -50,7 +51,11 @@ class Selection:
         spec, from_file, names = request.spec, is_path(request.data), request.sources
         if not names:
             return cls(target, wanted, from_file, spec, Recoding(), None)
-        census = parts.reduce(lambda part: take_census(_without_codes(spec, part), names))
+        census, rows = parts.reduce(
+            lambda part: (take_census(_without_codes(spec, part), names), len(part.lines))
+        )
+        for name in (name for name in names if census[name].gaps == rows):
+            raise InputError(f"The column {quoted(name)} is empty, so no expression can use it.")
         resolver = TypeResolver(census, spec.reading, table.semicolons)
         types = {name: resolver.learn(name, False) for name in names}
         computed = {name: typed_expression(tree, types) for name, tree in request.computed.items()}
