@@ -21,6 +21,7 @@ from logitkit.formula.recoding import find_compared_labels
 from logitkit.formula.sorting import parse_float
 from logitkit.formula.tally import Tally, count_trials, locate
 from logitkit.formula.terms import Design, Factor, Term
+from logitkit.formula.units import find_incomplete_rows
 from logitkit.formula.values import Values
 from logitkit.formula.variables import OTHER, Category, Number, Numbers, Variable
 from logitkit.io.names import find_positions
@@ -188,6 +189,8 @@ def _build_histograms(
         weights = table.number(weighted_by) * scale if weighted_by else np.ones(len(table))
         weights = np.asarray(count_trials(table, plan.sampling, weights))
         present = ~np.isnan(values)
+        if factor.knots:  # which are placed among the observed values, and not the filled ones
+            present &= ~find_incomplete_rows(table, factor.variables)
         return Histogram.of(values[present], weights[None, present], bounded)
 
     return (

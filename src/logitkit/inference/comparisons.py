@@ -15,6 +15,7 @@ from logitkit.formula.axes import Axis, find_axes, find_modifiers, get_axis
 from logitkit.formula.levels import find_level
 from logitkit.formula.sorting import parse_float
 from logitkit.formula.terms import Design, list_variables
+from logitkit.formula.units import find_incomplete_rows
 from logitkit.formula.values import Values
 from logitkit.formula.variables import Category, Variable, format_value
 from logitkit.io.cells import format_level
@@ -130,7 +131,9 @@ def _compute_quartiles(
         w, ranks = np.ones(len(y)) if weights is None else weights, {}
         for axis in axes:
             x = Values.of(table).along(axis, design.variables)[rows]
-            ranks[axis.name] = Histogram.of(x[~np.isnan(x)], w[None, ~np.isnan(x)], bounded)
+            is_filled = find_incomplete_rows(table, axis.factor.variables)[rows]
+            observed = ~(np.isnan(x) | is_filled)
+            ranks[axis.name] = Histogram.of(x[observed], w[None, observed], bounded)
         return ranks
 
     ranks = dataset.tables.reduce(of) if axes else {}

@@ -290,13 +290,15 @@ class Gaps(Record, frozen=True):
 
 
 class Imputation(Record, frozen=True):
-    """They are `compatible` if they were drawn through the model's own likelihood."""
+    """They are `compatible` if they were drawn through the model's own likelihood. The
+    `cluster_level` variables were given one value for each cluster."""
 
     count: int
     cycles: int
     compatible: bool
     variables: list[Gaps]
     auxiliary: list[str] = []
+    cluster_level: list[str] = []
 
 
 class Shares(Record, frozen=True):

@@ -17,7 +17,7 @@ from logitkit.model.results import Results
 from logitkit.model.soundness import check, require
 from logitkit.responses import choose_unordered
 
-FORMAT, VERSION = "logitkit model", 3
+FORMAT, VERSION = "logitkit model", 4
 
 
 class _Header(msgspec.Struct):

@@ -35,6 +35,7 @@ from logitkit.preparation.missing_codes import check_missing_codes
 from logitkit.preparation.planning import choose_formula, make_plan
 from logitkit.preparation.request import Request
 from logitkit.preparation.selection import Selection
+from logitkit.preparation.stacked_imputations import refuse_stacked_imputations
 
 
 @contextmanager
@@ -74,6 +75,7 @@ def prepare_dataset(request: Request) -> Iterator[Dataset]:
             if shed := {name for name, column in counts.census.items() if column.needs_spelling}:
                 parts = read().map(partial(select, labelled | shed)).keep()
                 counts = parts.reduce(partial(_check_counts, labelled, select.target))
+            refuse_stacked_imputations(parts, counts.census)
             dataset = _build_dataset(request, table, parts, counts, formula, select.recoding)
         del parts  # and with it the text of the cells
         yield dataset

@@ -26,6 +26,7 @@ from logitkit.io.names import join_names, make_name_set
 from logitkit.linalg import Array
 from logitkit.preparation.missing_codes import check_columns
 from logitkit.preparation.request import Request
+from logitkit.preparation.stacked_imputations import find_copy_numbers
 from logitkit.spec import Reading, Spec
 
 
@@ -47,7 +48,8 @@ class Selection:
     ) -> "Selection":
         """It reads the parts only if there are expressions, to type the columns in them."""
         spec, target = request.spec, str(formula.target)
-        wanted = make_name_set(join_names([target, *request.roles], formula.mentioned, []))
+        apart = [target, *request.roles, *find_copy_numbers(make_name_set(table.names))]
+        wanted = make_name_set(join_names(apart, formula.mentioned, []))
         plain = cls(target, wanted, formula.by_code, is_path(request.data), spec, Recoding(), None)
         if not request.expressions:
             return plain

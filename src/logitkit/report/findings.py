@@ -8,7 +8,15 @@ from logitkit import formatting
 from logitkit.errors import format_count, format_list
 from logitkit.formula.axes import find_axes
 from logitkit.model.equation import Equation
-from logitkit.model.results import Descent, Groups, Integration, PenaltyUsed, Results, Rows
+from logitkit.model.results import (
+    Descent,
+    Groups,
+    Imputation,
+    Integration,
+    PenaltyUsed,
+    Results,
+    Rows,
+)
 from logitkit.report.bands import list_leaks
 
 _MODELS = {
@@ -205,6 +213,17 @@ def list_reasons_for_dropping(rows: Rows, labels: dict[str, str]) -> str:
     reasons += [f"{rows.weightless:,} with no weight"] if rows.weightless else []
     overlaps = sum(rows.gaps.values()) + rows.weightless > rows.dropped
     return format_list(reasons) + "; some had more than one reason" * overlaps
+
+
+def describe_cluster_level(imputation: Imputation, labels: dict[str, str]) -> list[str]:
+    """Return a sentence on any variables that were imputed for whole clusters."""
+    if not imputation.cluster_level:
+        return []
+    names = format_list((labels.get(name, name) for name in imputation.cluster_level), 30)
+    return [
+        f"No cluster had two different values of {names}. A recorded value was therefore carried "
+        "over to the cluster's other rows, and a cluster with no value was imputed as a whole."
+    ]
 
 
 def name_model(equation: Equation) -> str:

@@ -111,6 +111,7 @@ def describe_sample(equation: Equation, results: Results) -> Iterator[str]:
         }
         if also := [*how.auxiliary, *(what for what, given in design.items() if given)]:
             yield f"The imputation models also had {format_list(also, 30)}."
+        yield from findings.describe_cluster_level(how, labels)
     yield from _describe_groups(equation, results)
 
 

@@ -108,7 +108,8 @@ def _describe_missing(imputation: Imputation, used: int) -> Section:
     grid = Grid(["Variable", "Missing", "Of the rows", "Missing information"], rows)
     known = format_list(["the model's other columns", *imputation.auxiliary], 20)
     assumed = f"This assumes that {known} explain which values are missing."
-    return Section(f"Missing values, imputed {imputation.count} times", [grid, assumed])
+    items: list[str | Grid] = [grid, assumed, *findings.describe_cluster_level(imputation, {})]
+    return Section(f"Missing values, imputed {imputation.count} times", items)
 
 
 def _describe_goodness(results: list[Test]) -> Section:

@@ -31,6 +31,7 @@ from logitkit.model.results import Imputation
 from logitkit.preparation.dataset import Dataset
 from logitkit.preparation.training import Training, learn_model
 from logitkit.resampling.chained import Analysed, Chain
+from logitkit.resampling.cluster_level import Clusters
 from logitkit.resampling.folds import find_copies_column
 from logitkit.resampling.validation import Refit
 from logitkit.spec import Method
@@ -80,15 +81,18 @@ class Imputations:
             join(partial(Table.number, name=name)) if name else None
             for name in (plan.features.offset, plan.sampling.sampling_weights)
         )
-        y, units = join(self.dataset.outcome.codes), None
-        if plan.sampling.id_columns:
-            keys = join(lambda table: np.asarray(hash_units(table, plan.sampling)))
-            _, first, units = np.unique(keys, return_index=True, return_inverse=True)
-            units = first.argsort().argsort()[
-                units
-            ]  # in order of appearance, however ids are spelled
+        y = join(self.dataset.outcome.codes)
         model = Analysed(design, self.response, y, offset)
-        return Chain(values, levels, len(y), model, weights, units)
+        if not plan.sampling.id_columns:
+            return Chain(values, levels, len(y), model, weights)
+        clusters = _number_clusters(
+            join(lambda table: np.asarray(hash_units(table, plan.sampling)))
+        )
+        cluster_level = tuple(
+            name for name, x in values.items() if np.isnan(x).any() and clusters.owns(x)
+        )
+        values |= {name: clusters.carry_over(values[name]) for name in cluster_level}
+        return Chain(values, levels, len(y), model, weights, clusters.of_rows, cluster_level)
 
     def _complete(self, k: int) -> Training:
         values, start, tables = self.chain.draw(np.random.default_rng([self.method.seed, k])), 0, []
@@ -118,7 +122,14 @@ class Imputations:
             extend(ceil(100 * max(variable.fmi or 0 for variable in pilot)))
         whole, auxiliary = pool_findings(each, rows), self.dataset.plan.features.auxiliary_columns
         variables = compute_missing_information(whole.estimate, gaps)
-        how = Imputation(len(each), self.chain.cycles, self.chain.compatible, variables, auxiliary)
+        how = Imputation(
+            count=len(each),
+            cycles=self.chain.cycles,
+            compatible=self.chain.compatible,
+            variables=variables,
+            auxiliary=auxiliary,
+            cluster_level=list(self.chain.cluster_level),
+        )
         return whole._replace(imputation=how)
 
     def refit(self) -> Refit:
@@ -134,13 +145,14 @@ class Imputations:
         """Return rows' mean log-odds over a few imputations. Those are learned from the training
         rows and from the model's variables alone, so that a row's outcome cannot leak into them."""
         names, training = self.design.variables, self.chain.training
-        values = {
-            name: np.append(self.chain.values[name], _read_column(self.design, name, table))
-            for name in names
-        }
-        missing = [name for name in names if np.isnan(values[name][training:]).any()]
+        held_out = {name: _read_column(self.design, name, table) for name in names}
+        missing = [name for name in names if np.isnan(held_out[name]).any()]
         if not missing:
             return equation.score(table)
+        for name in set(missing).intersection(self.chain.cluster_level):
+            keys = np.asarray(hash_units(table, self.dataset.plan.sampling))
+            held_out[name] = _number_clusters(keys).carry_over(held_out[name])
+        values = {name: np.append(self.chain.values[name], held_out[name]) for name in names}
         chain = Chain(values, {name: self.chain.levels[name] for name in names}, training)
         random = np.random.default_rng([self.method.seed, len(table), training])
         total, counts = np.zeros((self.response.predictors, len(table))), np.zeros(len(table))
@@ -155,6 +167,12 @@ class Imputations:
 
 def _join(tables: Source[Table], column: Callable[[Table], Array]) -> Array:
     return np.concatenate(list(tables.each(column)))
+
+
+def _number_clusters(keys: Array) -> Clusters:
+    """Return the clusters in order of appearance, so that the spelling of ids changes no draw."""
+    _, first_rows, of_rows = np.unique(keys, return_index=True, return_inverse=True)
+    return Clusters(first_rows.argsort().argsort()[of_rows])
 
 
 def _repeat_rows(tables: Memory[Table], dataset: Dataset) -> Memory[Table]:

@@ -39,6 +39,13 @@ class Coding:
         return np.asarray((values[None] - self.mean) / self.sd)
 
 
+def standardise(values: Array | None) -> list[Array]:
+    """Return a list of the standardised values, which is empty unless they vary."""
+    if values is None or not np.ptp(values):
+        return []
+    return [(values - values.mean()) / values.std()]
+
+
 class Imputer:
     """Fills the rows `gaps`, by a model that is fitted to the `rows`. If `compatible`, it offers
     several values to choose from. `units` numbers each row's cluster, which has its own intercept.
@@ -169,10 +176,15 @@ class LogisticPosterior:
         )
 
     def drawn(
-        self, x: Array, y: Array, offset: Array | None, random: np.random.Generator
+        self,
+        x: Array,
+        y: Array,
+        offset: Array | None,
+        random: np.random.Generator,
+        weights: Array | None = None,
     ) -> tuple[Response, Array]:
         """Return the response and the coefficients, given (columns, rows)."""
-        self.block = Block(Explicit(x.T), y, None, offset, None, y, "")
+        self.block = Block(Explicit(x.T), y, weights, offset, None, y, "")
         if self.theta is None:
             slopes = np.tile(np.append(1e-3, np.full(len(x) - 1, _PRIOR)), self.response.predictors)
             self.prior = np.append(slopes, 0 * self.response.thresholds)
