@@ -207,7 +207,7 @@ class _ScanArguments(Scanning, _TrainingArguments):
 @take_arguments(_ScanArguments)
 def scan(data: Any, formula: str | None = None, *, y: Column = None, **options: Any) -> Table:
     """Add each of many columns to the model in turn. Return a table with a row for each:
-    its `estimate`, `se`, `p`, Benjamini and Hochberg's `q`, `rows` and `method`.
+    its `estimate`, `se`, `p`, Benjamini and Hochberg's `q`, `rows`, `method` and `outcome`.
 
     `each` is a pattern such as "snp*", a list of names or patterns, or a matrix with a row for each
     of the data's. By default it is every column that has no other role.
@@ -221,7 +221,8 @@ def scan(data: Any, formula: str | None = None, *, y: Column = None, **options: 
     _check_outputs([asked.out], Pictures(plots=asked.plots, plot_format=asked.plot_format), inputs)
     if asked.out is not None and not str(asked.out).lower().endswith(".csv"):
         raise InputError(f"A scan's table is written as .csv, not as {asked.out}.")
-    table = scanning.build_table(scanning.scan_columns(request, asked.each))
+    rows, equation = scanning.scan_columns(request, asked.each)
+    table = scanning.build_table(rows, findings.name_outcome(equation, {}, in_full=True))
     if asked.out is not None:
         files.write(asked.out, markup.format_csv(table), inputs)
     if asked.plots is not None:
@@ -347,8 +348,9 @@ def compare(
     `data`, DeLong's paired test of any two models' AUCs on it."""
     keywords, one, other = select_options(options, Reading), _get_model(first), _get_model(second)
     if data is not None:
+        level, dispersion = one.results.level, min(one.results.inflation, other.results.inflation)
         return compare_aucs(
-            one.equation, other.equation, one.results.level, data, y, Reading.of(keywords)
+            one.equation, other.equation, level, dispersion, data, y, Reading.of(keywords)
         )
     if y is not None or any(setting is not None for setting in keywords.values()):
         raise InputError("Options for reading need labelled rows to compare the models on.")

@@ -30,7 +30,12 @@ from logitkit.inference.comparisons import Comparisons
 from logitkit.inference.conclusion import add_training_shares, count_rows, summarise
 from logitkit.inference.examination import Findings, examine
 from logitkit.inference.prior_correction import correct_intercept, find_class_weights
-from logitkit.inference.subgroups import check_levels, plan_comparisons, tabulate_subgroups
+from logitkit.inference.subgroups import (
+    SubgroupFit,
+    check_levels,
+    estimate_subgroups,
+    plan_comparisons,
+)
 from logitkit.linalg import Array
 from logitkit.linalg.histogram import Histogram
 from logitkit.metrics.decisions import compute_cutoffs, compute_kolmogorov_smirnov
@@ -169,10 +174,12 @@ def _fit_subgroups(request: Request, plan: Plan, treatment: str, term: str) -> l
     with progress.stage(f"subgroups of {written.subject}"), prepare_dataset(larger) as dataset:
         compare = partial(plan_comparisons, treatment, asked)
         check_levels(dataset, treatment, written)
-        training, planned, findings = _fit_and_examine(dataset, spec, compare)
-        return tabulate_subgroups(
-            dataset, findings, planned, build_equation(training, findings.estimate), asked
-        )
+
+        def fit(rows: Dataset) -> SubgroupFit:
+            training, planned, findings = _fit_and_examine(rows, spec, compare)
+            return SubgroupFit(rows, build_equation(training, findings.estimate), planned, findings)
+
+        return estimate_subgroups(fit(dataset), fit, spec)
 
 
 def _estimate(
@@ -219,7 +226,7 @@ def _validate(
         return results, ()
     level = asked.level if spec.sampling.independent else None
     split = make_folds(dataset, asked.cv, seed)
-    figures, scores = cross_validate(split, fit, level, spec.method.conventional)
+    figures, scores = cross_validate(split, fit, level, spec.method.conventional, results.inflation)
     return msgspec.structs.replace(results, cv=figures), scores.ranks
 
 

@@ -37,6 +37,33 @@ class Covariance:
         """Return the quasi-binomial covariance, for a dispersion on `df` degrees of freedom."""
         return replace(self, root=self.root * np.sqrt(dispersion), df=df, dispersion=dispersion)
 
+    @property
+    def dispersion_df(self) -> float | None:
+        """Return the degrees of freedom of a dispersion that is allowed for; None if none is."""
+        if self.dispersion == 1:
+            return None
+        rule = self.small_sample
+        return rule.within_df if isinstance(rule, BetweenWithin) else self.df
+
+    def for_averages(self) -> "Covariance":
+        """Return the covariance with the rule for the degrees of freedom of effects and risks."""
+        if isinstance(self.small_sample, BetweenWithin):
+            return replace(self, small_sample=self.small_sample.for_averages())
+        return self
+
+    def compute_inflation(self, functions: Array) -> float:
+        """Return the factor by which overdispersion multiplies the variance of some linear
+        functions, (functions, parameters). A likelihood-ratio statistic is divided by it.
+
+        In a mixed model it differs between terms, so this is the mean of the eigenvalues, as in
+        Rao and Scott's (1984) first-order correction.
+        """
+        if self.dispersion == 1 or not self.small_sample:
+            return self.dispersion
+        upper = np.linalg.qr(self.model_root @ functions.T, mode="r")
+        whitened = np.linalg.lstsq(np.transpose(upper), functions @ self.root.T)[0]
+        return float(np.sum(whitened**2) / len(functions))
+
     def compute_joint_df(self, functions: Array) -> float:
         """Return the degrees of freedom of the covariance of some linear functions, (functions,
         parameters); infinite where it is taken as known."""

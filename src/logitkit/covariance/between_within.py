@@ -1,8 +1,19 @@
-"""Degrees of freedom in a mixed model, where a group-level term rests on the groups alone."""
+"""The between-within degrees of freedom of a mixed model (Schluchter and Elashoff, 1990).
 
-from dataclasses import dataclass
+A term is a *between* term of a grouping if it is constant within every group, as the intercept is.
+Any figure that involves a between term is tested on the number of groups minus the number of such
+terms. Any other figure is tested on the *within* degrees of freedom, which are what is left of the
+rows. This is SAS's DDFM=BETWITHIN.
+
+We extend it to random slopes as Raudenbush and Bryk (2002) do: a term with a random slope, and its
+interaction with a between term, are between terms too. With several groupings, the one that gives
+the fewest degrees of freedom counts.
+"""
+
+from dataclasses import dataclass, replace
 from functools import partial
 from math import ceil
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,44 +22,84 @@ from logitkit.likelihoods.marginal import Marginal
 from logitkit.linalg import Array
 from logitkit.linalg.matrix import Matrix
 
+_CONSTANT = 1e-9  # the share of its sum of squares that a between term may have within groups
+_ROUNDING = 1e-12  # the share of a figure's variance under which it involves no between term
+# A mean of probabilities involves every term a little. With under this share of its variance
+# between groups, Satterthwaite's formula would give it 100 times the between degrees of freedom.
+_SLIGHT = 0.1
+
+
+class BetweenTerms(NamedTuple):
+    """The between terms of one grouping."""
+
+    df: int
+    rank: int  # the number of between terms
+    # An orthonormal basis of them, (parameters, rank), where the covariance is the identity.
+    axes: Array
+
 
 @dataclass(frozen=True)
 class BetweenWithin:
-    """A group-level term has the groups less such terms (Schluchter and Elashoff, 1990). So has a
-    term with a random slope, and its interaction with a group-level one.
+    """The rule for one fit."""
 
-    Anything else has more, by Satterthwaite's rule, as less of its variance is between groups.
-    `root` is that of the whole covariance. `levels` has each grouping's degrees of freedom, and the
-    root of the part between its groups; the one that gives the fewest counts.
-    """
-
-    root: Array
-    levels: list[tuple[int, Array]]
+    root: Array  # of the inverse information
+    groupings: list[BetweenTerms]
+    within_df: float
+    negligible_share: float = _ROUNDING
 
     @classmethod
-    def of(cls, likelihood: Marginal, root: Array, counts: list[int]) -> "BetweenWithin":
+    def of(cls, likelihood: Marginal, root: Array, group_counts: list[int]) -> "BetweenWithin":
         """Return the rule for a fit whose inverse information has this `root`."""
-        free, levels = np.ix_(likelihood.free, likelihood.free), []
-        for j, count in enumerate(counts):
-            effects = likelihood.structure.effects[likelihood.structure.groupings == j]
-            grams = likelihood.blocks.reduce(partial(_sum_grams, j, effects))
-            whitening = np.linalg.inv(np.linalg.cholesky(grams[0][free]))
-            shares, axes = np.linalg.eigh(whitening @ grams[1][free] @ whitening.T)
-            constant = whitening.T @ axes[:, shares < 1e-9]
-            constant = np.pad(constant, ((0, likelihood.ancillary), (0, 0)))
-            # The covariance in those directions if all the others were known.
-            between = np.linalg.qr(np.linalg.solve(root.T, constant))[0].T @ root
-            levels.append((max(count - ceil(constant.shape[1] / len(effects)), 1), between))
-        return cls(root, levels)
+        groupings = [
+            _find_between_terms(likelihood, root, grouping, groups)
+            for grouping, groups in enumerate(group_counts)
+        ]
+        finest = int(np.argmax(group_counts))
+        within_terms = len(likelihood.free) - groupings[finest].rank
+        within_df = round(likelihood.weight) - group_counts[finest] - within_terms
+        return cls(root, groupings, max(within_df, 1))
+
+    def for_averages(self) -> "BetweenWithin":
+        """Return the rule for marginal effects and risks."""
+        return replace(self, negligible_share=_SLIGHT)
 
     def compute_df(self, functions: Array) -> float:
         """Return the degrees of freedom of some linear functions, (functions, parameters)."""
-        upper, fewest = np.linalg.qr(self.root @ functions.T, mode="r"), np.inf
-        for df, between in self.levels:
-            whitened = np.linalg.lstsq(np.transpose(upper), functions @ between.T)[0]
-            if (share := np.sum(whitened**2) / len(functions)) > 1e-3:
-                fewest = min(fewest, float(df / share**2))
-        return fewest
+        whitened = np.linalg.qr(self.root @ functions.T)[0]
+        involved = [
+            terms.df
+            for terms in self.groupings
+            if np.sum((terms.axes.T @ whitened) ** 2) > self.negligible_share
+        ]
+        return float(min(involved, default=self.within_df))
+
+    def inflate_within(self, dispersion: float, random_parameters: int) -> Array:
+        """Return a root of the covariance in which the within part is multiplied by `dispersion`.
+
+        The between part stays as it is. It rests on the variance between the groups, whose estimate
+        has already taken in any extra variation of the rows.
+        """
+        variances = np.linalg.solve(self.root.T, np.eye(len(self.root))[:, -random_parameters:])
+        spanning = np.hstack([*(terms.axes for terms in self.groupings), variances])
+        between = spanning @ np.linalg.lstsq(spanning, self.root, rcond=1e-8)[0]
+        return np.asarray(between + np.sqrt(dispersion) * (self.root - between))
+
+
+def _find_between_terms(
+    likelihood: Marginal, root: Array, grouping: int, groups: int
+) -> BetweenTerms:
+    """Return the combinations of the columns that a grouping's random effects could reproduce."""
+    effects = likelihood.structure.effects[likelihood.structure.groupings == grouping]
+    total, within = likelihood.blocks.reduce(partial(_sum_grams, grouping, effects))
+    free = np.ix_(likelihood.free, likelihood.free)
+    whitening = np.linalg.inv(np.linalg.cholesky(total[free]))
+    within_shares, combinations = np.linalg.eigh(whitening @ within[free] @ whitening.T)
+    constant = whitening.T @ combinations[:, within_shares < _CONSTANT]
+    constant = np.pad(constant, ((0, likelihood.ancillary), (0, 0)))
+    rank = constant.shape[1]
+    terms_for_each_effect = ceil(rank / len(effects))
+    axes = np.linalg.qr(np.linalg.solve(root.T, constant))[0]
+    return BetweenTerms(df=max(groups - terms_for_each_effect, 1), rank=rank, axes=axes)
 
 
 def _sum_grams(grouping: int, effects: Array, block: Block[Matrix]) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-"""Variances from a survey's replicate weights: c Σ (bᵣ − b)(bᵣ − b)ᵀ (Wolter, 2007)."""
+"""Variances from a survey's replicate weights: Σ cᵣ (bᵣ − b)(bᵣ − b)ᵀ (Wolter, 2007)."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from logitkit import progress
+from logitkit.covariance.replicate_scales import find_replicate_scales
 from logitkit.covariance.sandwich import RowScores, ScoreVariance
 from logitkit.data.block import Block
 from logitkit.data.source import Source
@@ -19,19 +20,29 @@ from logitkit.responses.response import Sums
 from logitkit.spec import Sampling
 
 _ASTRAY = 0.3  # the most by which a row's mean replicate weight typically misses its weight
+_FLAG = 0.05  # the mean positive factor under which a column is no weight
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ReplicateVariance(ScoreVariance):
     """The variance of a total between the replicates. `used` is the rank of their weights, and
     `linearised` counts those whose estimate is one Newton step from the sample's."""
 
+    scales: Array  # each replicate's multiplier cᵣ
     linearised: int = 0
 
     @classmethod
     def over(cls, sampling: Sampling, blocks: Source[Block[Matrix]]) -> "ReplicateVariance":
         """Return the variance for these rows, and refuse columns that are not whole weights."""
-        gram, astray, weight = blocks.reduce(_survey_factors)
+        gram, astray, weight, positive_counts, positive_sums = blocks.reduce(_survey_factors)
+        is_flag = (positive_sums > 0) & (positive_sums < _FLAG * positive_counts)
+        if is_flag.any() and not is_flag.all():
+            name = sampling.replicate_columns[int(is_flag.argmax())]
+            raise InputError(
+                f"The column {quote(name)} matches {quote(str(sampling.replicate_weights))}, but "
+                "its values are far too small to be replicate weights. Give a pattern that leaves "
+                "it out, such as 'rep[0-9]*'."
+            )
         if astray > _ASTRAY * weight:
             sample = f"those in {quote(sampling.weights)}" if sampling.weights else "1"
             raise InputError(
@@ -41,7 +52,13 @@ class ReplicateVariance(ScoreVariance):
             )
         rank = int(np.linalg.matrix_rank(gram, rtol=1e-9, hermitian=True))
         none = np.empty(0, int)
-        return cls(sampling, none, none, none, rank)
+        return cls(sampling, none, none, none, rank, scales=find_replicate_scales(sampling, blocks))
+
+    @property
+    def is_stratified(self) -> bool:
+        """Return whether the replicates are a jackknife within strata."""
+        unstratified = 1 - 1 / len(self.scales)
+        return self.sampling.replicates == "jackknife" and bool(self.scales.max() < unstratified)
 
     @property
     def df(self) -> int:
@@ -51,9 +68,9 @@ class ReplicateVariance(ScoreVariance):
     def estimate(
         self, blocks: Source[Block[Matrix]], response: Response, scores: RowScores
     ) -> Array:
-        """Return c Σ (Tᵣ − T)(Tᵣ − T)ᵀ over the totals T of the scores."""
+        """Return Σ cᵣ (Tᵣ − T)(Tᵣ − T)ᵀ over the totals T of the scores."""
         changes = blocks.reduce(partial(_sum_changes, response, scores))
-        return np.asarray(self.sampling.replicate_scale * changes.T @ changes)
+        return np.asarray(changes.T * self.scales @ changes)
 
 
 def refit_replicates(
@@ -81,10 +98,19 @@ def refit_replicates(
     return np.where(failed[:, None], steps, changes), int(failed.sum())
 
 
-def _survey_factors(block: Block[Matrix]) -> tuple[Array, float, float]:
-    """Return the factors' Gram matrix, their means' weighted distance from 1, and the weight."""
+def _survey_factors(block: Block[Matrix]) -> tuple[Array, float, float, Array, Array]:
+    """Return the factors' Gram matrix, their means' weighted distance from 1, and the weight; and
+    each replicate's count and sum of positive factors."""
     factors = np.asarray(block.replicates)
-    return factors.T @ factors, block.w @ np.abs(factors.mean(axis=1) - 1), block.w.sum()
+    astray = block.w @ np.abs(factors.mean(axis=1) - 1)
+    positive = factors > 0
+    return (
+        factors.T @ factors,
+        astray,
+        block.w.sum(),
+        positive.sum(axis=0),
+        factors.sum(axis=0, where=positive),
+    )
 
 
 def _sum_changes(response: Response, scores: RowScores, block: Block[Matrix]) -> Array:

@@ -1,6 +1,6 @@
 """The sample described by its classes, variable by variable: a paper's first table."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import combinations
 from typing import NamedTuple
@@ -20,6 +20,7 @@ from logitkit.inference.conclusion import count_rows
 from logitkit.linalg import Array
 from logitkit.linalg.histogram import Histogram
 from logitkit.model.analysis import Baseline, Described
+from logitkit.model.results import keep_finite
 from logitkit.preparation.dataset import Dataset
 from logitkit.spec import Sampling
 
@@ -161,37 +162,60 @@ def _describe_variable(
     )
     gaps = np.append(gaps, gaps.sum())[first:]
     if levels is None:
-        figures = np.array([_summarise_numbers(values, w) for w in weights]).T
-        smd = _standardise([(m[None], s[None, None] ** 2) for m, s in figures[:2, :-1].T])
+        figures = np.array(
+            [
+                _summarise_numbers(values, w, n)
+                for w, n in zip(weights, people.sum(axis=1), strict=True)
+            ]
+        ).T
+        smd = _average_pairs(_compare_means, list(figures[:2, :-1].T))
         return Described(name, None, figures, None, gaps, dated, smd)
     shares = weights / weights.sum(axis=1, keepdims=True)
-    smd = _standardise([(p, np.diag(p) - np.outer(p, p)) for p in shares[:-1, 1:]])
+    smd = _average_pairs(_compare_shares, list(shares[:-1]))
     return Described(name, [levels[int(k)] for k in values], people.T, shares.T, gaps, dated, smd)
 
 
-def _standardise(groups: list[tuple[Array, Array]]) -> float | None:
-    """Return the standardised difference, from each group's means and their covariance: Austin's
-    for one mean, and Yang and Dalton's (2012) for several. Past two groups, it is the mean of the
-    pairs' sizes."""
-    sizes = []
-    for (first, one), (second, other) in combinations(groups, 2):
-        difference, pooled = second - first, (one + other) / 2
-        if not (np.isfinite(pooled).all() and pooled.any()):
-            return None
-        solved = np.linalg.lstsq(pooled, difference)[0]
-        if not np.allclose(pooled @ solved, difference):  # the groups share no level
-            return None
-        sign = np.sign(difference[0]) if len(groups) == 2 and len(difference) == 1 else 1
-        sizes.append(sign * np.sqrt(abs(difference @ solved)))
-    return float(np.mean(sizes)) if sizes else None
+def _average_pairs(compare: Callable[[Array, Array], float], groups: list[Array]) -> float | None:
+    """Return the standardised difference of two groups; or of more, the mean size of the pairs'."""
+    differences = [compare(*pair) for pair in combinations(groups, 2)]
+    if not differences:
+        return None
+    return keep_finite(differences[0] if len(groups) == 2 else float(np.abs(differences).mean()))
 
 
-def _summarise_numbers(values: Array, weights: Array) -> Array:
-    """Return the mean, the standard deviation and the quartiles."""
+def _compare_means(first: Array, second: Array) -> float:
+    """Return the standardised difference (Austin, 2009), from each group's mean and SD."""
+    (first_mean, first_sd), (second_mean, second_sd) = first, second
+    return float((second_mean - first_mean) / np.sqrt((first_sd**2 + second_sd**2) / 2))
+
+
+def _compare_shares(first: Array, second: Array) -> float:
+    """Return Yang and Dalton's (2012) standardised difference, from each group's share of each
+    level. For two levels it has the sign of the difference at the second.
+
+    It is the Mahalanobis distance under the mean of the two multinomial covariances. With m for the
+    mean shares and d for their difference, that covariance is diag(m) − mmᵀ − ddᵀ/4. So by the
+    Sherman–Morrison formula the squared distance is q / (1 − q/4), for q = Σ d²/m.
+    """
+    difference, mean = second - first, (first + second) / 2
+    if len(mean) < 2 or np.count_nonzero(mean) < 2 or not (first * second > 0).any():
+        return np.nan  # the variable does not vary, or the groups share no level
+    pearson = np.sum(difference[mean > 0] ** 2 / mean[mean > 0])
+    distance = float(np.sqrt(pearson / (1 - pearson / 4)))
+    return -distance if len(mean) == 2 and difference[1] < 0 else distance
+
+
+def _summarise_numbers(values: Array, weights: Array, people: float) -> Array:
+    """Return the mean, the standard deviation and the quartiles.
+
+    The weights are scaled to add up to the group's count of `people`, so that the scale of sampling
+    weights changes nothing. The variance is then that of R's survey::svyvar.
+    """
     values, weights = values[weights > 0], weights[weights > 0]
     if not len(values):
         return np.full(5, np.nan)
+    weights = weights * (people / weights.sum())
     mean = np.average(values, weights=weights)
-    sd = np.sqrt(weights @ (values - mean) ** 2 / (weights.sum() - 1))
+    sd = np.sqrt(weights @ (values - mean) ** 2 / (people - 1))
     quartiles = Histogram.of(values, weights[None], False).quantiles(np.array([0.25, 0.5, 0.75]))
     return np.array([mean, sd, *quartiles])

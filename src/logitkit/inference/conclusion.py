@@ -6,7 +6,6 @@ from math import isfinite
 
 from msgspec.structs import replace
 
-from logitkit.covariance.distributions import compute_joint_p
 from logitkit.covariance.replicates import ReplicateVariance
 from logitkit.errors import format_count, quote
 from logitkit.fitting.equation import build_equation
@@ -94,13 +93,16 @@ def summarise(
         groups=estimate.groups,
         correlation=estimate.correlation,
         replicates=_count_replicates(estimate),
-        random=summarise_random_effects(estimate, optimum, level, spec.method.conventional),
+        random=summarise_random_effects(
+            estimate, optimum, level, spec.method.conventional, findings.dispersion
+        ),
         integration=estimate.variation.integration if estimate.variation else None,
         tests=run_variable_tests(estimate, optimum) if tested else None,
         term_tests=run_term_tests(estimate, optimum) if tested else None,
         goodness_of_fit=findings.goodness_of_fit,
         proportional_odds=findings.proportional_odds,
-        dispersion=findings.dispersion[0] if findings.dispersion else None,
+        dispersion=findings.dispersion.factor if findings.dispersion else None,
+        term_inflation=_measure_term_inflation(estimate),
         small_sample=_name_correction(estimate),
         conventional=spec.method.conventional,
         effects=findings.effects and tabulate_effects(findings.effects, estimate, equation, level),
@@ -155,7 +157,10 @@ def _count_replicates(estimate: Estimate) -> Replicates | None:
         return None
     sampling = variance.sampling
     return Replicates(
-        str(sampling.replicates), len(sampling.replicate_columns), variance.linearised
+        kind=str(sampling.replicates),
+        count=len(sampling.replicate_columns),
+        linearised=variance.linearised,
+        is_stratified=variance.is_stratified,
     )
 
 
@@ -184,15 +189,32 @@ def _name_correction(estimate: Estimate) -> SmallSample | None:
     return "quasi-binomial" if covariance.dispersion > 1 else None
 
 
+def _measure_term_inflation(estimate: Estimate) -> dict[str, float]:
+    """Return each term's own variance inflation, if it is not just the dispersion."""
+    covariance = estimate.covariance
+    if not (covariance and covariance.small_sample and covariance.dispersion > 1):
+        return {}
+    return {
+        term: covariance.compute_inflation(function[None])
+        for term, function in zip(estimate.layout.terms, estimate.functionals, strict=True)
+        if function.any()
+    }
+
+
 def _note_dispersion(findings: Findings, spec: Spec) -> Iterator[str]:
-    """Yield a note where chance cannot explain a dispersion that was not allowed for."""
-    if findings.dispersion and spec.method.conventional and not spec.sampling.sandwich:
-        dispersion, df = findings.dispersion
-        if compute_joint_p(dispersion * df, df) <= 0.01:
-            yield (
-                f"The counts vary {dispersion:.2g} times as much as binomial ones would, so these "
-                "standard errors are too small. Leave out --conventional, or give --robust."
-            )
+    """Yield a note where chance cannot explain a dispersion, and some figure is affected by it."""
+    dispersion = findings.dispersion
+    if not (dispersion and dispersion.is_beyond_chance):
+        return
+    finding = f"The counts vary {dispersion.factor:.3g} times as much as binomial ones would"
+    if spec.method.conventional and not spec.sampling.sandwich:
+        yield f"{finding}, so these standard errors are too small. Leave out --conventional."
+    elif spec.sampling.random_terms and not spec.method.conventional:
+        yield (
+            f"{finding}, even within their groups. The coefficients' standard errors allow for "
+            "that. The variance between groups includes some of it, and so has no test or "
+            "interval. To tell the two apart, number the rows in a column and add (1 | COLUMN)."
+        )
 
 
 def _note_crossing(rows: int) -> Iterator[str]:
@@ -208,10 +230,10 @@ def _note_few_rows(estimate: Estimate, rows: float, spec: Spec) -> Iterator[str]
     count = len(estimate.theta)
     if estimate.method == "mle" and estimate.covariance and count > 2 and rows < 10 * count:
         remedy = (
-            "Put fewer variables in nominal()."
-            if spec.features.nominal
-            else "--firth corrects most of that."
+            "Put fewer variables in nominal()." if spec.features.nominal else "Fit fewer terms."
         )
+        if spec.would_take(firth=True):
+            remedy = "--firth corrects most of that."
         yield (
             f"With only {rows / count:.1f} rows for each estimate, maximum likelihood is biased "
             f"away from 0 and its intervals cover too seldom. {remedy}"
@@ -220,10 +242,8 @@ def _note_few_rows(estimate: Estimate, rows: float, spec: Spec) -> Iterator[str]
 
 def _note_choices(rows: Rows, spec: Spec, dataset: Dataset) -> Iterator[str]:
     if spec.features.missing == "impute" and not spec.method.shrinkage:
-        yield (
-            "Imputing once is for prediction, so there are no standard errors or p-values. For "
-            "those, give --missing multiple."
-        )
+        said = "Imputing once is for prediction, so there are no standard errors or p-values."
+        yield f"{said} For those, give --missing multiple." if spec.could_impute else said
     if spec.features.binned:
         others, events = dataset.outcome.target.counts
         if events > 2 * others and spec.features.positive is None and not spec.sampling.trials:

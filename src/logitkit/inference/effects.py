@@ -24,6 +24,8 @@ from logitkit.model.results import Figure, keep_finite
 from logitkit.preparation.training import Training
 from logitkit.responses.binary import sigmoid
 
+_ROUNDING = 1e-9  # of a gradient that is 0, relative to one that is not
+
 
 def _list_effect_variables(design: Design) -> list[Ask]:
     axes = (axis for axis in find_axes(design).values() if axis.factor.kind != "gap")
@@ -151,7 +153,8 @@ def _name_class(equation: Equation, c: int) -> str | None:
 def _make_figures(spread: Spread, estimate: Estimate, level: float) -> list[Figure]:
     if estimate.covariance is None:
         return [Figure(keep_finite(value)) for value in spread.values.tolist()]
-    rows = np.vstack([spread.values, estimate.covariance.apply_wald(*spread, level)]).T.tolist()
+    wald = estimate.covariance.for_averages().apply_wald(*spread, level)
+    rows = np.vstack([spread.values, wald]).T.tolist()
     return [
         Figure(value, se, p, (low, high), df=keep_finite(df))
         if se > 0 and keep_finite(value) is not None
@@ -171,6 +174,8 @@ def _apply_delta_method(
     flat = np.vstack([np.empty((0, width)), *(each.reshape(-1, width) for each in by_ask)])
     by_column = flat[:, 1 : 1 + size].reshape(len(flat), *equation.coefficients.shape)
     values = np.where(estimate.unsupported(by_column).any(axis=1), np.nan, flat[:, 0])
+    is_held = _find_held_at_zero(estimate, by_column)
+    values[is_held] = 0
     if equation.root is None:
         return Spread(values, np.full((1, len(values)), np.nan))
     invalid = set(layout.columns[layout.of_terms(Linear.reported(estimate).withheld).any(axis=0)])
@@ -178,5 +183,19 @@ def _apply_delta_method(
     gradients, sampling = flat[:, 1 : 1 + parameters], flat[:, 1 + parameters :]
     root = np.vstack([equation.flat_root @ gradients.T, sampling.T])
     root[:, np.repeat(np.array(lacking, bool), [each.size // width for each in by_ask])] = np.nan
+    root[:, is_held] = np.nan
     b, thresholds, sds = layout.split(np.eye(len(estimate.theta)))
     return Spread(values, root, gradients @ np.hstack([b.reshape(len(b), -1), thresholds, sds]).T)
+
+
+def _find_held_at_zero(estimate: Estimate, gradients: Array) -> Array:
+    """Return whether each figure is 0 only because sign constraints hold its terms there.
+
+    `gradients` is (figures, predictors, columns). No free coefficient can move such a figure.
+    """
+    basis = estimate.layout.basis
+    if basis is None or estimate.held is None or not len(estimate.held):
+        return np.zeros(len(gradients), bool)
+    sizes = np.abs(gradients).max(axis=1) / np.append(1, basis.scale)
+    by_held = sizes[:, estimate.held].max(axis=1)
+    return np.asarray(sizes[:, basis.free].max(axis=1) < _ROUNDING * by_held)

@@ -10,7 +10,7 @@ from logitkit import progress
 from logitkit.covariance.rubin import Spread
 from logitkit.covariance.sandwich import ScoreVariance
 from logitkit.errors import InputError
-from logitkit.fitting.covariance import estimate_dispersion
+from logitkit.fitting.dispersion import Dispersion, estimate_dispersion
 from logitkit.fitting.equation import build_equation
 from logitkit.fitting.estimate import Estimate
 from logitkit.fitting.maximum_likelihood import describe_separation, fit_maximum_likelihood
@@ -36,7 +36,7 @@ class Findings(NamedTuple):
     estimate: Estimate
     optimum: Optimum | None
     separation: Separated | None
-    dispersion: tuple[float, int] | None  # with its degrees of freedom
+    dispersion: Dispersion | None
     part_means: Array
     seen: Description
     metrics: Metrics | None
@@ -64,6 +64,8 @@ def examine(
     )
     ranks, at_risk = seen.scores.ranks if seen.scores else (), comparisons.risks
     separation = describe_separation(estimate, optimum, equation.classes) if optimum else None
+    dispersion = estimate_dispersion(training, estimate, optimum) if asked.covariance else None
+    inflation = max(dispersion.factor, 1) if dispersion and not spec.method.conventional else 1
     optimum = optimum if estimate.covariance else None
     level = asked.level if spec.sampling.independent else None
     conventional, sandwich, sampled = spec.method.conventional, estimate.sandwich, None
@@ -73,10 +75,10 @@ def examine(
         estimate,
         optimum,
         separation,
-        estimate_dispersion(training, estimate) if asked.covariance else None,
+        dispersion,
         compute_lower_order_means(equation.design, training.rows, training.problem.counts.sum()),
         seen,
-        seen.scores and compute_metrics(seen.scores, level, conventional),
+        seen.scores and compute_metrics(seen.scores, level, conventional, inflation),
         average_effects(training, estimate, equation, sampled) if asked.effects else None,
         average_risks(training, estimate, equation, at_risk, sampled, comparisons.within)
         if at_risk

@@ -6,11 +6,10 @@ from functools import partial
 import numpy as np
 
 from logitkit import progress
-from logitkit.covariance.distributions import compute_joint_p
 from logitkit.data.block import Block
 from logitkit.fitting.covariance import square_weights
 from logitkit.fitting.estimate import Estimate
-from logitkit.inference.hypotheses import run_score_test
+from logitkit.inference.hypotheses import make_test, run_score_test
 from logitkit.likelihoods.likelihood import Likelihood
 from logitkit.linalg import Array
 from logitkit.linalg.histogram import Histogram
@@ -58,8 +57,11 @@ def assess_goodness_of_fit(
         weight @ ((seen - expected) ** 2 / np.maximum(expected * (1 - expected), 1e-300))
     )
     df = len(weight) - 2
-    classic = Test("Hosmer-Lemeshow", df, statistic, compute_joint_p(statistic, df), "chi-squared")
-    return [classic, test] if df > 0 else [test]
+    if df <= 0 or (covariance := estimate.covariance) is None:
+        return [test]
+    statistic /= covariance.dispersion
+    kind = "chi-squared" if covariance.dispersion == 1 else "quasi-binomial"
+    return [make_test("Hosmer-Lemeshow", df, statistic, kind, covariance.dispersion_df), test]
 
 
 def _test_by_deciles(

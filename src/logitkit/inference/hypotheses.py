@@ -175,9 +175,9 @@ def _test(name: str, fixed: Array, estimate: Estimate, optimum: Optimum | None) 
     df = covariance.compute_joint_df(fixed) if covariance.df or covariance.small_sample else None
     if covariance.sandwich is None:
         assert optimum is not None
-        kind = "penalised " * (estimate.method == "firth") + "likelihood ratio"
-        statistic = compute_statistic(optimum, fixed) / covariance.dispersion if count else nan
-        return make_test(name, count, statistic, kind, df)
+        statistic = compute_statistic(optimum, fixed) if count else nan
+        inflation = covariance.compute_inflation(fixed) if count else 1
+        return make_nested_test(name, count, statistic, inflation, df, estimate.method == "firth")
     infinite = estimate.separation and estimate.separation.moves(fixed)
     if 0 < count <= (estimate.df or count) and not (infinite or covariance.sandwich.misses(fixed)):
         upper = np.linalg.qr(covariance.root @ fixed.T, mode="r")
@@ -238,7 +238,21 @@ def run_score_test(
         return make_test(name, count, statistic / max(effect, 1), "Rao-Scott score", df)
     if covariance.sandwich:
         return make_hotelling_test(name, count, statistic, "robust score", covariance.df)
-    return make_test(name, count, statistic, "score", None)
+    return make_test(
+        name, count, statistic / covariance.dispersion, "score", covariance.dispersion_df
+    )
+
+
+def make_nested_test(
+    name: str, count: int, statistic: float, inflation: float, df: float | None, is_penalised: bool
+) -> Test:
+    """Return the test of a model against a larger one with `count` more estimates.
+
+    `statistic` is twice the gain in log-likelihood, and is divided by any `inflation` from
+    overdispersion. The test is F where a dispersion or a mixed model has `df` degrees of freedom.
+    """
+    kind = "penalised likelihood ratio" if is_penalised else "likelihood ratio"
+    return make_test(name, count, statistic / inflation, kind, df)
 
 
 def make_test(name: str, count: int, statistic: float, kind: str, df: float | None) -> Test:

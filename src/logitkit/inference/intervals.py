@@ -112,11 +112,13 @@ class Linear:
         if asked.ci == "wald":
             return [f"Wald's p-values and intervals mislead for {names}. Use --ci profile."]
         assert self.estimate.covariance is not None
-        dispersion, df = self.estimate.covariance.dispersion, np.nan_to_num(df[chosen], nan=np.inf)
-        critical = compute_margins(np.full(len(df), np.sqrt(dispersion)), asked.level, df)
+        inflate = self.estimate.covariance.compute_inflation
+        dispersion = np.array([inflate(function[None]) for function in self.rows[chosen]])
+        df, model_se = np.nan_to_num(df[chosen], nan=np.inf), se[chosen] / np.sqrt(dispersion)
+        critical = compute_margins(np.sqrt(dispersion), asked.level, df)
         functions = [
-            (self.names[k % len(self.names)], self.rows[k], se[k] / np.sqrt(dispersion), value)
-            for k, value in zip(chosen.tolist(), critical.tolist(), strict=True)
+            (self.names[k % len(self.names)], self.rows[k], float(error), float(value))
+            for k, error, value in zip(chosen.tolist(), model_se, critical, strict=True)
         ]
         budget = np.inf if asked.ci else _UNASKED * asked.profiles
         limits = find_intervals(optimum, functions, budget) if optimum else None

@@ -1,29 +1,53 @@
 """The test of one fit against a larger one."""
 
+from statistics import fmean
+
 import numpy as np
 
-from logitkit.covariance.distributions import compute_joint_p
 from logitkit.errors import InputError, format_list
 from logitkit.formula.nesting import is_nested
 from logitkit.formula.variables import Number
+from logitkit.inference.hypotheses import make_nested_test
 from logitkit.inference.variance import compute_boundary_p
 from logitkit.model.equation import Equation
 from logitkit.model.results import Results, Test
 
+Fitted = tuple[Equation, Results]
 
-def compare(first: tuple[Equation, Results], second: tuple[Equation, Results]) -> Test:
+
+def compare(first: Fitted, second: Fitted) -> Test:
     """Return the likelihood-ratio test of two nested fits, given in either order."""
-    (small, fewer), (large, more) = sorted(
-        [first, second], key=lambda f: _count_slopes(*f) + len(f[0].sds)
-    )
+    smaller, larger = sorted([first, second], key=lambda fit: _count_slopes(*fit) + len(fit[0].sds))
+    _check_comparable(smaller, larger)
+    (small, fewer), (large, more) = smaller, larger
+    count = _count_slopes(large, more) - _count_slopes(small, fewer)
+    inner, outer = _list_random_parameters(small), _list_random_parameters(large)
+    if not (
+        (count or outer - inner)
+        and inner <= outer
+        and {*small.nominal} <= {*large.nominal}
+        and is_nested(small.design, fewer.coefficients.terms, large.design)
+    ):
+        raise InputError(
+            "Neither model is a special case of the other with fewer estimates, so no "
+            "likelihood-ratio test applies. Compare their AIC or --cv log-loss."
+        )
+    assert more.loglik is not None and fewer.loglik is not None
+    added = [term for term in more.coefficients.terms if term not in fewer.coefficients.terms]
+    statistic = max(2 * (more.loglik - fewer.loglik), 0)
+    if outer - inner:
+        return _test_random_effects(more, added, outer - inner, count, statistic)
+    name = format_list(added) if len(added) * len(large.compared) == count else "the larger model"
+    inflation = fmean([more.term_inflation.get(term, more.inflation) for term in added] or [1])
+    return make_nested_test(name, count, statistic, inflation, _find_df(more, added), False)
+
+
+def _check_comparable(smaller: Fitted, larger: Fitted) -> None:
+    """Refuse two fits whose likelihoods cannot be compared."""
+    (small, fewer), (large, more) = smaller, larger
     for results in (fewer, more):
-        if (
-            results.method != "mle"
-            or results.errors != "model"
-            or not results.converged
-            or results.imputation
-            or results.signs
-        ):
+        is_plain = results.method == "mle" and results.errors == "model" and results.converged
+        if not is_plain or results.imputation or results.signs:
             raise InputError(
                 "A likelihood-ratio test needs two plain maximum-likelihood fits: no penalty, "
                 "Firth, robust standard errors, imputation, --sign or --no-covariance. Use --tests "
@@ -39,39 +63,39 @@ def compare(first: tuple[Equation, Results], second: tuple[Equation, Results]) -
             "The two fits differ in their family or matched sets, so no likelihood-ratio test "
             "applies."
         )
-    if not _share_data(first, second):
+    if not share_rows(smaller, larger):
         raise InputError(
             f"The two fits are not of the same target and rows ({fewer.rows.used:,} and "
             f"{more.rows.used:,} used), with the same weights, offset and columns. If "
             "missing values are the cause, drop those rows first, or use --tests."
         )
-    df = _count_slopes(large, more) - _count_slopes(small, fewer)
-    inner, outer = _list_random_parameters(small), _list_random_parameters(large)
-    random, is_within = outer - inner, inner <= outer and {*small.nominal} <= {*large.nominal}
-    if not (
-        (df or random)
-        and is_within
-        and is_nested(small.design, fewer.coefficients.terms, large.design)
-    ):
+
+
+def _find_df(larger: Results, added: list[str]) -> float | None:
+    """Return the denominator degrees of freedom of the added terms, which is the least of theirs.
+    None if the larger fit uses the normal distribution."""
+    table = larger.coefficients
+    df = table.df[:, np.isin(table.terms, added)]
+    return float(np.nanmin(df)) if np.isfinite(df).any() else None
+
+
+def _test_random_effects(
+    larger: Results, added: list[str], random: set[tuple[str, ...]], slopes: int, statistic: float
+) -> Test:
+    """Return the test of some variances and covariances, together with `slopes` coefficients."""
+    if larger.inflation > 1 and any(each.test.p is None for each in (larger.random or {}).values()):
         raise InputError(
-            "Neither model is a special case of the other with fewer estimates, so no "
-            "likelihood-ratio test applies. Compare their AIC or --cv log-loss."
+            "The larger model's counts are overdispersed within their groups, which a test would "
+            "mistake for variation between the groups. Number the rows in a column, and add "
+            "(1 | COLUMN) to both models."
         )
-    assert more.loglik is not None and fewer.loglik is not None
-    added = [term for term in more.coefficients.terms if term not in fewer.coefficients.terms]
-    statistic = max(2 * (more.loglik - fewer.loglik), 0)
-    if random:
-        df += len(random)
-        name = format_list(
-            [*added, *sorted({f"{b} by {g}" for g, a, b in random if a == b})]
-            or ["the correlations"]
-        )
-        if any(a == b for _, a, b in random):
-            p = compute_boundary_p(statistic, df)
-            return Test(name, df, statistic, p, "likelihood ratio, on the boundary")
-        return Test(name, df, statistic, compute_joint_p(statistic, df), "likelihood ratio")
-    name = format_list(added) if len(added) * len(large.compared) == df else "the larger model"
-    return Test(name, df, statistic, compute_joint_p(statistic, df), "likelihood ratio")
+    count = slopes + len(random)
+    variances = sorted({f"{b} by {grouping}" for grouping, a, b in random if a == b})
+    name = format_list([*added, *variances] or ["the correlations"])
+    if not variances:
+        return make_nested_test(name, count, statistic, 1, None, False)
+    p = compute_boundary_p(statistic, count)
+    return Test(name, count, statistic, p, "likelihood ratio, on the boundary")
 
 
 def _count_slopes(equation: Equation, results: Results) -> int:
@@ -94,19 +118,31 @@ def _list_random_parameters(equation: Equation) -> set[tuple[str, ...]]:
     }
 
 
-def _share_data(first: tuple[Equation, Results], second: tuple[Equation, Results]) -> bool:
-    """As far as their totals and ranges can tell."""
-    shared = [
-        n.name for n in first[0].design.numbers if isinstance(second[0].inputs.get(n.name), Number)
+def share_rows(first: Fitted, second: Fitted) -> bool:
+    """Return whether two fits are of the same rows, wherever those stood in their tables.
+
+    A model holds no rows, so this compares what both know of them: the classes' counts, each shared
+    category's counts by class, and each shared number's range and mean.
+    """
+    (one, one_results), (other, other_results) = first, second
+    numbers = [n.name for n in one.design.numbers if isinstance(other.inputs.get(n.name), Number)]
+    categories = [
+        name
+        for name, counts in one_results.counts.items()
+        if np.shape(counts) == np.shape(other_results.counts.get(name, ()))
     ]
 
-    def marks(equation: Equation, results: Results) -> tuple[object, list[float]]:
-        target, offset = equation.outcome.target, equation.design.offset
-        numbers = [*map(equation.inputs.get, shared), offset or Number("", 0, 0, 0)]
-        figures = [v for n in numbers if isinstance(n, Number) for v in (n.low, n.high, n.mean)]
+    def describe(equation: Equation, results: Results) -> tuple[object, list[float]]:
+        target = equation.outcome.target
+        figures = [*sorted(target.counts), results.rows.weight]
+        offset = equation.design.offset or Number("", 0, 0, 0)
+        for number in [*map(equation.inputs.get, numbers), offset]:
+            assert isinstance(number, Number)
+            figures += [number.low, number.high, number.mean]
+        for name in categories:  # sorted, as the reference levels may differ
+            figures += sorted(np.ravel(results.counts[name]))
         classes = target.levels if equation.ordinal else sorted(target.levels)
-        exact = (target.name, classes, results.rows.used, results.rows.checksum)
-        return exact, [*sorted(target.counts), results.rows.weight, *figures]
+        return (target.name, classes, results.rows.used), figures
 
-    (exact, figures), (other_exact, others) = marks(*first), marks(*second)
-    return exact == other_exact and np.allclose(figures, others, rtol=1e-9, atol=1e-12)
+    (exact, figures), (other_exact, other_figures) = describe(*first), describe(*second)
+    return exact == other_exact and np.allclose(figures, other_figures, rtol=1e-9, atol=1e-12)

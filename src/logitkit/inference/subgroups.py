@@ -1,6 +1,8 @@
 """A treatment's effect in each subgroup, from the model with their interaction."""
 
+from collections.abc import Callable, Mapping
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -12,6 +14,7 @@ from logitkit.formula.axes import Axis, find_axes, get_axis
 from logitkit.formula.terms import Design, Factor, list_variables
 from logitkit.formula.units import find_incomplete_rows
 from logitkit.formula.values import Values
+from logitkit.formula.variables import Variable
 from logitkit.inference.comparisons import Comparison, Comparisons
 from logitkit.inference.contrasts import estimate_contrasts
 from logitkit.inference.effects import tabulate_risks
@@ -21,7 +24,7 @@ from logitkit.linalg import Array
 from logitkit.model.equation import Equation
 from logitkit.model.results import Arm, Change, Subgroup
 from logitkit.preparation.dataset import Dataset
-from logitkit.spec import Inference
+from logitkit.spec import Inference, Spec
 from logitkit.spec.values import list_texts
 
 
@@ -68,14 +71,67 @@ def plan_comparisons(treatment: str, asked: Inference, design: Design) -> Compar
     return Comparisons({treatment: axis}, {}, {}, comparisons, risks, [], within)
 
 
-def tabulate_subgroups(
-    dataset: Dataset,
-    findings: Findings,
-    planned: Comparisons,
-    equation: Equation,
-    asked: Inference,
+class SubgroupFit(NamedTuple):
+    """The fit that has one subgroup variable, and its interaction with the treatment."""
+
+    dataset: Dataset
+    equation: Equation
+    planned: Comparisons
+    findings: Findings
+
+
+def estimate_subgroups(
+    whole: SubgroupFit, refit: Callable[[Dataset], SubgroupFit], spec: Spec
 ) -> list[Subgroup]:
-    """Return a row for each comparison in each subgroup."""
+    """Return a row for each comparison in each subgroup.
+
+    Where an arm has only one outcome in some subgroup, the whole fit is Firth's. The other
+    subgroups still have maximum-likelihood estimates. Those are the estimates of a fit without the
+    rows that are predicted perfectly, which add nothing to the likelihood at its supremum.
+    """
+    rows = _tabulate(whole, spec.inference)
+    if not whole.findings.separation or spec.method.firth or whole.findings.imputation:
+        return rows
+    try:
+        without = refit(_drop_separated_cells(whole))
+        finite = {(r.level, r.odds.compared): r for r in _tabulate(without, spec.inference)}
+    except InputError:  # too little is left to fit
+        return rows
+    for place, row in enumerate(rows):
+        plain = finite.get((row.level, row.odds.compared))
+        if plain and plain.method != "firth" and plain.odds.estimate is not None:
+            rows[place] = replace(row, odds=plain.odds, risk=plain.risk, method=plain.method)
+    return rows
+
+
+def _drop_separated_cells(fit: SubgroupFit) -> Dataset:
+    """Return the rows without each arm of a subgroup that is all in the first or the last class."""
+    (treatment,), within = fit.planned.axes.values(), fit.planned.within
+    assert within is not None
+    counts, _ = fit.dataset.tables.reduce(partial(_count_people, fit.equation, treatment, within))
+    is_separated = counts[..., [0, -1]].max(axis=-1) == counts.sum(axis=-1)
+    variables = fit.equation.design.variables
+
+    def keep(table: Table) -> Table:
+        cells = _find_cells(table, variables, treatment, within)
+        return table.take(np.flatnonzero(~is_separated[cells]))
+
+    return fit.dataset.fold(fit.dataset.tables.map(keep))
+
+
+def _find_cells(
+    table: Table, variables: Mapping[str, Variable], treatment: Axis, within: Axis
+) -> tuple[Array, Array]:
+    """Return each row's subgroup and arm. A numeric treatment has one arm, as has an unknown."""
+    values = Values.of(table)
+    subgroups = np.nan_to_num(values.along(within, variables)).astype(int)
+    if not treatment.levels:
+        return subgroups, np.zeros_like(subgroups)
+    return subgroups, np.nan_to_num(values.along(treatment, variables)).astype(int)
+
+
+def _tabulate(fit: SubgroupFit, asked: Inference) -> list[Subgroup]:
+    dataset, equation, planned, findings = fit
     estimate, (axis,), within = findings.estimate, planned.axes.values(), planned.within
     assert within is not None and within.levels is not None
     arms, count = axis.levels or [], max(len(axis.levels or ()) - 1, 1)
@@ -126,12 +182,11 @@ def tabulate_subgroups(
 def _count_people(equation: Equation, axis: Axis, within: Axis, table: Table) -> tuple[Array, int]:
     """Return the counts with no sampling weights and no imputed arm or subgroup, shape (subgroups,
     arms, classes); and the number of rows in them."""
-    variables, values = equation.design.variables, Values.of(table)
     rows, y, weights = equation.outcome.observed(table, equation.sampling.frequency_weights)
     is_known = ~find_incomplete_rows(table, [*axis.factor.variables, *within.factor.variables])
     counts = np.zeros((len(within.levels or ()), len(axis.levels or [""]), len(equation.classes)))
     kept = is_known[rows]
-    arm = values.along(axis, variables)[rows][kept].astype(int) if axis.levels else 0 * y[kept]
-    subgroup = values.along(within, variables)[rows][kept].astype(int)
-    np.add.at(counts, (subgroup, arm, y[kept]), 1 if weights is None else weights[kept])
+    subgroups, arms = _find_cells(table, equation.design.variables, axis, within)
+    cells = subgroups[rows][kept], arms[rows][kept], y[kept]
+    np.add.at(counts, cells, 1 if weights is None else weights[kept])
     return counts, int(is_known.sum())

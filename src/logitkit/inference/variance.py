@@ -6,6 +6,7 @@ from itertools import combinations
 import numpy as np
 
 from logitkit.covariance.distributions import compute_joint_p, find_critical_value
+from logitkit.fitting.dispersion import Dispersion
 from logitkit.fitting.estimate import Estimate
 from logitkit.formula.terms import INTERCEPT
 from logitkit.linalg import Array
@@ -27,16 +28,20 @@ def compute_boundary_p(statistic: float, df: int) -> float:
 
 
 def summarise_random_effects(
-    estimate: Estimate, optimum: Optimum | None, level: float, conventional: bool
+    estimate: Estimate,
+    optimum: Optimum | None,
+    level: float,
+    conventional: bool,
+    dispersion: Dispersion | None,
 ) -> dict[str, Random] | None:
     """Return the variation by the name of the grouping; None for a model with no random effects."""
     if (variation := estimate.variation) is None:
         return None
     layout, covariance = estimate.layout, estimate.covariance
-    # The likelihood takes the groups as independent, which those in one cluster are not.
-    is_valid = covariance and not (
-        estimate.sandwich and estimate.sandwich.clusters and not conventional
-    )
+    # The likelihood takes the groups as independent, and their counts as binomial.
+    is_clustered = estimate.sandwich and estimate.sandwich.clusters
+    is_overdispersed = dispersion and dispersion.is_beyond_chance
+    is_valid = covariance and (conventional or not (is_clustered or is_overdispersed))
     root = layout.split(covariance.model_root).sds if covariance and is_valid else None
     kind = "penalised " * (estimate.method == "firth") + "likelihood ratio, on the boundary"
     found, total = {}, variation.variances.sum() + math.pi**2 / 3

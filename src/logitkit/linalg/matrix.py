@@ -88,7 +88,9 @@ class Explicit(Matrix):
     def times(self, b: Array) -> Array:
         """Return X b, shape (k, rows)."""
         b = b.astype(self.dtype, copy=False)
-        return b @ self.values.T if self.width > 1 else b * self.values.T  # BLAS is slow at that
+        if self.width == 1:  # BLAS is slow at an outer product
+            return np.asarray(b * self.values.T)
+        return np.asarray(b @ self.values.T)
 
     def transposed_times(self, r: Array) -> Array:
         """Return Xᵀ r, shape (k, width)."""

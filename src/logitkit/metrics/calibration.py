@@ -20,10 +20,13 @@ from logitkit.optimize.problem import Problem
 from logitkit.responses.binary import Binary, sigmoid
 
 
-def add_calibration(metrics: Metrics, scores: Scores, level: float | None = None) -> Metrics:
+def add_calibration(
+    metrics: Metrics, scores: Scores, level: float | None = None, dispersion: float = 1
+) -> Metrics:
     """Add the slope of the outcome on the log-odds, the intercept with that slope held at 1, and
     the events observed over those expected. They are 1, 0 and 1 for true probabilities. With a
-    `level`, each has Wald's interval, the last on the log scale."""
+    `level`, each has Wald's interval, the last on the log scale, with its variance multiplied by
+    the `dispersion`."""
     values, weights = scores.ranks[0].bins
     if len(scores.ranks) > 1 or not weights.sum(axis=1).all():
         return metrics
@@ -36,7 +39,7 @@ def add_calibration(metrics: Metrics, scores: Scores, level: float | None = None
     )
     if not level:
         return metrics
-    z = find_critical_value(level) * np.array([-1, 1])
+    z = find_critical_value(level) * np.sqrt(dispersion) * np.array([-1, 1])
     limits = {"observed_expected_ci": ratio * np.exp(z * np.sqrt(1 / events - 1 / rows.sum()))}
     with np.errstate(all="ignore"):
         p = sigmoid(values + intercept)

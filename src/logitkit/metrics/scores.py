@@ -62,12 +62,14 @@ def sum_scores(
     )
 
 
-def compute_metrics(totals: Scores, level: float | None, conventional: bool = False) -> Metrics:
+def compute_metrics(
+    totals: Scores, level: float | None, conventional: bool = False, dispersion: float = 1
+) -> Metrics:
     """Return the metrics. With several classes, the AUC and average precision are means over the
     dichotomies.
 
     `level` is that of DeLong's interval, which needs rows that are independent. It is on the
-    logit scale, unless it is `conventional`.
+    logit scale, unless it is `conventional`. Its variance is multiplied by the `dispersion`.
     """
     weight = totals.confusion.sum()
     ranked = [_Ranked.of(h) for h in totals.ranks if h.bins[1].any(axis=1).all()]
@@ -78,7 +80,7 @@ def compute_metrics(totals: Scores, level: float | None, conventional: bool = Fa
     if totals.pairs is not None:
         auc, error, precision = float(totals.pairs[0] / totals.pairs[1]), None, None
     if auc is not None and level and len(totals.ranks) == 1 and ranked[0].variance >= 0:
-        margin = find_critical_value(level) * ranked[0].variance ** 0.5
+        margin = find_critical_value(level) * (dispersion * ranked[0].variance) ** 0.5
         interval = (max(auc - margin, 0.0), min(auc + margin, 1.0))
         if 0 < auc < 1 and not conventional:
             logits = np.log(auc / (1 - auc)) + np.array([-margin, margin]) / (auc * (1 - auc))

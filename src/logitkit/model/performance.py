@@ -74,6 +74,8 @@ class Performance(Record, frozen=True, kw_only=True):
     read: int
     used: int
     metrics: Metrics | None = None
+    # A mixed model's `metrics` take every group as new. These use the known groups' effects.
+    with_group_effects: Metrics | None = None
     ks: float | None = None
     gini: float | None = None
     development: Metrics | None = None

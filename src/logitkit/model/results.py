@@ -421,6 +421,7 @@ class Replicates(Record, frozen=True):
     kind: str
     count: int
     linearised: int
+    is_stratified: bool = False  # whether it is a jackknife within strata
 
 
 class Slope(Record, frozen=True):
@@ -502,6 +503,8 @@ class Results(Record, frozen=True, kw_only=True):
     term_tests: list[Test] | None = None
     goodness_of_fit: list[Test] | None = None
     dispersion: float | None = None
+    # In an overdispersed mixed model, the factor by which each term's variance was multiplied.
+    term_inflation: dict[str, float] = {}
     labels: dict[str, str] = {}
     digits: Annotated[int, msgspec.Meta(ge=0, le=10)] | None = None
     seed: int | None = None
@@ -524,6 +527,11 @@ class Results(Record, frozen=True, kw_only=True):
     ks: float | None = None
     event_rate: float | None = None  # the population's, which the intercept was corrected to
     notes: list[str]
+
+    @property
+    def inflation(self) -> float:
+        """Return the factor by which overdispersed trials multiply a variance, or else 1."""
+        return 1.0 if self.conventional else max(self.dispersion or 1, 1)
 
     @property
     def subgroup_names(self) -> list[str]:

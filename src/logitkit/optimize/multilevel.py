@@ -24,6 +24,10 @@ _POINTS = (7, 11, 16, 23, 33, 47, 67, 95)  # for each effect, in turn
 _MOST_NODES = 40_000
 _SETTLED = 8e-3  # of a standard error: how far more points may still move the estimates
 _FAIR = 0.25  # and how far the last rule may, whose own error is some times less
+# The first rules only bring the estimate near. Each later one is followed to its own optimum, or
+# the slow progress beside a variance of 0 would be mistaken for a disagreement between the rules.
+_HASTY_RULES, _HASTY_STEPS, _HASTY_DISTANCE = 2, 4, 0.1
+_PATIENT_STEPS = 60
 _ZERO = 2e-3  # an entry of Λ under which is taken to be on the boundary
 
 
@@ -138,7 +142,8 @@ def _refine(
     theta = solution.theta
     for used, rule in enumerate(rules):
         is_last, distances, last = used == len(rules) - 1, [], None
-        for count in range(20 if is_last else 4):
+        is_patient = is_last or used >= _HASTY_RULES
+        for count in range(_PATIENT_STEPS if is_patient else _HASTY_STEPS):
             solution = _take_newton_step(rule, theta, solution, renew=count > 1)
             distance = np.sqrt(abs(solution.step @ solution.point.gradient) * likelihood.weight)
             if not solution.converged or likelihood.is_diverging(theta):
@@ -151,6 +156,6 @@ def _refine(
             if used and distance < _SETTLED and distances[0] < (_FAIR if is_last else _SETTLED):
                 return solution, used
             theta = theta + solution.step / max(distance / 1.5, np.abs(solution.step).max() / 2, 1)
-            if distance < (_SETTLED if is_last else 0.1):
+            if distance < (_SETTLED / 2 if is_patient else _HASTY_DISTANCE):
                 break
     return replace(solution, converged=False), used

@@ -12,10 +12,15 @@ from logitkit.plots.style import NotApplicable, text
 
 
 def intercepts(
-    fit: Analysis, ax: Axes | None = None, grouping: str | None = None, term: str | None = None
+    fit: Analysis,
+    ax: Axes | None = None,
+    grouping: str | None = None,
+    term: str | None = None,
+    named: bool = False,
 ) -> Axes:
     """Each group's effect in a mixed model, with its interval, from the lowest up. By default it is
-    the first effect that varies; `grouping` and `term` name another."""
+    the first effect that varies; `grouping` and `term` name another. A group may be a person, so
+    its id is shown only if the groups are to be `named`, and are at most 40."""
     chosen = (
         (groups, k)
         for groups, k in list_varying_effects(fit)
@@ -32,13 +37,14 @@ def intercepts(
     ax.hlines(ranks + 1, middle - margin, middle + margin, style.colour(0), lw=width, alpha=alpha)
     ax.plot(middle, ranks + 1, linestyle="", markersize=4 if few else 1.5, **style.dots(0))
     ax.axvline(0, color=style.GREY, linewidth=0.8, linestyle=":")
-    if few:
+    named = named and few
+    if named:
         ax.set_yticks(ranks + 1, [text(groups.ids[j], 24) for j in shown], fontsize=8)
     note = f"With {100 * level:g}% intervals. Small groups are drawn towards the mean."
     note += f" Showing {len(shown)} of {len(order):,}." * (len(shown) < len(order))
     name, effect = text(groups.name), groups.effects[k]
     what = "intercept" if effect == INTERCEPT else f"slope of {text(effect)}"
-    x, y = f"Log-odds, from the mean {what}", name if few else f"Rank of {name}"
+    x, y = f"Log-odds, from the mean {what}", name if named else f"Rank of {name}"
     return style.finish(ax, f"Each group's {what}", x, y, note)
 
 

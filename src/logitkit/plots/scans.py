@@ -46,4 +46,7 @@ def volcano(table: Any, ax: Axes | None = None) -> Axes:
             )
     left = int((~drawn).sum())
     note = f"Not drawn: {format_count(left, 'column')} with no single estimate." if left else ""
-    return style.finish(ax, "Volcano plot", "Log odds ratio for one unit", "−log₁₀ p", note, "")
+    title = "Volcano plot"
+    if "outcome" in getattr(table, "column_names", table):
+        title += f": {style.text(str(np.array(table['outcome'])[0]), 45)}"
+    return style.finish(ax, title, "Log odds ratio for one unit", "−log₁₀ p", note, "")

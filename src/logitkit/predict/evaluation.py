@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 
 from logitkit import progress
+from logitkit.data.source import Source
 from logitkit.data.table import Table
 from logitkit.errors import InputError, format_count, format_list, quote
 from logitkit.formula.expressions import parse_condition
@@ -43,6 +44,7 @@ from logitkit.metrics.stability import (
 from logitkit.model.analysis import Evaluated
 from logitkit.model.checks import MISSING, FlagCounts, find_scorable
 from logitkit.model.equation import Equation
+from logitkit.model.groupings import Grouping
 from logitkit.model.performance import Performance, Segment
 from logitkit.model.results import Metrics, Results
 from logitkit.predict.new_rows import NewRows, read_new_rows
@@ -67,7 +69,10 @@ def evaluate_rows(
             segments.append(Segment(group, 0))
             with suppress(InputError):  # none of them can be scored
                 segments[-1] = _summarise_segment(group, _judge(equation, results, rows, options))
-    notes = [f"{every.rows - new.rows:,} excluded by {options.where}."] * bool(where)
+    notes = []
+    if where:
+        excluded = format_count(every.rows - new.rows, "row")
+        notes.append(f"{excluded} did not meet {options.where}.")
     figures = {"by": segments or None, "read": every.rows, "notes": [*notes, *whole.results.notes]}
     return replace(whole, results=msgspec.structs.replace(whole.results, **figures))
 
@@ -88,6 +93,7 @@ def _judge(equation: Equation, results: Results, new: NewRows, options: Evaluati
         partial(_measure_stability, equation, results, sampling.weights, new.typed)
     )
     totals, rows, tables = None, 0, new.parts.map(new.typed)
+    with_effects = None
     if new.labelled:
         labelled = new.parts.map(
             partial(read_labelled, equation.outcome, sampling.weights, new.typed)
@@ -95,6 +101,12 @@ def _judge(equation: Equation, results: Results, new: NewRows, options: Evaluati
         totals, judged_flags, rows, judged_rows = evaluate_equation(
             equation, labelled, sampling.weights, threshold
         )
+        if totals and _has_known_groups(equation, labelled):
+            # A group's effects have seen its outcomes, so the development figures are without them.
+            with_effects = totals
+            totals = evaluate_equation(
+                equation.forget_groups(), labelled, sampling.weights, threshold
+            ).scores
         flags, used, tables = (
             (judged_flags, judged_rows, labelled) if rows else (flags, used, tables)
         )
@@ -132,15 +144,19 @@ def _judge(equation: Equation, results: Results, new: NewRows, options: Evaluati
     if totals is None:
         return Evaluated(equation, performance, (), points)
     level = results.level if sampling.independent else None
+    metrics = compute_metrics(totals, level, dispersion=results.inflation)
     figures: dict[str, Any] = {
-        "metrics": add_calibration(compute_metrics(totals, level), totals, level)
+        "metrics": add_calibration(metrics, totals, level, results.inflation)
     }
+    if with_effects:
+        figures["with_group_effects"] = compute_metrics(with_effects, None)
     if equation.binary:
         figures["calibration"] = [
             tuple(group) for group in group_by_decile(totals.ranks[0]).tolist()
         ]
     if equation.binary and not sampling.matched:
-        figures |= _tabulate_decisions(totals, figures["metrics"].auc, level, threshold, options)
+        figures["at_threshold"] = compute_rates(totals.confusion / results.inflation, level)
+        figures |= _tabulate_decisions(totals, metrics.auc, threshold, options)
     development: Metrics | None = results.cv or results.metrics
     if development and results.event_rate:  # its other figures are for the sample's rate
         development = Metrics(
@@ -151,6 +167,17 @@ def _judge(equation: Equation, results: Results, new: NewRows, options: Evaluati
     return Evaluated(
         equation, msgspec.structs.replace(performance, **figures), totals.ranks, points
     )
+
+
+def _has_known_groups(equation: Equation, tables: Source[Table]) -> bool:
+    """Return whether some row is in a group that has its own effects in a mixed model."""
+    return any(
+        tables.reduce(partial(_count_known_rows, grouping)) for grouping in equation.groupings
+    )
+
+
+def _count_known_rows(grouping: Grouping, table: Table) -> int:
+    return int(np.count_nonzero(grouping.find_rows(table) >= 0))
 
 
 def _tally_points(
@@ -203,12 +230,9 @@ def _write_notes(
 
 
 def _tabulate_decisions(
-    totals: Scores, auc: float | None, level: float | None, threshold: float, options: Evaluating
+    totals: Scores, auc: float | None, threshold: float, options: Evaluating
 ) -> dict[str, Any]:
-    figures: dict[str, Any] = {
-        "threshold": float(threshold),
-        "at_threshold": compute_rates(totals.confusion, level),
-    }
+    figures: dict[str, Any] = {"threshold": float(threshold)}
     if options.false_positive_cost and options.false_negative_cost:
         prices = [[0, options.false_positive_cost], [options.false_negative_cost, 0]]
         figures["cost"] = float((totals.confusion * prices).sum() / totals.confusion.sum())

@@ -17,8 +17,15 @@ from logitkit.spec import Reading
 
 
 def compare_aucs(
-    first: Equation, second: Equation, level: float, data: Any, y: Any, options: Reading
+    first: Equation,
+    second: Equation,
+    level: float,
+    dispersion: float,
+    data: Any,
+    y: Any,
+    options: Reading,
 ) -> PairedAucs:
+    """Return DeLong's paired test, whose variance is multiplied by the `dispersion`."""
     for equation in (first, second):
         if not (equation.binary and equation.sampling.independent):
             raise InputError(
@@ -42,6 +49,7 @@ def compare_aucs(
     se = float(
         np.sqrt(sides @ (places[1] - places[0] - difference) ** 2 @ (1 / (totals * (totals - 1))))
     )
+    se *= dispersion**0.5
     ratio, margin = difference / se if se else 0.0, find_critical_value(level) * se
     return PairedAucs(
         "AUC", 1, ratio**2, compute_p_values(np.array(ratio)).item(), "DeLong",

@@ -19,6 +19,7 @@ from logitkit.data.table import Table, convert_part
 from logitkit.data.types import ColumnType
 from logitkit.data.unusable import find_unusable_columns
 from logitkit.errors import InputError, format_list, quote
+from logitkit.formula.outcome import Outcome
 from logitkit.formula.parser import Formula
 from logitkit.formula.plan import Plan
 from logitkit.formula.recoding import Recoding
@@ -36,6 +37,7 @@ from logitkit.preparation.planning import choose_formula, make_plan
 from logitkit.preparation.request import Request
 from logitkit.preparation.selection import Selection
 from logitkit.preparation.stacked_imputations import refuse_stacked_imputations
+from logitkit.spec import Spec
 
 
 @contextmanager
@@ -130,6 +132,8 @@ def _build_dataset(
         found = check_missing_codes(tables, tally, plan, request.spec.reading, table.value_labels)
         plan = replace(plan, special_codes=merge(found, dict(plan.special_codes)))
     outcome, on_outcome = learn_outcome(tables, tally, plan)
+    if not plan.features.only_describes:
+        _check_family(request.spec, outcome)
     label_type = find_label_type(outcome, counts.target, is_path(request.data))
     outcome = msgspec.structs.replace(outcome, label_type=label_type)
     roles = set(request.roles)
@@ -163,6 +167,21 @@ def _build_dataset(
         notes=table.notes + remarks + on_outcome,
         units=_count_units(plan, parts, tables),
     )
+
+
+def _check_family(spec: Spec, outcome: Outcome) -> None:
+    """Refuse what a model of several unordered classes lacks, now that the classes are known."""
+    classes, sampling = len(outcome.classes), spec.sampling
+    if classes == 2 or spec.features.ordinal:
+        return
+    if sampling.family:
+        ordered = "" if sampling.matched else "give --ordinal if the classes have an order, "
+        raise InputError(
+            f"A {sampling.family} model needs two classes, and {quote(outcome.target.name)} has "
+            f"{classes}. Name the event with --positive, {ordered}or give the groups as --cluster "
+            "in their place."
+        )
+    spec.require_support("multinomial")
 
 
 def _count_units(plan: Plan, parts: Source[Part], tables: Source[Table]) -> Units | None:

@@ -22,7 +22,7 @@ from logitkit.preparation.variable_selection import select_variables
 from logitkit.responses import Response, choose_unordered
 from logitkit.responses.ordinal import Ordinal
 from logitkit.spec import Method, Sampling
-from logitkit.spec.support import FAMILIES, name_family, require
+from logitkit.spec.support import name_family
 
 
 @dataclass(frozen=True)
@@ -93,19 +93,6 @@ def learn_model(
     classes = len(outcome.classes)
     response = Ordinal(classes) if plan.features.ordinal else choose_unordered(classes)
     family = name_family(response.name, plan.sampling.family)
-    if family not in FAMILIES:
-        ordered = "give --ordinal if the classes have an order, " * (not plan.sampling.matched)
-        raise InputError(
-            f"A {plan.sampling.family} model needs two classes, and {quote(plan.target)} has "
-            f"{classes}. Name the event with --positive, {ordered}or give the groups as --cluster "
-            "in their place."
-        )
-    asked = {
-        "bins()": plan.features.binned,
-        "--sign": method.signs,
-        "--event-rate": method.event_rate,
-    }
-    require(family, asked | {"--correlation": plan.sampling.correlation})
     design, notes, evidence = learn_design(
         dataset.tables, dataset.tally, plan, outcome, degree, method.origins
     )

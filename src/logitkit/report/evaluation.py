@@ -66,18 +66,17 @@ def _describe_metrics(equation: Equation, performance: Performance, metrics: Met
     if old := performance.development:
         columns["Development" + ", held out" * isinstance(old, HeldOut)] = old
         ks.append(performance.development_ks)
-    return Section(
-        "",
-        [
-            tabulate_metrics(
-                equation,
-                columns,
-                performance.level,
-                ks if performance.cutoffs else None,
-                not equation.binary,
-            )
-        ],
-    )
+    notes = []
+    if performance.with_group_effects:
+        columns["With groups' effects"] = performance.with_group_effects
+        notes.append(
+            "Rows are judged as if their group were new, as in development. The last column uses "
+            "the effects of the groups that the model knows, as predict does. It is too good if "
+            "the model was fitted to these same rows."
+        )
+    card_ks = ks if performance.cutoffs else None
+    grid = tabulate_metrics(equation, columns, performance.level, card_ks, not equation.binary)
+    return Section("", [grid, *notes])
 
 
 def _describe_segments(segments: list[Segment], is_card: bool) -> Section:

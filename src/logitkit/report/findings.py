@@ -36,6 +36,7 @@ _REPLICATION = {
     "jk2": "paired jackknife",
     "bootstrap": "bootstrap",
     "sdr": "successive difference replication",
+    "scale": "with the multiplier ",
 }
 
 
@@ -176,14 +177,18 @@ def describe_event(equation: Equation, labels: dict[str, str]) -> str:
     return f"the odds of each class of {name} against {classes[0]}"
 
 
-def name_outcome(equation: Equation, labels: dict[str, str]) -> str:
-    """Return the outcome as a title would name it."""
+def name_outcome(equation: Equation, labels: dict[str, str], in_full: bool = False) -> str:
+    """Return the outcome as a title would name it; or `in_full`, with all of several classes."""
     target, classes = equation.outcome.target.name, equation.classes
     name, tree = labels.get(target, target), equation.recoding.computed.get(target)
     if tree and tree.is_condition and classes == ["0", "1"]:
         return labels.get(target, tree.text)
     if equation.outcome.trials:
         return name
+    if in_full and equation.ordinal:
+        return f"a higher {name} ({' < '.join(classes)})"
+    if in_full and not equation.binary:
+        return f"{name} ({format_list(classes[1:])} vs {classes[0]})"
     if equation.ordinal:
         return f"a higher {name}"
     first, second = (formatting.label_level(labels, target, each) for each in classes[:2])
@@ -199,7 +204,7 @@ def describe_rows(equation: Equation, results: Results) -> str:
     weighted = f", weighted by {equation.sampling.weights}" if equation.sampling.weights else ""
     said = f"Rows: {tally.used:,} used{weighted} ({format_list(counts, 6).replace(' and ', ', ')})"
     if results.where:
-        said += f"; {tally.read - tally.used - tally.dropped:,} excluded by {results.where}"
+        said += f"; {tally.read - tally.used - tally.dropped:,} did not meet {results.where}"
     if not tally.dropped:
         return said + "."
     return f"{said}; {tally.dropped:,} dropped: {list_reasons_for_dropping(tally, {})}."
@@ -281,13 +286,16 @@ def _describe_penalty(used: PenaltyUsed) -> str:
 def describe_errors(results: Results) -> str:
     """Return the kind of standard errors and degrees of freedom; nothing for the usual ones."""
     if results.small_sample == "between-within":
-        return "t tests on between-within degrees of freedom"
+        said = "t tests on between-within degrees of freedom"
+        if results.inflation > 1:
+            said += f", allowing for a dispersion of {results.inflation:.3g} within groups"
+        return said
     said, strata = "", results.strata
     if replicates := results.replicates:
         kind, _, rho = replicates.kind.partition(":")
+        method = "stratified jackknife" if replicates.is_stratified else _REPLICATION[kind] + rho
         said = (
-            f"design-based standard errors from {replicates.count:,} replicate weights "
-            f"({_REPLICATION[kind]}{rho})"
+            f"design-based standard errors from {replicates.count:,} replicate weights ({method})"
         )
     elif results.errors == "clustered":
         kind = "design-based" if strata else "cluster-robust"

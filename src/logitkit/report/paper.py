@@ -1,6 +1,7 @@
 """A paper's table of odds ratios: of one model with its risks, or of several side by side."""
 
 from collections.abc import Iterator, Mapping
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from logitkit import formatting
 from logitkit.errors import InputError, format_list
 from logitkit.formula.axes import find_axes
+from logitkit.inference.nested import share_rows
 from logitkit.model.equation import Equation
 from logitkit.model.odds import Odds, format_odds, list_odds_ratios
 from logitkit.model.results import Figure, Results, keep_finite
@@ -201,10 +203,7 @@ def tabulate_models(models: Mapping[str, tuple[Equation, Results]]) -> Paper:
     ]
     fits = [results for _, results in models.values()]
     feet = {"Observations": [f"{r.rows.used:,}" for r in fits]}
-    if (
-        len({(r.rows.used, r.rows.checksum, e.outcome.target.name) for e, r in models.values()})
-        == 1
-    ):
+    if all(share_rows(*pair) for pair in combinations(models.values(), 2)):
         feet["AIC"] = ["" if r.aic is None else f"{r.aic:,.1f}" for r in fits]
     rows += [["", name, "", "", *own] for name, own in feet.items() if rows and any(own)]
     records = [

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Iterator
 
-import numpy as np
-
 from logitkit.formatting import (
     format_estimate,
     format_interval,
@@ -12,11 +10,8 @@ from logitkit.formatting import (
     format_percent,
 )
 from logitkit.model.equation import Equation
-from logitkit.model.groupings import Grouping
 from logitkit.model.results import Random, Results, Test
 from logitkit.report.document import Grid, Section
-
-_ENDS = 5  # groups shown from each end
 
 
 def _make_row(
@@ -101,19 +96,5 @@ def describe_variation(equation: Equation, results: Results) -> Iterator[Section
         yield Section(
             f"Variation between the groups of {name}", [grid, *describe_tests(name, random)]
         )
-        if random.sd and not results.integration:
-            yield _describe_intercepts(grouping)
-    if results.integration:
-        yield Section("", ["--json and --plots have each group's effects."])
-
-
-def _describe_intercepts(grouping: Grouping) -> Section:
-    estimates, errors = grouping.estimate[:, 0], grouping.se[:, 0]
-    order = np.argsort(estimates, kind="stable").tolist()
-    some = len(order) > 2 * _ENDS
-    rows = [
-        [grouping.ids[k], format_estimate(estimates[k]), format_estimate(errors[k])]
-        for k in (order[:_ENDS] + order[-_ENDS:] if some else order)
-    ]
-    title = "The lowest and highest intercepts; --json has all" if some else "The intercepts"
-    return Section(title, [Grid([grouping.name, "From the mean", "Std err"], rows)])
+    if results.random:  # a group may be a person, so none is named here
+        yield Section("", ["--json has each group's own effects."])

@@ -117,7 +117,7 @@ def record_fit(equation: Equation, results: Results) -> dict[str, Any]:
         msgspec.structs.asdict(results) | {"coefficients": None, "thresholds": None}
     )
     del record["counts"], record["people"], record["score_shares"], record["variable_shares"]
-    del record["rows"]["checksum"]
+    del record["rows"]["checksum"], record["term_inflation"]
     if record["separation"]:
         record["separation"]["infinite"] = _drop_class(record["separation"]["infinite"])
     return {

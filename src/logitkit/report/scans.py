@@ -26,8 +26,9 @@ def describe_scan(table: Any, is_saved: bool) -> Section:
         for row in tested[:_SHOWN]
     ]
     items: list[str | Grid] = [
+        f"Outcome: {rows[0]['outcome']}.",
         f"Of {len(tested):,} tested, {found:,} {'has' if found == 1 else 'have'} q < 0.05, where q "
-        "is the false discovery rate of Benjamini and Hochberg."
+        "is the false discovery rate of Benjamini and Hochberg.",
     ]
     items += [Grid(["Term", "Estimate", "Std err", "p", "q", "Rows", ""], cells)] if cells else []
     if len(tested) > _SHOWN:

@@ -60,11 +60,13 @@ def _explain(results: Results, rows: list[Subgroup]) -> Iterator[str]:
         yield "A subgroup with one outcome or one arm is not estimable."
     if any(row.odds.estimate is not None and None in (row.odds.ci or [None]) for row in rows):
         yield "A ratio with no interval is separated, or rests on too few clusters."
-    if separated := dict.fromkeys(row.variable for row in rows if row.method != results.method):
-        yield (
-            f"For {format_list(map(name, separated))}, the data were separated, so the fit is "
-            "Firth's."
-        )
+    separated = [
+        f"{name(row.variable)} {label_level(results.labels, row.variable, row.level)}"
+        for row in rows
+        if row.method == "firth" and row.odds.estimate is not None
+    ]
+    if separated and any(each != "firth" for each in [results.method, *(r.method for r in rows)]):
+        yield f"For {format_list(separated, 30)}, the data were separated, so the fit is Firth's."
 
 
 def _write_title(results: Results, rows: list[Subgroup]) -> str:

@@ -175,7 +175,7 @@ class _Outcome:
         self.bootstrap_weights = None
         self.design_effects = np.empty(0)
         if chain.gap_clusters:
-            # A Bayesian bootstrap of the clusters, as a posterior for independent rows is too narrow.
+            # The posterior for independent rows is too narrow, so the clusters are bootstrapped.
             by_cluster = random.standard_exponential(len(chain.clusters.sizes))
             self.bootstrap_weights = by_cluster[chain.clusters.of_rows]
 

@@ -38,14 +38,19 @@ class Refit(NamedTuple):
 
 
 def cross_validate(
-    folds: Folds, fit: Callable[[Dataset], Refit], level: float | None, conventional: bool
+    folds: Folds,
+    fit: Callable[[Dataset], Refit],
+    level: float | None,
+    conventional: bool,
+    dispersion: float,
 ) -> tuple[HeldOut, Scores]:
     """Return the metrics of all the held-out predictions together, and the sums behind them."""
     by_fold = [fit(rest).evaluate(held) for rest, held in folds]
     total, _, rows, used = reduce(merge, by_fold)
     if total is None:
         raise _refuse_unscored()
-    figures = add_calibration(compute_metrics(total, level, conventional), total, level)
+    metrics = compute_metrics(total, level, conventional, dispersion)
+    figures = add_calibration(metrics, total, level, dispersion)
     return HeldOut(**asdict(figures), folds=len(by_fold), unscored=rows - used), total
 
 

@@ -10,10 +10,14 @@ import pyarrow as pa
 from logitkit import progress
 from logitkit.data.memory import Memory, Threads, start_threads
 from logitkit.data.table import Table
+from logitkit.fitting.equation import build_equation
+from logitkit.fitting.maximum_likelihood import fit_maximum_likelihood
 from logitkit.linalg import Array
+from logitkit.model.equation import Equation
 from logitkit.preparation.dataset import Dataset
 from logitkit.preparation.reading import prepare_dataset
 from logitkit.preparation.request import Request
+from logitkit.preparation.training import Training
 from logitkit.scanning.candidates import Candidates, choose_candidates
 from logitkit.scanning.own_fit import Row, fit_alone
 from logitkit.scanning.together import SharedCovariates
@@ -27,11 +31,13 @@ _COLUMNS = {
     "term": "string",
     "df": "int64",
     "reason": "string",
+    "outcome": "string",
 }
 
 
-def scan_columns(request: Request, each: Any) -> list[Row]:
-    """Return a row for each of the columns that `each` names or holds, in their order."""
+def scan_columns(request: Request, each: Any) -> tuple[list[Row], Equation]:
+    """Return a row for each of the columns that `each` names or holds, in their order; and the
+    equation of the model without any of them."""
     rows: list[Row] = []
     candidates = choose_candidates(request, each)
     with progress.stage("scan"), start_threads(request.spec.reading.threads) as runner:
@@ -40,18 +46,28 @@ def scan_columns(request: Request, each: Any) -> list[Row]:
             aside = frozenset(candidates.names if read else ())
             with prepare_dataset(replace(request, candidates=read, set_aside=aside)) as dataset:
                 held = replace(dataset, tables=Memory(list(dataset.tables.each(lambda t: t))))
-            for found in _scan_run(request, held, candidates, list(names), runner):
+            training = Training.of(held, request.spec.method, 1)
+            estimate, optimum = fit_maximum_likelihood(
+                training, request.spec.method, covariance=False
+            )
+            shared = SharedCovariates.of(training, estimate, optimum, request.spec)
+            for found in _scan_run(request, held, shared, candidates, list(names), runner):
                 rows += found
                 progress.report(
                     f"{len(rows):,} of {len(candidates.names):,} columns",
                     share=len(rows) / len(candidates.names),
                 )
     order = {name: k for k, name in enumerate(candidates.names)}
-    return sorted(rows, key=lambda row: order[row.variable])
+    return sorted(rows, key=lambda row: order[row.variable]), build_equation(training, estimate)
 
 
 def _scan_run(
-    request: Request, dataset: Dataset, candidates: Candidates, names: list[str], runner: Threads
+    request: Request,
+    dataset: Dataset,
+    shared: SharedCovariates | None,
+    candidates: Candidates,
+    names: list[str],
+    runner: Threads,
 ) -> Iterator[list[Row]]:
     """Yield the rows of these columns, a few at a time. Whatever cannot be fitted together with
     the others gets the whole of a fit's checks and remedies."""
@@ -63,7 +79,6 @@ def _scan_run(
         if name in dataset.left_out and not matrix
     ]
     names = names if matrix else [name for name in names if name not in dataset.left_out]
-    shared = SharedCovariates.of(dataset, request.spec)
     step = max(_CELLS // dataset.tally.rows, 1)
 
     def fit_some(start: int) -> list[Row]:
@@ -87,10 +102,11 @@ def _stack(tables: list[Table], names: list[str]) -> Array:
     )
 
 
-def build_table(rows: list[Row]) -> Any:
-    """Return the rows as an Arrow table, with their q-values."""
+def build_table(rows: list[Row], outcome: str) -> Any:
+    """Return the rows as an Arrow table, with their q-values and the name of the `outcome`."""
     columns = dict(zip(Row._fields, zip(*rows, strict=True), strict=True))
     columns["q"] = tuple(_adjust_p_values(np.array(columns["p"])).tolist())
+    columns["outcome"] = (outcome,) * len(rows)
     return pa.table(
         {name: pa.array(columns[name], kind, from_pandas=True) for name, kind in _COLUMNS.items()}
     )

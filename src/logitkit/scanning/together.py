@@ -1,21 +1,31 @@
 """Binary fits that differ in one numeric column, solved as a batch from the fit without it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from logitkit.covariance.distributions import compute_p_values
 from logitkit.data.block import Block
-from logitkit.fitting.maximum_likelihood import fit_maximum_likelihood
+from logitkit.fitting.estimate import Estimate
 from logitkit.linalg import Array
 from logitkit.linalg.matrix import Matrix
 from logitkit.optimize.batched import minimise_batch
-from logitkit.preparation.dataset import Dataset
+from logitkit.optimize.maximum_likelihood import Optimum
 from logitkit.preparation.missing_codes import may_have_codes
 from logitkit.preparation.training import Training
 from logitkit.responses.binary import sigmoid
 from logitkit.scanning.own_fit import CONSTANT, Row
 from logitkit.spec import Spec
+
+# The options of a fit that this fast path serves, whatever their values. Each column gets a fit of
+# its own if any other is given.
+_SERVED = {"frequency_weights", "conventional"}
+
+
+def _is_served(spec: Spec) -> bool:
+    inference = replace(spec.inference, ci=None) if spec.inference.ci == "wald" else spec.inference
+    given = {*spec.sampling.list_given(), *spec.method.list_given(), *inference.list_given()}
+    return given <= _SERVED and not spec.sampling.group
 
 
 @dataclass(frozen=True)
@@ -32,18 +42,12 @@ class SharedCovariates:
     centred: bool
 
     @classmethod
-    def of(cls, dataset: Dataset, spec: Spec) -> "SharedCovariates | None":
-        """Return the covariates, or None unless each fit is a plain binary one. This also refuses a
-        model that cannot be fitted without any added column."""
-        training, sampling = Training.of(dataset, spec.method, 1), spec.sampling
-        estimate, optimum = fit_maximum_likelihood(training, spec.method, covariance=False)
-        plain = estimate.method == "mle" and training.problem.response.name == "binomial"
-        if (
-            not (plain and estimate.converged)
-            or sampling.sandwich
-            or sampling.group
-            or sampling.trials
-        ):
+    def of(
+        cls, training: Training, estimate: Estimate, optimum: Optimum, spec: Spec
+    ) -> "SharedCovariates | None":
+        """Return the covariates, given their own fit; or None unless each fit is a plain one."""
+        is_plain = estimate.method == "mle" and training.problem.response.name == "binomial"
+        if not (is_plain and estimate.converged and _is_served(spec)):
             return None
 
         def read(block: Block[Matrix]) -> tuple[Array, ...]:

@@ -1,14 +1,15 @@
 """Keywords and flags end here. Below goes a frozen `Spec`, of which each layer gets its part."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from logitkit.errors import refuse_unknown
-from logitkit.spec.conflicts import refuse_conflicts
+from logitkit.errors import InputError, refuse_unknown
+from logitkit.spec.conflicts import list_asked, refuse_conflicts
 from logitkit.spec.parts import Features, Inference, Method, Penalty, Wording
 from logitkit.spec.reading import Evaluating, Explaining, Loading, Reading, Scale, Scoring
 from logitkit.spec.sampling import Sampling
+from logitkit.spec.support import require
 
 __all__ = [
     "PARTS",
@@ -56,6 +57,22 @@ class Spec:
     def __post_init__(self) -> None:
         refuse_conflicts(self)
 
+    def require_support(self, family: str) -> None:
+        """Refuse any option that a family lacks. A multinomial one is known only from the data."""
+        require(family, list_asked(self))
+
+    def would_take(self, **options: Any) -> bool:
+        """Return whether this fit could be given these options too. Advice names no others."""
+        parts = {
+            name: replace(part, **{k: v for k, v in options.items() if _OWNERS[k] is type(part)})
+            for name, part in vars(self).items()
+        }
+        try:
+            Spec(**parts)
+        except InputError:
+            return False
+        return True
+
     @property
     def is_random(self) -> bool:
         """Return whether the seed is used."""
@@ -90,5 +107,5 @@ class Spec:
 
     @property
     def could_impute(self) -> bool:
-        """Return whether --missing multiple would serve these rows, if not every other option."""
-        return self.has_errors and not (self.sampling.group or self.sampling.trials)
+        """Return whether this fit could be given --missing multiple."""
+        return self.would_take(missing="multiple")

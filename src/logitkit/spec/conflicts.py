@@ -18,7 +18,7 @@ def refuse_conflicts(spec: "Spec") -> None:
     response = (
         "partial ordinal" if features.nominal else "ordinal" if features.ordinal else "binomial"
     )
-    require(name_family(response, sampling.family), _list_asked(spec))
+    require(name_family(response, sampling.family), list_asked(spec))
     descent, penalised = method.by_descent, method.penalty is not None
     automatic, profile = method.degree == "auto", inference.ci == "profile"
     tuned = method.strength or method.penalty_factor or not method.standardize
@@ -177,7 +177,7 @@ def refuse_conflicts(spec: "Spec") -> None:
         )
 
 
-def _list_asked(spec: "Spec") -> dict[str, object]:
+def list_asked(spec: "Spec") -> dict[str, object]:
     """For each feature that some family lacks, whether it is wanted."""
     features, sampling, method = spec.features, spec.sampling, spec.method
     return {

@@ -24,10 +24,14 @@ _CORRELATION = Value(
     "exchangeable, or ar1 with the column of the visits, such as ar1(visit)",
     lambda v: v == "exchangeable" or bool(_AUTOREGRESSIVE.fullmatch(str(v))),
 )
+_REPLICATE_METHODS = re.compile(
+    r"brr|jackknife|jk2|bootstrap|sdr|fay:(0|0?\.\d+)|scale:(?=.*[1-9])\d*\.?\d+"
+)
 _REPLICATES = Value(
-    "brr|fay:RHO|jackknife|jk2|bootstrap|sdr",
-    "brr, jackknife, jk2, bootstrap, sdr, or fay with a factor under 1, such as fay:0.3",
-    lambda v: bool(re.fullmatch(r"brr|jackknife|jk2|bootstrap|sdr|fay:(0|0?\.\d+)", str(v))),
+    "brr|fay:RHO|jackknife|jk2|bootstrap|sdr|scale:C",
+    "brr, jackknife, jk2, bootstrap, sdr, fay with a factor under 1, such as fay:0.3, or scale "
+    "with the multiplier of the sum of squares, such as scale:0.05",
+    lambda v: bool(_REPLICATE_METHODS.fullmatch(str(v))),
 )
 
 
@@ -77,8 +81,10 @@ class Sampling(Settings):
             self = replace(self, nested_cluster=tuple(map(clean_name, self.cluster.split(":"))))
         if not (pattern := self.replicate_weights):
             return self
-        matches = (name for name in names if fnmatchcase(name, pattern) and name != self.weights)
-        if len(columns := tuple(matches)) < 2:
+        matches = [name for name in names if fnmatchcase(name, pattern) and name != self.weights]
+        # Beside REPWTP1 to REPWTP80, IPUMS has a column REPWTP that only says that they are there.
+        stems = {name.rstrip("0123456789") for name in matches if name[-1:].isdigit()}
+        if len(columns := tuple(name for name in matches if name not in stems)) < 2:
             raise InputError(
                 f"--replicate-weights {quote(pattern)} matches "
                 f"{format_count(len(columns), 'column')}. Give a pattern for all of them, where * "
@@ -95,14 +101,6 @@ class Sampling(Settings):
         """The column that orders a cluster's rows, under an AR(1) correlation."""
         match = _AUTOREGRESSIVE.fullmatch(self.correlation or "")
         return match and clean_name(match[1].strip("` "))
-
-    @property
-    def replicate_scale(self) -> float:
-        """The multiplier of the replicates' sum of squares (Wolter, 2007)."""
-        kind, _, rho = str(self.replicates).partition(":")
-        count = len(self.replicate_columns)
-        factors = {"jackknife": count - 1, "jk2": count, "sdr": 4}
-        return factors.get(kind, 1) / (count * (1 - float(rho or 0)) ** 2)
 
     @property
     def columns(self) -> list[str]:

@@ -106,6 +106,10 @@ class Settings:
             check(name, setting, cls.__dataclass_fields__[name].metadata["value"])
         return cls(**given, **implied)
 
+    def list_given(self) -> list[str]:
+        """Return the names of the options that are not at their defaults."""
+        return list(select_options(vars(self), type(self)))
+
 
 def format_flag(name: str) -> str:
     return "--" + name.replace("_", "-")
