@@ -75,7 +75,13 @@ class Covariance:
         """Return each figure's degrees of freedom, from the root of their covariance. A
         small-sample rule needs their `jacobian` too, (figures, parameters)."""
         df = np.full(root.shape[1], self.df or self.residual_df, float)
-        if self.small_sample and jacobian is not None:
+        if isinstance(self.small_sample, Leverage) and jacobian is not None:
+            has_df = jacobian.any(axis=1) & np.isfinite(jacobian).all(axis=1)
+            if has_df.any():
+                df[has_df] = df[has_df].clip(
+                    max=self.small_sample.compute_each_df(jacobian[has_df])
+                )
+        elif self.small_sample and jacobian is not None:
             df = np.array([self.compute_joint_df(row[None]) for row in jacobian])
         if not self.imputations:
             return df

@@ -9,6 +9,7 @@ import numpy as np
 
 from logitkit.covariance.leverage import Leverage
 from logitkit.data.block import Block
+from logitkit.data.hashing import scramble_keys
 from logitkit.data.source import Source
 from logitkit.errors import InputError, format_list, quote
 from logitkit.formula.units import Units
@@ -20,6 +21,8 @@ from logitkit.responses import Response
 from logitkit.spec import Sampling
 
 RowScores = Callable[[Block[Matrix]], Array]
+# The share of a figure's variance under the model that may lie in single clusters' own directions.
+_MOST_FROM_ONE_CLUSTER = 0.05
 
 
 @dataclass(frozen=True)
@@ -105,13 +108,14 @@ class ScoreVariance:
         arguments = likelihood.blocks, likelihood.response, likelihood.bind_scores(theta)
         if not self.sampling.cluster:
             plain, adjusted = (
-                each.T * leverage.copies @ each for each in (leverage.scores, leverage.adjusted)
+                each.T * leverage.copies @ each
+                for each in (leverage.scores, leverage.adjusted_scores)
             )
             others = likelihood.restrict(self.estimate(*arguments)) - plain
-            return np.asarray(leverage.inflation * others + adjusted)
+            return np.asarray(leverage.others.inflation * others + adjusted)
         keys, sums = _total_clusters(*arguments)
-        sums = likelihood.select(sums) * np.sqrt(leverage.inflation)
-        sums[np.searchsorted(keys, leverage.keys)] = leverage.adjusted
+        sums = likelihood.select(sums) * np.sqrt(leverage.others.inflation)
+        sums[np.searchsorted(keys, leverage.keys)] = leverage.adjusted_scores
         return self._spread(_Totals(keys, sums)) if self.sampling.survey_strata else sums.T @ sums
 
 
@@ -129,6 +133,7 @@ class Sandwich:
     expected: Array
     degenerate: Array
     leverage: Leverage | None = None  # if it is bias-reduced
+    within_one_cluster: Array | None = None  # the degenerate directions that are one cluster's own
 
     @classmethod
     def of(
@@ -154,7 +159,12 @@ class Sandwich:
             if sampling.cluster and sampling.survey_strata:
                 leverage = replace(leverage, centring=variance.build_centring(leverage.keys))
             meat = variance.estimate_adjusted(likelihood, theta, leverage)
-        return replace(cls.around(meat, bread, variance, under_model), leverage=leverage)
+        sandwich = replace(cls.around(meat, bread, variance, under_model), leverage=leverage)
+        if not (sampling.cluster and len(sandwich.degenerate)):
+            return sandwich
+        directions = _find_single_cluster_directions(likelihood)
+        whitened = np.linalg.qr(np.linalg.solve(sandwich.expected.T, directions))[0]
+        return replace(sandwich, within_one_cluster=whitened.T)
 
     @classmethod
     def around(
@@ -181,10 +191,39 @@ class Sandwich:
         if not len(self.degenerate):
             return False
         axes = np.linalg.qr(self.expected @ functions.T)[0]
+        own = self.within_one_cluster
+        if own is not None and np.sum((own @ axes) ** 2) > _MOST_FROM_ONE_CLUSTER:
+            return True
         share = np.linalg.norm(self.degenerate @ axes, 2) ** 2
         # With fewer clusters than parameters, every function is partly so, and no worse for it.
         spanned = (self.variance.df or np.inf) / len(self.expected)
         return bool(share > (0.2 if spanned >= 1 else 1 - spanned / 10))
+
+
+def _find_single_cluster_directions(likelihood: Likelihood) -> Array:
+    """Return the directions, (parameters, any), that each change the log-odds in just one cluster.
+
+    Give every cluster a random number t. Such a direction is one whose rows all have the same t, so
+    that the variance of t, weighted by the squared change in each row, is 0.
+    """
+
+    def sum_moments(block: Block[Matrix]) -> Array:
+        t = scramble_keys(np.asarray(block.clusters)) / 2.0**64
+        return block.x.grams(block.w * np.array([np.ones(len(t)), t, t**2]))
+
+    free = likelihood.free
+    gram, first, second = likelihood.blocks.reduce(sum_moments)[:, free[:, None], free]
+    whitening = Factored(gram).root
+    mean = whitening @ first @ whitening.T
+    variances, axes = np.linalg.eigh(whitening @ second @ whitening.T - mean @ mean)
+    of_columns = whitening.T @ axes[:, variances < 1e-10]
+    directions = np.kron(np.eye(likelihood.response.predictors), of_columns)
+    directions = np.pad(directions, ((0, likelihood.ancillary), (0, 0)))
+    if likelihood.ties is None:
+        return directions
+    # Where the cuts share a coefficient, its direction moves them all together.
+    together = directions.reshape(len(directions), likelihood.response.predictors, -1).sum(axis=1)
+    return np.asarray(np.linalg.lstsq(likelihood.ties, together)[0])
 
 
 def _sum_outer_scores(
