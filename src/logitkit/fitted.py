@@ -19,6 +19,7 @@ from logitkit.data.loading import is_path
 from logitkit.data.source import merge
 from logitkit.errors import FitWarning, InputError
 from logitkit.files import PathLike
+from logitkit.io.arrays import get_pandas_index
 from logitkit.linalg import Array
 from logitkit.model import storage
 from logitkit.model.analysis import Analysis, Baseline, Evaluated
@@ -265,7 +266,9 @@ class Model(_Described):
         with self._open_predictions(data, options, echo=False) as predictions:
             table = pyarrow.concat_tables(predictions.tables())
         warn(predictions.flags.sentences(), self)
-        return Table(table)
+        index = get_pandas_index(data)
+        is_one_for_each = index is not None and len(index) == len(table)  # a series may be one row
+        return Table(table, index if is_one_for_each else None)
 
     @take_method_arguments(_SavePredictionsArguments)
     def save_predictions(self, data: Any, out: PathLike | None, **options: Any) -> list[str]:

@@ -110,7 +110,10 @@ class Census(NamedTuple):
             return [f"Read the percentages in {name} as fractions: 12% is 0.12."]
         if self.kind != "text" or 2 * self.counts["number"] <= self.present or self.order:
             return []
-        return [f"Read {name} as categories, not numbers, as it has {shown(self._no_number)}."]
+        said = f"Read {name} as categories, not numbers, as it has {shown(self._no_number)}."
+        if "zero-padded" in self.first:
+            return [said]
+        return [f"{said} If that stands for a missing value, name it with --na."]
 
     @property
     def needs_spelling(self) -> bool:
@@ -168,6 +171,7 @@ def _count_plain_numbers(cells: Cells, part: Part) -> Census | None:
     gaps, kind = cells.gaps(), "date" if cells.kind == "date" else "number"
     present = len(values) - int(np.count_nonzero(gaps))
     counts = Counter({f"declared {cells.kind}": 1, "gap": len(values) - present, kind: present})
+    counts["zoned"] = bool(cells.zone)
     counts["undeclared"], counts["without_text"] = present, bool(cells.head)
     counts["."], counts["whole"] = sure is not None, bool(head and present and sure is None)
     rows = {".": sure, kind: int(gaps.argmin()) if present else None}
@@ -221,6 +225,7 @@ def _classify_words(words: object) -> dict[str, Array]:
         "mdy": among(kinds["date"], dates.MONTH_FIRST),
         "ymd": among(kinds["date"], dates.YEAR_FIRST),
         "two-way date": among(kinds["date"], dates.EITHER_FIRST),
+        "zoned": among(kinds["date"], dates.AWAY_FROM_UTC),
     }
     kinds["not percent"] = among(number & ~kinds["percent"], "[1-9]")
     for currency in (r"\$|USD", "€|EUR", "£|GBP", "[¥元]|JPY|CNY", "₹|INR", "CHF"):

@@ -1,6 +1,5 @@
 """Codes that the user says stand for a missing value, such as -9."""
 
-import csv
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -16,6 +15,7 @@ from logitkit.io import numbers
 from logitkit.io.cells import Cells, Part, from_arrow
 from logitkit.linalg import Array
 from logitkit.spec import Reading
+from logitkit.spec.values import accept_wide, split_list
 
 Options = TypeVar("Options", bound=Reading)
 _LONG_INTEGER = re.compile(r"[-+]?\d{16,40}")  # a float may not tell it from its neighbours
@@ -27,15 +27,20 @@ def split_code_lists(options: Options, read: Callable[[], Source[Part]]) -> Opti
     Text with a comma is one code if some cell has it, as `No, never` or `99,9` may.
     """
     given = options.na_by_column
-    lists = [(name, code) for name, codes in given.items() for code in codes if "," in code]
+    lists = [
+        (name, code)
+        for name, codes in given.items()
+        for code in codes
+        if "," in accept_wide(code, ",")
+    ]
     if not lists:
         return options
     found = read().reduce(partial(_find_codes, lists))
 
     def split(name: str, code: str) -> list[str]:
-        if (name, code) in found or "," not in code:
+        if (name, code) in found or (name, code) not in lists:
             return [code]
-        return next(csv.reader([code], skipinitialspace=True))
+        return split_list(code)
 
     na = {
         name: [each for code in codes for each in split(name, code)]

@@ -9,7 +9,7 @@ import numpy as np
 from logitkit.data.missing_values import mask_missing_codes, match_codes
 from logitkit.data.types import ColumnType
 from logitkit.io import numbers
-from logitkit.io.cells import Cells, Part, encode_numbers, format_location
+from logitkit.io.cells import Cells, Part, convert_to_local_time, encode_numbers, format_location
 from logitkit.io.dates import read_date, write_date
 from logitkit.linalg import Array, Rows
 from logitkit.linalg.columns import Columns
@@ -117,6 +117,8 @@ def _read_values(cells: Cells, column_type: ColumnType) -> tuple[Array, Array | 
     if cells.numbers is not None:
         if cells.kind == "nested" or (cells.kind == "date" and not dated):
             return np.full(len(cells.numbers), np.nan), ~cells.gaps()
+        if dated and column_type.is_local and cells.zone:
+            return convert_to_local_time(cells), None
         if cells.text is None or not (dated or comma):
             return widen(cells.numbers) if cells.kind == "float32" else cells.numbers, None
     codes, words = cells.distinct()
@@ -125,7 +127,9 @@ def _read_values(cells: Cells, column_type: ColumnType) -> tuple[Array, Array | 
     words = numbers.trim_words(words)
     if dated:
         order = column_type.date_order or "dmy"
-        values = np.array([read_date(word, order) for word in words.to_pylist()])
+        values = np.array(
+            [read_date(word, order, column_type.is_local) for word in words.to_pylist()]
+        )
     else:
         values = numbers.read_numbers(words, column_type.decimal or ".")
     faults = np.isnan(values)

@@ -14,7 +14,8 @@ class ColumnType(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown
     """A `code` is a number that names a category. A model keeps these, to read new rows alike.
 
     `literal` has the declared levels that are spelled like missing values, such as NA, and
-    `gaps` the user's codes for missing values.
+    `gaps` the user's codes for missing values. Times with a zone are taken to UTC, unless the type
+    `is_local`.
     """
 
     kind: Literal["number", "date", "code", "text", "boolean"] = "number"
@@ -23,6 +24,7 @@ class ColumnType(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown
     dash_is_level: bool = False
     literal: tuple[str, ...] = ()
     gaps: tuple[str, ...] = ()
+    is_local: bool = False
 
     @property
     def numeric(self) -> bool:
@@ -52,9 +54,11 @@ class TypeResolver:
         elif strays:
             odd = [k for k in ("text", "date", "number") if k != kind and k in column.first]
             stray = column.first[odd[0]]
+            code = repr(f"{name}={stray.text.strip()[:60]}")
             raise InputError(
-                f"The column {quote(name)} holds {kind}s, but has {stray}. Correct or empty that "
-                f"cell, or read the column as categories with --categorical {quote(name)}."
+                f"The column {quote(name)} holds {kind}s, but has {stray}. If that stands for a "
+                f"missing value, give --na {code}. Otherwise correct the cell, or read the column "
+                f"as categories with --categorical {quote(name)}."
             )
         dash = "plus" in column.first or bool(column.order)
         return self.recall(name, ColumnType(kind, dash_is_level=dash, literal=column.literal))

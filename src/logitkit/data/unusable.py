@@ -9,7 +9,7 @@ import numpy as np
 from logitkit.data.census import Census
 from logitkit.data.hashing import hash_numbers, hash_words
 from logitkit.data.source import Source
-from logitkit.io import numbers
+from logitkit.io import dates, numbers
 from logitkit.io.cells import Cells, Part
 from logitkit.linalg import Array
 
@@ -22,6 +22,7 @@ _ID_NAME = re.compile(
     rf"|unnamed: \d+|(?:{_THINGS})[\W_]?(?:id|no|nr|number))|.*[a-z\d](?:Id|ID)|column\d+|编号|序号"
 )
 _KEPT = 2**17
+_FIRST_MONTH = 190001  # as a number
 
 
 class Distinct(NamedTuple):
@@ -77,3 +78,21 @@ def find_unusable_columns(
         elif name in worded and count > 50 and share > 0.1 and "too many levels" not in tolerated:
             reasons[name] = "too many levels"
     return {name: reasons[name] for name in census if name in reasons}
+
+
+def find_period_columns(parts: Source[Part], names: list[str]) -> list[str]:
+    """Return the columns that name months, quarters or days, though they are not read as dates."""
+
+    def count_other_cells(part: Part) -> dict[str, int]:
+        return {name: _count_other_than_periods(part.columns[name]) for name in names}
+
+    return [name for name, others in parts.reduce(count_other_cells).items() if not others]
+
+
+def _count_other_than_periods(cells: Cells) -> int:
+    """Return a count that is 0 only if every cell is missing or names a period."""
+    if cells.numbers is not None and (cells.numbers < _FIRST_MONTH).any():
+        return 1
+    codes, words = cells.distinct()
+    is_period = numbers.match_pattern(numbers.trim_words(words), dates.PERIOD)
+    return int(np.count_nonzero(~is_period[codes] & ~cells.gaps()))

@@ -95,6 +95,10 @@ class Language(Arithmetic):
         singles = [float(np.float32(code)) for code in codes if code % 1]
         return x * self.by_number(x, dict.fromkeys(codes + singles, nan), 1.0)
 
+    def is_missing(self, variable: Number | Category) -> Node:
+        """Return the test that a column of numbers has a missing value, which a model may fill."""
+        return self.is_gap(self.read(variable))
+
     def number(self, variable: Number) -> Node:
         if tree := self.recoding.computed.get(variable.name):
             return self._offset(tree)
@@ -103,7 +107,7 @@ class Language(Arithmetic):
         return (
             fine
             if variable.fill is None
-            else self.apply("Where", self.is_gap(x), variable.fill, fine)
+            else self.apply("Where", self.is_missing(variable), variable.fill, fine)
         )
 
     def _offset(self, tree: Expression) -> Node:
@@ -114,7 +118,7 @@ class Language(Arithmetic):
         return node
 
     def gap(self, variable: Number) -> Node:
-        return self.apply("Where", self.is_gap(self.read(variable)), 1.0, 0.0)
+        return self.apply("Where", self.is_missing(variable), 1.0, 0.0)
 
     def is_among(self, x: Node, values: Collection[float]) -> Node:
         found = self.by_number(x, dict.fromkeys(values, 1.0), 0.0)
@@ -135,11 +139,10 @@ class Language(Arithmetic):
         for code, band in reversed(factor.codes):
             is_code = self.by_number(x, dict.fromkeys([code, float(np.float32(code))], 1.0), 0.0)
             result = self.apply("Where", self.apply("Greater", is_code, 0.0), values[band], result)
-        if factor.missing_band is None:
+        if factor.gap_band is None:
             return result
-        return self.apply(
-            "Where", self.is_gap(self.read(variable)), values[factor.missing_band], result
-        )
+        is_missing = self.is_gap(x) if factor.expression else self.is_missing(variable)
+        return self.apply("Where", is_missing, values[factor.gap_band], result)
 
     def by_level(self, category: Category, values: Sequence[float]) -> Node:
         def of(code: int) -> float:
@@ -150,8 +153,10 @@ class Language(Arithmetic):
         known = {float(word): of(code) for word, code in category.spellings.items() if code >= 0}
         singles = {float(np.float32(k)): value for k, value in known.items() if k % 1}
         known = singles | known  # a code such as 0.2 may be stored as float32
-        x = self.read(category)
-        return self.apply("Where", self.is_gap(x), of(GAP), self.by_number(x, known, of(UNSEEN)))
+        x, if_missing = self.read(category), self.constant(nan)
+        if category.missing is not None:
+            if_missing = self.apply("Where", self.is_missing(category), of(GAP), nan)
+        return self.apply("Where", self.is_gap(x), if_missing, self.by_number(x, known, of(UNSEEN)))
 
 
 def is_numeric(category: Category) -> bool:

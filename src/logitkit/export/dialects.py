@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 _ZONE = ":[0-9][0-9].*(Z|[-+][0-9][0-9])"
+_NUMBER = "^ *[-+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]+)? *$"
 _LATERAL = "CROSS JOIN LATERAL (\n  SELECT\n{columns}\n) AS {name}"
 
 
@@ -37,10 +38,11 @@ class Dialect(NamedTuple):
     longest: int | None = None  # query, in bytes
 
 
-def _write_number_template(is_single: str, text: str, double: str) -> str:
-    """Return the template of a number, where a float32 is the decimal that it prints as."""
+def _write_number_template(is_single: str, text: str, double: str, cast: str) -> str:
+    """Return the template of a number, where a float32 is the decimal that it prints as. `cast` is
+    the function that converts any other column."""
     printed = f"CAST(CAST({{x}} AS {text}) AS {double})"
-    value = f"CASE WHEN {is_single} THEN {printed} ELSE CAST({{x}} AS {double}) END"
+    value = f"CASE WHEN {is_single} THEN {printed} ELSE {cast}({{x}} AS {double}) END"
     return f"NULLIF({value}, CAST('NaN' AS {double}))"
 
 
@@ -58,14 +60,16 @@ _ALL_DIALECTS = [
     ),
     Dialect(
         "duckdb",
-        _write_number_template("TYPEOF({x}) = 'FLOAT'", "TEXT", "DOUBLE"),
+        _write_number_template("TYPEOF({x}) = 'FLOAT'", "TEXT", "DOUBLE", "TRY_CAST"),
         f"CASE WHEN REGEXP_MATCHES(CAST({{x}} AS TEXT), '{_ZONE}') "
         "THEN EPOCH(CAST({x} AS TIMESTAMPTZ)) ELSE EPOCH(CAST({x} AS TIMESTAMP)) END",
         has="REGEXP_MATCHES({x}, '{characters}')",
     ),
     Dialect(
         "postgres",
-        _write_number_template("PG_TYPEOF({x}) = 'real'::REGTYPE", "TEXT", "FLOAT8"),
+        f"CASE WHEN CAST({{x}} AS TEXT) ~ '{_NUMBER}' THEN "  # or other text would abort the query
+        + _write_number_template("PG_TYPEOF({x}) = 'real'::REGTYPE", "TEXT", "FLOAT8", "CAST")
+        + " END",
         f"CAST(CASE WHEN CAST({{x}} AS TEXT) ~ '{_ZONE}' "
         "THEN EXTRACT(EPOCH FROM CAST({x} AS TIMESTAMPTZ)) "
         "ELSE EXTRACT(EPOCH FROM CAST({x} AS TIMESTAMP)) END AS DOUBLE PRECISION)",
@@ -87,19 +91,19 @@ _ALL_DIALECTS = [
     ),
     Dialect(
         "spark",
-        _write_number_template("TYPEOF({x}) = 'float'", "STRING", "DOUBLE"),
+        _write_number_template("TYPEOF({x}) = 'float'", "STRING", "DOUBLE", "TRY_CAST"),
         "TIMESTAMPDIFF(MILLISECOND, TIMESTAMP_NTZ '1970-01-01', CAST({x} AS TIMESTAMP_NTZ)) / 1e3",
         "CAST({x} AS STRING)",
         barred=("${",),
     ),
     Dialect(
         "snowflake",
-        "NULLIF(CAST({x} AS DOUBLE), CAST('NaN' AS DOUBLE))",
+        "NULLIF(TRY_TO_DOUBLE(TO_VARCHAR({x})), CAST('NaN' AS DOUBLE))",
         "CAST(DATE_PART(EPOCH_MILLISECOND, CAST({x} AS TIMESTAMP_NTZ)) AS DOUBLE) / 1000",
     ),
     Dialect(
         "bigquery",
-        "IF(IS_NAN(CAST({x} AS FLOAT64)), NULL, CAST({x} AS FLOAT64))",
+        "IF(IS_NAN(SAFE_CAST({x} AS FLOAT64)), NULL, SAFE_CAST({x} AS FLOAT64))",
         "UNIX_MICROS(CAST({x} AS TIMESTAMP)) / 1e6",
         "CAST({x} AS STRING)",
         "CROSS JOIN UNNEST([STRUCT(\n{columns}\n)]) AS {name}",

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from logitkit.formula.variables import GAP, Category, normalise_label, tidy
 from logitkit.io import numbers
 
+_AS_BOOLEANS = {"yes": "true", "no": "false"}
 _LOWER_ASCII = str.maketrans(ascii_uppercase, ascii_lowercase)
 # Letters that combine with no others: Latin, Greek and Cyrillic, then those that have no case.
 _CASED = [*range(0xC0, 0x180), *range(0x391, 0x3CA), *range(0x400, 0x460)]
@@ -39,6 +40,8 @@ class Spellings(NamedTuple):
             else:  # some databases lower only ASCII
                 forms = (normal_form, tidy(word), normal_form.upper(), normal_form.title())
                 lowered |= dict.fromkeys((form.translate(_LOWER_ASCII) for form in forms), code)
+        if lowered.keys() <= {"yes", "no"}:  # which DuckDB loads from a CSV file as booleans
+            lowered |= {_AS_BOOLEANS[word]: code for word, code in lowered.items()}
         dashes = () if column_type.dash_is_level else numbers.DASHES
         codes = [code.lower() for code in column_type.gaps]
         integers = [code for code in codes if code.lstrip("-").isdigit()]

@@ -12,6 +12,7 @@ from logitkit.export.algebra import Language, Node
 from logitkit.export.dialects import Dialect
 from logitkit.export.spellings import Spellings
 from logitkit.formula.variables import UNSEEN, Category, Number
+from logitkit.io import numbers
 from logitkit.model.equation import Equation
 
 _SIGNS = {"Add": exp.Add, "Sub": exp.Sub, "Mul": exp.Mul, "Div": exp.Div, "Less": exp.LT}
@@ -131,6 +132,20 @@ class Sql(Language):
     def is_gap(self, x: Node) -> Node:
         """Return the test x IS NULL."""
         return Node(self, exp.Is(this=x.value, expression=exp.Null()))
+
+    def is_missing(self, variable: Number | Category) -> Node:
+        """Return the test for a missing value. Text that is no number is missing only if `predict`
+        would read it so: other text gets no probability."""
+        is_null = self.text(super().is_missing(variable).value)
+        if variable.type.kind == "date":
+            return self.verbatim(is_null)
+        words = [*numbers.EXACT_GAPS, *numbers.CASELESS_GAPS, *numbers.DASHES]
+        words += [*numbers.GAPS_AMONG_NUMBERS, *variable.type.gaps]
+        literals = (self.write_literal(word) for word in dict.fromkeys(map(str.lower, words)))
+        cell = self._fill_template(f"LOWER(TRIM(COALESCE({self.dialect.text}, '')))", variable)
+        is_number = f"{self.text(self.raw(variable).value)} IS NOT NULL"
+        is_word = f"{self.text(cell.value)} IN ({', '.join(map(self.text, literals))})"
+        return self.verbatim(f"({is_null} AND ({is_number}\n      OR {is_word}))")
 
     def double(self, node: Node) -> Node:
         """Return the node cast to a double."""

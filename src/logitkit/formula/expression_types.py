@@ -1,27 +1,62 @@
 """An expression checked against the types of its columns."""
 
 import math
+import operator
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import permutations
 
+from logitkit.data.census import Census
 from logitkit.data.types import ColumnType
-from logitkit.errors import InputError, quote
+from logitkit.errors import InputError, quote, refuse_unknown
 from logitkit.formula.expressions import COMPARISONS, EQUALITIES, Expression
 from logitkit.formula.tokens import NUMBER
 from logitkit.formula.variables import normalise_label
 from logitkit.io.cells import ValueLabels
-from logitkit.io.dates import read_date
+from logitkit.io.dates import ZONE, read_date
+from logitkit.spec import Features
+
+Rankings = Mapping[str, list[str]]  # the levels of each ordered category, from the lowest
+_ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+
+
+def find_rankings(census: Mapping[str, Census], features: Features) -> dict[str, list[str]]:
+    """Return the order of each category that the data or --levels puts in one."""
+    declared = {
+        name: list(filter(None, column.declared_order))
+        for name, column in census.items()
+        if column.order and column.is_ordered
+    }
+    return declared | {name: list(map(str, order)) for name, order in features.level_orders.items()}
+
+
+def find_local_comparisons(trees: Iterable[Expression]) -> set[str]:
+    """Return the columns that are compared with quoted text, none of which names a time zone."""
+    compared = [
+        (column.name, bool(re.search(ZONE, text.name)))
+        for tree in trees
+        for part in tree.parts()
+        for column, text in permutations(
+            part.operands if part.kind != "in" else part.operands[:2], 2
+        )
+        if (column.kind, text.kind) == ("column", "text")
+    ]
+    return {name for name, _ in compared} - {name for name, has_zone in compared if has_zone}
 
 
 def resolve_types(
-    tree: Expression, types: Mapping[str, ColumnType], value_labels: ValueLabels | None = None
+    tree: Expression,
+    types: Mapping[str, ColumnType],
+    value_labels: ValueLabels = {},
+    rankings: Rankings = {},
 ) -> Expression:
     """Return the tree with each constant in the type of the column that it is compared with.
 
-    Text can be compared only for equality. A value label stands for its code.
+    Text can be compared only for equality, unless its levels have one of the `rankings`. A value
+    label stands for its code.
     """
-    return _Typing(types, value_labels or {}).apply(tree)
+    return _Typing(types, value_labels, rankings).apply(tree)
 
 
 def find_numeric_uses(trees: Iterable[Expression]) -> set[str]:
@@ -50,6 +85,7 @@ def find_long_ids(trees: Iterable[Expression]) -> set[str]:
 class _Typing:
     types: Mapping[str, ColumnType]
     value_labels: ValueLabels
+    rankings: Rankings
 
     def _get_kind(self, part: Expression) -> str | None:
         """Return a column's kind of type, or None for anything else."""
@@ -68,6 +104,8 @@ class _Typing:
                 texts = (each.name or each.text * (each.kind == "number") for each in others)
                 labels = (Expression("text", name=text) for text in texts)
                 return Expression(tree.kind, (subject, *labels))
+            if self._is_text(subject) and subject.name in self.rankings and not others[0].columns:
+                return self._compare_ranks(tree, subject, others[0], as_written)
             operands = (subject, *(self._convert_constant(each, subject) for each in others))
             operands = operands if as_written else operands[::-1]
         if tree.kind in ("and", "or", "not"):  # a column of true and false is a condition
@@ -80,9 +118,25 @@ class _Typing:
             name, what = (tree.text, "read as categories") if is_column else ("site", "text")
             raise InputError(
                 f"{quote(tree.name)} is {what}, so it can only be compared for equality, as in "
-                f"{name} == 'a', {name} != 'a' or {name} in ('a', 'b')."
+                f"{name} == 'a', {name} != 'a' or {name} in ('a', 'b'). For < or >, give the order "
+                "of its levels with --levels."
             )
         return Expression(tree.kind, tuple(map(self.apply, operands)), tree.name, tree.value)
+
+    def _compare_ranks(
+        self, tree: Expression, subject: Expression, level: Expression, as_written: bool
+    ) -> Expression:
+        """Return the test that an ordered category is among the levels that meet a comparison."""
+        levels, wanted = self.rankings[subject.name], level.name or level.text
+        keys = [normalise_label(each, 0) for each in levels]
+        if normalise_label(wanted, 0) not in keys:
+            raise refuse_unknown(f"level of {quote(subject.name)} called", wanted, levels)
+        rank = levels.index(wanted) if wanted in levels else keys.index(normalise_label(wanted, 0))
+        direction, holds = 1 if as_written else -1, _ORDERINGS[tree.kind]
+        chosen = [each for k, each in enumerate(levels) if holds(direction * (k - rank), 0)]
+        if not chosen:
+            raise InputError(f"No level meets {tree.text}, as the order is {' < '.join(levels)}.")
+        return Expression("in", (subject, *(Expression("text", name=each) for each in chosen)))
 
     def _match_as_text(self, subject: Expression, others: list[Expression]) -> bool:
         """Return whether the subject is compared with these constants as text."""

@@ -53,7 +53,7 @@ def read_intervals(factor: Factor, rows: Sequence[BandRow], is_date: bool) -> Fa
     places: dict[float | None, int] = {}
     for row in (row for row in rows if row.value):
         code = None if row.value == MISSING else parse_float(row.value)
-        if factor.expression or not np.isfinite(code or 0):
+        if code is not None and (factor.expression or not np.isfinite(code)):
             raise row.refuse(f"{quote(row.value)} is no special code of {name}, nor {MISSING}")
         if code in places:
             raise row.refuse(f"{quote(row.value)} is given a second band")

@@ -24,6 +24,7 @@ from logitkit.formula.terms import Design, Factor, Term
 from logitkit.formula.units import find_incomplete_rows
 from logitkit.formula.values import Values
 from logitkit.formula.variables import OTHER, Category, Number, Numbers, Variable
+from logitkit.formula.words import is_reference
 from logitkit.io.names import find_positions
 from logitkit.linalg.histogram import Histogram
 from logitkit.linalg.moments import Moments
@@ -124,6 +125,9 @@ def _learn_category(name: str, tally: Tally, plan: Plan, notes: list[str]) -> Ca
     seen, features = tally.spellings[name], plan.features
     order = plan.orders.get(name, [])
     learned = levels.learn_category(name, seen, plan.types[name], order, features.case)
+    if len(learned.levels) == 2 and name not in plan.ordered:
+        first, later = learned.levels
+        learned = levels.set_reference(learned, 1) if is_reference(later, first) else learned
     fewest = bins.choose_min_level_count(sum(learned.counts)) if name in plan.binned else 0
     is_kept = np.array(learned.counts) >= max(features.min_level_count, fewest)
     if codes := plan.special_codes.get(name):
@@ -145,12 +149,12 @@ def _learn_category(name: str, tally: Tally, plan: Plan, notes: list[str]) -> Ca
         category = levels.reorder_levels(category, features.level_orders[name])
     reference = parse_pairs("reference", features.reference).get(name)
     try:
-        first = 0 if reference is None else levels.find_level(category, reference)
+        code = 0 if reference is None else levels.find_level(category, reference)
     except InputError:
         if not plan.fold:
             raise
-        first = 0
-    return levels.set_reference(category, first) if first else category
+        code = 0
+    return levels.set_reference(category, code) if code else category
 
 
 def _summarise_numbers(
@@ -286,6 +290,8 @@ def _check_levels(plan: Plan, variables: dict[str, Variable]) -> None:
     """Raise InputError if an expression compares a category with a level that it lacks."""
     trees = [] if plan.fold else [f.expression for f in plan.factors if f.expression]
     for name, text in find_compared_labels(trees):
+        if text in plan.rankings.get(name, ()):  # a declared level need not have any rows
+            continue
         if isinstance(category := variables[name], Category) and category.find(text) < 0:
             raise refuse_unknown(f"level of {quote(name)} called", text, category.levels)
 

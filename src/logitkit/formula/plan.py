@@ -19,6 +19,7 @@ class Plan:
         types: The type of every column that is read, except those of a numeric matrix.
         orders: The order of each category's levels, where the source gave one.
         ordered: The categories whose order the source meant as a ranking.
+        rankings: The levels of those, and of the categories that the user put in order.
         position: The index of each numeric feature in a table.
         simple: Whether every term is a variable as it stands.
         single: The variables that were stored as float32.
@@ -38,6 +39,7 @@ class Plan:
     types: dict[str, ColumnType]
     orders: dict[str, list[str]]
     ordered: set[str]
+    rankings: Mapping[str, list[str]]
     position: Mapping[str, int]
     simple: bool
     single: Collection[str]
@@ -70,8 +72,15 @@ class Plan:
 
     @cached_property
     def binned(self) -> set[str]:
-        """Return the variables used only through bins(), whose missing values go in a bin."""
+        """Return the variables used only as bins(x), which may have special codes."""
         return find_binned(self.factors)
+
+    @cached_property
+    def keeps_missing(self) -> set[str]:
+        """Return the variables that are only in bins(), alone or in an expression. A missing value
+        in one costs no row."""
+        elsewhere = list_variables(factor for factor in self.factors if not factor.learned)
+        return set(list_variables(self.factors)).difference(elsewhere)
 
     @property
     def linear(self) -> list[str]:

@@ -34,14 +34,15 @@ def screen_rows(table: Table, plan: Plan) -> Table:
     reasons = {
         name: missing
         for name, missing in _find_missing(table, plan)
-        if ((features.missing == "drop" and name not in plan.binned) or name in roles)
+        if ((features.missing == "drop" and name not in plan.keeps_missing) or name in roles)
         and name not in plan.candidates
         and missing.any()
     }
     for tree in dict.fromkeys(filter(None, (factor.expression for factor in plan.factors))):
         kept = np.flatnonzero(~np.any([np.zeros(len(table), bool), *reasons.values()], axis=0))
         undefined = CellValues.of(table.take(kept)).undefined(tree)
-        if undefined.any():
+        is_banded = all(factor.learned for factor in plan.factors if factor.expression == tree)
+        if undefined.any() and not is_banded:
             reasons[tree.label] = np.isin(np.arange(len(table)), kept[undefined])
     empty = find_zero_weight_rows(table, plan.target, sampling.weights, sampling.trials)
     if sampling.replicates and sampling.weights:
@@ -84,7 +85,8 @@ def _find_missing(table: Table, plan: Plan) -> Iterator[tuple[str, Array]]:
             )
             raise InputError(
                 f"The column {quote(name)} has {what} at {table.first(extreme)}. Correct or "
-                "empty that cell."
+                "empty that cell, or if it stands for a missing value give "
+                f"--na {f'{name}={value:g}'!r}."
             )
         yield name, np.isnan(values)
 

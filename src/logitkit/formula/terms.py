@@ -21,7 +21,8 @@ class Factor(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
     """One variable, or an `expression` whose first column it is, as a term uses it.
 
     Levels and bins (kind "bands") are *coded*: each but the first `skip` has an indicator column.
-    Bins are cut at their `edges`, and a missing value falls in the bin `gap_band`, if there is one.
+    Bins are cut at their `edges`, and a missing value falls in the bin `gap_band`, if there is one,
+    as does an expression that is undefined.
     Each of the special `codes` is paired with its bin. Those of bins() are `learned` from the
     outcome; if they have weights of evidence, `woe`, they are not coded, and that is their one
     column. The bin `reference` comes first. The kind "gap" is a missing-value indicator.
@@ -140,11 +141,6 @@ class Factor(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
         if self.expression:
             return arithmetic.round_up(self.expression, variables)
         return self.base(variables, arithmetic)
-
-    @property
-    def missing_band(self) -> int | None:
-        """Return the bin for a missing value, or None. An expression has none."""
-        return None if self.expression else self.gap_band
 
     def columns(self, variables: Mapping[str, Variable], arithmetic: Arithmetic) -> list[Any]:
         """Return the columns of a factor that is not coded: one, or a spline's basis."""

@@ -1,7 +1,7 @@
 """The tokens of a formula or a condition, read one at a time."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from logitkit import limits
@@ -13,6 +13,29 @@ _TOKEN = re.compile(
     rf"`[^`]*`|'[^']*'|\"[^\"]*\"|{NUMBER}(?![\w.])|\*\*|[<>=!]=|&&|%in%"
     r"|[^\s`~+\-*:^(),/|=\[\]\"'%$<>!&;]+|\S"
 )
+
+# What Chinese, Japanese and Korean keyboards type for the signs of a formula.
+_PLAIN_SIGNS = str.maketrans(
+    "～〜＋－−＊／：，、（）｜＝＜＞！＆＾‘’“”＇＂", "~~+--*/:,,()|=<>!&^''\"\"'\""
+)
+_QUOTED = r"`[^`]*`|'[^']*'|\"[^\"]*\"|‘[^’]*’|“[^”]*”"
+
+
+def has_full_width_signs(text: object) -> bool:
+    return isinstance(text, str) and text != text.translate(_PLAIN_SIGNS)
+
+
+def narrow_signs(text: str, names: Iterable[str]) -> str:
+    """Return the text with plain signs for full-width ones, but in quotes and in `names`."""
+    kept = sorted(filter(has_full_width_signs, names), key=len, reverse=True)
+    pieces = re.split(f"({'|'.join([_QUOTED, *map(re.escape, kept)])})", text)
+    for k, piece in enumerate(pieces):
+        if k % 2 == 0:
+            pieces[k] = piece.translate(_PLAIN_SIGNS)
+        elif piece not in kept:
+            mark = piece[0].translate(_PLAIN_SIGNS)
+            pieces[k] = mark + piece[1:-1] + mark
+    return "".join(pieces)
 
 
 class Tokens:

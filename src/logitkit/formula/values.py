@@ -129,7 +129,7 @@ class Values(Arithmetic):
         if factor.label in self.given:
             return np.broadcast_to(np.asarray(self.given[factor.label], int), self.rows)
         x = np.real(factor.locate(variables, self))
-        missing_code = GAP if factor.missing_band is None else factor.missing_band
+        missing_code = GAP if factor.gap_band is None else factor.gap_band
         bands = factor.code_of(np.searchsorted(factor.edges, x, "right"))
         for code, band in factor.codes:
             bands[x == code] = band

@@ -57,7 +57,7 @@ class _Quantity(NamedTuple):
             if factor.has_levels
             else factor.columns(variables, values)[0]
         )
-        return x, find_incomplete_rows(table, factor.variables) & (factor.missing_band is None)
+        return x, find_incomplete_rows(table, factor.variables) & (factor.gap_band is None)
 
 
 def describe_baseline(dataset: Dataset, design: Design, labels: dict[str, str]) -> Baseline:

@@ -15,6 +15,7 @@ from logitkit.formula.axes import Axis, find_axes, find_modifiers, get_axis
 from logitkit.formula.levels import find_level
 from logitkit.formula.sorting import parse_float
 from logitkit.formula.terms import Design, list_variables
+from logitkit.formula.tokens import narrow_signs
 from logitkit.formula.units import find_incomplete_rows
 from logitkit.formula.values import Values
 from logitkit.formula.variables import Category, Variable, format_value
@@ -71,7 +72,12 @@ class Comparisons(NamedTuple):
                     f"--per needs a number with a straight effect, which {quote(name)} is not. "
                     f"To compare two of its values, give --contrast {quote(name + '=A:B')}."
                 )
-        risks = [get_axis(axes, _ASSIGNED.split(text)[0]) for text in list_texts(asked.risks)]
+        words = [*design.variables, *(level for c in design.categories for level in c.levels)]
+        risk_texts, contrast_texts = (
+            [narrow_signs(text, words) for text in list_texts(texts)]
+            for texts in (asked.risks, asked.contrast)
+        )
+        risks = [get_axis(axes, _ASSIGNED.split(text)[0]) for text in risk_texts]
         shown = [a for a in axes.values() if asked.crude or not a.plain or a.name in units]
         ranked = [a for a in axes.values() if not a.levels and (not a.plain or a in risks)]
         usual = {
@@ -86,12 +92,10 @@ class Comparisons(NamedTuple):
             )
             for axis in shown
         }
-        typed = [
-            _parse_contrast(text, design) for text in dict.fromkeys(list_texts(asked.contrast))
-        ]
+        typed = [_parse_contrast(text, design) for text in dict.fromkeys(contrast_texts)]
         at_risk = [
             (axis, _parse_values(text, axis) or list(dict.fromkeys(usual[axis.name])))
-            for axis, text in zip(risks, list_texts(asked.risks), strict=True)
+            for axis, text in zip(risks, risk_texts, strict=True)
         ]
         return cls(
             axes, default, units, typed, at_risk, [*notes, *_note_extrapolation(typed, design)]

@@ -113,7 +113,9 @@ def summarise(
         cv=None,
         penalty=estimate.penalty,
         descent=estimate.descent,
-        diagnostics=diagnose(estimate, optimum.likelihood, counts, seen.scores.ranks)
+        diagnostics=diagnose(
+            estimate, optimum.likelihood, counts, seen.scores.ranks, dataset.name_row
+        )
         if optimum and asked.diagnostics and seen.scores
         else None,
         counts=_convert_to_lists(seen.counts),

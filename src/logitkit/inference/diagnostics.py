@@ -1,5 +1,6 @@
 """Checks on an unpenalised fit: variance inflation, influential rows and pseudo-R²."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,7 +10,6 @@ import numpy as np
 from logitkit.data.block import Block
 from logitkit.fitting.estimate import Estimate, Layout
 from logitkit.formula.terms import format_term
-from logitkit.io.cells import format_location
 from logitkit.likelihoods.likelihood import Likelihood
 from logitkit.linalg import Array
 from logitkit.linalg.histogram import Histogram
@@ -23,7 +23,11 @@ SHOWN = 5  # influential rows
 
 
 def diagnose(
-    estimate: Estimate, likelihood: Likelihood, counts: Array, ranks: tuple[Histogram, ...]
+    estimate: Estimate,
+    likelihood: Likelihood,
+    counts: Array,
+    ranks: tuple[Histogram, ...],
+    name_row: Callable[[str, int], str],
 ) -> Diagnostics:
     """Return the checks, given each class's weight in `counts` and the training rows' `ranks`."""
     assert estimate.covariance is not None
@@ -51,7 +55,10 @@ def diagnose(
         tjur = float(np.diff(weights @ sigmoid(values) / weights.sum(axis=1))[0])
     return Diagnostics(
         inflation=_compute_vif(layout, root),
-        influential=likelihood.blocks.reduce(influence).rows,
+        influential=[
+            Influential(name_row(place, line), cook, leverage)
+            for cook, leverage, place, line in likelihood.blocks.reduce(influence).rows
+        ],
         events_per_term=float(events / slopes) if slopes else None,
         mcfadden=keep_finite(1 - loss / null_loss),
         nagelkerke=keep_finite(np.expm1(2 * min(loss - null_loss, 300)) / np.expm1(-2 * null_loss)),
@@ -81,10 +88,12 @@ def _compute_vif(layout: Layout, root: Array) -> list[Inflation]:
 
 
 class _Top(NamedTuple):
-    rows: list[Influential]
+    """The most influential rows: each one's Cook's distance, leverage, place and line."""
+
+    rows: list[tuple[float, float, str, int]]
 
     def merge(self, other: "_Top") -> "_Top":
-        return _Top(sorted(self.rows + other.rows, key=lambda row: -row.cook)[:SHOWN])
+        return _Top(sorted(self.rows + other.rows, key=lambda row: -row[0])[:SHOWN])
 
 
 def _compute_cooks_distances(
@@ -99,8 +108,7 @@ def _compute_cooks_distances(
     distance = response.variances(scores[:, at], covariance, block.x)[first]
     leverage = np.bincount(at, block.w) * response.leverages(z, covariance, block.x)[first]
     cook = distance / np.maximum(1 - leverage, 1e-8) ** 2 / parameters
-    figures = (
-        (lines[i], float(cook[i]), float(leverage[i]))
-        for i in np.argsort(-cook, kind="stable")[:SHOWN]
+    greatest = np.argsort(-cook, kind="stable")[:SHOWN]
+    return _Top(
+        [(float(cook[i]), float(leverage[i]), block.place, int(lines[i])) for i in greatest]
     )
-    return _Top([Influential(format_location(block.place, line), *rest) for line, *rest in figures])

@@ -29,6 +29,11 @@ def is_from(library: str, data: object) -> bool:
     return any(kind.__module__.startswith(library) for kind in type(data).__mro__)
 
 
+def get_pandas_index(data: Any) -> Any:
+    """Return the index of a pandas frame or series, and None for other data."""
+    return data.index if is_from("pandas", data) and hasattr(data, "index") else None
+
+
 def list_column_names(data: Any) -> list[Any]:
     """Return the column names of a frame or a dict, and an empty list for other data."""
     if hasattr(type(data), "collect_schema"):

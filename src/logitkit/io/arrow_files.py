@@ -1,5 +1,6 @@
 """Arrow's files, whose cells come with types, and that are read in parts: Parquet and Feather."""
 
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from logitkit.io.cells import Input, Part, Piece, from_arrow
+from logitkit.io.cells import Cells, Input, Part, Piece, convert_periods, from_arrow
 from logitkit.io.file import File
 from logitkit.io.layout import map_original_names, resolve_column_names
 from logitkit.io.vectors import holds_numbers, measure_vectors
@@ -22,15 +23,27 @@ def find_declared_orders(schema: Any) -> set[str]:
     if b"r" in (schema.metadata or {}):
         return set(schema.names)
     columns = (schema.pandas_metadata or {}).get("columns", [])
-    return {each["field_name"] for each in columns if each["pandas_type"] == "categorical"}
+    declared = {each["field_name"] for each in columns if each["pandas_type"] == "categorical"}
+    # A tibble's file has no metadata. But R gives a factor the narrowest codes that will do, while
+    # a dictionary that only packs text has codes of 32 bits.
+    dictionaries = (field for field in schema if pa.types.is_dictionary(field.type))
+    return declared | {f.name for f in dictionaries if f.type.index_type in (pa.int8(), pa.int16())}
+
+
+def _convert_column(column: Any, field: Any, in_order: bool) -> Cells:
+    """Return a column's cells. Until pandas is imported, its periods are annotated integers."""
+    about = field.metadata or {}
+    if about.get(b"ARROW:extension:name") == b"pandas.period" and pa.types.is_integer(field.type):
+        return convert_periods(column, json.loads(about[b"ARROW:extension:metadata"])["freq"])
+    return from_arrow(column, in_order)
 
 
 def convert_arrow_table(table: Any, names: Sequence[str], first: int, place: str) -> Part:
     """Return an Arrow table or batch as a part whose first row has the number `first`."""
     in_order = find_declared_orders(table.schema)
     columns = {
-        name: from_arrow(column, stored in in_order)
-        for name, stored, column in zip(names, table.column_names, table.columns, strict=True)
+        name: _convert_column(column, field, field.name in in_order)
+        for name, field, column in zip(names, table.schema, table.columns, strict=True)
     }
     return Part(columns, np.arange(first, first + len(table)), place, original=table)
 

@@ -34,6 +34,7 @@ class Cells:
     has lists or other objects as its `text`, and its `numbers` only mark the missing ones.
 
     Where a file stores labels or dates as numbers, `twin` is the other reading of the column.
+    Times are in UTC, and `zone` names any other zone that the source shows them in.
     """
 
     numbers: Array | None = None
@@ -42,6 +43,7 @@ class Cells:
     kind: str = ""
     head: Sequence[str] = ()
     twin: "Cells | None" = None
+    zone: str | None = None
 
     def take(self, rows: Rows) -> "Cells":
         twin = self.twin and self.twin.take(rows)
@@ -136,6 +138,10 @@ def from_arrow(array: Any, in_order: bool = False) -> Cells:
         text = array.cast("string")
         values = text.cast("float64").to_numpy(zero_copy_only=False)
         return Cells(values, text.fill_null("") if (np.abs(values) >= 2**53).any() else None)
+    if types.is_timestamp(kind) and kind.tz not in (None, "UTC", "+00:00"):
+        return replace(from_numpy(array.to_numpy(zero_copy_only=False)), zone=kind.tz)
+    if getattr(kind, "extension_name", "") == "pandas.period":
+        return convert_periods(array.storage, kind.freq)
     if types.is_timestamp(kind) or types.is_date(kind) or types.is_duration(kind):
         return from_numpy(array.to_numpy(zero_copy_only=False))
     if types.is_boolean(kind):
@@ -152,18 +158,40 @@ def from_arrow(array: Any, in_order: bool = False) -> Cells:
     return Cells(None, words, codes)
 
 
+def convert_periods(ordinals: Any, frequency: str) -> Cells:
+    """Return the first day of each of pandas' periods, which Arrow holds as a count of them."""
+    try:
+        import pandas
+    except ImportError:
+        raise InputError("A column holds pandas' periods. Install pandas to read it.") from None
+    counts = ordinals.fill_null(np.iinfo(np.int64).min).to_numpy()  # the least is pandas' NaT
+    return from_numpy(
+        pandas.PeriodIndex.from_ordinals(counts, freq=frequency).start_time.to_numpy()
+    )
+
+
+def convert_to_local_time(cells: Cells) -> Array:
+    """Return times as the clocks of their own zone show them, in days from 1970."""
+    assert cells.numbers is not None
+    microseconds = pa.array(np.rint(cells.numbers * 86_400e6), from_pandas=True).cast("int64")
+    local = pc.local_timestamp(microseconds.cast(pa.timestamp("us", cells.zone)))
+    return np.asarray(from_numpy(local.to_numpy(zero_copy_only=False)).numbers)
+
+
 def _from_dictionary(array: Any, in_order: bool) -> Cells:
-    if array.dictionary.null_count:
-        array = array.dictionary_decode().dictionary_encode()
+    if array.dictionary.null_count:  # as after R's addNA(), which makes a level of missing values
+        levels = array.dictionary.drop_null()
+        codes = pc.index_in(array.dictionary, levels).take(array.indices)
+        array = pa.DictionaryArray.from_arrays(codes, levels, ordered=array.type.ordered)
     dictionary, codes = array.dictionary, array.indices.cast("int32")
     numeric = pa.types.is_integer(dictionary.type) or pa.types.is_floating(dictionary.type)
     if numeric and not in_order:
         order = pc.sort_indices(dictionary).to_numpy()
         dictionary, codes = dictionary.take(order), pa.array(order.argsort()).take(codes)
-    levels = list(map(format_level, dictionary.to_numpy() if numeric else dictionary.to_pylist()))
+    words = list(map(format_level, dictionary.to_numpy() if numeric else dictionary.to_pylist()))
     kind = "ordered" if array.type.ordered else "category" if in_order else "nominal"
-    codes = codes.fill_null(len(levels)).to_numpy()
-    return Cells(None, pa.array([*levels, ""]), codes, "code" if numeric else kind)
+    codes = codes.fill_null(len(words)).to_numpy()
+    return Cells(None, pa.array([*words, ""]), codes, "code" if numeric else kind)
 
 
 def _from_nested(array: Any) -> Cells:

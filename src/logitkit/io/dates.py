@@ -18,6 +18,17 @@ _FORMS = (
 )
 _TIME = r"(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([AaPp][Mm])? ?(?:Z|UTC|([-+])(\d\d):?(\d\d)?)?"
 DATE = rf"^({'|'.join(_FORMS)})(?:(?:T|,? ){_TIME})?$"
+_CENTURY_YEAR, _MONTH_NUMBER = r"(?:19|20)\d\d", r"(?:0[1-9]|1[0-2])"
+_PERIODS = (
+    rf"{_MONTH}[-/ ']*{_YEAR}|{_YEAR}[-/ ]?{_MONTH}",  # Dec-2018, 18-Dec
+    rf"{_CENTURY_YEAR}[-/年mM](?:{_MONTH_NUMBER}|[1-9])月?",  # 2018-12
+    rf"(?:{_MONTH_NUMBER}|[1-9])[-/]{_CENTURY_YEAR}",  # 12/2018
+    rf"{_CENTURY_YEAR}[- ]?[QqHh][1-4]|[QqHh][1-4][- ]?{_CENTURY_YEAR}",  # 2018Q4
+    rf"{_CENTURY_YEAR}{_MONTH_NUMBER}(?:[0-3]\d)?",  # 201812, 20181231
+)
+PERIOD = rf"^(?:{'|'.join(_PERIODS)})$"
+ZONE = r":\d\d.*(?:Z|UTC|[-+]\d\d:?(?:\d\d)?)$"
+AWAY_FROM_UTC = r":\d\d.*[-+]0*:?0*[1-9][\d:]*$"
 # 23/04/11 proves nothing: it may start with the year.
 DAY_FIRST = r"^(?:1[3-9]|[23]\d)[-/]\d\d?[-/](?:\d{4}|00|3[2-9]|[4-9]\d)"
 MONTH_FIRST = r"^\d\d?[-/.](?:1[3-9]|[23]\d)[-/.]"
@@ -25,8 +36,9 @@ YEAR_FIRST = r"^(?:00|3[2-9]|[4-9]\d)[-/]"
 EITHER_FIRST = r"^\d\d?[-/]\d\d?[-/]"
 
 
-def read_date(word: str, order: str) -> float:
-    """Return days from 1970, or NaN if the word is no date. `order` settles 01/02/2024."""
+def read_date(word: str, order: str, is_local: bool = False) -> float:
+    """Return days from 1970, or NaN if the word is no date. `order` settles 01/02/2024. A time with
+    a zone is taken to UTC, unless it `is_local`."""
     match = re.match(DATE, word)
     if not match:
         return math.nan
@@ -46,7 +58,8 @@ def read_date(word: str, order: str) -> float:
     except ValueError:
         return math.nan
     hours = int(hour) % 12 + 12 * (half.lower() == "pm") if half else int(hour or 0)
-    zone = (int(zone_hour or 0) * 60 + int(zone_minute or 0)) * (-1 if sign == "-" else 1)
+    zone = 0 if is_local else int(zone_hour or 0) * 60 + int(zone_minute or 0)
+    zone *= -1 if sign == "-" else 1
     return days + ((hours * 60 + int(minute or 0) - zone) * 60 + float(second or 0)) / 86400
 
 

@@ -17,7 +17,7 @@ from logitkit.io.cells import Cells, Input, Part, format_location, from_arrow
 from logitkit.io.dialect import Dialect, find_dialect, split_rows
 from logitkit.io.file import File
 from logitkit.io.layout import HEAD, Layout, Row, find_layout
-from logitkit.io.surveys import read_checkboxes
+from logitkit.io.surveys import read_checkboxes, read_choices
 from logitkit.io.text import SAMPLE, detect_encoding, read_utf8_chunks
 from logitkit.linalg import Array
 
@@ -95,15 +95,9 @@ def _parse(load: Callable[[], bytes], line: int, dialect: Dialect, layout: Layou
     names = layout.names
     needed = max(j for j, name in enumerate(names) if name is not None) + 1
     cells, lines = _parse_cells(load(), line, dialect, len(names), needed)
-    for j in (j for j, name in enumerate(names) if name is None):
-        if (stray := ~cells[j].gaps()).any():
-            raise InputError(
-                f"The row at {format_location(dialect.place, lines[stray][0])} has a value in "
-                f"cell {j + 1}, a column with no name that is empty above. Remove it, or name the "
-                "column."
-            )
     named = {name: column for name, column in zip(names, cells, strict=True) if name is not None}
-    return Part(read_checkboxes(named, layout.checkboxes), lines, dialect.place)
+    named = read_choices(read_checkboxes(named, layout.checkboxes), layout.choices)
+    return Part(named, lines, dialect.place)
 
 
 def _parse_cells(
@@ -154,7 +148,9 @@ def _parse_irregular(
         blank = not "".join(row).strip() or row == ["\x1a"]
         if blank and len(row) < needed and width > 1:
             continue
-        if not blank and (len(row) < needed or "".join(row[width:]).strip()):
+        # A stray delimiter makes a row too long, and pushes its last value past the named columns.
+        is_shifted = len(row) > width and "".join(row[needed:]).strip()
+        if not blank and (len(row) < needed or is_shifted):
             raise InputError(
                 f"The row at {format_location(dialect.place, start)} has "
                 f"{format_count(len(row), 'cell')} where the table has {needed}: "

@@ -31,7 +31,8 @@ _CLOCKS = {
     ],
     "sas": [
         _Clock(
-            r"(?:DATETIME|DATEAMPM|MDYAMPM|DT[A-Z]+|NLDATM[A-Z]*|(?:[BE]|IS)8601D[NTXZ])[\d.]*",
+            r"(?:DATETIME|DATEAMPM|MDYAMPM|DT(?:DATE|MONYY|WKDATX|YEAR|YYQC)|NLDATM[A-Z]*"
+            r"|(?:[BE]|IS)8601D[NTXZ])[\d.]*",
             86_400,
             _FROM_1960,
         ),

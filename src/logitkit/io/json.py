@@ -8,10 +8,12 @@ from typing import Any
 
 import msgspec
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from logitkit import limits
 from logitkit.errors import InputError
-from logitkit.io.cells import Input, Part, format_location, from_objects
+from logitkit.io.cells import Cells, Input, Part, format_location, from_arrow, from_objects
 from logitkit.io.file import File
 from logitkit.io.layout import map_original_names, resolve_column_names
 from logitkit.io.vectors import measure_vectors
@@ -28,7 +30,8 @@ def open_json(file: File) -> Input:
             return open_json_lines(file)
         content = first + following + stream.read()
     try:
-        rows = _as_rows(json.loads(content))
+        decoded = json.loads(content)
+        rows = _as_rows(decoded)
     except (ValueError, RecursionError) as error:
         if content.lstrip().startswith(b"{") and getattr(error, "msg", "") == "Extra data":
             return open_json_lines(file)
@@ -38,6 +41,11 @@ def open_json(file: File) -> Input:
     records = list(enumerate(rows, 1))
     names = _name_keys(records, file)
     part = _make_part(records, names, "row {}" + file.suffix)
+    for key, (levels, is_ordered) in _find_declared_levels(decoded).items():
+        if key in names:
+            part.columns[names[key]] = _encode_levels(
+                [row.get(key) for row in rows], levels, is_ordered
+            )
     vectors = measure_vectors(part.columns)
     return Input(
         [*names.values()], [lambda: part], written=map_original_names(names), vectors=vectors
@@ -58,11 +66,54 @@ def _as_rows(content: Any) -> list[Any]:
             if only and isinstance(only[0], dict)
             else [dict.fromkeys(content, v) for v in only]
         )
+    if _is_by_index(content):
+        return list(content.values())
     rows: dict[Any, dict[str, Any]] = {}
     for name, column in content.items():
         for index, value in column.items() if isinstance(column, dict) else enumerate(column):
             rows.setdefault(index, {})[name] = value
     return list(rows.values())
+
+
+def _is_by_index(content: dict[str, Any]) -> bool:
+    """Return whether an object has an object for each row, as from pandas' orient="index".
+
+    Rows are numbered where columns are named. Failing that, a column's values are of one type.
+    """
+    inner = list(content.values())
+    if not (inner and all(isinstance(each, dict) for each in inner)):
+        return False
+    outer_numbered, inner_numbered = (all(map(str.isdigit, keys)) for keys in (content, inner[0]))
+    if outer_numbered != inner_numbered:
+        return outer_numbered
+    kinds = [{type(value) for value in each.values() if value is not None} for each in inner]
+    return len(inner) > len(inner[0]) and any(own[1:] for own in map(list, kinds))
+
+
+def _find_declared_levels(content: Any) -> dict[str, tuple[list[Any], bool]]:
+    """Return each category's levels in a table schema, and whether they are ordered."""
+    match content:
+        case {"schema": {"fields": list(fields)}}:
+            found = {}
+            for field in fields:
+                match field:
+                    case {"name": name, "constraints": {"enum": list(levels)}}:
+                        found[str(name)] = levels, bool(field.get("ordered"))
+            return found
+    return {}
+
+
+def _encode_levels(values: list[Any], levels: list[Any], is_ordered: bool) -> Cells:
+    """Return the cells of a category. If some value is no level, the declaration is passed over."""
+    try:
+        dictionary = pa.array(levels)
+        cells = pa.array(values, dictionary.type)
+        codes = pc.index_in(cells, dictionary)
+    except (pa.ArrowException, TypeError, OverflowError):
+        return from_objects(values)
+    if codes.null_count > cells.null_count:
+        return from_objects(values)
+    return from_arrow(pa.DictionaryArray.from_arrays(codes, dictionary, ordered=is_ordered), True)
 
 
 def _unwrap_pandas(content: dict[str, Any]) -> list[Any] | None:

@@ -22,6 +22,7 @@ from logitkit.spec.values import clean_name
 HEAD = 200  # rows that show a table's layout
 _TITLES = 20  # rows that may come before a header
 UNNAMED = "column{}"
+_FORM_STATUS = "Complete?"
 Row = list[str]
 Filled = Callable[[int, int], Array]  # from a row on, which of so many columns have any value
 
@@ -42,13 +43,14 @@ class Expected:
 
 @dataclass(frozen=True)
 class Layout:
-    """`names` has a name for each cell of a row, or None for a column that should stay empty."""
+    """`names` has a name for each cell of a row, or None for a column that is not read."""
 
     names: list[str | None]
     start: int  # the index of the first row of data
     written: dict[str, str]
     notes: list[str]
     checkboxes: list[str]  # the columns of a survey in which a blank means not ticked
+    choices: list[str]  # and those in which a comma separates the choices that were ticked
 
     @property
     def columns(self) -> list[str]:
@@ -83,10 +85,12 @@ def resolve_column_names(
     expected: Expected | None = None,
     place: str = "",
     most: int = limits.COLUMNS,
+    constant: Collection[str] = (),
 ) -> list[str]:
     """Return the table's names, cleaned, or those that the user gave in their place.
 
-    A duplicate that is not needed gets a number.
+    A duplicate that is not needed gets a number. So does one that is only needed as one of every
+    column, if its columns are `constant` or are REDCap's status of each form.
     """
     if len(written) > most:
         raise InputError(
@@ -101,7 +105,9 @@ def resolve_column_names(
         )
     names = [clean_name(name) or UNNAMED.format(j + 1) for j, name in enumerate(given or written)]
     for name, count in Counter(names).items():
-        if count > 1 and (not expected or expected.every or name in expected.needed):
+        is_harmless = name in constant or name == _FORM_STATUS
+        is_used = (not expected or expected.every) and not is_harmless
+        if count > 1 and (is_used or (expected and name in expected.needed)):
             raise InputError(
                 f"The name {quote(name)} is a duplicate: {count} columns have it{place}. "
                 "Rename them, in the data or with --names."
@@ -243,7 +249,9 @@ def find_layout(
         resolve_column_names(widest, options)
     if not any(cell.strip() for row in rows for cell in row):
         raise InputError("The file is empty: it has no rows to read.")
-    rows, extra, boxes = Export(rows) if options.header is False else merge_header_rows(rows)
+    rows, extra, boxes, choices = (
+        Export(rows) if options.header is False else merge_header_rows(rows)
+    )
     lines = [line for k, line in enumerate(lines) if k not in extra]
     worded = [k - len(extra) * (k >= extra.start) for k in worded]
     grid = _Grid(rows)
@@ -280,9 +288,13 @@ def find_layout(
         written = (
             [""] * len(kept) if options.names else list(make_default_names(len(kept), expected))
         )
-    names = dict(
-        zip(kept, resolve_column_names(written, options, expected, f" at {at}"), strict=True)
-    )
+    body = grid.cells[[i for i in grid.live if i >= start + named]]
+    varying = {
+        name for j, name in zip(kept, written, strict=True) if len(set(body[:, j : j + 1].flat)) > 1
+    }
+    constant = set(map(clean_name, set(written) - varying)) if len(body) > 1 else set()
+    resolved = resolve_column_names(written, options, expected, f" at {at}", constant=constant)
+    names = dict(zip(kept, resolved, strict=True))
     cell_names = [names.get(j) for j in range(max(grid.width, kept[-1] + 1))]
     checkboxes = [names[j] for j in boxes if j in names]
     if checkboxes:
@@ -290,7 +302,12 @@ def find_layout(
             f"Read a blank as not ticked in {format_count(len(checkboxes), 'checkbox column')}."
         )
     return Layout(
-        cell_names, start + named + len(extra), map_original_names(written), notes, checkboxes
+        cell_names,
+        start + named + len(extra),
+        map_original_names(written),
+        notes,
+        checkboxes,
+        [names[j] for j in choices if j in names],
     )
 
 

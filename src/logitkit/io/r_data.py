@@ -1,7 +1,8 @@
 """A data frame from one of R's files, with its factors, dates and haven's value labels."""
 
+import codecs
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from logitkit.io.layout import map_original_names, resolve_column_names
 from logitkit.io.value_labels import attach_labels
 from logitkit.io.vectors import measure_vectors
 
+_REPEAT = "\x1f"  # follows a name that an earlier column has, and is in no real name
 _PER_DAY = {"secs": 86_400, "mins": 1_440, "hours": 24, "days": 1, "weeks": 1 / 7}
 
 
@@ -29,14 +31,15 @@ class _Column(NamedTuple):
 
 def open_r_data(file: File) -> Input:
     frame = _choose_frame(_read(file), file)
-    names = resolve_column_names(list(frame.columns), file.options, file.expected)
+    written = [name.partition(_REPEAT)[0] for name in frame.columns]
+    names = resolve_column_names(written, file.options, file.expected)
     columns = _convert_columns(dict(zip(names, frame.columns.values(), strict=True)))
     cells = {name: column.cells for name, column in columns.items()}
     lines = np.arange(1, len(next(iter(cells.values())).gaps()) + 1)
     return Input(
         names,
         [partial(Part, cells, lines, "row {}" + file.suffix)],
-        written=map_original_names(frame.columns),
+        written=map_original_names(written),
         value_labels={
             n: column.value_labels for n, column in columns.items() if column.value_labels
         },
@@ -65,7 +68,8 @@ def _read(file: File) -> Any:
             parsed = rdata.parser.parse_data(
                 content, extension=".rda" if content[:2] == b"RD" else ".rds"
             )
-            encoding = file.options.encoding or "utf-8"
+            _keep_names(parsed.object)
+            encoding = file.options.encoding or _choose_encoding(parsed.extra.encoding)
             return rdata.conversion.convert(parsed, constructors, default_encoding=encoding)
         except Exception as error:  # rdata fails alike on damage and on what it does not support
             raise InputError(
@@ -74,6 +78,45 @@ def _read(file: File) -> Any:
                 'saveRDS(data, "data.rds"). If not, check that it is whole, and that --format '
                 "is right."
             ) from error
+
+
+def _choose_encoding(native: str | None) -> str:
+    """Return the encoding of text that is not marked: the one that R ran in, if the file says."""
+    is_ascii = native is None or codecs.lookup(native).name == "ascii"
+    return "utf-8" if is_ascii else str(native)
+
+
+def _keep_names(node: Any) -> None:
+    """Change a parsed object in place, so that rdata's conversion loses none of its names.
+
+    It would keep only the last of two columns with one name, and would drop the labels of text.
+    """
+    from rdata.parser import RObjectType
+
+    attributes = dict(_list_pairs(node.attributes))
+    if (labels := attributes.get("labels")) and labels.info.type == RObjectType.STR:
+        labels.info.type = RObjectType.VEC  # a named list becomes a dict
+    if node.info.type == RObjectType.LIST:
+        for _, each in _list_pairs(node):
+            _keep_names(each)
+    elif node.info.type == RObjectType.VEC:
+        seen, names = set(), attributes.get("names")
+        for place, name in enumerate(
+            names.value if names and names.info.type == RObjectType.STR else ()
+        ):
+            if name.value in seen:
+                name.value = (name.value or b"") + f"{_REPEAT}{place}".encode()
+            seen.add(name.value)
+        for each in node.value:
+            _keep_names(each)
+
+
+def _list_pairs(node: Any) -> Iterator[tuple[str, Any]]:
+    """Yield the name and the value of each item in one of R's linked lists."""
+    while node is not None and node.tag is not None:
+        symbol = node.tag.referenced_object or node.tag
+        value, node = node.value
+        yield symbol.value.value.decode(errors="replace"), value
 
 
 def _choose_frame(content: Any, file: File) -> _Frame:
@@ -155,6 +198,9 @@ def _make_labelled(values: Any, about: Mapping[str, Any]) -> _Column:
     cells, labels = _as_column(values).cells, about.get("labels")
     if labels is None:
         return _Column(cells)
-    words = next(iter(labels.coords.values())).values.tolist()
-    by_code = {c: word for c, word in zip(labels.values.tolist(), words, strict=True) if c == c}
+    if isinstance(labels, dict):
+        by_code = {code: str(word) for word, code in labels.items()}
+    else:
+        words = next(iter(labels.coords.values())).values.tolist()
+        by_code = {c: word for c, word in zip(labels.values.tolist(), words, strict=True) if c == c}
     return _Column(attach_labels(cells, values.tolist(), by_code), by_code)

@@ -1,6 +1,8 @@
 """Qualtrics and SurveyMonkey exports: the further rows under the header, and checkbox columns."""
 
+import re
 from collections.abc import Collection
+from dataclasses import replace
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -14,15 +16,18 @@ _TITLES = 5  # rows above the header that are looked past
 # What Qualtrics writes under its own columns, and SurveyMonkey under a question.
 _QUALTRICS = {"Response ID", "ResponseID", "Start Date", "Duration (in seconds)", "Recorded Date"}
 _SURVEYMONKEY = {"Response", "Open-Ended Response"}
+_RESPONDENT = {"Respondent ID", "RespondentID"}
+_CHOICE = re.compile(r"""Selected Choice$|ImportId["']: ?["']QID\d+["']""")
 
 
 class Export(NamedTuple):
     """The `rows` with just one header, where the `extra` ones were, and the indexes of the
-    columns that are SurveyMonkey's `checkboxes`."""
+    columns that are SurveyMonkey's `checkboxes` or Qualtrics's questions with `choices`."""
 
     rows: list[list[str]]
     extra: range = range(0)
     checkboxes: Collection[int] = ()
+    choices: Collection[int] = ()
 
 
 def merge_header_rows(rows: list[list[str]]) -> Export:
@@ -39,12 +44,34 @@ def merge_header_rows(rows: list[list[str]]) -> Export:
         cells, checkboxes = {cell.strip() for cell in under} - answers, []
         if marked:
             last = marked[0]
-        elif cells & _SURVEYMONKEY and not all(under):
+        elif (cells & _SURVEYMONKEY and not all(under)) or _has_only_parts(header, under):
             header, checkboxes = _name_parts(header, under), _find_checkboxes(header, under, body)
         elif not (cells & _QUALTRICS and {"ResponseId", "StartDate", "V1"} & set(header)):
             continue
-        return Export([*rows[:at], header, *rows[last + 1 :]], range(at + 1, last + 1), checkboxes)
+        choices = _find_choices(rows[at + 1 : last + 1])
+        extra = range(at + 1, last + 1)
+        return Export([*rows[:at], header, *rows[last + 1 :]], extra, checkboxes, choices)
     return Export(rows)
+
+
+def _has_only_parts(header: list[str], under: list[str]) -> bool:
+    """Return whether `under` is SurveyMonkey's second header, in a survey of matrix questions."""
+    return header[0].strip() in _RESPONDENT and not under[0].strip() and not all(header)
+
+
+def _find_choices(extra_rows: list[list[str]]) -> set[int]:
+    """Return the columns of Qualtrics's multiple-choice questions."""
+    return {j for row in extra_rows for j, cell in enumerate(row) if _CHOICE.search(cell)}
+
+
+def read_choices(columns: dict[str, Cells], choices: Collection[str]) -> dict[str, Cells]:
+    """Return the columns, in which a question with several ticked choices, as in "1,2", is a
+    category and not a number with a decimal comma."""
+    categories = {}
+    for name in (name for name in choices if columns[name].numbers is None):
+        if numbers.match_pattern(columns[name].text, r"^\d+(?:,\d+)+$").any():
+            categories[name] = replace(columns[name], kind="nominal")
+    return columns | categories
 
 
 def _find_checkboxes(header: list[str], under: list[str], body: list[list[str]]) -> list[int]:

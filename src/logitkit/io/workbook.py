@@ -9,7 +9,7 @@ from logitkit.errors import InputError, format_list, quote, refuse_unknown
 from logitkit.io.cells import Input, Part, format_cell, format_location, from_objects
 from logitkit.io.file import File
 from logitkit.io.layout import HEAD, find_layout
-from logitkit.io.surveys import read_checkboxes
+from logitkit.io.surveys import read_checkboxes, read_choices
 from logitkit.linalg import Array
 
 
@@ -32,11 +32,10 @@ def open_workbook(file: File) -> Input:
         if name is not None:
             columns[name] = cells
         elif (stray := ~cells.gaps()).any():
-            raise InputError(
-                f"The row at {format_location(place, lines[stray][0])} has a value in a column "
-                "with no name that is empty above. Remove it, or name the column."
-            )
-    pieces = [partial(Part, read_checkboxes(columns, layout.checkboxes), lines, place)]
+            at = format_location(place, lines[stray][0])
+            notes.append(f"Skipped a column with no name, which is empty above {at}.")
+    columns = read_choices(read_checkboxes(columns, layout.checkboxes), layout.choices)
+    pieces = [partial(Part, columns, lines, place)]
     return Input(layout.columns, pieces, notes=layout.notes + notes, written=layout.written)
 
 

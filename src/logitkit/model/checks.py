@@ -62,7 +62,8 @@ def flag_rows(design: Design, table: Table) -> list[Flag]:
     raised = [f for f in raised if f.kind not in (MISSING, FILLED) or f.column not in banded]
     idle = {c.name for c in design.categories if c.name in banded and len(c.levels) == 1}
     raised = [flag for flag in raised if flag.kind != POOLED or flag.column not in idle]
-    for tree in dict.fromkeys(filter(None, (factor.expression for factor in design.factors))):
+    unbanded = (factor.expression for factor in design.factors if factor.gap_band is None)
+    for tree in dict.fromkeys(filter(None, unbanded)):
         undefined = np.isnan(Values.of(table).computed(tree, design.variables))
         raised.append(Flag(UNDEFINED, tree.label, undefined & find_scorable(raised, len(table))))
     return [flag._replace(rows=np.flatnonzero(flag.rows)) for flag in raised if flag.rows.any()]
@@ -73,12 +74,12 @@ def find_missing_bins(design: Design) -> set[str]:
 
     def takes_missing(factor: Factor) -> bool:
         if factor.kind != "levels":
-            return factor.missing_band is not None
+            return factor.gap_band is not None
         return (
             factor.learned and getattr(design.variables[factor.variable], "missing", 0) is not None
         )
 
-    binned = {factor.variable for factor in design.factors if takes_missing(factor)}
+    binned = set(list_variables(filter(takes_missing, design.factors)))
     others = (factor for factor in design.factors if not takes_missing(factor))
     return binned.difference(list_variables(others))
 

@@ -17,6 +17,7 @@ from logitkit.errors import InputError, format_count, format_list, quote
 from logitkit.formula.expressions import parse_condition
 from logitkit.formula.outcome import Outcome
 from logitkit.formula.screening import convert_to_counts, find_zero_weight_rows
+from logitkit.formula.tokens import narrow_signs
 from logitkit.formula.values import Values
 from logitkit.formula.variables import GAP, UNSEEN
 from logitkit.io.cells import Part
@@ -59,7 +60,9 @@ def evaluate_rows(
 ) -> Evaluated:
     """Return the model's performance, with its weights if the data has their column."""
     equation.require("--threshold or costs", options.chosen_threshold is not None)
-    where = None if options.where is None else parse_condition(options.where)
+    where = None
+    if options.where is not None:
+        where = parse_condition(narrow_signs(options.where, equation.columns))
     by = None if options.by is None else clean_name(options.by)
     also = [*(where.columns if where else ()), *filter(None, [by])]
     with read_new_rows(equation, data, options, True, y, also) as every, progress.stage("scoring"):

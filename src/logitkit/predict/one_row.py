@@ -65,7 +65,7 @@ class _Row(Arithmetic):
         if factor.kind == "levels":
             return int(self.values[factor.variable])
         if math.isnan(x := factor.locate(variables, self)):
-            return factor.missing_band
+            return factor.gap_band
         return dict(factor.codes).get(x, int(factor.code_of(bisect_right(factor.edges, x))))
 
     def by_code(

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 
 from logitkit import limits
@@ -18,7 +19,7 @@ from logitkit.io.dates import write_date
 from logitkit.linalg import Array
 from logitkit.predict.new_rows import NewRows
 from logitkit.preparation.selection import learn_recoding
-from logitkit.spec import Reading
+from logitkit.spec import Features, Reading
 
 
 def _keep(new: NewRows, is_kept: Callable[[Part], Array]) -> NewRows:
@@ -28,7 +29,7 @@ def _keep(new: NewRows, is_kept: Callable[[Part], Array]) -> NewRows:
 
 def select_rows(new: NewRows, condition: Expression, options: Reading) -> NewRows:
     """Return the rows for which the condition holds."""
-    recoding, typed = learn_recoding({}, condition, new.input, new.parts, options, None, True)
+    recoding, typed = learn_recoding({}, condition, new.input, new.parts, options, Features(), True)
     assert typed is not None
     kept = _keep(new, lambda part: np.asarray(recoding.cells(part).of_cells(typed) == 1))
     if not kept.rows:
@@ -41,6 +42,7 @@ def split_rows(new: NewRows, name: str, options: Reading) -> Iterator[tuple[str,
     census = new.parts.reduce(lambda part: take_census(part, [name], [name]))
     is_date = census[name].kind == "date"
     kind = TypeResolver(census, options, new.input.semicolons).learn(name, not is_date)
+    kind = msgspec.structs.replace(kind, is_local=is_date)
 
     def read_groups(part: Part) -> tuple[Array, list[str]]:
         table = convert_part(replace(part, matrix=None), {name: kind}, {})

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection
-from itertools import takewhile
 
 import numpy as np
 
@@ -16,31 +15,11 @@ from logitkit.formula.plan import Plan
 from logitkit.formula.sorting import parse_float
 from logitkit.formula.tally import Tally, locate
 from logitkit.formula.variables import Category, normalise_label
+from logitkit.formula.words import is_reference
 from logitkit.linalg import Array
 from logitkit.spec.support import require
 from logitkit.spec.values import list_texts, parse_pairs
 
-_ABSENCES = {
-    "ctrl", "negative", "neg", "normal", "healthy", "no", "n", "none",
-    "false", "absent", "阴性", "陰性", "对照", "對照", "对照组", "正常", "否", "无",
-    "음성", "대조군",
-}  # fmt: skip
-_SOUND = {
-    "good",
-    "paid",
-    "fully paid",
-    "repaid",
-    "current",
-    "performing",
-}  # beside an adverse outcome
-_ADVERSE = re.compile(r"\b(?:bad|default(?:ed)?|charged? off|written off|non ?performing)\b")
-_NEGATIONS = (
-    r"\b(?:did |does |is |was )?(?:not|non|no|never|without) ",
-    r"\bnot?",
-    r"\bnon",
-    r"^(?:un|in|im|dis)",
-    r"[不非未无無没]",
-)
 MOST_NUMERIC = 30  # numeric classes, past which they are more likely a measurement
 
 _GRADED = re.compile(
@@ -121,7 +100,7 @@ def learn_outcome(tables: Source[Table], tally: Tally, plan: Plan) -> tuple[Outc
         )
     elif len(target.levels) == 2 and reference is stated is None:
         first, later = target.levels
-        if _is_absence(later, first) and not _is_absence(first, later):
+        if is_reference(later, first):
             target = target if name in plan.ordered else levels.set_reference(target, 1)
             other, event_label = map(quote, target.levels)
             notes.append(
@@ -139,31 +118,6 @@ def find_label_type(outcome: Outcome, stored: Collection[str], from_file: bool) 
     if kind != "code" or not (abs(values) < 2**53).all() or ("text" in stored and not from_file):
         return "text"
     return "float" if (values % 1).any() or ("f" in stored and not from_file) else "integer"
-
-
-def _is_absence(word: str, other: str) -> bool:
-    """Return whether a label names the side that is usually compared with, or negates the other."""
-    word, other = (re.sub(r"[\s_-]+", " ", each.casefold()).strip() for each in (word, other))
-    if _is_sound(other, word):
-        return False
-    if word in _ABSENCES or (re.search(r"\bcontrols?\b", word) and "control" not in other):
-        return True
-    if _is_sound(word, other):
-        return True
-    stems = {re.sub(negation, "", word, count=1) for negation in _NEGATIONS} - {word}
-    return any(stem == other or _is_inflection(stem, other) for stem in stems)
-
-
-def _is_sound(word: str, other: str) -> bool:
-    """Return whether a label is that of a good loan, and the other that of a bad one."""
-    is_good = word in _SOUND or word == other.replace("bad", "good")
-    return (word, other) == ("g", "b") or bool(is_good and _ADVERSE.search(other) and word != other)
-
-
-def _is_inflection(stem: str, other: str) -> bool:
-    """Return whether two words differ only at their ends, as survive and survived do."""
-    shared = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(stem, other, strict=False))))
-    return shared >= 4 and shared >= max(len(stem), len(other)) - 3
 
 
 def _check_two(name: str, classes: list[str]) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 from logitkit.data.source import Source
 from logitkit.data.table import Table
@@ -13,6 +14,7 @@ from logitkit.formula.recoding import Recoding
 from logitkit.formula.screening import EXCLUDED, ZERO_WEIGHT
 from logitkit.formula.tally import Tally, tally_table
 from logitkit.formula.units import Units
+from logitkit.io.cells import format_location
 
 
 @dataclass(frozen=True)
@@ -32,11 +34,18 @@ class Dataset:
     left_out: dict[str, str]
     notes: list[str]
     units: Units | None  # where there are clusters or strata
+    index: Any = None  # of a pandas frame
 
     def fold(self, tables: Source[Table]) -> "Dataset":
         """Some of the rows. The outcome stays, so that its classes have the same codes."""
         plan = replace(self.plan, fold=True)
         return replace(self, tables=tables, plan=plan, tally=tally_rows(tables, plan))
+
+    def name_row(self, place: str, line: int) -> str:
+        """Return a row's name: its label in a pandas frame's index, or else its place."""
+        if self.index is None:
+            return format_location(place, line)
+        return f"index {self.index[line - 1 : line].tolist()[0]}"
 
     @property
     def size(self) -> float:

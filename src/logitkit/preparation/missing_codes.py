@@ -1,9 +1,11 @@
-"""Refuse to fit what are probably codes for missing values, such as -9, 77/88/99 or "Refused"."""
+"""Refuse to fit what are probably codes for missing values, such as -9, 77/88/99 or "Refused".
 
-import re
-from collections import Counter
+`code_evidence.py` has the rule for numbers, and `formula/words.toml` the words.
+"""
+
 from collections.abc import Collection, Mapping
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,102 +13,131 @@ from logitkit.data.source import Source
 from logitkit.data.table import Table
 from logitkit.data.types import ColumnType
 from logitkit.errors import InputError, format_count, format_list, quote
+from logitkit.formula.bins import LEAST_ROWS
+from logitkit.formula.outcome import Outcome
 from logitkit.formula.plan import Plan
 from logitkit.formula.tally import Tally, locate
+from logitkit.formula.words import is_no_answer
 from logitkit.io.cells import ValueLabels, format_level
 from logitkit.linalg import Array
+from logitkit.linalg.histogram import Histogram
+from logitkit.preparation.code_evidence import (
+    BUREAU_CODES,
+    CONVENTIONAL,
+    UNMISTAKABLE,
+    Ends,
+    Verdict,
+    is_code,
+    judge_by_trend,
+)
 from logitkit.spec import Reading
 
-
-def _repeat(digit: int, shortest: int) -> set[float]:
-    """Return the runs of a digit, with up to two decimals: 99, 99.9, 999 and so on."""
-    wholes = (str(digit) * length for length in range(shortest, 11))
-    return {float(f"{whole}.{str(digit) * decimals}") for whole in wholes for decimals in range(3)}
+_MOST_ANSWERS = 12  # classes of a question, past which "unknown" may well be a class like any other
 
 
-_NINES = _repeat(9, 2) | {-nines for nines in _repeat(9, 1)}
-_BESIDE_NINES = {10.0**length - less for length in range(2, 11) for less in range(2, 6)}
-_OTHERS = _BESIDE_NINES.union(*(_repeat(digit, 2) for digit in (6, 7, 8)))
-_SMALL = {-9.0, -8.0, -7.0, -6.0}
-_CODES = _NINES | _OTHERS | {-code for code in _OTHERS} | _SMALL
-# How many times as far from 0 as any other value one code must be, or each of several.
-_APART, _APART_IN_COMPANY = {1: 5, -1: 4}, {1: 2, -1: 3}
+class _Witness(NamedTuple):
+    """The outcome, by whose trend the values of some `variables` can be judged."""
 
-_NO_ANSWER = re.compile(
-    r"\W*(?:-?\d+\W+)?(?:(?:respondent )?refus(?:ed|al)|(?:do ?n.?t|do not|does ?n.?t|does not) "
-    r"know|dk|rf|(?:no|invalid) (?:answer|response)|not (?:answered|applicable|ascertained|asked|"
-    r"stated|reported|in universe)|inapplicable|inap|iap|niu|n/a|missing|unknown|skip(?:ped)?|"
-    r"(?:prefers?|rather) not|declined to)(?:$|\W*[,;/(:]| to | or |\W*$| ?-)",
-    re.IGNORECASE,
-)
+    outcome: Outcome
+    frequency_weights: str | None
+    variables: Collection[str]
 
 
-def may_have_codes(low: Array, high: Array) -> Array:
-    """Return whether each column, by its least and greatest values, may have a code."""
-    ends = zip(low.tolist(), high.tolist(), strict=True)
-    return np.array([not _CODES.isdisjoint(own) for own in ends], bool)
+def may_have_codes(columns: Array, low: Array, high: Array) -> Array:
+    """Return whether each column, (columns, rows), has a value that needs a closer look."""
+    suspect = np.zeros(len(columns), bool)
+    for j, ends in enumerate(zip(low.tolist(), high.tolist(), strict=True)):
+        suspect[j] = not CONVENTIONAL.isdisjoint(ends) and bool(Ends.of(columns[j]).find_suspects())
+    return suspect
 
 
-def check_missing_codes(
-    tables: Source[Table], tally: Tally, plan: Plan, reading: Reading, value_labels: ValueLabels
+def check_labelled_columns(
+    tally: Tally, plan: Plan, reading: Reading, value_labels: ValueLabels
+) -> None:
+    """Refuse a code that would be a class, or be compared as a number. As a level of a predictor it
+    has an estimate of its own, and harms no other."""
+    compared = {name for f in plan.factors if f.expression for name in f.variables}
+    for name, seen in tally.spellings.items():
+        if "none" in reading.na_of(name) or not (name == plan.target or name in compared):
+            continue
+        rows = {word: int(np.ceil(count)) for word, count in seen.labels.items() if count}
+        if plan.types[name].kind == "code":
+            _check_numbered_levels(name, rows, name == plan.target, value_labels.get(name, {}))
+        elif name == plan.target and name not in plan.features.level_orders:
+            is_graded = name in value_labels or plan.features.ordinal
+            if is_graded or (len(rows) <= _MOST_ANSWERS and not plan.features.only_describes):
+                _check_worded_classes(name, list(rows))
+
+
+def _check_numbered_levels(
+    name: str, rows: dict[str, int], is_target: bool, labels: Mapping[float, str]
+) -> None:
+    values, places = np.unique(list(map(float, rows)), return_inverse=True)
+    counts = np.bincount(places, list(rows.values()))
+    found = sorted(_find_labelled_codes(labels, values.tolist()))
+    if is_target and not found:
+        suspects = Ends.of_counts(values, counts).find_suspects()
+        found = [code for codes in suspects for code in codes]
+        found = found if len(values) - len(found) > 1 else []
+    if found:
+        raise _refuse_codes({name: found}, "as a class" if is_target else "in some rows", labels)
+
+
+def _check_worded_classes(name: str, classes: list[str]) -> None:
+    words = list(filter(is_no_answer, classes))
+    if words and len(classes) - len(words) > 1:
+        codes = ",".join(f'"{word}"' if "," in word else word for word in words)
+        raise InputError(
+            f"The target {quote(name)} has {format_list(map(quote, words))} as a class, which "
+            f"looks like no answer. To drop those rows, give --na {f'{name}={codes}'!r}. "
+            "If it is a real class, give --na none."
+        )
+
+
+def check_numeric_columns(
+    tables: Source[Table],
+    tally: Tally,
+    plan: Plan,
+    outcome: Outcome,
+    reading: Reading,
+    value_labels: ValueLabels,
 ) -> dict[str, list[float]]:
     """Refuse any codes, but for those of binned variables, which are returned. Only a column that
     has labels, or whose least or greatest value may be a code, is looked at again."""
-    moments, offset = tally.moments, plan.features.offset
+    moments, offset, sampling = tally.moments, plan.features.offset, plan.sampling
     assert moments is not None
     ends = list(zip(moments.low.tolist(), moments.high.tolist(), strict=True))
     ranges = {name: ends[plan.position[name]] for name in plan.types if name in plan.position}
     if tally.offset and offset:
         ranges[offset] = (tally.offset.low[0], tally.offset.high[0])
-    unseen = filter(None, [plan.sampling.weights, plan.sampling.trials])
-    suspects = [
-        name
-        for name, own in (ranges | dict.fromkeys(unseen, (np.nan, np.nan))).items()
-        if name in value_labels or any(end != end or end in _CODES for end in own)
-    ]
-    types = {name: plan.types[name] for name in suspects}
-    special = check_columns(tables, types, reading, value_labels, plan.binned)
-    for name, seen in tally.spellings.items():
-        if "none" not in reading.na_of(name):
-            rows = {word: int(np.ceil(count)) for word, count in seen.labels.items() if count}
-            _check_levels(name, rows, plan, value_labels.get(name, {}))
-    # A bureau's codes are the same in all its columns, though one may lack some so far.
-    shared = {code for codes in special.values() for code in codes if code < 0}
-    shared |= _SMALL if shared & _SMALL else set()
-    for name in plan.binned & ranges.keys() if shared else ():
+    ranges |= dict.fromkeys(filter(None, [sampling.weights, sampling.trials]), (np.nan, np.nan))
+    types = {
+        name: plan.types[name]
+        for name, own in ranges.items()
+        if name in value_labels or any(np.isnan(end) or end in CONVENTIONAL for end in own)
+    }
+    witness = _Witness(outcome, sampling.frequency_weights, plan.position)
+    special = check_columns(tables, types, reading, value_labels, plan.binned, witness)
+    lowest = {
+        n: ranges[n][0] for n in plan.binned & ranges.keys() if "none" not in reading.na_of(n)
+    }
+    return special | _share_bureau_codes(special, lowest)
+
+
+def _share_bureau_codes(
+    special: dict[str, list[float]], lowest: dict[str, float]
+) -> dict[str, list[float]]:
+    """Return the codes of each binned variable, given its `lowest` value. A bureau's codes are the
+    same in all its columns, though one may lack some so far."""
+    shared = {code for codes in special.values() for code in codes if code < 0} & UNMISTAKABLE
+    if shared & BUREAU_CODES:
+        shared |= BUREAU_CODES
+    codes = {}
+    for name, low in lowest.items() if shared else ():
         own = special.get(name, [])
-        nearest = max(
-            (code for code in own if code < 0), default=0 if ranges[name][0] >= 0 else -np.inf
-        )
-        if "none" not in reading.na_of(name):
-            special[name] = sorted({*own, *(code for code in shared if code <= nearest / 2)})
-    return special
-
-
-def _check_levels(name: str, rows: dict[str, int], plan: Plan, labels: Mapping[float, str]) -> None:
-    """Refuse a code that would be a class, or be compared as a number. As a level of a predictor
-    it has an estimate of its own, and harms no other."""
-    compared = any(f.expression and name in f.variables for f in plan.factors)
-    is_target, numbered = name == plan.target, plan.types[name].kind == "code"
-    if numbered and (is_target or compared):
-        by_value = Counter({float(word): count for word, count in rows.items()})
-        others = [value for value in by_value if value not in _CODES]
-        found = sorted(_find_non_answers(labels).keys() & by_value.keys())
-        if is_target and len(others) > 1:
-            codes = Counter({value: by_value[value] for value in by_value.keys() & _CODES})
-            found = found or _find_codes(codes, min(others), max(others))
-        if found:
-            place = "as a class" if is_target else "in some rows"
-            raise _refuse_codes({name: found}, place, labels)
-    elif is_target and (labels or plan.features.ordinal) and name not in plan.features.level_orders:
-        words = [word for word in rows if _NO_ANSWER.match(word)]
-        if words and len(rows) - len(words) > 1:
-            codes_given = ",".join(f'"{word}"' if "," in word else word for word in words)
-            raise InputError(
-                f"The target {quote(name)} has {format_list(map(quote, words))} as a class, which "
-                f"looks like no answer. To drop those rows, give --na {f'{name}={codes_given}'!r}. "
-                "If it is a real class, give --na none."
-            )
+        nearest = max((code for code in own if code < 0), default=0 if low >= 0 else -np.inf)
+        codes[name] = sorted({*own, *(code for code in shared if code <= nearest / 2)})
+    return codes
 
 
 def check_columns(
@@ -115,68 +146,106 @@ def check_columns(
     reading: Reading,
     value_labels: ValueLabels,
     binned: Collection[str] = (),
+    witness: _Witness | None = None,
 ) -> dict[str, list[float]]:
     """Refuse the numeric columns that have codes, all in one message. Return the codes of those
     that are `binned`, which have bands of their own."""
     names = [n for n, t in types.items() if t.kind == "number" and "none" not in reading.na_of(n)]
-    labelled = {name: _find_non_answers(value_labels.get(name, {})) for name in names}
-    counts = tables.reduce(partial(_count_codes, labelled)) if names else {}
-    suspects = {}
-    for name, (codes, rest) in counts.items():
-        found = _find_codes(codes, min(rest), max(rest)) if rest else []
-        if found := sorted({*found, *(labelled[name].keys() & codes.keys())}):
-            suspects[name] = found
-    special = {name: suspects.pop(name) for name in list(suspects) if name in binned}
-    if suspects:
-        first = next(iter(suspects))
-        place = locate(tables, lambda table: np.isin(table.number(first), suspects[first]))
-        rows_by_code, _ = counts[first]
-        rows = format_count(sum(rows_by_code[code] for code in suspects[first]), "row")
-        raise _refuse_codes(suspects, f"in {rows}, first at {place}", labelled[first])
-    return special
+    labels = {name: value_labels.get(name, {}) for name in names}
+    ends = tables.reduce(partial(_find_ends, labels)) if names else {}
+    found: dict[str, list[float]] = {}
+    for name, column in ends.items():
+        codes = _find_labelled_codes(labels[name], [*column.codes, *column.others])
+        if name in binned:
+            codes |= _find_negative_codes(column)
+        every_suspect = column.find_suspects()
+        for suspects in every_suspect:
+            verdict: Verdict = "unclear"
+            if witness and name in witness.variables:
+                apart = codes.union(*every_suspect)
+                verdict = _ask_outcome(tables, witness, name, suspects, apart)
+            codes |= set(suspects if is_code(suspects, verdict) else ())
+        if codes:
+            found[name] = sorted(codes)
+    refused = {name: codes for name, codes in found.items() if name not in binned}
+    for name, first_codes in refused.items():
+        place = locate(tables, partial(_has_codes, name, first_codes))
+        rows = format_count(sum(ends[name].codes[code] for code in first_codes), "row")
+        raise _refuse_codes(refused, f"in {rows}, first at {place}", labels[name])
+    return found
 
 
-def _find_non_answers(labels: Mapping[float, str]) -> dict[float, str]:
-    """Return the codes whose labels say that there is no answer."""
-    numbered = ((code, word) for code, word in labels.items() if not isinstance(code, str))
-    return {float(code): word for code, word in numbered if _NO_ANSWER.match(word)}
+def _has_codes(name: str, codes: list[float], table: Table) -> Array:
+    return np.isin(table.number(name), codes)
 
 
-def _count_codes(
-    labelled: Mapping[str, Collection[float]], table: Table
-) -> dict[str, tuple[Counter[float], list[float]]]:
-    """Return for each column the rows with each possible code, and the least and greatest of its
-    other values."""
-    counts = {}
-    for name, own in labelled.items():
-        values = table.number(name)
-        coded = np.isin(values, [*_CODES, *own])
-        others = values[~coded & ~np.isnan(values)]
-        ends = [others.min(), others.max()] if len(others) else []
-        counts[name] = Counter(values[coded].tolist()), ends
-    return counts
+def _find_ends(labels: ValueLabels, table: Table) -> dict[str, Ends]:
+    return {
+        name: Ends.of(table.number(name), [code for code in own if not isinstance(code, str)])
+        for name, own in labels.items()
+    }
 
 
-def _find_codes(codes: Counter[float], low: float, high: float) -> list[float]:
-    """Return the codes that stand apart from the other values, which span `low` to `high`."""
-    found = []
-    for sign, reach in ((-1, max(-low, 0)), (1, max(high, 0))):
-        beyond = sorted((code for code in codes if sign * code > reach), key=abs)
-        for k, nearest in enumerate(beyond):
-            family = beyond[k:]
-            repeated = sum(codes[code] > 1 for code in family)
-            factor = _APART_IN_COMPANY[sign] if repeated > 1 else _APART[sign]
-            # Beside just one other value, as in a column of 0 and 88, only nines are suspect.
-            plausible = low < high or _NINES.issuperset(family)
-            if (
-                abs(nearest) > factor * reach
-                and plausible
-                and sum(map(codes.__getitem__, family)) > 1
-            ):
-                found += family
-                break
-            reach = abs(nearest)  # it is a value like the others
-    return sorted(found)
+def _find_labelled_codes(labels: Mapping[float, str], values: list[float]) -> set[float]:
+    """Return those of the values whose labels show them to be codes.
+
+    A label may say so in words. In any language, so does the labelling of every negative value in a
+    column whose other values have mostly no labels.
+    """
+    codes = {value for value in values if value in labels and is_no_answer(labels[value])}
+    negative = {value for value in values if value < 0}
+    are_labelled = [value in labels for value in values if value >= 0]
+    is_signed_scale = any(-value in labels for value in negative) and max(values) == -min(values)
+    if (
+        negative <= labels.keys()
+        and 2 * sum(are_labelled) < len(are_labelled)
+        and not is_signed_scale
+    ):
+        codes |= negative
+    return codes
+
+
+def _find_negative_codes(column: Ends) -> set[float]:
+    """Return the few negative values of what is otherwise a count or an amount.
+
+    They need no gap, as a band of its own does a real value no harm.
+    """
+    negative = {code for code in column.codes if code < 0}
+    if not (negative and column.others) or column.others[0] < 0:
+        return set()
+    is_one_sided = max(*column.others, *column.codes) > -2 * max(negative) * len(negative)
+    recur = sum(column.codes[code] for code in negative) >= LEAST_ROWS
+    return negative if is_one_sided and recur else set()
+
+
+def _ask_outcome(
+    tables: Source[Table], witness: _Witness, name: str, suspects: list[float], apart: set[float]
+) -> Verdict:
+    """Return what the outcome says of a column's suspects. The trend is of the values that are not
+    `apart`. With several classes, it is that of the first or the last against the rest."""
+    classes, is_bounded = len(witness.outcome.classes), not tables.in_memory
+
+    def count_by_class(table: Table) -> tuple[Histogram, Array]:
+        rows, y, weights = witness.outcome.observed(table, witness.frequency_weights)
+        x = table.number(name)[rows]
+        counts = np.array([y == 0, (y > 0) & (y < classes - 1), y == classes - 1], float)
+        counts *= 1 if weights is None else weights
+        is_real = ~(np.isnan(x) | np.isin(x, list(apart)))
+        at_suspects = counts @ (x[:, None] == suspects)
+        return Histogram.of(x[is_real], counts[:, is_real], is_bounded), at_suspects
+
+    if classes < 2:
+        return "unclear"
+    real, at_suspects = tables.reduce(count_by_class)
+    values, counts = real.bins
+    splits = np.array([[[1, 0, 0], [0, 1, 1]], [[1, 1, 0], [0, 0, 1]]])[: classes - 1]
+    verdicts = [
+        judge_by_trend(values, split @ counts, split @ at_suspects, np.array(suspects))
+        for split in splits
+    ]
+    if "off the trend" in verdicts:
+        return "off the trend"
+    return "on the trend" if "on the trend" in verdicts else "unclear"
 
 
 def _refuse_codes(

@@ -2,13 +2,22 @@
 
 import re
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 
 from logitkit.data.census import Census
 from logitkit.data.types import ColumnType, TypeResolver
 from logitkit.errors import InputError, quote, refuse_unknown
-from logitkit.formula.expression_types import find_long_ids, find_numeric_uses, resolve_types
+from logitkit.formula.expression_types import (
+    Rankings,
+    find_local_comparisons,
+    find_long_ids,
+    find_numeric_uses,
+    find_rankings,
+    resolve_types,
+)
+from logitkit.formula.expressions import Expression
 from logitkit.formula.parser import Formula, parse
 from logitkit.formula.plan import Plan
 from logitkit.formula.terms import Factor, list_variables, make_main_effects
@@ -158,11 +167,11 @@ def make_plan(
     if left_out:
         terms = [term for term in terms if left_out.keys().isdisjoint(list_variables(term))]
     simple = request.formula is None or terms == make_main_effects(variables)
-    terms = (
-        terms
-        if simple
-        else [tuple(_choose_types(f, types, table.value_labels) for f in term) for term in terms]
-    )
+    rankings = find_rankings(census, spec.features)
+    if not simple:
+        _check_zones([f.expression for term in terms for f in term if f.expression], census)
+        choose = partial(_choose_types, types, table.value_labels, rankings)
+        terms = [tuple(map(choose, term)) for term in terms]
     numeric = table.features or [name for name in variables if types[name].numeric]
     declared_single = {name for name, column in census.items() if column.counts["declared float32"]}
     plan = Plan(
@@ -173,6 +182,7 @@ def make_plan(
         types=types,
         orders={name: column.declared_order for name, column in census.items() if column.order},
         ordered={name for name, column in census.items() if column.is_ordered},
+        rankings=rankings,
         position=index_names(numeric),
         simple=simple,
         single=make_name_set(numeric) if single else declared_single,
@@ -197,10 +207,21 @@ def make_plan(
 
 
 def _choose_types(
-    factor: Factor, types: dict[str, ColumnType], value_labels: ValueLabels
+    types: dict[str, ColumnType], value_labels: ValueLabels, rankings: Rankings, factor: Factor
 ) -> Factor:
-    tree = factor.expression and resolve_types(factor.expression, types, value_labels)
+    tree = factor.expression and resolve_types(factor.expression, types, value_labels, rankings)
     return msgspec.structs.replace(factor, expression=tree)
+
+
+def _check_zones(trees: list[Expression], census: dict[str, Census]) -> None:
+    """Refuse a term that compares zoned times with a date of no zone. A term must mean the same
+    instant wherever its rows are scored."""
+    for name in sorted(find_local_comparisons(trees) & census.keys()):
+        if census[name].counts["zoned"]:
+            raise InputError(
+                f"The times in {quote(name)} have a zone, so a term must compare them with a time "
+                "that has one too, as in '2024-05-01 00:00+08:00'."
+            )
 
 
 def _check(plan: Plan, census: dict[str, Census], counted: set[str], sparse: bool) -> None:

@@ -17,7 +17,7 @@ from logitkit.data.missing_values import split_code_lists
 from logitkit.data.source import Source, merge
 from logitkit.data.table import Table, convert_part
 from logitkit.data.types import ColumnType
-from logitkit.data.unusable import find_unusable_columns
+from logitkit.data.unusable import find_period_columns, find_unusable_columns
 from logitkit.errors import InputError, format_list, quote
 from logitkit.formula.outcome import Outcome
 from logitkit.formula.parser import Formula
@@ -25,6 +25,7 @@ from logitkit.formula.plan import Plan
 from logitkit.formula.recoding import Recoding
 from logitkit.formula.screening import screen_rows
 from logitkit.formula.units import Units
+from logitkit.io.arrays import get_pandas_index
 from logitkit.io.cells import Input, Part
 from logitkit.io.layout import Expected
 from logitkit.io.names import exclude_names
@@ -32,7 +33,7 @@ from logitkit.io.vectors import expand_vector_names, name_vector_elements, sprea
 from logitkit.preparation.classes import find_label_type, learn_outcome
 from logitkit.preparation.dataset import Dataset, tally_rows
 from logitkit.preparation.header import check_header
-from logitkit.preparation.missing_codes import check_missing_codes
+from logitkit.preparation.missing_codes import check_labelled_columns, check_numeric_columns
 from logitkit.preparation.planning import choose_formula, make_plan
 from logitkit.preparation.request import Request
 from logitkit.preparation.selection import Selection
@@ -128,10 +129,13 @@ def _build_dataset(
         lambda part: screen_rows(convert_part(part, plan.types, plan.position), plan)
     ).keep()
     tally = tally_rows(tables, plan)
+    reading, labels = request.spec.reading, table.value_labels
     if request.is_table:
-        found = check_missing_codes(tables, tally, plan, request.spec.reading, table.value_labels)
-        plan = replace(plan, special_codes=merge(found, dict(plan.special_codes)))
+        check_labelled_columns(tally, plan, reading, labels)
     outcome, on_outcome = learn_outcome(tables, tally, plan)
+    if request.is_table:
+        found = check_numeric_columns(tables, tally, plan, outcome, reading, labels)
+        plan = replace(plan, special_codes=merge(found, dict(plan.special_codes)))
     if not plan.features.only_describes:
         _check_family(request.spec, outcome)
     label_type = find_label_type(outcome, counts.target, is_path(request.data))
@@ -166,6 +170,7 @@ def _build_dataset(
         left_out=left_out,
         notes=table.notes + remarks + on_outcome,
         units=_count_units(plan, parts, tables),
+        index=get_pandas_index(request.data),
     )
 
 
@@ -209,19 +214,21 @@ def _note_fractions(name: str, column_type: ColumnType, part: Part) -> int:
 def _find_left_out(
     request: Request, parts: Source[Part], counts: _Counts, formula: Formula, pooling: bool
 ) -> dict[str, str]:
-    """Why each column that nobody named is unusable. Bands can hold all but an identifier."""
+    """Return why each column that nobody named is unusable. Bands hold all but ids and dates."""
     if request.uses_every_column and not formula.binned:
         return {}
     unnamed = exclude_names(formula.mentioned, {*formula.categorical, *request.mentioned})
     census = {name: counts.census[name] for name in unnamed if name in counts.census}
     tolerated = {
         "mostly missing": formula.binned or request.spec.features.only_describes,
-        "date": formula.binned,
         "too many levels": formula.binned or pooling,
     }
     left_out = find_unusable_columns(
         parts, census, counts.rows, [why for why, holds in tolerated.items() if holds]
     )
+    if formula.binned:  # a card that knew the calendar would score every later applicant alike
+        periods = find_period_columns(parts, [name for name in census if name not in left_out])
+        left_out |= dict.fromkeys(periods, "date")
     if len(left_out) == len(formula.mentioned):
         reasons = format_list(f"{name} ({reason})" for name, reason in left_out.items())
         way_out = f": left out {reasons}. Name one in a formula to use it anyway."

@@ -4,17 +4,20 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from math import isfinite
 from typing import Any
 
-from logitkit.data.loading import is_path
+from logitkit.data.loading import is_path, open_data
 from logitkit.data.missing_values import parse_numeric_codes
 from logitkit.errors import InputError, quote
 from logitkit.formula.expressions import Expression, parse_condition
 from logitkit.formula.parser import Formula, parse
 from logitkit.formula.plan import Plan, find_binned
+from logitkit.formula.tokens import has_full_width_signs, narrow_signs
 from logitkit.io.arrays import list_column_names
-from logitkit.spec import Features, Inference, Sampling, Spec
-from logitkit.spec.values import clean_name, format_flag, list_texts, parse_pairs
+from logitkit.io.layout import Expected
+from logitkit.spec import Features, Inference, Reading, Sampling, Spec
+from logitkit.spec.values import clean_name, format_flag, list_texts, parse_pairs, select_options
 
 ROLES = ("frequency_weights", "sampling_weights", "offset", "trials", "cluster", "survey_strata")
 
@@ -45,6 +48,7 @@ class Request:
         if y is None and not isinstance(formula, str) and hasattr(formula, "__len__"):
             formula, y = None, formula
         keywords, beside = dict(keywords), {}
+        formula = _read_full_width_signs(data, formula, keywords)
         taken = set(map(str, list_column_names(data)))
         for role in ("target", *ROLES):
             if isinstance(given := keywords.get(role), str | int):
@@ -156,12 +160,12 @@ class Request:
             *self.sources,
             *self.roles,
         }
-        special = {name: parse_numeric_codes(reading.gap_codes(name)).tolist() for name in binned}
+        special = {name: _parse_special_codes(reading.gap_codes(name)) for name in binned}
         na = {
             name: [
                 c
                 for c in reading.na_of(name)
-                if name not in binned or not len(parse_numeric_codes([c]))
+                if name not in binned or not _parse_special_codes([c])
             ]
             for name in names
         }
@@ -203,6 +207,29 @@ class Request:
             *self.spec.reading.na_by_column,
         ]
         return [name for name in named if name and name not in self.computed]
+
+
+def _parse_special_codes(codes: list[str]) -> list[float]:
+    """Return the codes that can have a band of their own, which are the finite numbers."""
+    return list(filter(isfinite, parse_numeric_codes(codes).tolist()))
+
+
+def _read_full_width_signs(data: Any, formula: Any, keywords: dict[str, Any]) -> Any:
+    """Return the formula with plain signs for full-width ones, and change --where likewise. A name
+    such as 年龄（岁） keeps its own signs, so the table's header is read first."""
+    texts = {"formula": formula, "where": keywords.get("where")}
+    wide = {role: text for role, text in texts.items() if has_full_width_signs(text)}
+    if not wide:
+        return formula
+    names: Sequence[Any] = list_column_names(data)
+    if is_path(data) and str(data) != "-":
+        reading = Reading.of(select_options(keywords, Reading))
+        with open_data(data, {}, reading, Expected(every=False), False) as (table, _):
+            names = table.names
+    plain = {role: narrow_signs(text, list(map(clean_name, names))) for role, text in wide.items()}
+    formula = plain.pop("formula", formula)
+    keywords |= plain
+    return formula
 
 
 def list_subgroup_columns(inference: Inference) -> list[str]:

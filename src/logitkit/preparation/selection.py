@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import partial
 
+import msgspec
 import numpy as np
 
 from logitkit.data.census import Census, take_census
@@ -14,7 +15,12 @@ from logitkit.data.source import Source
 from logitkit.data.table import Table, convert_part
 from logitkit.data.types import TypeResolver
 from logitkit.errors import InputError, quote
-from logitkit.formula.expression_types import find_numeric_uses, resolve_types
+from logitkit.formula.expression_types import (
+    find_local_comparisons,
+    find_numeric_uses,
+    find_rankings,
+    resolve_types,
+)
 from logitkit.formula.expressions import Expression
 from logitkit.formula.parser import Formula
 from logitkit.formula.recoding import Recoding, check_labels, collect_labels, find_compared_labels
@@ -27,7 +33,7 @@ from logitkit.linalg import Array
 from logitkit.preparation.missing_codes import check_columns
 from logitkit.preparation.request import Request
 from logitkit.preparation.stacked_imputations import find_copy_numbers
-from logitkit.spec import Reading, Spec
+from logitkit.spec import Features, Reading, Spec
 
 
 @dataclass(frozen=True)
@@ -59,7 +65,7 @@ class Selection:
             table,
             parts,
             spec.reading,
-            spec.features.case,
+            spec.features,
             request.is_table,
         )
         return replace(plain, recoding=recoding, where=where)
@@ -109,7 +115,7 @@ def learn_recoding(
     table: Input,
     parts: Source[Part],
     reading: Reading,
-    case: str | None,
+    features: Features,
     may_have_codes: bool,
 ) -> tuple[Recoding, Expression | None]:
     """Return the computed columns and the condition, with the types of the columns in them."""
@@ -126,10 +132,16 @@ def learn_recoding(
         raise InputError(f"The column {quote(name)} is empty, so no expression can use it.")
     resolver = TypeResolver(census, reading, table.semicolons)
     types = {name: resolver.learn(name, False) for name in names}
-    with_types = partial(resolve_types, types=types, value_labels=table.value_labels)
+    for name in find_local_comparisons(trees):
+        if census[name].counts["zoned"]:  # a date is then one of the column's own calendar
+            types[name] = msgspec.structs.replace(types[name], is_local=True)
+    rankings = find_rankings(census, features)
+    with_types = partial(
+        resolve_types, types=types, value_labels=table.value_labels, rankings=rankings
+    )
     computed = {name: with_types(tree) for name, tree in computed.items()}
     where = where and with_types(where)
-    exact_up_to = {"keep": NEVER, "merge": 0}.get(case or "", SHORT)
+    exact_up_to = {"keep": NEVER, "merge": 0}.get(features.case or "", SHORT)
 
     def as_table(part: Part) -> Table:
         return convert_part(replace(part, matrix=None), types, {})
@@ -137,6 +149,7 @@ def learn_recoding(
     tables = parts.map(as_table)
     if compared := find_compared_labels([*computed.values(), *filter(None, [where])]):
         words = tables.reduce(partial(collect_labels, {name for name, _ in compared}))
+        compared = [(name, text) for name, text in compared if text not in rankings.get(name, ())]
         check_labels(compared, words, exact_up_to)
     if may_have_codes:
         check_columns(tables, types, reading, table.value_labels)

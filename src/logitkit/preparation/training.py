@@ -8,7 +8,7 @@ import numpy as np
 
 from logitkit import limits
 from logitkit.data.source import Source
-from logitkit.errors import InputError, format_count, quote
+from logitkit.errors import InputError, format_count, format_list, quote
 from logitkit.formula.evidence import Evidence
 from logitkit.formula.learning import learn_design
 from logitkit.formula.outcome import Encoded, Outcome, encode
@@ -18,6 +18,7 @@ from logitkit.linalg import Array
 from logitkit.model.results import Selected
 from logitkit.optimize.problem import Problem
 from logitkit.preparation.dataset import Dataset
+from logitkit.preparation.shared_bands import count_shared_bands_once
 from logitkit.preparation.variable_selection import select_variables
 from logitkit.responses import Response, choose_unordered
 from logitkit.responses.ordinal import Ordinal
@@ -42,14 +43,22 @@ class Training:
         """Return the rows under a design that is learned from them."""
         design, response, notes, evidence = learn_model(dataset, method, degree)
         selection = None
+
+        def build_problem(trial: Design) -> Problem:
+            return cls.on(dataset, degree, trial, response, []).problem
+
         if evidence:
+            is_penalised = method.shrinkage is not None
             design, selection = select_variables(
-                dataset,
-                design,
-                evidence,
-                lambda trial: cls.on(dataset, degree, trial, response, []).problem,
-                method.shrinkage is not None,
+                dataset, design, evidence, build_problem, is_penalised
             )
+            design, sharing = count_shared_bands_once(dataset, design, build_problem)
+            if sharing:
+                notes.append(
+                    f"The same rows have a special code or a missing value in "
+                    f"{format_list(sharing)}. The weights of evidence of those bands are adjusted, "
+                    "so that this counts once."
+                )
         return replace(cls.on(dataset, degree, design, response, notes), selection=selection)
 
     def with_design(self, design: Design) -> "Training":

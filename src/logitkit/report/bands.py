@@ -107,7 +107,7 @@ def record_editable_bands(equation: Equation, results: Results) -> list[dict[str
             )
             members = [(band, start, "") for band, start in enumerate(["", *edges])]
             members += [(band, "", format_level(code)) for code, band in factor.codes]
-            members += [(factor.missing_band, "", MISSING)]
+            members += [(factor.gap_band, "", MISSING)]
         figures = _record_axis(axis, results)
         records += [
             {"variable": axis.name, "band": band + 1, "from": start, "value": value}

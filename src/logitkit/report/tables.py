@@ -14,8 +14,13 @@ class Table:
     """It has every method of a `pyarrow.Table`, such as `to_pandas`. `pyarrow.table(t)` and
     `polars.DataFrame(t)` take it without a copy."""
 
-    def __init__(self, arrow: Any) -> None:
-        self.arrow = arrow
+    def __init__(self, arrow: Any, index: Any = None) -> None:
+        self.arrow, self._index = arrow, index
+
+    def to_pandas(self, *arguments: Any, **keywords: Any) -> Any:
+        """Return a pandas frame. Predictions for the rows of a pandas frame keep its index."""
+        frame = self.arrow.to_pandas(*arguments, **keywords)
+        return frame if self._index is None else frame.set_axis(self._index)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "arrow":
@@ -30,7 +35,9 @@ class Table:
 
     def __getitem__(self, key: Any) -> Any:
         """Return a column by its name or place, or a table of a slice of the rows."""
-        return Table(self.arrow[key]) if isinstance(key, slice) else self.arrow[key]
+        if not isinstance(key, slice):
+            return self.arrow[key]
+        return Table(self.arrow[key], None if self._index is None else self._index[key])
 
     def __iter__(self) -> Iterator[Any]:
         return iter(list(self.arrow.columns))

@@ -20,7 +20,7 @@ from logitkit.inference.intervals import Linear
 from logitkit.linalg import Array
 from logitkit.linalg.columns import Columns
 from logitkit.preparation.dataset import Dataset, tally_rows
-from logitkit.preparation.missing_codes import check_missing_codes
+from logitkit.preparation.missing_codes import check_numeric_columns
 from logitkit.preparation.training import Training
 from logitkit.spec import Spec
 
@@ -72,7 +72,7 @@ def _add_column(dataset: Dataset, spec: Spec, name: str, values: Array | None) -
         raise InputError("all missing")
     tally, units = tally_rows(tables, plan), dataset.units
     if values is None:
-        check_missing_codes(tables, tally, plan, spec.reading, {})
+        check_numeric_columns(tables, tally, plan, dataset.outcome, spec.reading, {})
     if units and not plan.sampling.is_survey:
         units = tables.reduce(lambda table: Units.of(table, plan.sampling))
     return replace(dataset, tables=tables, plan=plan, tally=tally, units=units)

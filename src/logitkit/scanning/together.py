@@ -66,6 +66,7 @@ class SharedCovariates:
         from logitkit.scanning.kernels import sum_each_fit
 
         low, high = np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)
+        is_suspect = may_have_codes(values, low, high)
         totals, counts = values.sum(axis=1), np.full(len(values), len(self.y))
         incomplete = np.isnan(totals)
         totals[incomplete] = np.nansum(values[incomplete], axis=1)
@@ -74,7 +75,7 @@ class SharedCovariates:
         scales = np.maximum(high - means, means - low)
         scaled = np.subtract(values, means[:, None], out=values)
         scaled *= 1 / scales[:, None]
-        plain = (scales > 1e-100) & (scales < 1e100) & (low < high) & ~may_have_codes(low, high)
+        plain = (scales > 1e-100) & (scales < 1e100) & (low < high) & ~is_suspect
         chosen = np.flatnonzero(plain & ((counts == len(self.y)) | (not self.learns)))
         size = len(self.theta) + 1
         hessians = np.empty((len(chosen), size, size))

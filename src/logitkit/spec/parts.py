@@ -1,6 +1,5 @@
 """The parts of a fit's settings. Each field is a Python keyword and a command-line flag."""
 
-import csv
 import math
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -23,12 +22,14 @@ from logitkit.spec.values import (
     accept_numbers,
     accept_one_of,
     accept_text,
+    accept_wide,
     allow_auto,
     check,
     clean_name,
     declare_option,
     list_texts,
     parse_pairs,
+    split_list,
 )
 
 STRENGTH = allow_auto(POSITIVE, "1se")
@@ -142,9 +143,7 @@ class Features(Settings):
     def level_orders(self) -> dict[str, list[Any]]:
         """What `levels` says of each column. A level that has a comma goes in double quotes."""
         return {
-            name: next(csv.reader([order], skipinitialspace=True))
-            if isinstance(order, str)
-            else list(order)
+            name: split_list(order) if isinstance(order, str) else list(order)
             for name, order in parse_pairs("levels", self.levels).items()
         }
 
@@ -333,7 +332,9 @@ class Inference(Settings):
         """Return each treatment's name, and its subgroups' as a term of a formula."""
         pairs = []
         for text in dict.fromkeys(list_texts(self.subgroups)):
-            if not (match := re.fullmatch(r"\s*(`[^`]+`|[^:`]+):\s*(\S.*?)\s*", text)):
+            if not (
+                match := re.fullmatch(r"\s*(`[^`]+`|[^:`]+):\s*(\S.*?)\s*", accept_wide(text, ":"))
+            ):
                 raise InputError(f"--subgroups takes two columns, as in arm:sex, not {text!r}.")
             is_call = re.match(r"\w+\(", match[2])
             term = match[2] if is_call else f"C(`{match[2].strip('`')}`)"

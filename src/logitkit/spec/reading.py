@@ -18,6 +18,7 @@ from logitkit.spec.values import (
     accept_numbers,
     accept_one_of,
     accept_text,
+    accept_wide,
     clean_name,
     declare_option,
     format_flag,
@@ -87,7 +88,7 @@ class Reading(Settings):
         if isinstance(self.na, Mapping):
             given = [(name, code) for name, codes in self.na.items() for code in list_texts(codes)]
         else:
-            given = [item.rpartition("=")[::2] for item in list_texts(self.na)]
+            given = [accept_wide(item, "=").rpartition("=")[::2] for item in list_texts(self.na)]
         by_column: dict[str, list[str]] = {}
         for name, code in given:
             by_column.setdefault(clean_name(name), []).append(code.strip().removesuffix(".0"))
@@ -118,7 +119,9 @@ class Reading(Settings):
 
     @property
     def column_names(self) -> list[str] | None:
-        names = self.names.split(",") if isinstance(self.names, str) else self.names
+        names = (
+            accept_wide(self.names, ",").split(",") if isinstance(self.names, str) else self.names
+        )
         return None if names is None else [str(name).strip() for name in names]
 
 

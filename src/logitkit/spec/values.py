@@ -1,5 +1,6 @@
 """The kinds of value that an option takes: how each is typed, described and checked."""
 
+import csv
 import math
 import os
 import re
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple, Self
 from logitkit.errors import InputError
 from logitkit.spec import caller
 
+_WIDE = {",": "，、", "=": "＝", ":": "："}
 Pairs = Mapping[str, Any] | Sequence[str] | str
 
 
@@ -145,14 +147,24 @@ def clean_name(name: object) -> str:
     return cleaned
 
 
+def accept_wide(text: str, sign: str) -> str:
+    """Return the text with a plain `sign` for each full-width one, unless it has a plain one."""
+    return text if sign in text else text.translate(dict.fromkeys(map(ord, _WIDE[sign]), sign))
+
+
+def split_list(text: str) -> list[str]:
+    """Return the items between commas. One that has a comma itself goes in double quotes."""
+    return next(csv.reader([accept_wide(text, ",")], skipinitialspace=True))
+
+
 def parse_pairs(name: str, setting: Pairs) -> dict[str, Any]:
     """Return a value for each of some columns, given as a mapping or as "COL=VALUE" texts."""
     if isinstance(setting, Mapping):
         items = list(setting.items())
-    elif lone := [item for item in list_texts(setting) if "=" not in item]:
+    elif lone := [item for item in list_texts(setting) if "=" not in accept_wide(item, "=")]:
         raise InputError(f"{format_flag(name)} takes a column, = and a value, not {lone[0]!r}.")
     else:
-        items = [item.partition("=")[::2] for item in list_texts(setting)]
+        items = [accept_wide(item, "=").partition("=")[::2] for item in list_texts(setting)]
     by_column: dict[str, Any] = {}
     for column, value in items:
         if str(by_column.setdefault(clean_name(column), value)) != str(value):
