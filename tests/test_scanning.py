@@ -34,6 +34,13 @@ def scan(*arguments, **options):
         ("y ~ a", {"cluster": "site"}),
         ("y ~ a", {"trials": "n"}),
         ("y ~ a", {"firth": True}),
+        ("y ~ a", {"ci": "profile"}),
+        ("y ~ a", {"robust": True}),
+        ("y ~ a", {"conventional": True}),
+        ("y ~ a + h", {"min_level_count": 40}),
+        ("y ~ a", {"positive": 0}),
+        ("y ~ a", {"survey_strata": "flag"}),
+        ("y ~ a + strata(site)", {}),
         ("grade ~ a", {"ordinal": True}),
     ],
 )
@@ -99,3 +106,15 @@ def test_a_scan_of_nothing_is_refused():
     refused("snp*", DATA, "y ~ a", each="snp*", call=logitkit.scan)
     refused("already", DATA, "y ~ a", each="a", call=logitkit.scan)
     refused("outcome", DATA, call=logitkit.scan)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "outcome"),
+    [
+        ("y ~ 1", {}, "y (1 vs 0)"),
+        ("g ~ 1", {}, "g (mid and top vs low)"),
+        ("grade ~ 1", {"ordinal": True}, "a higher grade (0 < 1 < 2 < 3)"),
+    ],
+)
+def test_the_event_or_the_classes_are_named(formula, options, outcome):
+    assert scan(DATA, formula, each="m0", **options).outcome.m0 == outcome

@@ -288,7 +288,7 @@ def test_a_pickle_has_the_coefficients_once():
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize("ours", [LogisticRegression, LogisticRegressionCV])
 def test_a_pipeline_converts_with_skl2onnx(ours, classes):
-    to_onnx = pytest.importorskip("skl2onnx").to_onnx
+    to_onnx = pytest.importorskip("skl2onnx", exc_type=ImportError).to_onnx  # it may lag sklearn
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
 
@@ -302,3 +302,15 @@ def test_a_pipeline_converts_with_skl2onnx(ours, classes):
         labels, p = session.run(None, {"X": x})
         assert (labels == model.predict(x)).all()
         close(p if options else [list(row.values()) for row in p], model.predict_proba(x), 1e-4)
+
+
+@pytest.mark.parametrize("grid", ["Cs", "alphas"])
+def test_without_a_refit_the_folds_choices_are_averaged_on_the_scale_given(grid):
+    x, y = numbers(5, 120, 12)
+    values = np.array([0.03, 0.3, 3, 30])
+    options = {"cv": 6, "refit": False, "scoring": "neg_log_loss", "use_legacy_attributes": False}
+    found = LogisticRegressionCV(**{grid: values}, l1_ratios=[0], **options).fit(x, y)
+    chosen = values[found.scores_[:, 0].argmax(axis=1)]
+    assert len(set(chosen)) > 1
+    close(found.C_ if grid == "Cs" else found.alpha_, chosen.mean())
+    close(found.C_ * found.alpha_, 1)

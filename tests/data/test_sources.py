@@ -102,6 +102,11 @@ def agree(found, wanted, at=""):
 @may_stop_short
 def test_every_source_gives_the_same_results(folder, source, formula, options):
     wanted = logitkit.fit(folder, formula, **options).to_dict()
+    if "scheduler" in source:  # where multiple imputation is refused, and so is not advised
+        notes = (note for note in wanted["notes"] if not note.startswith("Dropping so many"))
+        wanted["notes"] = [
+            note.removesuffix(' For those, give missing="multiple".') for note in notes
+        ]
     agree(logitkit.fit(folder, formula, **options, **source).to_dict(), wanted)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pyreadstat
 import pytest
-from support import close, may_separate, may_skip_rows, open_session, refused, study
+from support import close, may_separate, may_skip_rows, open_session, outcomes, refused, study
 
 import logitkit
 
@@ -136,3 +136,67 @@ def test_values_labelled_as_no_answer_are_no_numbers_or_classes(tmp_path, word):
     assert len(logitkit.fit(path, "grade ~ a", ordinal=True, na=f"grade={word}").classes) == 4
     assert len(logitkit.fit(path, "grade ~ a", ordinal=True, na="none").classes) == 5
     assert logitkit.fit(path, "y ~ grade").terms[-1] == f"grade={word}"
+
+
+def with_trend(seed, values, codes=(), rows=2_500):
+    """Return rows whose log-odds rise by 2 over the values, with codes in place of 6% of them."""
+    rng = np.random.default_rng(seed)
+    x = rng.choice(values, rows)
+    y = outcomes(rng, 2 * (x - x.mean()) / np.ptp(x))
+    return {
+        "x": np.where(rng.random(rows) < 0.06 * bool(codes), rng.choice(codes or [0], rows), x),
+        "y": y,
+    }
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("values", "codes"),
+    [
+        (range(80, 260), [999]),
+        ([1, 2], [7, 9]),
+        (range(1, 6), [7, 8, 9]),
+        (range(18, 91), [-1]),
+        (np.arange(150, 450) / 10, [-1]),
+        (range(1, 8), [-3]),
+        (range(18, 80), [-1, 99]),
+    ],
+)
+def test_a_code_near_the_values_is_known_by_its_rows_being_off_the_trend(seed, values, codes):
+    refused(f'na="x={",".join(map(str, codes))}"', with_trend(seed, values, codes), "y ~ x")
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [0, 1, 2, 3, 4, 5, 7],
+        [0, 1, 3, 9],
+        [-1, 1],
+        range(-3, 4),
+        [*range(60), *[99] * 9],
+        [9.99, 19.99, 49.99, 99.99],
+    ],
+)
+def test_a_real_value_beyond_a_gap_follows_the_trend(values):
+    assert logitkit.fit(with_trend(0, values), "y ~ x").results.rows.used == 2_500
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_skewed_counts_raise_no_false_alarm(seed):
+    rng = np.random.default_rng(seed)
+    counts = {f"x{k}": rng.negative_binomial(0.4, p, 400) for k, p in enumerate([0.6, 0.3, 0.03])}
+    y = outcomes(rng, np.sqrt(counts["x1"]) - 1)
+    assert logitkit.fit(counts | {"y": y}, covariance=False).converged
+
+
+def test_codes_are_found_in_parts_and_by_a_scan(saved):
+    frame = pd.DataFrame(with_trend(0, [1, 2], [7, 9], 150_000))
+    refused('na="x=7,9"', saved(frame.to_csv(index=False)), memory="1MB")
+    assert "x=7,9" in logitkit.scan(frame, "y ~ 1", each="x")["reason"][0].as_py()
+
+
+def test_stray_text_and_infinity_can_be_named_as_missing():
+    for cell, code in (("(n.d.)", "(n.d.)"), (np.inf, "inf")):
+        refused(f'na="b={code}"', coded([cell] * 3))
+        assert logitkit.fit(coded([cell] * 3), na=f"b={code}").results.rows.dropped == 3
+    assert logitkit.fit(coded([np.inf] * 30), "y ~ bins(b)", na="inf").results.rows.dropped == 0

@@ -122,7 +122,7 @@ def test_diagnostics_match_statsmodels():
     )
     influence = reference.get_influence()
     worst = np.argsort(-np.asarray(influence.cooks_distance[0]))[:5]
-    assert [row.row for row in found.influential] == [f"row {i + 1}" for i in worst]
+    assert [row.row for row in found.influential] == [f"index {i}" for i in worst]
     close(
         [row.cook for row in found.influential],
         np.asarray(influence.cooks_distance[0])[worst],

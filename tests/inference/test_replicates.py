@@ -16,7 +16,7 @@ FACTORS = {
     "sdr": (1 + 0.5 * SIGNS, 4 / 16),
     "jackknife": ((np.arange(30)[:, None] != FRAME.site.to_numpy()) * 30 / 29, 29 / 30),
     "jk2": (1 + (np.arange(15)[:, None] == FRAME.site.to_numpy() // 2) * SIGNS[0], 1),
-    "bootstrap": (np.random.default_rng(0).poisson(1, (40, 30))[:, FRAME.site], 1 / 40),
+    "bootstrap": (np.random.default_rng(0).poisson(1, (40, 30))[:, FRAME.site], 1 / 39),
 }
 DESIGN = {"sampling_weights": "w", "replicate_weights": "rep*"}
 
@@ -56,7 +56,7 @@ def test_they_agree_with_the_strata_that_they_came_from():
 
 def test_negative_weights_are_taken_as_they_are():
     frame = with_replicates(1 + 1.1 * SIGNS)
-    fit = logitkit.fit(frame, "y ~ 1", replicates="sdr", **DESIGN)
+    fit = logitkit.fit(frame, "y ~ 1", replicates="scale:0.25", **DESIGN)
     shares = frame.y @ frame.filter(like="rep") / frame.filter(like="rep").sum()
     changes = np.log(shares / (1 - shares)) - fit.estimates[0]
     close(column(fit, "se"), np.sqrt(4 * np.mean(changes**2)), 3e-4)
@@ -86,3 +86,76 @@ def test_what_would_give_wrong_standard_errors_is_refused():
     refused("together", frame, **DESIGN)
     refused("whole design", frame, cluster="site", **DESIGN, **brr)
     refused("fay:0.3", frame, replicates="fay:1", **DESIGN)
+
+
+STRATUM = np.array([0, 0, 1, 1, 1, *np.arange(5, 30) // 5 + 1])  # of each site
+SIZES = np.bincount(STRATUM)[STRATUM]
+WITHIN_STRATA = np.where(STRATUM[:, None] == STRATUM, (1 - np.eye(30)) * SIZES / (SIZES - 1), 1)
+
+
+def test_a_stratified_jackknife_matches_rs_survey():
+    """as.svrepdesign(type = "JKn", mse = TRUE), from the strata and the sites."""
+    frame = with_replicates(WITHIN_STRATA[:, FRAME.site])
+    fit = logitkit.fit(frame, "y ~ a", replicates="jackknife", **DESIGN)
+    close(column(fit, "se"), [0.108119470, 0.094312996], 1e-5)
+    assert "stratified jackknife" in " ".join(fit.summary().split())
+    # A subpopulation that lacks most of some strata's sites still has those strata's scales.
+    part = logitkit.fit(
+        frame, "y ~ 1", replicates="jackknife", where="site in (0, 2, 5, 6)", **DESIGN
+    )
+    rows = frame[frame.site.isin([0, 2, 5, 6])].filter(regex="^(y|rep)")
+    shares = rows.y @ rows.iloc[:, 1:] / rows.iloc[:, 1:].sum()
+    changes = np.log(shares / (1 - shares)) - part.estimates[0]
+    close(column(part, "se"), np.sqrt((1 - 1 / SIZES) @ changes**2), 3e-4)
+
+
+@pytest.mark.parametrize(
+    ("factors", "sizes"), [(WITHIN_STRATA[:, FRAME.site], SIZES), (FACTORS["jackknife"][0], 30)]
+)
+def test_calibration_and_rounding_leave_a_jackknifes_scale(factors, sizes):
+    noisy = factors * np.random.default_rng(0).normal(1, 0.01, factors.shape)
+    frame = with_replicates(noisy).round(2)
+    fit = logitkit.fit(frame, "y ~ 1", replicates="jackknife", **DESIGN)
+    shares = frame.y @ frame.filter(like="rep") / frame.filter(like="rep").sum()
+    changes = np.log(shares / (1 - shares)) - fit.estimates[0]
+    close(column(fit, "se"), np.sqrt(np.sum((1 - 1 / sizes) * changes**2)), 3e-4)
+
+
+@pytest.mark.parametrize(
+    ("made", "named", "advised"),
+    [
+        ("fay:0.3", "brr", "fay:0.3"),
+        ("brr", "fay:0.5", "brr"),
+        ("jackknife", "brr", "jackknife"),
+        ("brr", "jackknife", "brr"),
+        ("sdr", "bootstrap", "sdr"),
+    ],
+)
+def test_weights_that_contradict_their_method_are_refused(made, named, advised):
+    refused(
+        ["not made by", advised],
+        with_replicates(FACTORS[made][0]),
+        "y ~ a",
+        replicates=named,
+        **DESIGN,
+    )
+
+
+def test_a_flag_beside_the_replicates_is_not_one():
+    frame = with_replicates(1 + SIGNS).pipe(lambda f: f.assign(**100 * f.filter(regex="^(w|rep)")))
+    wanted = logitkit.fit(frame, "y ~ a", replicates="brr", **DESIGN)
+    flagged = logitkit.fit(frame.assign(rep=1), "y ~ a", replicates="brr", **DESIGN)
+    close(flagged.covariance, wanted.covariance)
+    refused("'rep_flag'", frame.assign(rep_flag=1), "y ~ a", replicates="brr", **DESIGN)
+
+
+def test_a_weighted_description_does_not_depend_on_the_scale_of_a_groups_weights():
+    """The standard deviation is the root of R's svyvar."""
+    tables = [
+        logitkit.describe(FRAME.assign(w=w), "b", by="flag", sampling_weights="w").to_dict()
+        for w in (FRAME.w, FRAME.w * np.where(FRAME.flag, 1, 5_000))
+    ]
+    even, oversampled = (table["variables"][0] for table in tables)
+    close(oversampled["sd"][1], 2.376134622)
+    for figure in ("mean", "sd", "q1", "median", "q3"):
+        close(oversampled[figure][:2], even[figure][:2])

@@ -109,8 +109,8 @@ def test_an_effect_counts_the_sampling_of_the_covariates():
 def test_a_group_level_term_rests_on_the_groups():
     frame = DATA.assign(unit=DATA.line % 8, arm=DATA.line % 2)
     fit = logitkit.fit(frame, "y ~ a + arm + (1 | unit)")
-    _, within, between = (row["df"] for row in fit.to_dict()["coefficients"])
-    assert 6 <= between < 6.5 and (within is None or within > 1_000)
+    # As in nlme and SAS: 8 groups less 2 between terms, and 150 rows less 8 groups and 1 term.
+    assert column(fit, "df").tolist() == [6, 141, 6]
     plain = logitkit.fit(frame, "y ~ a + arm + (1 | unit)", conventional=True)
     assert fit.results.random["unit"].ci[1] > 1.15 * plain.results.random["unit"].ci[1]
     clustered = logitkit.fit(frame.assign(c=frame.unit // 2), "y ~ a + (1 | unit)", cluster="c")
@@ -139,3 +139,37 @@ def test_imputing_from_a_near_copy_adds_no_information():
     imputed = logitkit.fit(some, "y ~ kg + lb", missing="multiple", imputations=10)
     ratio = column(imputed, "se")[1] / column(logitkit.fit(whole, "y ~ kg + lb"), "se")[1]
     assert 0.9 < ratio < 1.6
+
+
+@pytest.mark.parametrize(("clusters", "rows"), [(12, 40), (150, 30)])
+@pytest.mark.parametrize(
+    ("target", "options"), [("y", {}), ("y", {"conventional": True}), ("grade", {"ordinal": True})]
+)
+def test_no_clusters_own_dummy_has_a_p_value(clusters, rows, target, options):
+    frame = study(3, clusters * rows).assign(unit=lambda f: f.index // rows)
+    frame["treated"] = (frame.unit < clusters / 3) * frame.flag
+    fit = logitkit.fit(frame, f"{target} ~ treated + flag + C(unit)", cluster="unit", **options)
+    tested = [row["term"] for row in fit.to_dict()["coefficients"] if row["p"] is not None]
+    assert tested == ["treated", "flag"]
+
+
+def test_cr2_of_units_with_fewer_rows_than_terms():
+    pairs = np.arange(150) // 2
+    fit = logitkit.fit(DATA.assign(pair=pairs), "y ~ a + g", cluster="pair")
+    covariance, compute_df = compute_cr2(fit, pairs)
+    close(fit.covariance, covariance, 1e-6)
+    close(column(fit, "df"), [compute_df([j]) for j in range(4)], 1e-6)
+
+
+def test_cr2_gives_the_units_of_little_leverage_their_shared_factor():
+    """Each of 800 rows has a leverage near 0.0125, so without it the variances are 1% too small."""
+    rng = np.random.default_rng(0)
+    x, y = rng.choice([-1.0, 1.0], (800, 9)), rng.integers(2, size=800)
+    fit = logitkit.fit(x, y, robust=True)
+    ones = sm.add_constant(x)
+    p = expit(ones @ fit.estimates)
+    bread = np.linalg.inv(ones.T * (p * (1 - p)) @ ones)
+    leverages = p * (1 - p) * np.einsum("ij,jk,ik->i", ones, bread, ones)
+    exact = bread @ (ones.T * ((y - p) ** 2 / (1 - leverages)) @ ones) @ bread
+    assert leverages.max() < 0.02
+    close(fit.covariance.diagonal(), exact.diagonal(), 1e-3)

@@ -46,7 +46,7 @@ def theta_of(fit):
 @pytest.mark.parametrize(("sd", "trials", "most"), [(1.2, 1, 8), (7, 1, 8), (2, 40, 3), (1, 9, 1)])
 def test_the_optimum_and_its_errors(sd, trials, most):
     frame = visits(1, sd, 40, most, trials)
-    fit = logitkit.fit(frame, FORMULA, trials="n", offset="shift")
+    fit = logitkit.fit(frame, FORMULA, trials="n", offset="shift", conventional=True)
 
     def loglik(theta):
         return by_group(theta, frame, frame["shift"]).sum()

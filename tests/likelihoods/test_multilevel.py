@@ -139,7 +139,9 @@ def test_weights_trials_offsets_and_order_change_nothing(right):
     shuffled = frame.sample(frac=1, random_state=1).assign(shift=0.25)
     weighted = logitkit.fit(shuffled, formula, frequency_weights="w", offset="shift")
     close(figures(weighted) + 0.25 * np.eye(len(figures(wanted)))[0], figures(wanted), atol=1e-3)
-    counted = logitkit.fit(frame.assign(y=frame.y * frame.w), formula, trials="w")
+    counted = logitkit.fit(
+        frame.assign(y=frame.y * frame.w), formula, trials="w", conventional=True
+    )
     close(figures(counted), figures(wanted), atol=1e-3)
 
 
@@ -283,3 +285,18 @@ def test_the_rest_of_a_paper_works(right, tmp_path):
 def test_what_cannot_be_fitted_is_refused_with_its_cause(words, right, options, monkeypatch):
     monkeypatch.setattr(limits, "CROSSED_EFFECTS", 7)
     refused(words, FRAME, f"y ~ {right}", **options)
+
+
+@pytest.mark.parametrize("random", ["(1 | site/g)", "(1 | site)"])
+def test_the_null_model_has_its_tests(random):
+    fit = logitkit.fit(FRAME, f"y ~ 1 + {random}", tests=True)
+    assert fit.converged and fit.results.goodness_of_fit == []
+
+
+def test_evaluate_takes_groups_as_new_as_development_does():
+    fit = logitkit.fit(FRAME, "y ~ x + (1 | site)")
+    found = logitkit.evaluate(fit, FRAME).results
+    close(found.metrics.log_loss, fit.results.metrics.log_loss)
+    p = fit.predict_proba(FRAME)
+    close(found.with_group_effects.log_loss, -np.log(np.where(FRAME.y, p, 1 - p)).mean())
+    assert logitkit.evaluate(fit, FRAME.drop(columns="site")).results.with_group_effects is None

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy.optimize import minimize
 from scipy.special import expit
-from support import close, column, may_separate, refused
+from support import close, column, may_separate, refused, study
 
 import logitkit
 
@@ -123,3 +123,13 @@ def test_nearly_collinear_columns_and_a_tuned_lasso_keep_their_signs():
 )
 def test_a_sign_with_no_meaning_is_refused(formula, sign, words):
     refused(words, draw_rows(), formula, sign=sign)
+
+
+def test_a_held_term_has_no_interval_for_its_effect_or_its_risk_ratio():
+    options = {"sign": {"flag": "-"}, "effects": True, "risks": "flag"}
+    results = logitkit.fit(study(), "y ~ a + flag", **options).results
+    free, held = results.effects
+    risk = results.risks[1]
+    assert free.ci and risk.ci
+    for figure in (held, risk.difference, risk.log_ratio):
+        assert (figure.estimate, figure.se, figure.ci) == (0, None, None)

@@ -66,7 +66,7 @@ def test_int96_timestamps_do_not_wrap(tmp_path):
 def test_labels_sort_by_their_numbers(labels):
     frame = study().assign(g=lambda f: np.array(labels)[f.site % len(labels)])
     assert logitkit.fit(frame, "y ~ g - 1").terms == [f"g={label}" for label in labels]
-    assert logitkit.fit(frame, "g ~ a").classes == labels
+    assert logitkit.fit(frame, "g ~ a", na="none").classes == labels
 
 
 def test_numbers_in_two_classes_do_not_choose_the_event():

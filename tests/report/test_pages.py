@@ -87,7 +87,7 @@ def test_the_size_of_a_report_does_not_grow_with_the_rows():
 def test_a_warning_is_said_once():
     options = {"solver": "gd", "learning_rate": 0.004, "iterations": 500}
     page = render_page(logitkit.fit(EXAMPLES / "admissions.csv", **options))
-    assert page.count("did not converge") == 1
+    assert page.count("Gradient descent did not converge") == 1
 
 
 SURVEY = {"sampling_weights": "weight", "survey_strata": "region", "cluster": "town"}

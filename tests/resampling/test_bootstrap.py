@@ -43,6 +43,11 @@ def test_the_whole_fit_is_redone_in_each_resample(formula, options):
         {},
         {"frequency_weights": "w", "offset": "shift"},
         {"cluster": "site", "sampling_weights": "w"},
+        {"survey_strata": "flag", "positive": 0, "where": "b > 2"},
+        {"intercept": False, "degree": 2},
+        {"event_rate": 0.1, "conventional": True},
+        {"sign": "a=+"},
+        {"cluster": "site", "correlation": "exchangeable"},
     ],
     ids=str,
 )
@@ -53,7 +58,7 @@ def test_new_weights_give_what_a_new_fit_does(options, monkeypatch):
     monkeypatch.setattr(bootstrap.Reweighted, "of", lambda *_: None)
     slow = logitkit.fit(frame, "y ~ a + g", bootstrap=30, **options).results.bootstrap
     assert asdict(quick) == pytest.approx(asdict(slow), rel=1e-6, abs=1e-8)
-    assert quick.separated > 0
+    assert quick.separated > 0 or "correlation" in options
 
 
 def test_resamples_that_fail_are_counted():

@@ -79,10 +79,11 @@ def fit_maximum_likelihood(
     )
     refused = _refuses_separation(training, method)
     if refused and (finding := describe_separation(estimate, optimum, dataset.outcome.classes)):
+        takes_penalty = not (sampling.group or dataset.plan.features.nominal)
         raise InputError(
             f"{finding.sentences(problem.response.classes, sampling.matched)} Leave out "
             "--on-separation error to get Firth's "
-            f"estimate{'' if sampling.group else ', or add --penalty l2'}."
+            f"estimate{', or add --penalty l2' if takes_penalty else ''}."
         )
     if not (covariance and solution.converged):
         return estimate, optimum

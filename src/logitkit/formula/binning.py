@@ -77,7 +77,7 @@ def learn_bins(
         placed[factor], variables[factor.variable] = found.factor, found.variable
         if plan.intercept and factor not in crossed:
             placed[factor] = replace(found.factor, woe=tuple(compute_woe(found.counts).tolist()))
-            is_given = bool(factor.edges or factor.subject in plan.bands)
+            is_given = factor.subject in plan.given_bands
             value = compute_information_value(found.counts)
             evidence[placed[factor]] = Evidence(value, found.is_leak, is_given)
     return placed, evidence

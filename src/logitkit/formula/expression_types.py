@@ -48,8 +48,8 @@ def find_local_comparisons(trees: Iterable[Expression]) -> set[str]:
 def resolve_types(
     tree: Expression,
     types: Mapping[str, ColumnType],
-    value_labels: ValueLabels = {},
-    rankings: Rankings = {},
+    value_labels: ValueLabels,
+    rankings: Rankings,
 ) -> Expression:
     """Return the tree with each constant in the type of the column that it is compared with.
 

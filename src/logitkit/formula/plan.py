@@ -76,6 +76,12 @@ class Plan:
         return find_binned(self.factors)
 
     @cached_property
+    def given_bands(self) -> list[str]:
+        """Return what is in bins() with bands that the user chose, in the formula or in a file."""
+        banded = (factor for factor in self.factors if factor.learned)
+        return [f.subject for f in banded if f.edges or f.subject in self.bands]
+
+    @cached_property
     def keeps_missing(self) -> set[str]:
         """Return the variables that are only in bins(), alone or in an expression. A missing value
         in one costs no row."""

@@ -73,6 +73,7 @@ def summarise(
         where=spec.features.where,
         left_out=dataset.left_out,
         selection=training.selection,
+        given_bands=dataset.plan.given_bands,
         aliased=[layout.design.names[j] for j in layout.basis.aliased] if layout.basis else [],
         signs={name: "+" if sign > 0 else "-" for name, sign in spec.method.signs.items()},
         held=[] if estimate.held is None else [layout.design.names[j] for j in estimate.held],
@@ -253,13 +254,16 @@ def _note_choices(rows: Rows, spec: Spec, dataset: Dataset) -> Iterator[str]:
                 "Most rows have the event, and a card gives its points against it. If that is the "
                 f"good outcome, give --positive {quote(dataset.outcome.classes[0])}."
             )
-        if spec.is_resampled and dataset.plan.bands:
+        if spec.is_resampled and dataset.plan.given_bands:
             yield (
                 "The bands that were given are not learned again, so they flatter held-out rows "
                 "too."
             )
         advice = "" if spec.is_resampled else " Judge them with --cv 5."
-        yield f"The bands were chosen using the outcome, so there are no p-values.{advice}"
+        plan, chosen = dataset.plan, "bands"
+        if len(plan.given_bands) == sum(factor.learned for factor in plan.factors):
+            chosen = "weights of evidence"
+        yield f"The {chosen} were chosen using the outcome, so there are no p-values.{advice}"
     fillable = (count for name, count in rows.gaps.items() if name in dataset.plan.variables)
     if 20 * min(sum(fillable), rows.dropped) > rows.used + rows.dropped and spec.could_impute:
         yield "Dropping so many rows can bias the estimates. --missing multiple keeps them."

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from logitkit import limits
 from logitkit.errors import InputError, quote
 from logitkit.io.numbers import GAP, SURELY_POINT, match_pattern, read_plain_numbers, trim_words
+from logitkit.io.periods import find_period_starts
 from logitkit.linalg import Array, Rows
 from logitkit.linalg.columns import Columns
 from logitkit.linalg.decimals import widen
@@ -159,15 +160,9 @@ def from_arrow(array: Any, in_order: bool = False) -> Cells:
 
 
 def convert_periods(ordinals: Any, frequency: str) -> Cells:
-    """Return the first day of each of pandas' periods, which Arrow holds as a count of them."""
-    try:
-        import pandas
-    except ImportError:
-        raise InputError("A column holds pandas' periods. Install pandas to read it.") from None
-    counts = ordinals.fill_null(np.iinfo(np.int64).min).to_numpy()  # the least is pandas' NaT
-    return from_numpy(
-        pandas.PeriodIndex.from_ordinals(counts, freq=frequency).start_time.to_numpy()
-    )
+    """Return the start of each of pandas' periods, which Arrow holds as a count of them."""
+    counts = ordinals.to_numpy(zero_copy_only=False).astype(float)
+    return Cells(find_period_starts(counts, frequency), kind="date")
 
 
 def convert_to_local_time(cells: Cells) -> Array:

@@ -1,7 +1,7 @@
 """Where a table starts in a sheet or a text file, and what its columns are called."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import count as count_from
@@ -90,7 +90,7 @@ def resolve_column_names(
     """Return the table's names, cleaned, or those that the user gave in their place.
 
     A duplicate that is not needed gets a number. So does one that is only needed as one of every
-    column, if its columns are `constant` or are REDCap's status of each form.
+    column, if its columns all hold one `constant` value, or are REDCap's status of each form.
     """
     if len(written) > most:
         raise InputError(
@@ -289,10 +289,10 @@ def find_layout(
             [""] * len(kept) if options.names else list(make_default_names(len(kept), expected))
         )
     body = grid.cells[[i for i in grid.live if i >= start + named]]
-    varying = {
-        name for j, name in zip(kept, written, strict=True) if len(set(body[:, j : j + 1].flat)) > 1
-    }
-    constant = set(map(clean_name, set(written) - varying)) if len(body) > 1 else set()
+    values = defaultdict[str, set[str]](set)
+    for j, name in zip(kept, written, strict=True):
+        values[clean_name(name)].update(body[:, j : j + 1].flat)
+    constant = {name for name, own in values.items() if len(own) == 1 and len(body) > 1}
     resolved = resolve_column_names(written, options, expected, f" at {at}", constant=constant)
     names = dict(zip(kept, resolved, strict=True))
     cell_names = [names.get(j) for j in range(max(grid.width, kept[-1] + 1))]

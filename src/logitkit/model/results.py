@@ -523,6 +523,7 @@ class Results(Record, frozen=True, kw_only=True):
     replicates: Replicates | None = None
     subgroups: list[Subgroup] | None = None
     selection: list[Selected] | None = None
+    given_bands: list[str] = []  # the variables in bins() whose bands the user chose
     cutoffs: list[Cutoff] | None = None  # of a scorecard, as is `ks`
     ks: float | None = None
     event_rate: float | None = None  # the population's, which the intercept was corrected to

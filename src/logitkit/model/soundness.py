@@ -69,7 +69,7 @@ def _is_typed(tree: Expression, types: dict[str, ColumnType]) -> bool:
     ):
         return False
     try:
-        return resolve_types(tree, types) == tree
+        return resolve_types(tree, types, {}, {}) == tree
     except InputError:
         return False
 

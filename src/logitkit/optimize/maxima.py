@@ -142,11 +142,10 @@ def maximise_firth(
     """
     firth, theta = Firth(likelihood.quickest), plain.theta
     if firth.work > _LONG:
-        progress.notice(
-            f"Firth's fit of {len(theta):,} estimates to {likelihood.rows:,} rows will be slow. "
-            "For a quick fit that is also finite, give --penalty l2.",
-            logging.WARNING,
-        )
+        said = f"Firth's fit of {len(theta):,} estimates to {likelihood.rows:,} rows will be slow."
+        if likelihood.by_rows is likelihood:
+            said += " Without groups, --penalty l2 gives a quick fit that is also finite."
+        progress.notice(said, logging.WARNING)
     starts = [theta, null]
     if axes is not None:
         # Each Newton step divided the separated rows' loss by e. Firth's penalty leaves them

@@ -24,7 +24,7 @@ class Undecided(InputError):
     def __init__(self) -> None:
         super().__init__(
             "The fit finds no finite optimum, and the search for a direction that separates the "
-            "classes failed. Look for extreme values, use fewer terms, or add --penalty l2."
+            "classes failed. Look for extreme values, or use fewer terms."
         )
 
 

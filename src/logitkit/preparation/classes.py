@@ -17,7 +17,7 @@ from logitkit.formula.tally import Tally, locate
 from logitkit.formula.variables import Category, normalise_label
 from logitkit.formula.words import is_reference
 from logitkit.linalg import Array
-from logitkit.spec.support import require
+from logitkit.spec.support import name_family, require
 from logitkit.spec.values import list_texts, parse_pairs
 
 MOST_NUMERIC = 30  # numeric classes, past which they are more likely a measurement
@@ -55,7 +55,9 @@ def learn_outcome(tables: Source[Table], tally: Tally, plan: Plan) -> tuple[Outc
         numbered or stated is not None or name in plan.ordered or target.type.kind == "boolean"
     )
     if features.ordinal:
-        require("ordinal", {"--reference for the target": reference is not None})
+        response = "partial ordinal" if features.nominal else "ordinal"
+        family = name_family(response, plan.sampling.family)
+        require(family, {"--reference for the target": reference is not None})
         if not has_order:
             raise InputError(
                 f"--ordinal needs the order of the classes of {quote(name)}, which are text: "

@@ -74,6 +74,6 @@ def tally_rows(tables: Source[Table], plan: Plan) -> Tally:
         )
         raise InputError(
             f"No rows are left to fit: dropped {format_list(reasons, 5)}. Leave out the columns "
-            "that are mostly missing, or give --missing multiple or impute."
+            "that are mostly missing, or choose another way with --missing."
         )
     return tally

@@ -124,23 +124,24 @@ def _check_slopes(design: Design, sampling: Sampling) -> None:
 def _check_size(dataset: Dataset, design: Design, response: Response, optional: int) -> None:
     trials, terms = dataset.tally.trials, design.width - 1 + design.intercept - optional
     rows = max(dataset.size, 0 if trials is None else trials[:2].sum())
+    takes_penalty = not (dataset.plan.sampling.group or dataset.plan.features.nominal)
+    or_penalty = ", or add --penalty l2" if takes_penalty else ""
     if terms > rows:
         many = [c for c in design.categories if 2 * len(c.levels) > rows]
         cause = "".join(f" {quote(c.name)} has {len(c.levels):,} levels." for c in many[:3])
         raise InputError(
             f"The model has {format_count(terms, 'term')} but only {format_count(rows, 'row')}: "
-            f"too few rows to estimate them all.{cause} Use fewer columns, or add --penalty l2 or "
-            "--penalty l1."
+            f"too few rows to estimate them all.{cause} Use fewer columns{or_penalty}."
         )
     if response.classes > limits.UNPENALISED_CLASSES:
         raise InputError(
             f"The target has {response.classes:,} classes; the limit without a penalty is "
-            f"{limits.UNPENALISED_CLASSES}. Name the right --target, or add --penalty l2."
+            f"{limits.UNPENALISED_CLASSES}. Name the right --target{or_penalty}."
         )
     if (parameters := terms * response.predictors) > limits.PARAMETERS:
         raise InputError(
             f"The model has {parameters:,} estimates; the limit without a penalty is "
-            f"{limits.PARAMETERS:,}. Add --penalty l2, or pool levels with --min-level-count."
+            f"{limits.PARAMETERS:,}. Pool levels with --min-level-count{or_penalty}."
         )
 
 

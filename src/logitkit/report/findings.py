@@ -16,8 +16,10 @@ from logitkit.model.results import (
     PenaltyUsed,
     Results,
     Rows,
+    Test,
 )
 from logitkit.report.bands import list_leaks
+from logitkit.spec.support import supports
 
 _MODELS = {
     "binomial": "Logistic",
@@ -58,9 +60,12 @@ def list_warnings(equation: Equation, results: Results) -> list[str]:
             f"quite the optimum. Give {results.stopped}=None to reach it."
         )
     elif not results.converged:
+        remedy = "fit a simpler model"
+        if supports(equation.family_name, "--penalty or --degree auto") and not results.correlation:
+            remedy = "add a stronger --penalty l2"
         said.append(
             "The fit did not converge, so these estimates are not the optimum and have no standard "
-            "errors. Look for extreme values or offsets, or add a stronger --penalty l2."
+            f"errors. Look for extreme values or offsets, or {remedy}."
         )
     return said
 
@@ -350,23 +355,40 @@ def describe_direction(equation: Equation) -> list[str]:
     return said + [sentence] * equation.ordinal
 
 
+def _list_failed_tests(results: Results) -> list[Test]:
+    tests = results.proportional_odds or ()
+    return [test for test in tests if test.p is not None and test.p < 0.05]
+
+
 def describe_failed_assumption(results: Results) -> list[str]:
-    """Return a sentence, with the remedy, if the odds do not seem to be proportional."""
-    failed = [
-        test for test in results.proportional_odds or () if test.p is not None and test.p < 0.05
-    ]
-    if not failed:
-        return []
+    """Return a sentence if the odds do not seem to be proportional."""
     names = format_list(
         f"{results.labels.get(t.term, t.term)} ({formatting.format_p_clause(t.p or 0)})"
-        for t in failed
+        for t in _list_failed_tests(results)
     )
-    remedy = " + ".join(f"nominal({test.term})" for test in failed[:10])
+    if not names:
+        return []
     return [
         f"The proportional-odds assumption is rejected for {names}, so one odds ratio only "
-        "averages "
-        f"those at the cuts; {remedy} in the formula gives a slope at each."
+        "averages those at the cuts."
     ]
+
+
+def advise_on_failed_assumption(results: Results) -> list[str]:
+    """Return the remedy for odds that are not proportional, if there is one for this fit."""
+    failed = [test.term for test in _list_failed_tests(results)]
+    sparse = [name for name in failed if not np.all(results.counts.get(name, 1))]
+    said = []
+    if sparse:
+        said.append(
+            f"Some level of {format_list(sparse)} lacks some class, so it can have no slope at "
+            "each cut until levels or classes are merged."
+        )
+    is_plain = results.method == "mle" and not (results.imputation or results.signs)
+    if is_plain and not results.subgroups and (rest := [n for n in failed if n not in sparse]):
+        remedy = " + ".join(f"nominal({name})" for name in rest[:10])
+        said.append(f"{remedy} in the formula gives a slope at each cut.")
+    return said
 
 
 def is_for_paper(results: Results) -> bool:

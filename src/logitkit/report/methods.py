@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from math import comb
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from logitkit import formatting
 from logitkit.errors import format_count, format_list
 from logitkit.formula.terms import INTERCEPT, Term
 from logitkit.model.equation import Equation
-from logitkit.model.results import Groups, Results, Rows, Test
+from logitkit.model.results import Groups, PenaltyUsed, Results, Rows, Test
 from logitkit.report import findings, random_effects
 from logitkit.version import __version__
 
@@ -53,6 +54,7 @@ def write_paragraph(equation: Equation, results: Results) -> str:
         *describe_sample(equation, results),
         *describe_estimation(results),
         *_describe_signs(results),
+        *_note_convergence(results),
         *_describe_checks(results),
         f"Analyses were done in logitkit {__version__}.",
     ]
@@ -93,6 +95,10 @@ def describe_sample(equation: Equation, results: Results) -> Iterator[str]:
         c.name for c in equation.design.categories if c.missing is not None and c.levels[1:]
     ]:
         yield f"Missing values in {format_list(marked)} were taken as a level."
+    for category in equation.design.categories:
+        if category.other is not None and category.name not in equation.design.binned:
+            name = labels.get(category.name, category.name)
+            yield f"The rare levels of {name} were pooled as {category.levels[category.other]}."
     if how := results.imputation:
         gaps = format_list(
             f"{labels.get(v.term, v.term)} ({v.gaps:,})" for v in how.variables if v.gaps
@@ -134,6 +140,9 @@ def _describe_groups(equation: Equation, results: Results) -> Iterator[str]:
             f"The model had {effects} for each of "
             f"{_count_groups(equation, random.groups or tally, 'group')}."
         )
+        if len(random.correlations) < comb(len(grouping.effects), 2):
+            which = "Some of these" if random.correlations else "These"
+            yield f"{which} effects were taken to be uncorrelated."
     if how := results.integration:
         if equation.groupings[1:]:
             yield f"The groupings were {'crossed' if how.is_crossed else 'nested'}."
@@ -153,13 +162,7 @@ def _describe_curves(equation: Equation, results: Results) -> Iterator[str]:
             knots = format_list((f"{knot:.4g}" for knot in factor.knots), 20)
             name = results.labels.get(factor.subject, factor.subject)
             yield f"The curve in {name} is a restricted cubic spline with knots at {knots}."
-    if results.selection:
-        yield (
-            "Variables were banded by their outcomes, coded by their weights of evidence, and "
-            "selected stepwise, each with a coefficient of the expected sign."
-        )
-    elif equation.design.binned:
-        yield "The bands were learned from the outcome."
+    yield from _describe_bands(equation, results)
     if results.event_rate:
         yield f"The intercept was corrected to an event rate of {results.event_rate:g}."
     if names := [results.labels.get(name, name) for name in equation.nominal]:
@@ -168,23 +171,65 @@ def _describe_curves(equation: Equation, results: Results) -> Iterator[str]:
         yield f"The offset is {equation.design.offset.name}."
 
 
+def _describe_bands(equation: Equation, results: Results) -> Iterator[str]:
+    banded = [each.variable for each in results.selection or ()] or list(equation.design.binned)
+    if given := [results.labels.get(name, name) for name in results.given_bands]:
+        yield f"The bands of {format_list(given, 30)} were specified in advance."
+    if set(banded) - set(results.given_bands):
+        yield f"The {'other ' if given else ''}bands were learned from the outcome."
+    if results.selection:
+        yield (
+            "Banded variables were coded by their weights of evidence, and selected stepwise, each "
+            "with a coefficient of the expected sign."
+        )
+
+
 def describe_estimation(results: Results) -> Iterator[str]:
     errors = findings.describe_errors(results)
     yield (
         f"{'Because the data were separated, the' if results.separation else 'The'} model was "
-        "fitted "
-        f"by {findings.name_estimator(results)}{errors and f', with {errors}'}."
+        f"fitted by {findings.name_estimator(results)}{errors and f', with {errors}'}."
     )
-    if results.penalty and results.penalty.strengths:
-        yield "The strength was chosen by cross-validation."
+    if results.penalty:
+        yield from _describe_penalty(results.penalty, results.labels)
     if results.errors:
-        profiled = results.coefficients.profiled
-        kind = "the profile likelihood" if profiled.all() else "the Wald method"
-        some = ", or for separated terms on the profile likelihood" * bool(
-            profiled.any() and not profiled.all()
-        )
-        level = formatting.format_percent(results.level)
-        yield f"The {level} confidence intervals and two-sided p-values are based on {kind}{some}."
+        yield from _describe_intervals(results)
+
+
+def _describe_penalty(penalty: PenaltyUsed, labels: dict[str, str]) -> Iterator[str]:
+    if penalty.strengths:
+        best = min(penalty.strengths, key=lambda each: each.log_loss)
+        rule = "the one with the least log-loss"
+        if penalty.strength != best.strength:
+            rule = "the greatest within one standard error of the least log-loss"
+        yield f"The strength was chosen by cross-validation, as {rule}."
+    if penalty.degrees:
+        yield "The degree was the lowest whose log-loss was within one standard error of the least."
+    if penalty.factors:
+        factors = (f"{factor:g} for {labels.get(n, n)}" for n, factor in penalty.factors.items())
+        yield f"The penalty was multiplied by {format_list(factors, 30)}."
+
+
+def _describe_intervals(results: Results) -> Iterator[str]:
+    table = results.coefficients
+    has_interval = ~(np.isnan(table.low) & np.isnan(table.high))
+    if not has_interval.any():
+        if table.terms:
+            yield "No confidence intervals or p-values are given, as none would be valid."
+        return
+    profiled = table.profiled[has_interval]
+    method = "the profile likelihood" if profiled.all() else "the Wald method"
+    if profiled.any() and not profiled.all():
+        method += ", or for separated terms on the profile likelihood"
+    level = formatting.format_percent(results.level)
+    yield f"The {level} confidence intervals and two-sided p-values are based on {method}."
+    lacking = [
+        term
+        for term, has in zip(table.terms, np.all(has_interval, axis=0).tolist(), strict=True)
+        if not has
+    ]
+    if lacking:
+        yield f"None is given for {format_list(lacking)}."
 
 
 def _note_convergence(results: Results) -> list[str]:

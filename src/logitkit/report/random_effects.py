@@ -78,14 +78,19 @@ def describe_tests(name: str, random: Random) -> list[str]:
         if not slope.sd
     ]
     if not random.sd and random.ci[0] is not None:
-        said.append(f"The intercepts do not vary, so the model with (0 + … | {name}) is the same.")
+        said.append("The intercepts do not vary, so the model without them is the same.")
     return said + [
         f"The correlation of {pair} is {value:+.0f}: each group's second effect is a fixed "
-        "multiple of its first, so a model with one effect for the two is the same. The fit is "
-        "valid; for a simpler one, compare it with || in place of |, or without the slope."
+        "multiple of its first, so a model with one effect for the two is the same."
         for pair, value in random.correlations.items()
         if value is not None and abs(value) == 1
     ]
+
+
+def _advise_on_boundary(random: Random) -> list[str]:
+    if not any(value is not None and abs(value) == 1 for value in random.correlations.values()):
+        return []
+    return ["The fit is valid. For a simpler one, write || in place of |, or leave out the slope."]
 
 
 def describe_variation(equation: Equation, results: Results) -> Iterator[Section]:
@@ -94,7 +99,8 @@ def describe_variation(equation: Equation, results: Results) -> Iterator[Section
     for grouping, random in zip(equation.groupings, (results.random or {}).values(), strict=True):
         name, grid = grouping.name, Grid(head, list_measures(random)).without_blanks()
         yield Section(
-            f"Variation between the groups of {name}", [grid, *describe_tests(name, random)]
+            f"Variation between the groups of {name}",
+            [grid, *describe_tests(name, random), *_advise_on_boundary(random)],
         )
     if results.random:  # a group may be a person, so none is named here
         yield Section("", ["--json has each group's own effects."])

@@ -18,6 +18,8 @@ from logitkit.model.results import Results
 from logitkit.plots.slices import typical
 from logitkit.report import findings
 
+_MUCH_STEEPER = 2  # how many times its change between the quartiles a curve's tail must pass
+
 
 def interpret(fit: Analysis) -> list[str]:
     """Return a sentence on each of up to five variables that are clearly at work, the strongest
@@ -31,6 +33,7 @@ def interpret(fit: Analysis) -> list[str]:
     if sentences:
         sentences += _list_caveats(equation, results)
     sentences += findings.describe_failed_assumption(results)
+    sentences += findings.advise_on_failed_assumption(results)
     if results.held:
         sentences.append(f"A sign constraint holds {format_list(results.held)} at no effect.")
     return sentences + [
@@ -155,6 +158,8 @@ def _interpret_variable(fit: Analysis, axis: Axis, by_class: list[list[Odds]]) -
         said += f", and {ratio(last)} where {last.held(labels)}"
     elif row.at:
         said += f" where {row.held(labels)}"
+    if not turn:
+        turn = _describe_tails(fit, axis, c, values, name)
     said += f" within the same {equation.sampling.group_name}" * equation.sampling.matched
     at = equation.design.columns_of(axis.terms)
     infinite = {each.term for each in results.separation.infinite} if results.separation else set()
@@ -174,19 +179,44 @@ def _choose_step(values: Array) -> float:
     return float(step if (values % 1).any() else max(step, 1))
 
 
+def _trace_curve(fit: Analysis, axis: Axis, c: int, grid: Array) -> Array:
+    """Return a variable's part of the log-odds at these values, with the others at typical ones."""
+    part, at = fit.equation.design.of_terms(axis.terms)
+    given = {n: typical(v) for n, v in part.variables.items()} | {axis.key: grid}
+    columns = build_columns(part, Values(len(grid), None, given))
+    return np.asarray(columns.times(fit.equation.coefficients[c : c + 1, at])[0])
+
+
+def _format_near(variable: Number, value: float, grid: Array) -> str:
+    decimals = 1 - int(np.floor(np.log10(np.ptp(grid))))
+    return format_value(variable, round(float(value), decimals))
+
+
 def _find_turn(fit: Analysis, axis: Axis, c: int, values: Array, name: str) -> str:
     """Return where a curve turns, which one comparison along it would hide."""
     if axis.levels or axis.unit or not isinstance(axis.variable, Number):
         return ""
-    part, at = fit.equation.design.of_terms(axis.terms)
     grid = np.linspace(np.quantile(values, 0.05), np.quantile(values, 0.95), 41)
-    given = {n: typical(v) for n, v in part.variables.items()} | {axis.key: grid}
-    z = build_columns(part, Values(len(grid), None, given)).times(
-        fit.equation.coefficients[c : c + 1, at]
-    )[0]
+    z = _trace_curve(fit, axis, c, grid)
     for word, curve in (("lowest", z), ("highest", -z)):
         if min(curve[0], curve[-1]) - curve.min() > 0.15 * np.ptp(z):
-            decimals = 1 - int(np.floor(np.log10(np.ptp(grid))))
-            near = format_value(axis.variable, round(float(grid[curve.argmin()]), decimals))
+            near = _format_near(axis.variable, grid[curve.argmin()], grid)
             return f"The odds follow a curve in {name}, and are {word} near {near}. "
     return ""
+
+
+def _describe_tails(fit: Analysis, axis: Axis, c: int, values: Array, name: str) -> str:
+    """Return where a curve changes most, if that is not between the quartiles that are compared."""
+    if axis.levels or axis.unit or not isinstance(axis.variable, Number):
+        return ""
+    grid = np.quantile(values, [0.05, 0.25, 0.75, 0.95])
+    changes = np.diff(_trace_curve(fit, axis, c, grid))
+    steepest = int(np.abs(changes).argmax())
+    if abs(changes[steepest]) <= _MUCH_STEEPER * abs(changes[1]):
+        return ""
+    low, high = (_format_near(axis.variable, end, grid) for end in grid[steepest : steepest + 2])
+    return (
+        f"The odds follow a curve in {name}. They change most from {low} to {high}, where they "
+        f"{'rise' if changes[steepest] > 0 else 'fall'} by a factor of "
+        f"{formatting.format_odds_ratio(abs(changes[steepest]))}. "
+    )

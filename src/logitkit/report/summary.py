@@ -128,6 +128,7 @@ def _describe_proportional_odds(results: Results) -> Section:
         blank="separated, collinear or too finely divided to test",
     )
     section.items.extend(findings.describe_failed_assumption(results))
+    section.items.extend(findings.advise_on_failed_assumption(results))
     return section
 
 

@@ -54,7 +54,7 @@ class LogisticRegressionCV(Estimator):
         if isinstance(given, str):
             given = (0.0,) if _HAS_ALPHAS and self.penalty != "elasticnet" else None
         ratios = [self._choose_ratio(ratio) for ratio in ([None] if given is None else given)]
-        self.Cs_, self.alphas_ = self._make_grid()
+        self.Cs_, self.alphas_, is_by_alpha = self._make_grid()
         self.l1_ratios_ = np.array([None] if given is None else given)
         folds = list(check_cv(self.cv, codes, classifier=True).split(X, codes, **splitting))
         with start_threads(self._threads) as runner:  # a fold for each
@@ -79,8 +79,11 @@ class LogisticRegressionCV(Estimator):
         else:
             r, c = np.divmod(np.nan_to_num(by_fold, nan=-np.inf).argmax(axis=1), len(self.Cs_))
             self._set_coefficients(paths[np.arange(len(folds)), r, c].mean(axis=0))
+        # With no refit, the folds' choices are averaged on the scale that the grid was given in.
+        with np.errstate(divide="ignore"):
+            chosen = 1 / self.alphas_[c].mean() if is_by_alpha else self.Cs_[c].mean()
         self._publish(
-            float(self.Cs_[c].mean()),
+            float(chosen),
             float(np.mean(np.array(ratios)[r])),
             paths,
             scores,
@@ -89,8 +92,9 @@ class LogisticRegressionCV(Estimator):
         return self
 
     @np.errstate(divide="ignore")
-    def _make_grid(self) -> tuple[Array, Array]:
-        """Return the Cs and their inverses, the alphas, from whichever of the two was given."""
+    def _make_grid(self) -> tuple[Array, Array, bool]:
+        """Return the Cs and their inverses, the alphas, from whichever of the two was given; and
+        whether scikit-learn would take the grid as one of alphas."""
         by_c, by_alpha = (
             not (isinstance(each, str) or (isinstance(each, Integral) and int(each) == 10))
             for each in (self.Cs, self.alphas)
@@ -102,7 +106,8 @@ class LogisticRegressionCV(Estimator):
         values = np.logspace(-4, 4, given) if counted else np.array(given, float)
         if not (len(values) and (values >= 0).all()):
             raise InputError(f"Cs or alphas must be a count, or numbers from 0, not {given!r}.")
-        return (values, 1 / values) if by_c or counted else (1 / values, values)
+        Cs, alphas = (values, 1 / values) if by_c or counted else (1 / values, values)
+        return Cs, alphas, by_alpha or (_HAS_ALPHAS and not by_c)
 
     @messages.drop_option_advice
     def _fit_path(

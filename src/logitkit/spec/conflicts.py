@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from logitkit.errors import InputError, format_list
 from logitkit.spec.parts import Inference
-from logitkit.spec.support import name_family, require
+from logitkit.spec.support import name_family, require, supports
 from logitkit.spec.values import format_flag
 
 if TYPE_CHECKING:
@@ -18,7 +18,8 @@ def refuse_conflicts(spec: "Spec") -> None:
     response = (
         "partial ordinal" if features.nominal else "ordinal" if features.ordinal else "binomial"
     )
-    require(name_family(response, sampling.family), list_asked(spec))
+    family = name_family(response, sampling.family)
+    require(family, list_asked(spec))
     descent, penalised = method.by_descent, method.penalty is not None
     automatic, profile = method.degree == "auto", inference.ci == "profile"
     tuned = method.strength or method.penalty_factor or not method.standardize
@@ -148,7 +149,7 @@ def refuse_conflicts(spec: "Spec") -> None:
             f"cannot be combined with {format_list(asked)}. "
             + (
                 "For those, give --missing multiple."
-                if features.missing == "impute"
+                if features.missing == "impute" and supports(family, "--missing multiple")
                 else "Use --cv 5 to judge it."
             ),
         ),

@@ -74,7 +74,10 @@ SUPPORT: dict[str, tuple[tuple[str, ...], str]] = {
         ("binomial",),
         "It is for ordinary models of two classes. Give the edges with cut().",
     ),
-    "--event-rate": (("binomial",), "Weight the rows with --sampling-weights."),
+    "--event-rate": (
+        ("binomial",),
+        "Where rows are independent, weight them with --sampling-weights.",
+    ),
     "--effects or --risks": (
         _exclude("conditional"),
         "Matched sets say nothing of absolute risks.",
@@ -88,6 +91,11 @@ SUPPORT: dict[str, tuple[tuple[str, ...], str]] = {
     "a calculator": (_exclude("conditional"), "Matched sets say nothing of absolute risks."),
     "--threshold or costs": (("binomial", "mixed"), "The most probable class is predicted."),
 }
+
+
+def supports(family: str, feature: str) -> bool:
+    """Return whether a family has a feature. Advice names no other."""
+    return family in SUPPORT[feature][0]
 
 
 def require(family: str, asked: Mapping[str, object]) -> None:

@@ -47,6 +47,12 @@ MODELS = {
     "imputed": (DATA, "kind ~ a + b", {"na": -9, "missing": "multiple", "imputations": 3}),
     "partial": (DATA, "grade ~ a + nominal(flag)", {"ordinal": True}),
     "subgroups": (DATA, "y ~ flag + a", {"subgroups": "flag:g", "risks": "flag"}),
+    "ratio": (DATA, "y ~ bins(a/(w - 1), 0) + bins(g)", {}),
+    "counts": (
+        DATA.assign(n=20, k=np.rint(DATA.b.clip(1) + 8 * DATA.y)),
+        "k ~ a + (1 | h)",
+        {"trials": "n"},
+    ),
     "card": (DATA, "y ~ bins(a) + bins(b, 3, 6) + bins(g)", {"event_rate": 0.1, "double": 40}),
     "binned": (DATA, "y ~ bins(a) + bins(b) + bins(g)", {"na": -9}),
 }
@@ -54,6 +60,8 @@ PLAIN = {
     "partial": {"interval": True},
     "card": {"explain": 2, "points": True},
     "confounded": {},
+    "counts": {},
+    "ratio": {"points": True},
     "pooled": {"explain": 2},
     "conditional": {},
     "mixed": {},
