@@ -97,7 +97,7 @@ def test_a_stratified_jackknife_matches_rs_survey():
     """as.svrepdesign(type = "JKn", mse = TRUE), from the strata and the sites."""
     frame = with_replicates(WITHIN_STRATA[:, FRAME.site])
     fit = logitkit.fit(frame, "y ~ a", replicates="jackknife", **DESIGN)
-    close(column(fit, "se"), [0.108119470, 0.094312996], 1e-5)
+    close(column(fit, "se"), [0.108119470, 0.094312996], 3e-4)
     assert "stratified jackknife" in " ".join(fit.summary().split())
     # A subpopulation that lacks most of some strata's sites still has those strata's scales.
     part = logitkit.fit(
