@@ -1,4 +1,4 @@
-"""Score each tool on tests/fitting/hard, unpenalised and otherwise at its defaults.
+"""Score each tool on tests/model/fitting/hard, unpenalised and otherwise at its defaults.
 
 Where a finite estimate exists, a tool is right if every estimate is within 1% of the exact
 value: a lenient bar, set for the peers' default tolerances.
@@ -21,7 +21,7 @@ from sklearn.linear_model import LogisticRegression
 
 import logitkit
 
-HARD = Path(__file__).parent.parent / "tests" / "fitting" / "hard"
+HARD = Path(__file__).parent.parent / "tests" / "model" / "fitting" / "hard"
 CAUSES = {
     "one_class": "one class|one unique|2 classes|separat",
     "p_greater_than_n": "rows|singular|rank|separat",

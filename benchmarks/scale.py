@@ -80,7 +80,7 @@ def streaming(folder):
 
 def cluster(folder):
     """Each round's rows, time, and the pickled size of what one task is sent and sends back."""
-    from logitkit.data.cluster import Cluster
+    from logitkit.tables.dask_cluster import Cluster
 
     path, rounds, plain = write_parquet(folder / "table.parquet", 6_000_000, 30), [], Cluster._round
     handler = logging.Handler()

@@ -25,7 +25,7 @@ from sklearn.preprocessing import OneHotEncoder
 from threadpoolctl import threadpool_limits
 
 import logitkit
-from logitkit.data.memory import count_cores
+from logitkit.engine.blocks.memory import count_cores
 from logitkit.textbook import gradient_descent, map_features
 
 

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from logitkit.errors import FitWarning, InputError
-from logitkit.spec import Penalty
+from logitkit.options import Penalty
 from logitkit.version import __version__ as __version__
 
 if TYPE_CHECKING:

@@ -9,22 +9,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from logitkit import files, pipeline
-from logitkit.data.loading import is_path
 from logitkit.errors import InputError, refuse_unknown
+from logitkit.features.papers import markup
+from logitkit.features.papers.odds_table import tabulate_models
+from logitkit.features.papers.options import Describing
+from logitkit.features.scan.options import Scanning
+from logitkit.features.scorecards.card import Scorecard
 from logitkit.files import PathLike
 from logitkit.fitted import Description, Evaluation, Fit, Model, Summary, warn
 from logitkit.inference import nested
+from logitkit.inference.predict.evaluation import evaluate_rows
+from logitkit.inference.predict.paired import compare_aucs
 from logitkit.model import storage
 from logitkit.model.analysis import Path
+from logitkit.model.preparation.request import Request
 from logitkit.model.results import Test
-from logitkit.predict.evaluation import evaluate_rows
-from logitkit.predict.paired import compare_aucs
-from logitkit.predict.scorecard import Scorecard
-from logitkit.preparation.request import Request
-from logitkit.report import findings, markup
-from logitkit.report.paper import tabulate_models
-from logitkit.report.tables import Table
-from logitkit.spec import (
+from logitkit.options import (
     PARTS,
     Evaluating,
     Features,
@@ -36,12 +36,13 @@ from logitkit.spec import (
     Scale,
     Wording,
 )
-from logitkit.spec.describing import Describing
-from logitkit.spec.outputs import Outputs, Pictures
-from logitkit.spec.scanning import Scanning
-from logitkit.spec.signatures import take_arguments
-from logitkit.spec.spelling import spell_errors
-from logitkit.spec.values import POSITIVE, Pairs, list_texts, select_options
+from logitkit.options.outputs import Outputs, Pictures
+from logitkit.options.signatures import take_arguments
+from logitkit.options.spelling import spell_errors
+from logitkit.options.values import POSITIVE, Pairs, list_texts, select_options
+from logitkit.output.report import findings
+from logitkit.output.report.tables import Table
+from logitkit.tables.loading import is_path
 
 Column = str | ArrayLike | None  # a column's name, or its values
 
@@ -212,7 +213,7 @@ def scan(data: Any, formula: str | None = None, *, y: Column = None, **options: 
     `each` is a pattern such as "snp*", a list of names or patterns, or a matrix with a row for each
     of the data's. By default it is every column that has no other role.
     """
-    from logitkit import scanning
+    from logitkit.features.scan import scanning as scanning
 
     asked, inputs = Scanning.of(select_options(options, Scanning)), files.identify_inputs(data)
     request = Request.of(data, formula, y, select_options(options, *PARTS))
@@ -226,7 +227,7 @@ def scan(data: Any, formula: str | None = None, *, y: Column = None, **options: 
     if asked.out is not None:
         files.write(asked.out, markup.format_csv(table), inputs)
     if asked.plots is not None:
-        from logitkit.plots.gallery import save
+        from logitkit.output.plots.gallery import save
 
         save(table, asked.plots, asked.plot_format or "png", inputs)
     return Table(table)
@@ -364,7 +365,7 @@ def _check_outputs(
     folder, plot_format = pictures.plots, pictures.plot_format
     files.check_outputs(outputs, inputs)
     if folder is not None:
-        from logitkit.plots.gallery import CAPTIONS
+        from logitkit.output.plots.gallery import CAPTIONS
 
         for name in set(list_texts(pictures.plot)) - CAPTIONS.keys():
             raise refuse_unknown("plot", name, CAPTIONS)

@@ -15,28 +15,32 @@ import numpy as np
 from msgspec.structs import replace
 
 from logitkit import files, progress
-from logitkit.data.loading import is_path
-from logitkit.data.source import merge
+from logitkit.document import Section, format_text
+from logitkit.engine.blocks.source import merge
+from logitkit.engine.linalg import Array
 from logitkit.errors import FitWarning, InputError
+from logitkit.features.papers import baseline_table as baseline
+from logitkit.features.papers import markup
+from logitkit.features.papers import odds_table as paper
+from logitkit.features.scorecards import report as bands
+from logitkit.features.scorecards.card import Scorecard
 from logitkit.files import PathLike
-from logitkit.io.arrays import get_pandas_index
-from logitkit.linalg import Array
+from logitkit.inference.predict.new_rows import read_new_rows
+from logitkit.inference.predict.one_row import OneRow
+from logitkit.inference.predict.predictions import Predictions
+from logitkit.inference.predict.scorer import Scorer
 from logitkit.model import storage
 from logitkit.model.analysis import Analysis, Baseline, Evaluated
 from logitkit.model.equation import Equation
 from logitkit.model.results import Results
-from logitkit.predict.new_rows import read_new_rows
-from logitkit.predict.one_row import OneRow
-from logitkit.predict.predictions import Predictions
-from logitkit.predict.scorecard import Scorecard
-from logitkit.predict.scorer import Scorer
-from logitkit.report import bands, baseline, evaluation, markup, page, paper, records, summary
-from logitkit.report.document import Section, format_text
-from logitkit.report.tables import Table
-from logitkit.spec import Explaining, Reading, Scale, Scoring, Wording
-from logitkit.spec.signatures import take_method_arguments
-from logitkit.spec.spelling import spell, spell_errors
-from logitkit.spec.values import PLOT_FORMAT, check, list_texts, select_options
+from logitkit.options import Explaining, Reading, Scale, Scoring, Wording
+from logitkit.options.signatures import take_method_arguments
+from logitkit.options.spelling import spell, spell_errors
+from logitkit.options.values import PLOT_FORMAT, check, list_texts, select_options
+from logitkit.output.report import evaluation, page, records, summary
+from logitkit.output.report.tables import Table
+from logitkit.tables.io.arrays import get_pandas_index
+from logitkit.tables.loading import is_path
 
 
 @dataclass(frozen=True)
@@ -111,7 +115,7 @@ class _Shown:
     def plot(self, name: str | None = None) -> Any:
         """Draw the two or three plots that matter most here, or one by its name in
         `logitkit.plots`. Return matplotlib's figure."""
-        from logitkit.plots.gallery import draw_together
+        from logitkit.output.plots.gallery import draw_together
 
         return draw_together(self, name)
 
@@ -147,7 +151,7 @@ class _Drawn(_Shown):
         self: Any, folder: PathLike, plot_format: str | None = None, plot: Sequence[str] | str = ()
     ) -> list[Path]:
         """A file for each plot that suits the model, or that `plot` names: png, svg or pdf."""
-        from logitkit.plots.gallery import save
+        from logitkit.output.plots.gallery import save
 
         check("plot_format", plot_format, PLOT_FORMAT)
         return save(self, folder, plot_format or "png", self.inputs, list_texts(plot))
@@ -301,7 +305,7 @@ class Model(_Described):
     def to_sql(self, dialect: str = "sqlite", table: str = "data", **options: Any) -> str:
         """Return one SELECT for sqlite, duckdb, postgres, mysql, spark, snowflake or bigquery."""
         with _require_export_extra():
-            from logitkit.export.query import to_sql
+            from logitkit.output.export.query import to_sql
         return to_sql(self.equation, dialect, table, Explaining.of(options))
 
     @take_method_arguments(Scale)
@@ -328,7 +332,7 @@ class Model(_Described):
     @spell_errors
     def to_onnx(self) -> bytes:
         with _require_export_extra():
-            from logitkit.export.onnx import to_onnx
+            from logitkit.output.export.onnx import to_onnx
         return to_onnx(self.equation)
 
 

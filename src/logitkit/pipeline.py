@@ -8,54 +8,54 @@ import msgspec
 import numpy as np
 
 from logitkit import progress
+from logitkit.engine.linalg import Array
+from logitkit.engine.linalg.histogram import Histogram
+from logitkit.engine.optimize.maximum_likelihood import Optimum
+from logitkit.engine.optimize.newton import EXACT, Effort
+from logitkit.engine.optimize.path import Shrunk
 from logitkit.errors import InputError, quote
-from logitkit.fitting.descent import describe_learning, fit_by_descent
-from logitkit.fitting.equation import build_equation
-from logitkit.fitting.estimate import Estimate
-from logitkit.fitting.maximum_likelihood import fit_maximum_likelihood
-from logitkit.fitting.penalized import (
+from logitkit.features.imputation.completed_tables import Imputations
+from logitkit.features.papers.baseline import describe_baseline
+from logitkit.features.papers.subgroups import (
+    SubgroupFit,
+    check_levels,
+    estimate_subgroups,
+    plan_comparisons,
+)
+from logitkit.features.scorecards.card import Scorecard
+from logitkit.features.teaching.descent import describe_learning, fit_by_descent
+from logitkit.inference.comparisons import Comparisons
+from logitkit.inference.conclusion import add_training_shares, count_rows, summarise
+from logitkit.inference.examination import Findings, examine
+from logitkit.inference.metrics.decisions import compute_cutoffs, compute_kolmogorov_smirnov
+from logitkit.inference.prior_correction import correct_intercept, find_class_weights
+from logitkit.inference.resampling.bootstrap import correct_optimism
+from logitkit.inference.resampling.folds import make_folds
+from logitkit.inference.resampling.tuning import tune
+from logitkit.inference.resampling.validation import Refit, cross_validate
+from logitkit.model.analysis import Analysis, Baseline, Path
+from logitkit.model.equation import Equation
+from logitkit.model.fitting.equation import build_equation
+from logitkit.model.fitting.estimate import Estimate
+from logitkit.model.fitting.maximum_likelihood import fit_maximum_likelihood
+from logitkit.model.fitting.penalized import (
     ROUGH,
     build_estimate,
     build_shrinkage,
     fit_path,
     fit_penalised,
 )
-from logitkit.formula.axes import list_names, name_levels
-from logitkit.formula.learning import learn_design
-from logitkit.formula.parser import parse
-from logitkit.formula.plan import Plan
-from logitkit.formula.terms import Design
-from logitkit.inference.baseline import describe_baseline
-from logitkit.inference.comparisons import Comparisons
-from logitkit.inference.conclusion import add_training_shares, count_rows, summarise
-from logitkit.inference.examination import Findings, examine
-from logitkit.inference.prior_correction import correct_intercept, find_class_weights
-from logitkit.inference.subgroups import (
-    SubgroupFit,
-    check_levels,
-    estimate_subgroups,
-    plan_comparisons,
-)
-from logitkit.linalg import Array
-from logitkit.linalg.histogram import Histogram
-from logitkit.metrics.decisions import compute_cutoffs, compute_kolmogorov_smirnov
-from logitkit.model.analysis import Analysis, Baseline, Path
-from logitkit.model.equation import Equation
+from logitkit.model.formula.axes import list_names, name_levels
+from logitkit.model.formula.learning import learn_design
+from logitkit.model.formula.parser import parse
+from logitkit.model.formula.plan import Plan
+from logitkit.model.formula.terms import Design
+from logitkit.model.preparation.dataset import Dataset
+from logitkit.model.preparation.reading import prepare_dataset
+from logitkit.model.preparation.request import Request
+from logitkit.model.preparation.training import Training
 from logitkit.model.results import Results, Subgroup
-from logitkit.optimize.maximum_likelihood import Optimum
-from logitkit.optimize.newton import EXACT, Effort
-from logitkit.optimize.path import Shrunk
-from logitkit.predict.scorecard import Scorecard
-from logitkit.preparation.dataset import Dataset
-from logitkit.preparation.reading import prepare_dataset
-from logitkit.preparation.request import Request
-from logitkit.preparation.training import Training
-from logitkit.resampling.bootstrap import correct_optimism
-from logitkit.resampling.folds import make_folds
-from logitkit.resampling.imputation import Imputations
-from logitkit.resampling.tuning import tune
-from logitkit.resampling.validation import Refit, cross_validate
-from logitkit.spec import Method, Spec
+from logitkit.options import Method, Spec
 
 PATH = Effort(1e-6)
 

@@ -11,18 +11,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from logitkit import limits
-from logitkit.data.block import Block
-from logitkit.data.memory import Memory
+from logitkit.engine.blocks.block import Block
+from logitkit.engine.blocks.memory import Memory
+from logitkit.engine.likelihoods.likelihood import Independent
+from logitkit.engine.linalg import Array
+from logitkit.engine.linalg.matrix import Explicit, Matrix
+from logitkit.engine.optimize.descent import descend
+from logitkit.engine.penalties.penalized import Penalised, make_reference_basis
+from logitkit.engine.responses import binary
 from logitkit.errors import FitWarning, InputError
-from logitkit.formula.parser import add_monomials
-from logitkit.formula.terms import make_main_effects
-from logitkit.likelihoods.likelihood import Independent
-from logitkit.linalg import Array
-from logitkit.linalg.matrix import Explicit, Matrix
-from logitkit.optimize.descent import descend
-from logitkit.penalties.penalized import Penalised, make_reference_basis
-from logitkit.responses import binary
-from logitkit.spec.values import POSITIVE
+from logitkit.model.formula.parser import add_monomials
+from logitkit.model.formula.terms import make_main_effects
+from logitkit.options.values import POSITIVE
 
 __all__ = ["boundary", "cost", "gradient", "gradient_descent", "map_features", "sigmoid"]
 

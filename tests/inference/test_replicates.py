@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.linalg import hadamard
+from scipy.special import expit
 from support import close, column, may_separate, refused, study
 
 import logitkit
@@ -159,3 +160,31 @@ def test_a_weighted_description_does_not_depend_on_the_scale_of_a_groups_weights
     close(oversampled["sd"][1], 2.376134622)
     for figure in ("mean", "sd", "q1", "median", "q3"):
         close(oversampled[figure][:2], even[figure][:2])
+
+
+def make_calibrated_jackknife(strata, clusters_in_each, seed):
+    """Return rows with jackknife weights that are each calibrated to the totals of two columns."""
+    random = np.random.default_rng(seed)
+    count = strata * clusters_in_each
+    cluster = np.repeat(np.arange(count), random.integers(5, 40, count))
+    x = random.normal(size=count)[cluster] + random.normal(size=len(cluster))
+    frame = pd.DataFrame({"x": x, "y": random.random(len(x)) < expit(x), "w": 10.0})
+    totals = np.column_stack([np.ones(len(x)), x])
+    for dropped in range(count):
+        same_stratum = cluster // clusters_in_each == dropped // clusters_in_each
+        raised = np.where(same_stratum, clusters_in_each / (clusters_in_each - 1), 1)
+        w = 10 * raised * (cluster != dropped)
+        shift = np.linalg.solve(totals.T * w @ totals, (10 - w) @ totals)
+        frame[f"rep{dropped}"] = w * (1 + totals @ shift)
+    return frame
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(("strata", "clusters_in_each"), [(1, 15), (1, 40), (15, 2), (12, 3)])
+def test_calibration_does_not_change_a_jackknife_s_multiplier(strata, clusters_in_each, seed):
+    frame = make_calibrated_jackknife(strata, clusters_in_each, seed)
+    design = {"sampling_weights": "w", "replicate_weights": "rep*"}
+    read = logitkit.fit(frame, "y ~ x", replicates="jackknife", **design)
+    told = logitkit.fit(frame, "y ~ x", replicates=f"scale:{1 - 1 / clusters_in_each}", **design)
+    assert read.covariance == pytest.approx(told.covariance, rel=1e-9)
+    assert read.results.replicates.is_stratified == (strata > 1)

@@ -16,7 +16,7 @@ from support import (
 
 import logitkit
 from logitkit.model.storage import VERSION
-from logitkit.spec.caller import enter_by
+from logitkit.options.caller import enter_by
 
 SAVED = Path(__file__).parent / "saved"
 

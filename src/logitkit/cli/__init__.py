@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from logitkit.cli.arguments import parse
 from logitkit.cli.status import show_status_line
 from logitkit.errors import FitWarning, InputError
-from logitkit.spec.caller import enter_by
+from logitkit.options.caller import enter_by
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -7,11 +7,11 @@ from functools import partial
 from typing import Any
 
 import logitkit
-from logitkit.spec import PARTS, Evaluating, Explaining, Reading, Scoring, Wording
-from logitkit.spec.describing import OF_THE_SAMPLE, Describing
-from logitkit.spec.outputs import TABLE, Outputs, Pictures
-from logitkit.spec.scanning import OF_EACH_FIT, Scanning
-from logitkit.spec.values import SWITCH, Settings, Value, format_flag
+from logitkit.features.papers.options import OF_THE_SAMPLE, Describing
+from logitkit.features.scan.options import OF_EACH_FIT, Scanning
+from logitkit.options import PARTS, Evaluating, Explaining, Reading, Scoring, Wording
+from logitkit.options.outputs import TABLE, Outputs, Pictures
+from logitkit.options.values import SWITCH, Settings, Value, format_flag
 
 _EXAMPLES = """examples:
   logitkit fit data.csv                       the last column on all the others

@@ -5,13 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from logitkit import api, files
+from logitkit.document import format_text
 from logitkit.errors import InputError
+from logitkit.features.papers import markup
+from logitkit.features.scan import report as scans
 from logitkit.fitted import Description, Evaluation, Fit, Model
 from logitkit.model.performance import PairedAucs
-from logitkit.report import evaluation, findings, markup, records, scans, summary
-from logitkit.report.document import format_text
-from logitkit.spec import Scale
-from logitkit.spec.values import format_flag
+from logitkit.options import Scale
+from logitkit.options.values import format_flag
+from logitkit.output.report import evaluation, findings, records, summary
 
 Printed = tuple[str, list[str]]
 

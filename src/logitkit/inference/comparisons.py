@@ -9,23 +9,23 @@ from typing import NamedTuple
 import numpy as np
 
 from logitkit import limits
-from logitkit.data.table import Table
+from logitkit.engine.linalg.histogram import Histogram
 from logitkit.errors import InputError, format_list, quote, refuse_unknown
-from logitkit.formula.axes import Axis, find_axes, find_modifiers, get_axis
-from logitkit.formula.levels import find_level
-from logitkit.formula.sorting import parse_float
-from logitkit.formula.terms import Design, list_variables
-from logitkit.formula.tokens import narrow_signs
-from logitkit.formula.units import find_incomplete_rows
-from logitkit.formula.values import Values
-from logitkit.formula.variables import Category, Variable, format_value
-from logitkit.io.cells import format_level
-from logitkit.io.dates import read_date
-from logitkit.linalg.histogram import Histogram
+from logitkit.model.formula.axes import Axis, find_axes, find_modifiers, get_axis
+from logitkit.model.formula.levels import find_level
+from logitkit.model.formula.sorting import parse_float
+from logitkit.model.formula.terms import Design, list_variables
+from logitkit.model.formula.tokens import narrow_signs
+from logitkit.model.formula.units import find_incomplete_rows
+from logitkit.model.formula.values import Values
+from logitkit.model.formula.variables import Category, Variable, format_value
+from logitkit.model.preparation.dataset import Dataset
 from logitkit.model.results import Change
-from logitkit.preparation.dataset import Dataset
-from logitkit.spec import Inference
-from logitkit.spec.values import clean_name, list_texts
+from logitkit.options import Inference
+from logitkit.options.values import clean_name, list_texts
+from logitkit.tables.io.cells import format_level
+from logitkit.tables.io.dates import read_date
+from logitkit.tables.table import Table
 
 _MOST_SETTINGS = 27  # of a variable's modifiers together, past which they vary one at a time
 _ASSIGNED = re.compile(r"(?<![<>=!])=(?!=)")  # the sign before values, and not a comparison's

@@ -6,11 +6,10 @@ from math import isfinite
 
 from msgspec.structs import replace
 
-from logitkit.covariance.replicates import ReplicateVariance
+from logitkit.engine.covariance.replicates import ReplicateVariance
+from logitkit.engine.linalg import Array
 from logitkit.errors import format_count, quote
-from logitkit.fitting.equation import build_equation
-from logitkit.fitting.estimate import Estimate
-from logitkit.formula.screening import EXCLUDED, ZERO_WEIGHT
+from logitkit.features.multilevel.variance_components import summarise_random_effects
 from logitkit.inference.comparisons import Comparisons
 from logitkit.inference.contrasts import check_defined, choose_estimable, estimate_contrasts
 from logitkit.inference.diagnostics import diagnose
@@ -18,14 +17,15 @@ from logitkit.inference.effects import tabulate_effects, tabulate_risks
 from logitkit.inference.examination import Findings
 from logitkit.inference.hypotheses import run_term_tests, run_variable_tests
 from logitkit.inference.intervals import tabulate_estimates
-from logitkit.inference.variance import summarise_random_effects
-from logitkit.linalg import Array
-from logitkit.metrics.stability import attribute_to_variables, compute_training_shares
+from logitkit.inference.metrics.stability import attribute_to_variables, compute_training_shares
 from logitkit.model.equation import Equation
+from logitkit.model.fitting.equation import build_equation
+from logitkit.model.fitting.estimate import Estimate
+from logitkit.model.formula.screening import EXCLUDED, ZERO_WEIGHT
+from logitkit.model.preparation.dataset import Dataset
+from logitkit.model.preparation.training import Training
 from logitkit.model.results import Errors, Replicates, Results, Rows, SmallSample, keep_finite
-from logitkit.preparation.dataset import Dataset
-from logitkit.preparation.training import Training
-from logitkit.spec import Spec
+from logitkit.options import Sampling, Spec
 
 
 def summarise(
@@ -93,7 +93,7 @@ def summarise(
         df=estimate.df,
         groups=estimate.groups,
         correlation=estimate.correlation,
-        replicates=_count_replicates(estimate),
+        replicates=_count_replicates(estimate, sampling),
         random=summarise_random_effects(
             estimate, optimum, level, spec.method.conventional, findings.dispersion
         ),
@@ -147,21 +147,20 @@ def count_rows(dataset: Dataset, weight: float = 0, checksum: int | None = None)
 
 
 def _name_standard_errors(estimate: Estimate) -> Errors | None:
-    if _count_replicates(estimate):
+    if estimate.sandwich and isinstance(estimate.sandwich.variance, ReplicateVariance):
         return "replicates"
     if estimate.sandwich:
         return "clustered" if estimate.sandwich.clusters else "robust"
     return None if estimate.root is None else "model"
 
 
-def _count_replicates(estimate: Estimate) -> Replicates | None:
+def _count_replicates(estimate: Estimate, sampling: Sampling) -> Replicates | None:
     variance = estimate.sandwich and estimate.sandwich.variance
     if not isinstance(variance, ReplicateVariance):
         return None
-    sampling = variance.sampling
     return Replicates(
         kind=str(sampling.replicates),
-        count=len(sampling.replicate_columns),
+        count=len(variance.scales),
         linearised=variance.linearised,
         is_stratified=variance.is_stratified,
     )
@@ -185,8 +184,8 @@ def _name_correction(estimate: Estimate) -> SmallSample | None:
     if (covariance := estimate.covariance) is None:
         return None
     if (sandwich := covariance.sandwich) and sandwich.leverage:
-        sampling = sandwich.variance.sampling
-        return "CR2" if sampling.cluster or sampling.group else "HC2"
+        design = sandwich.variance.design
+        return "CR2" if design.has_clusters or design.has_groups else "HC2"
     if covariance.small_sample:
         return "between-within"
     return "quasi-binomial" if covariance.dispersion > 1 else None

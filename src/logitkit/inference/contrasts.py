@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from logitkit.engine.linalg import Array
+from logitkit.engine.optimize.maximum_likelihood import Optimum
 from logitkit.errors import InputError, quote
-from logitkit.fitting.estimate import Estimate
-from logitkit.formula.terms import Design, Factor
-from logitkit.formula.values import Values, build_columns
 from logitkit.inference.comparisons import Comparison
 from logitkit.inference.intervals import Linear
-from logitkit.linalg import Array
+from logitkit.model.fitting.estimate import Estimate
+from logitkit.model.formula.terms import Design, Factor
+from logitkit.model.formula.values import Values, build_columns
 from logitkit.model.results import Figure, keep_finite
-from logitkit.optimize.maximum_likelihood import Optimum
-from logitkit.spec import Inference
+from logitkit.options import Inference
 
 
 def estimate_contrasts(

@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from logitkit.data.block import Block
-from logitkit.fitting.estimate import Estimate, Layout
-from logitkit.formula.terms import format_term
-from logitkit.likelihoods.likelihood import Likelihood
-from logitkit.linalg import Array
-from logitkit.linalg.histogram import Histogram
-from logitkit.linalg.matrix import Matrix
+from logitkit.engine.blocks.block import Block
+from logitkit.engine.likelihoods.likelihood import Likelihood
+from logitkit.engine.linalg import Array
+from logitkit.engine.linalg.histogram import Histogram
+from logitkit.engine.linalg.matrix import Matrix
+from logitkit.engine.optimize.newton import minimise
+from logitkit.engine.responses.binary import sigmoid
+from logitkit.engine.responses.response import Response, compute_log_odds
+from logitkit.model.fitting.estimate import Estimate, Layout
+from logitkit.model.formula.terms import format_term
 from logitkit.model.results import Diagnostics, Inflation, Influential, keep_finite
-from logitkit.optimize.newton import minimise
-from logitkit.responses.binary import sigmoid
-from logitkit.responses.response import Response, compute_log_odds
 
 SHOWN = 5  # influential rows
 

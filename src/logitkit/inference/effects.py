@@ -6,23 +6,23 @@ import numpy as np
 from msgspec.structs import replace
 
 from logitkit import limits, progress
-from logitkit.covariance.rubin import Spread
-from logitkit.covariance.sandwich import ScoreVariance
+from logitkit.engine.covariance.rubin import Spread
+from logitkit.engine.covariance.sandwich import ScoreVariance
+from logitkit.engine.linalg import Array
+from logitkit.engine.responses.binary import sigmoid
 from logitkit.errors import InputError
-from logitkit.fitting.estimate import Estimate
-from logitkit.formula.axes import Axis, find_axes
-from logitkit.formula.outcome import Encoded
-from logitkit.formula.terms import Design
-from logitkit.formula.values import Values
-from logitkit.formula.variables import Number
 from logitkit.inference.comparisons import Setting
 from logitkit.inference.intervals import Linear
 from logitkit.inference.means import Ask, average_predictions
-from logitkit.linalg import Array
 from logitkit.model.equation import Equation
+from logitkit.model.fitting.estimate import Estimate
+from logitkit.model.formula.axes import Axis, find_axes
+from logitkit.model.formula.outcome import Encoded
+from logitkit.model.formula.terms import Design
+from logitkit.model.formula.values import Values
+from logitkit.model.formula.variables import Number
+from logitkit.model.preparation.training import Training
 from logitkit.model.results import Figure, keep_finite
-from logitkit.preparation.training import Training
-from logitkit.responses.binary import sigmoid
 
 _ROUNDING = 1e-9  # of a gradient that is 0, relative to one that is not
 

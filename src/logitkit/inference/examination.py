@@ -7,26 +7,26 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from logitkit import progress
-from logitkit.covariance.rubin import Spread
-from logitkit.covariance.sandwich import ScoreVariance
+from logitkit.engine.covariance.rubin import Spread
+from logitkit.engine.covariance.sandwich import ScoreVariance
+from logitkit.engine.linalg import Array
+from logitkit.engine.optimize.maximum_likelihood import Optimum
 from logitkit.errors import InputError
-from logitkit.fitting.dispersion import Dispersion, estimate_dispersion
-from logitkit.fitting.equation import build_equation
-from logitkit.fitting.estimate import Estimate
-from logitkit.fitting.maximum_likelihood import describe_separation, fit_maximum_likelihood
-from logitkit.formula.axes import find_modifiers
-from logitkit.formula.parts import compute_lower_order_means
 from logitkit.inference.comparisons import Comparisons
-from logitkit.inference.description import Description, describe
 from logitkit.inference.effects import average_effects, average_risks
 from logitkit.inference.goodness import assess_goodness_of_fit
+from logitkit.inference.metrics.scores import compute_metrics
 from logitkit.inference.proportional_odds import assess_proportional_odds
-from logitkit.linalg import Array
-from logitkit.metrics.scores import compute_metrics
+from logitkit.inference.training_pass import Description, describe
+from logitkit.model.fitting.dispersion import Dispersion, estimate_dispersion
+from logitkit.model.fitting.equation import build_equation
+from logitkit.model.fitting.estimate import Estimate
+from logitkit.model.fitting.maximum_likelihood import describe_separation, fit_maximum_likelihood
+from logitkit.model.formula.axes import find_modifiers
+from logitkit.model.formula.parts import compute_lower_order_means
+from logitkit.model.preparation.training import Training
 from logitkit.model.results import Imputation, Metrics, Separated, Test
-from logitkit.optimize.maximum_likelihood import Optimum
-from logitkit.preparation.training import Training
-from logitkit.spec import Spec
+from logitkit.options import Spec
 
 
 class Findings(NamedTuple):
@@ -70,7 +70,11 @@ def examine(
     level = asked.level if spec.sampling.independent else None
     conventional, sandwich, sampled = spec.method.conventional, estimate.sandwich, None
     if estimate.covariance and not conventional:  # effects then count the covariates' variance
-        sampled = sandwich.variance if sandwich else ScoreVariance.of(spec.sampling, None, None)
+        sampled = (
+            sandwich.variance
+            if sandwich
+            else ScoreVariance.of_independent_rows(spec.sampling.design)
+        )
     return Findings(
         estimate,
         optimum,

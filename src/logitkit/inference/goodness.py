@@ -6,20 +6,20 @@ from functools import partial
 import numpy as np
 
 from logitkit import progress
-from logitkit.data.block import Block
-from logitkit.fitting.covariance import square_weights
-from logitkit.fitting.estimate import Estimate
+from logitkit.engine.blocks.block import Block
+from logitkit.engine.likelihoods.likelihood import Likelihood
+from logitkit.engine.linalg import Array
+from logitkit.engine.linalg.histogram import Histogram
+from logitkit.engine.linalg.matrix import Augmented, Explicit, Matrix
+from logitkit.engine.optimize.maximum_likelihood import Optimum
+from logitkit.engine.responses.response import compute_log_odds
 from logitkit.inference.hypotheses import make_test, run_score_test
-from logitkit.likelihoods.likelihood import Likelihood
-from logitkit.linalg import Array
-from logitkit.linalg.histogram import Histogram
-from logitkit.linalg.matrix import Augmented, Explicit, Matrix
-from logitkit.metrics.calibration import group_by_decile
-from logitkit.metrics.stability import compute_score
+from logitkit.inference.metrics.calibration import group_by_decile
+from logitkit.inference.metrics.stability import compute_score
+from logitkit.model.fitting.covariance import square_weights
+from logitkit.model.fitting.estimate import Estimate
+from logitkit.model.preparation.training import Training
 from logitkit.model.results import Test
-from logitkit.optimize.maximum_likelihood import Optimum
-from logitkit.preparation.training import Training
-from logitkit.responses.response import compute_log_odds
 
 
 def assess_goodness_of_fit(

@@ -8,15 +8,15 @@ import numpy as np
 from msgspec.structs import replace
 
 from logitkit import progress
-from logitkit.covariance import Covariance, rubin
-from logitkit.covariance.distributions import compute_joint_p
-from logitkit.fitting.estimate import Estimate
-from logitkit.formula.terms import Design, Factor, format_term, list_variables
-from logitkit.linalg import Array
+from logitkit.engine.covariance import Covariance, rubin
+from logitkit.engine.covariance.distributions import compute_joint_p
+from logitkit.engine.linalg import Array
+from logitkit.engine.optimize.basis import Basis
+from logitkit.engine.optimize.maximum_likelihood import Optimum
+from logitkit.engine.optimize.profile import compute_statistic
+from logitkit.model.fitting.estimate import Estimate
+from logitkit.model.formula.terms import Design, Factor, format_term, list_variables
 from logitkit.model.results import Test, keep_finite
-from logitkit.optimize.basis import Basis
-from logitkit.optimize.maximum_likelihood import Optimum
-from logitkit.optimize.profile import compute_statistic
 
 
 def run_variable_tests(

@@ -7,14 +7,15 @@ from itertools import pairwise
 
 import numpy as np
 
-from logitkit.covariance.distributions import compute_margins, compute_p_values
+from logitkit.engine.covariance.distributions import compute_margins, compute_p_values
+from logitkit.engine.covariance.replicates import ReplicateVariance
+from logitkit.engine.linalg import Array
+from logitkit.engine.optimize.maximum_likelihood import Optimum
+from logitkit.engine.optimize.profile import find_intervals
 from logitkit.errors import format_count, format_list
-from logitkit.fitting.estimate import Estimate
-from logitkit.linalg import Array
+from logitkit.model.fitting.estimate import Estimate
 from logitkit.model.results import Coefficients
-from logitkit.optimize.maximum_likelihood import Optimum
-from logitkit.optimize.profile import find_intervals
-from logitkit.spec import Inference
+from logitkit.options import Inference
 
 _FEW_CLUSTERS = 30
 _UNASKED = 6e10  # work on profiles that were not asked for: about three seconds
@@ -146,7 +147,8 @@ def tabulate_estimates(
             f"With only {format_count(sandwich.clusters or 0, 'cluster')}, these standard errors "
             "are too small, even with t. Leave out --conventional to correct them."
         )
-    if sandwich and sandwich.variance.sampling.replicates and (estimate.df or 0) < _FEW_CLUSTERS:
+    is_replicated = sandwich and isinstance(sandwich.variance, ReplicateVariance)
+    if is_replicated and (estimate.df or 0) < _FEW_CLUSTERS:
         notes.append(
             f"The replicate weights have only {estimate.df} degrees of freedom in these rows. If "
             "you have the strata and clusters, give those: they allow a small-sample correction."

@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from logitkit.covariance.sandwich import ScoreVariance
-from logitkit.data.block import Block
-from logitkit.formula.axes import Axis
-from logitkit.formula.outcome import Encoded
-from logitkit.formula.terms import Design
-from logitkit.formula.values import Values, build_columns
-from logitkit.linalg import Array
-from logitkit.linalg.matrix import Explicit, Matrix
+from logitkit.engine.blocks.block import Block
+from logitkit.engine.covariance.sandwich import ScoreVariance
+from logitkit.engine.linalg import Array
+from logitkit.engine.linalg.matrix import Explicit, Matrix
+from logitkit.engine.responses import Response
+from logitkit.engine.responses.binary import Binary, sigmoid
 from logitkit.model.equation import Equation
-from logitkit.preparation.training import Training
-from logitkit.responses import Response
-from logitkit.responses.binary import Binary, sigmoid
+from logitkit.model.formula.axes import Axis
+from logitkit.model.formula.outcome import Encoded
+from logitkit.model.formula.terms import Design
+from logitkit.model.formula.values import Values, build_columns
+from logitkit.model.preparation.training import Training
 
 Ask = tuple[Axis, list[float] | None]  # the mean probability at each value; or else the mean slope
 

@@ -5,11 +5,11 @@ from statistics import fmean
 import numpy as np
 
 from logitkit.errors import InputError, format_list
-from logitkit.formula.nesting import is_nested
-from logitkit.formula.variables import Number
+from logitkit.features.multilevel.variance_components import compute_boundary_p
 from logitkit.inference.hypotheses import make_nested_test
-from logitkit.inference.variance import compute_boundary_p
 from logitkit.model.equation import Equation
+from logitkit.model.formula.nesting import is_nested
+from logitkit.model.formula.variables import Number
 from logitkit.model.results import Results, Test
 
 Fitted = tuple[Equation, Results]

@@ -3,9 +3,9 @@
 import numpy as np
 from msgspec.structs import replace
 
-from logitkit.formula.terms import INTERCEPT
-from logitkit.linalg import Array
+from logitkit.engine.linalg import Array
 from logitkit.model.equation import Equation
+from logitkit.model.formula.terms import INTERCEPT
 from logitkit.model.results import Results
 
 

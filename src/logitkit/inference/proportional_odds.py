@@ -10,15 +10,15 @@ from functools import partial
 import numpy as np
 
 from logitkit import progress
-from logitkit.fitting.estimate import Estimate
-from logitkit.formula.terms import Design, list_variables
+from logitkit.engine.linalg import Array
+from logitkit.engine.optimize.basis import Basis
+from logitkit.engine.optimize.maximum_likelihood import Optimum
+from logitkit.engine.responses.ordinal import Ordinal
+from logitkit.engine.responses.partial_ordinal import PartialOrdinal
 from logitkit.inference.hypotheses import express_columns, find_margins, run_score_test
-from logitkit.linalg import Array
+from logitkit.model.fitting.estimate import Estimate
+from logitkit.model.formula.terms import Design, list_variables
 from logitkit.model.results import Test
-from logitkit.optimize.basis import Basis
-from logitkit.optimize.maximum_likelihood import Optimum
-from logitkit.responses.ordinal import Ordinal
-from logitkit.responses.partial_ordinal import PartialOrdinal
 
 _MOST = 2_000  # parameters of the model in which every column has a slope at each cut
 

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from logitkit.data.table import Table
-from logitkit.linalg import Array
-from logitkit.linalg.histogram import Histogram
+from logitkit.engine.linalg import Array
+from logitkit.engine.linalg.histogram import Histogram
+from logitkit.engine.penalties.penalized import Penalised
 from logitkit.model.equation import Equation
 from logitkit.model.performance import Performance
 from logitkit.model.results import Results, Rows
-from logitkit.penalties.penalized import Penalised
+from logitkit.tables.table import Table
 
 
 @dataclass(frozen=True, eq=False)

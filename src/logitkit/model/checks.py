@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from logitkit import limits
-from logitkit.data.table import Table
+from logitkit.engine.linalg import Array
 from logitkit.errors import format_count, format_list
-from logitkit.formula.estimability import is_inestimable
-from logitkit.formula.screening import find_out_of_range
-from logitkit.formula.terms import Design, Factor, list_variables
-from logitkit.formula.values import Values
-from logitkit.formula.variables import GAP, UNSEEN, Category, Number, Variable, collect_ranges
-from logitkit.linalg import Array
+from logitkit.model.formula.estimability import is_inestimable
+from logitkit.model.formula.screening import find_out_of_range
+from logitkit.model.formula.terms import Design, Factor, list_variables
+from logitkit.model.formula.values import Values
+from logitkit.model.formula.variables import GAP, UNSEEN, Category, Number, Variable, collect_ranges
+from logitkit.tables.table import Table
 
 MISSING, UNREADABLE, UNSEEN_LEVEL = "missing value", "unreadable value", "unseen level"
 TOO_LARGE, NO_LOG = "infinite or too large value", "value with no log"

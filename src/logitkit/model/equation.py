@@ -7,27 +7,27 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from logitkit.data.table import Table
-from logitkit.data.types import ColumnType
+from logitkit.engine.linalg import Array
+from logitkit.engine.linalg.columns import Columns
+from logitkit.engine.responses import RESPONSES, Response
+from logitkit.engine.responses.binary import sigmoid
+from logitkit.engine.responses.population_average import PopulationAverage
+from logitkit.engine.responses.response import CumulativeLogit, Distribution
 from logitkit.errors import format_list
-from logitkit.formula.axes import list_names, name_levels
-from logitkit.formula.outcome import Outcome
-from logitkit.formula.recoding import Recoding
-from logitkit.formula.terms import Design
-from logitkit.formula.units import find_incomplete_rows
-from logitkit.formula.values import Values, build_columns
-from logitkit.formula.variables import Variable
-from logitkit.linalg import Array
-from logitkit.linalg.columns import Columns
 from logitkit.model import checks
 from logitkit.model.checks import Flag
+from logitkit.model.formula.axes import list_names, name_levels
+from logitkit.model.formula.outcome import Outcome
+from logitkit.model.formula.recoding import Recoding
+from logitkit.model.formula.terms import Design
+from logitkit.model.formula.units import find_incomplete_rows
+from logitkit.model.formula.values import Values, build_columns
+from logitkit.model.formula.variables import Variable
 from logitkit.model.groupings import Grouping
-from logitkit.responses import RESPONSES, Response
-from logitkit.responses.binary import sigmoid
-from logitkit.responses.population_average import PopulationAverage
-from logitkit.responses.response import CumulativeLogit, Distribution
-from logitkit.spec import Sampling, Scale
-from logitkit.spec.support import name_family, require
+from logitkit.options import Sampling, Scale
+from logitkit.options.support import name_family, require
+from logitkit.tables.table import Table
+from logitkit.tables.types import ColumnType
 
 
 class Scored(NamedTuple):

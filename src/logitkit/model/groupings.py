@@ -5,9 +5,9 @@ from functools import cached_property
 import msgspec
 import numpy as np
 
-from logitkit.data.table import Table
-from logitkit.formula.units import find_incomplete_rows, format_ids, hash_grouping, read_ids
-from logitkit.linalg import Array
+from logitkit.engine.linalg import Array
+from logitkit.model.formula.units import find_incomplete_rows, format_ids, hash_grouping, read_ids
+from logitkit.tables.table import Table
 
 
 class Grouping(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True):

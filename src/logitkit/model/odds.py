@@ -8,9 +8,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from logitkit.formatting import format_ratio_interval, label_level
-from logitkit.formula.axes import MOST_AXES, Axis, find_axes
-from logitkit.formula.terms import format_term
 from logitkit.model.equation import Equation
+from logitkit.model.formula.axes import MOST_AXES, Axis, find_axes
+from logitkit.model.formula.terms import format_term
 from logitkit.model.results import Change, Figure, Results
 
 _PER_ONE = Change(unit=1.0)

@@ -8,6 +8,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 import numpy as np
 
+from logitkit.engine.linalg import Array
+from logitkit.engine.optimize.newton import Stop
 from logitkit.errors import format_count, format_list
 from logitkit.formatting import (
     format_ratio_interval,
@@ -15,9 +17,7 @@ from logitkit.formatting import (
     format_share_interval,
     label_level,
 )
-from logitkit.io.cells import format_level
-from logitkit.linalg import Array
-from logitkit.optimize.newton import Stop
+from logitkit.tables.io.cells import format_level
 
 Behaviour = Literal["converged", "still falling", "oscillates", "diverges"]
 Errors = Literal["model", "robust", "clustered", "replicates"]

@@ -4,20 +4,20 @@ import msgspec
 import numpy as np
 
 from logitkit import limits
-from logitkit.data.types import ColumnType
+from logitkit.engine.responses import RESPONSES
 from logitkit.errors import InputError
-from logitkit.formula import expressions
-from logitkit.formula.axes import find_axes
-from logitkit.formula.expression_types import resolve_types
-from logitkit.formula.expressions import Expression
-from logitkit.formula.parts import add_lower_order_terms
-from logitkit.formula.terms import Design, Factor
-from logitkit.formula.variables import GAP, Category, Number
-from logitkit.likelihoods.marginal import GREATEST_SD
+from logitkit.features.multilevel.marginal import GREATEST_SD
 from logitkit.model.equation import Equation
+from logitkit.model.formula import expressions
+from logitkit.model.formula.axes import find_axes
+from logitkit.model.formula.expression_types import resolve_types
+from logitkit.model.formula.expressions import Expression
+from logitkit.model.formula.parts import add_lower_order_terms
+from logitkit.model.formula.terms import Design, Factor
+from logitkit.model.formula.variables import GAP, Category, Number
 from logitkit.model.results import Results
-from logitkit.responses import RESPONSES
-from logitkit.spec.support import FAMILIES
+from logitkit.options.support import FAMILIES
+from logitkit.tables.types import ColumnType
 
 
 def require(holds: object, what: str) -> None:

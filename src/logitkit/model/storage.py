@@ -7,15 +7,15 @@ import msgspec
 import numpy as np
 
 from logitkit import files
+from logitkit.engine.linalg import Array
+from logitkit.engine.responses import choose_unordered
 from logitkit.errors import InputError
-from logitkit.formula.terms import INTERCEPT
-from logitkit.formula.variables import Numbers
-from logitkit.io.names import Lazy
-from logitkit.linalg import Array
 from logitkit.model.equation import Equation
+from logitkit.model.formula.terms import INTERCEPT
+from logitkit.model.formula.variables import Numbers
 from logitkit.model.results import Results
 from logitkit.model.soundness import check, require
-from logitkit.responses import choose_unordered
+from logitkit.tables.io.names import Lazy
 
 FORMAT, VERSION = "logitkit model", 4
 

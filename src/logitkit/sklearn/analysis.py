@@ -7,19 +7,19 @@ import numpy as np
 from msgspec import structs
 
 from logitkit import pipeline
-from logitkit.data.types import ColumnType
+from logitkit.engine.linalg import Array
+from logitkit.engine.optimize.newton import Effort
+from logitkit.engine.optimize.path import Shrunk
 from logitkit.files import identify_inputs
 from logitkit.fitted import Fit
-from logitkit.formula.outcome import LabelType
-from logitkit.formula.variables import NEVER
-from logitkit.io.cells import format_level
-from logitkit.linalg import Array
-from logitkit.optimize.newton import Effort
-from logitkit.optimize.path import Shrunk
-from logitkit.preparation.request import Request
+from logitkit.model.formula.outcome import LabelType
+from logitkit.model.formula.variables import NEVER
+from logitkit.model.preparation.request import Request
+from logitkit.options.values import clean_name
 from logitkit.sklearn import messages
 from logitkit.sklearn.solving import Features
-from logitkit.spec.values import clean_name
+from logitkit.tables.io.cells import format_level
+from logitkit.tables.types import ColumnType
 
 
 @messages.drop_option_advice

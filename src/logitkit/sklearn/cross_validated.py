@@ -11,10 +11,10 @@ from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
 
-from logitkit.data.memory import start_threads
+from logitkit.engine.blocks.memory import start_threads
+from logitkit.engine.linalg import Array
+from logitkit.engine.optimize.newton import Effort
 from logitkit.errors import InputError, format_list
-from logitkit.linalg import Array
-from logitkit.optimize.newton import Effort
 from logitkit.sklearn import messages
 from logitkit.sklearn.fitting import ABSENT, Estimator, LogisticRegression, check_weights
 from logitkit.sklearn.linear import compute_probabilities

@@ -12,14 +12,14 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
+from logitkit.engine.linalg import Array
+from logitkit.engine.optimize.newton import EXACT, Effort
+from logitkit.engine.responses.multinomial import prepend_reference
 from logitkit.errors import InputError
-from logitkit.linalg import Array
-from logitkit.optimize.newton import EXACT, Effort
-from logitkit.responses.multinomial import prepend_reference
+from logitkit.options import Penalty
 from logitkit.sklearn import messages
 from logitkit.sklearn.linear import LinearClassifier, is_plain
 from logitkit.sklearn.solving import Features, solve_path
-from logitkit.spec import Penalty
 
 if TYPE_CHECKING:
     from logitkit.fitted import Fit
@@ -167,7 +167,7 @@ class Estimator(LinearClassifier):
                 self._symmetrize(by_class[1:] - by_class[0], by_class[0], self._present)
             )
             return len(solved.costs)
-        from logitkit.report import findings
+        from logitkit.output.report import findings
 
         fit = self.fit_
         self._set_coefficients(self._read(fit))

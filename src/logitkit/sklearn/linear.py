@@ -8,9 +8,9 @@ import scipy.sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from logitkit.linalg import Array
-from logitkit.responses import choose_unordered
-from logitkit.responses.multinomial import prepend_reference
+from logitkit.engine.linalg import Array
+from logitkit.engine.responses import choose_unordered
+from logitkit.engine.responses.multinomial import prepend_reference
 
 
 def is_plain(X: Any) -> bool:

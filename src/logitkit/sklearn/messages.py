@@ -7,8 +7,8 @@ from typing import TypeVar
 from sklearn.exceptions import ConvergenceWarning
 
 from logitkit.errors import FitWarning
-from logitkit.spec.caller import enter_by
-from logitkit.spec.spelling import spell, spell_errors
+from logitkit.options.caller import enter_by
+from logitkit.options.spelling import spell, spell_errors
 
 Method = TypeVar("Method", bound=Callable[..., object])
 

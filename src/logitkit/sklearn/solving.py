@@ -9,16 +9,16 @@ from typing import Any, ClassVar
 import numpy as np
 
 from logitkit import limits
-from logitkit.data.block import Block
-from logitkit.data.memory import Memory, Threads, start_threads
+from logitkit.engine.blocks.block import Block
+from logitkit.engine.blocks.memory import Memory, Threads, start_threads
+from logitkit.engine.linalg import Array
+from logitkit.engine.optimize.newton import Effort
+from logitkit.engine.optimize.path import Shrunk, follow_path
+from logitkit.engine.optimize.problem import Problem
+from logitkit.engine.optimize.shrinkage import Shrinkage
+from logitkit.engine.responses import choose_unordered
 from logitkit.errors import InputError
-from logitkit.io.arrays import ROW, as_columns, split_row_ranges
-from logitkit.linalg import Array
-from logitkit.optimize.newton import Effort
-from logitkit.optimize.path import Shrunk, follow_path
-from logitkit.optimize.problem import Problem
-from logitkit.optimize.shrinkage import Shrinkage
-from logitkit.responses import choose_unordered
+from logitkit.tables.io.arrays import ROW, as_columns, split_row_ranges
 
 _SMALL = 20_000  # numbers, for which BLAS starts no threads, and nothing is worth sharing
 # Numbers from which the kernels are used: fewer than usual, as an estimator is fitted many times.

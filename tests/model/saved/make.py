@@ -13,7 +13,7 @@ from support import study  # noqa: E402
 
 import logitkit  # noqa: E402
 from logitkit.model.storage import VERSION  # noqa: E402
-from logitkit.spec.caller import way_in  # noqa: E402
+from logitkit.options.caller import way_in  # noqa: E402
 
 way_in.set("command")  # so that the expected notes name options as flags
 

@@ -1,1 +1,0 @@
-"""Typed rows, and where their parts are: in memory, on disk or on a cluster."""

@@ -1,0 +1,27 @@
+"""The named blocks of a parameter vector, in their order."""
+
+from typing import NamedTuple
+
+from logitkit.engine.linalg import Array
+from logitkit.engine.responses import Response
+
+
+class Parameters(NamedTuple):
+    """`coefficients` is (…, predictors, columns). `thresholds` are an ordinal response's, and `sds`
+    the entries of the Cholesky factor of the random effects' covariance, which for one intercept is
+    its standard deviation. Each is (…, count), where the count may be 0."""
+
+    coefficients: Array
+    thresholds: Array
+    sds: Array
+
+    @classmethod
+    def split(cls, theta: Array, response: Response, random_effects: int = 0) -> "Parameters":
+        """Return views of the blocks along the last axis of `theta`."""
+        sds_start = theta.shape[-1] - random_effects
+        thresholds_start = sds_start - len(response.thresholds)
+        return cls(
+            theta[..., :thresholds_start].reshape(*theta.shape[:-1], response.predictors, -1),
+            theta[..., thresholds_start:sds_start],
+            theta[..., sds_start:],
+        )

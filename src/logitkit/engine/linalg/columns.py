@@ -1,0 +1,229 @@
+"""A block's columns as they are stored: in their original units, and without the intercept."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from logitkit.engine.linalg import Array, Rows
+from logitkit.engine.linalg.csr import Csr
+from logitkit.engine.linalg.decimals import widen
+from logitkit.engine.linalg.matrix import Explicit, Matrix
+from logitkit.engine.linalg.moments import Moments, find_lower_median
+from logitkit.engine.linalg.once import once
+from logitkit.engine.linalg.sparse import COMPILED, SparseAndDense
+
+ALL: Any = slice(None)
+LARGE = 1_500_000  # cells in a block, from which compiled kernels repay the time to load them
+
+
+@dataclass(frozen=True)
+class Columns:
+    """A dense array; or a CSR matrix whose columns `dense_at` are held in `dense` instead.
+
+    A category is stored as one integer code for each row, which is its column index in `sparse`.
+    `large` marks rows taken from a large block, for which the kernels are already loaded.
+    """
+
+    dense: Array
+    sparse: Any = None
+    dense_at: Array = field(default_factory=lambda: np.empty(0, int))
+    large: bool = False
+
+    @property
+    def width(self) -> int:
+        """Return the number of columns."""
+        return int((self.dense if self.sparse is None else self.sparse).shape[1])
+
+    @property
+    def size(self) -> int:
+        """Return the number of stored values."""
+        return int(self.dense.size + (0 if self.sparse is None else self.sparse.nnz))
+
+    @property
+    def compiled(self) -> bool:
+        """Return whether the dense part is large enough to use the compiled kernels."""
+        return self.dense.size > 0 and (self.large or self.dense.size >= LARGE)
+
+    @property
+    def stored_densely(self) -> Array:
+        """Return the positions of the dense columns."""
+        return np.arange(self.width) if self.sparse is None else self.dense_at
+
+    def take(self, rows: Rows) -> "Columns":
+        """Return the chosen rows, in the same memory layout."""
+        sparse = None if self.sparse is None else _take_sparse_rows(self.sparse, rows)
+        if isinstance(rows, slice) or self.dense.strides[0] >= self.dense.strides[1]:
+            dense = self.dense[rows]
+        elif self.dense.flags.f_contiguous and rows.dtype != bool:
+            dense = self.dense.T.take(rows, axis=1).T
+        else:
+            dense = self.dense.T[:, rows].T
+        return replace(self, dense=dense, sparse=sparse, large=self.compiled)
+
+    @staticmethod
+    def joined(parts: list["Columns"]) -> "Columns":
+        """Return the rows of all the parts, which must have the same dense columns."""
+        dense, sparse = np.concatenate([part.dense.T for part in parts], axis=1).T, None
+        if parts[0].sparse is not None:
+            import scipy.sparse
+
+            sparse = scipy.sparse.vstack([part.sparse for part in parts], "csr")
+        return Columns(dense, sparse, parts[0].dense_at)
+
+    def less(self, rows: Array) -> "Columns":
+        """Return the differences x[i] − x[rows[i]], for each row i."""
+        other = self.take(rows)
+        sparse = None if self.sparse is None else (self.sparse - other.sparse).sorted_indices()
+        return Columns(np.subtract(self.dense, other.dense, dtype=float), sparse, self.dense_at)
+
+    def select(self, columns: Array) -> "Columns":
+        """Return a copy of some columns. If there is a sparse part, they must be in order."""
+        if self.sparse is None:
+            return Columns(self.dense.T[columns].T, large=self.compiled)
+        chosen = np.isin(self.dense_at, columns)
+        at = np.searchsorted(columns, self.dense_at[chosen])
+        return Columns(
+            self.dense[:, chosen], _select_sparse_columns(self.sparse, columns), at, self.compiled
+        )
+
+    def column(self, j: int) -> Array:
+        """Return column j as a dense array, shape (rows,)."""
+        if self.sparse is None:
+            return widen(self.dense[:, j])
+        if j in self.dense_at:
+            return self.dense[:, np.searchsorted(self.dense_at, j)]
+        return np.asarray(self._by_column[:, [j]].toarray()[:, 0])
+
+    @once
+    def _by_column(self) -> Any:
+        return self.sparse.tocsc()
+
+    def times(self, b: Array) -> Array:
+        """Return X b, shape (k, rows), for `b` of shape (k, width), with X as it is stored."""
+        if self.sparse is None and self.compiled and self.dense.dtype != float:
+            return self.matrix().times(np.pad(b, ((0, 0), (1, 0))))  # NumPy would widen a copy
+        if self.sparse is None:
+            return np.asarray(b @ self.dense.T)
+        return np.asarray(b[:, self.dense_at] @ self.dense.T + (self.sparse @ b.T).T)
+
+    def matrix(self, centre: Array | None = None, scale: Array | None = None) -> Matrix:
+        """Return the design matrix: a column of ones, then (columns − centre) / scale.
+
+        Sparse columns are never centred.
+        """
+        centre = np.zeros(self.width) if centre is None else centre
+        scale = np.ones(self.width) if scale is None else scale
+        if self.sparse is None:
+            return self._build_dense_matrix(centre, scale)
+        at = self.dense_at
+        dense = self._build_dense_matrix(centre[at], scale[at])
+        mixed = SparseAndDense(dense, np.append(0, at + 1), self.sparse, scale)
+        small = mixed.rows * mixed.width * max(mixed.width, 30) < 100 * LARGE and len(at) > 0
+        return Explicit(mixed.array(slice(None))) if small else mixed
+
+    def _build_dense_matrix(self, centre: Array, scale: Array) -> Matrix:
+        if self.compiled:
+            from logitkit.engine.linalg.dense import Dense
+
+            return Dense(self.dense, centre, scale)
+        by_rows = len(centre) > 32 and self.dense.strides[0] > self.dense.strides[1]
+        values = np.empty((len(self.dense), len(centre) + 1), order="C" if by_rows else "F")
+        values[:, 0] = 1
+        np.subtract(self.dense, centre, out=values[:, 1:])
+        values[:, 1:] /= scale
+        return Explicit(values)
+
+    def moments(self, weights: Array | None) -> Moments | None:
+        """Return each column's weighted moments, or None if there are no rows.
+
+        A column with a missing value has a mean of NaN.
+        """
+        return self._unweighted_moments if weights is None else self._compute_moments(weights)
+
+    @once
+    def _unweighted_moments(self) -> Moments | None:
+        return self._compute_moments(None)
+
+    @np.errstate(all="ignore")
+    def _compute_moments(self, weights: Array | None) -> Moments | None:
+        rows = len(self.dense)
+        if not rows:
+            return None
+        sample_size = 31 if self.width < 5_000 else 7
+        odd_step = max(rows // sample_size, 1) | 1
+        sample = self.dense[::odd_step].astype(float)
+        pivot = find_lower_median(sample)
+        if self.compiled:
+            from logitkit.engine.linalg.dense import compute_column_sums
+
+            sums = compute_column_sums(self.dense, pivot, weights)
+        else:
+            sums = _sum_dense_columns(self.dense, pivot, weights)
+        table = np.array([*sums, pivot, find_lower_median(np.abs(sample - pivot))])
+        if self.sparse is not None:
+            dense_table, table = table, np.zeros((6, self.width))
+            _sum_sparse_columns(self.sparse, weights, table[:4])
+            table[:, self.dense_at] = dense_table
+        low, high, first, second, pivot, spread = table
+        weight = float(rows if weights is None else weights.sum())
+        first /= weight
+        second -= first * first * weight
+        first += pivot
+        return Moments(weight, low, high, first, second, pivot[None], spread[None])
+
+
+def _select_sparse_columns(sparse: Any, columns: Array) -> Any:
+    selected = sparse[:, columns]
+    selected.has_sorted_indices = True  # as the columns are in order
+    return selected
+
+
+def _take_sparse_rows(sparse: Any, rows: Rows) -> Any:
+    """Return the chosen rows. A slice shares the matrix's memory, where SciPy would copy it."""
+    if not isinstance(rows, slice) or rows.step is not None:
+        return sparse[rows]
+    start, stop, _ = rows.indices(sparse.shape[0])
+    starts = sparse.indptr[start : max(start, stop) + 1]
+    stored, part = slice(starts[0], starts[-1]), type(sparse)((len(starts) - 1, sparse.shape[1]))
+    part.data, part.indices = sparse.data[stored], sparse.indices[stored]
+    part.indptr = starts - starts[0]
+    return part
+
+
+def _sum_dense_columns(values: Array, pivot: Array, weights: Array | None) -> Array:
+    """Return each column's minimum, maximum, Σ w(x − pivot) and Σ w(x − pivot)²: (4, width)."""
+    w = np.ones(len(values)) if weights is None else weights
+    shifted = values - pivot
+    first = w @ shifted
+    return np.array(
+        [values.min(axis=0), values.max(axis=0), first, w @ np.square(shifted, shifted)]
+    )
+
+
+def _sum_sparse_columns(sparse: Any, weights: Array | None, out: Array) -> None:
+    """Write each column's minimum, maximum, Σ wx and Σ wx² to `out`, shape (4, width).
+
+    In a very wide matrix, such as one of hashed features, only the non-empty columns are visited.
+    """
+    rows, width = sparse.shape
+    w = np.ones(rows) if weights is None else np.array(weights)
+    used, indices = ALL, sparse.indices
+    if width > 2 * sparse.nnz:
+        used, indices = np.unique(indices, return_inverse=True)
+        width, indices = len(used), indices.astype(sparse.indices.dtype)
+    sums = np.tile([np.inf, -np.inf, 0, 0, 0], (width, 1))
+    if sparse.nnz >= COMPILED:
+        from logitkit.engine.linalg.sparse_kernels import add_sums
+
+        add_sums(Csr(sparse.indptr, indices, sparse.data, width), w, sums)
+    else:
+        np.minimum.at(sums[:, 0], indices, sparse.data)
+        np.maximum.at(sums[:, 1], indices, sparse.data)
+        weighted = w.repeat(np.diff(sparse.indptr)) * sparse.data
+        sums.T[2:] = [
+            np.bincount(indices, v, width) for v in (weighted, weighted * sparse.data, None)
+        ]
+    low, high, first, second, stored = sums.T
+    implicit_zero = np.where(stored < rows, 0, np.nan)  # the zeros that are not stored
+    out[:, used] = np.fmin(low, implicit_zero), np.fmax(high, implicit_zero), first, second

@@ -1,0 +1,71 @@
+"""Some of the new rows: those that meet a condition, or each group of a column."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+
+from logitkit import limits
+from logitkit.engine.linalg import Array
+from logitkit.errors import InputError, quote
+from logitkit.inference.predict.new_rows import NewRows
+from logitkit.model.formula.expressions import Expression
+from logitkit.model.formula.sorting import sort_labels
+from logitkit.model.formula.variables import MISSING, SHORT, normalise_label, tidy
+from logitkit.model.preparation.selection import learn_recoding
+from logitkit.options import Features, Reading
+from logitkit.tables.census import take_census
+from logitkit.tables.io.cells import Part
+from logitkit.tables.io.dates import write_date
+from logitkit.tables.table import convert_part
+from logitkit.tables.types import TypeResolver
+
+
+def _keep(new: NewRows, is_kept: Callable[[Part], Array]) -> NewRows:
+    parts = new.parts.map(lambda part: part.take(np.flatnonzero(is_kept(part)))).keep()
+    return replace(new, parts=parts, rows=parts.reduce(lambda part: len(part.lines)))
+
+
+def select_rows(new: NewRows, condition: Expression, options: Reading) -> NewRows:
+    """Return the rows for which the condition holds."""
+    recoding, typed = learn_recoding({}, condition, new.input, new.parts, options, Features(), True)
+    assert typed is not None
+    kept = _keep(new, lambda part: np.asarray(recoding.cells(part).of_cells(typed) == 1))
+    if not kept.rows:
+        raise InputError("No row meets the condition of --where.")
+    return kept
+
+
+def split_rows(new: NewRows, name: str, options: Reading) -> Iterator[tuple[str, NewRows]]:
+    """Yield each group's name and its rows, in order. Dates are grouped by month."""
+    census = new.parts.reduce(lambda part: take_census(part, [name], [name]))
+    is_date = census[name].kind == "date"
+    kind = TypeResolver(census, options, new.input.semicolons).learn(name, not is_date)
+    kind = msgspec.structs.replace(kind, is_local=is_date)
+
+    def read_groups(part: Part) -> tuple[Array, list[str]]:
+        table = convert_part(replace(part, matrix=None), {name: kind}, {})
+        if is_date:
+            days, codes = np.unique(np.floor(table.number(name)), return_inverse=True)
+            return codes, [MISSING if np.isnan(day) else write_date(day)[:7] for day in days]
+        labels = table.labels[name]
+        words = zip(labels.words, labels.blank, strict=True)
+        return labels.codes, [MISSING if is_blank else tidy(word) for word, is_blank in words]
+
+    groups: dict[str, str] = {}
+    for codes, words in new.parts.each(read_groups):
+        for k in np.unique(codes):
+            groups.setdefault(normalise_label(words[k], SHORT), words[k])
+        if len(groups) > limits.SEGMENTS:
+            raise InputError(
+                f"{quote(name)} has more than the limit of {limits.SEGMENTS} groups for --by."
+            )
+    known = sort_labels([word for word in groups.values() if word != MISSING], by_numbers=True)
+    for group in [*known, *[MISSING] * (MISSING in groups)]:
+
+        def is_in_group(part: Part, key: str = normalise_label(group, SHORT)) -> Array:
+            codes, words = read_groups(part)
+            return np.array([normalise_label(word, SHORT) == key for word in words], bool)[codes]
+
+        yield group, _keep(new, is_in_group)

@@ -1,0 +1,323 @@
+"""Learn a design from the training rows: levels, medians, knots and origins."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+from msgspec.structs import replace
+
+from logitkit import limits
+from logitkit.engine.blocks.source import Source
+from logitkit.engine.linalg.histogram import Histogram
+from logitkit.engine.linalg.moments import Moments
+from logitkit.errors import InputError, format_count, format_list, quote, refuse_unknown
+from logitkit.features.scorecards import binning as bins
+from logitkit.features.scorecards.evidence import Evidence
+from logitkit.features.scorecards.learning import learn_bins
+from logitkit.model.formula import levels
+from logitkit.model.formula.origins import centre_variables
+from logitkit.model.formula.outcome import Outcome
+from logitkit.model.formula.parser import add_monomials
+from logitkit.model.formula.plan import Plan
+from logitkit.model.formula.recoding import find_compared_labels
+from logitkit.model.formula.sorting import parse_float
+from logitkit.model.formula.tally import Tally, count_trials, locate
+from logitkit.model.formula.terms import Design, Factor, Term
+from logitkit.model.formula.units import find_incomplete_rows
+from logitkit.model.formula.values import Values
+from logitkit.model.formula.variables import OTHER, Category, Number, Numbers, Variable
+from logitkit.model.formula.words import is_reference
+from logitkit.options.values import parse_pairs
+from logitkit.tables.io.names import find_positions
+from logitkit.tables.table import Table
+from logitkit.tables.types import ColumnType
+
+_OUTER_KNOTS = {3: 0.1, 4: 0.05, 5: 0.05, 6: 0.05}  # Harrell's quantiles; 0.025 for more knots
+
+
+def learn_design(
+    tables: Source[Table], tally: Tally, plan: Plan, outcome: Outcome, degree: int, origins: str
+) -> tuple[Design, list[str], dict[Factor, Evidence]]:
+    """Return the design, notes for the user on what was done to the data, and the evidence of each
+    factor that is a weight of evidence.
+
+    `origins` says which variables may be centred: "none", "all", or otherwise those far from zero.
+    """
+    notes = list[str]()
+    assert tally.moments is not None
+    summaries = _summarise_numbers(plan.numbers, tally.moments, plan.position, plan.types)
+    if plan.simple and degree == 1 and not plan.categories and plan.features.missing == "drop":
+        return (
+            _check_width(Design(summaries, plan.terms, plan.intercept, _learn_offset(tally, plan))),
+            notes,
+            {},
+        )
+    numbers = dict(summaries.made)
+    if degree > 1 and not plan.linear:
+        raise InputError("--degree adds powers of the numeric terms, and this model has none.")
+    terms = add_monomials(plan.terms, plan.linear, degree) if degree > 1 else plan.terms
+    scale, missing = tally.weight_scale(plan.sampling), plan.features.missing
+    imputed = [n for n in plan.numbers if n not in plan.binned] if missing == "impute" else []
+    incomplete = [name for name, number in numbers.items() if np.isnan(number.mean)]
+    if plan.features.only_describes:  # no new rows will need a median
+        imputed = incomplete
+    histograms = _build_histograms(
+        tables, plan, numbers, list(map(Factor, dict.fromkeys(incomplete + imputed))), scale
+    )
+    numbers |= {
+        name: _summarise_observed(numbers[name], histograms[name], name in imputed)
+        for name in histograms
+    }
+    if with_indicator := [name for name in incomplete if name in imputed]:
+        notes.append(
+            _describe_imputation(with_indicator, numbers, histograms, tally.moments.weight * scale)
+        )
+        terms = [*terms, *((Factor(name, "gap"),) for name in with_indicator)]
+    learned = numbers | {
+        name: _learn_category(name, tally, plan, notes) for name in plan.categories
+    }
+    variables: dict[str, Variable] = {name: learned[name] for name in plan.variables}
+    _check_levels(plan, variables)
+    splined = [factor for factor in plan.factors if factor.knots]
+    cuts = [factor for factor in plan.factors if factor.edges and not factor.learned]
+    histograms = _build_histograms(tables, plan, variables, splined, scale)
+    placed = {f: _place_knots(f, histograms[f.subject]) for f in splined}
+    histograms = _build_histograms(tables, plan, variables, cuts, scale)
+    placed |= {
+        f: _finish_cut(f, histograms[f.subject], variables[f.variable], plan, notes) for f in cuts
+    }
+    banded, evidence = learn_bins(
+        tables, plan, outcome, variables, tally.effective_scale(plan.sampling)
+    )
+    placed |= banded
+    if plan.categories or not plan.simple:
+        terms = [tuple(placed.get(f) or f.over(variables) for f in term) for term in terms]
+        terms = _apply_contrasts(terms, plan.intercept, variables)
+        _check_logs(tables, terms, variables)
+    design = _check_width(Design(variables, terms, plan.intercept, _learn_offset(tally, plan)))
+    if design.plain or origins == "none":
+        return design, notes, evidence
+    spreads = tally.moments.sd[find_positions(plan.position, plan.numbers)]
+    far = [
+        n.name for n, sd in zip(numbers.values(), spreads, strict=True) if not abs(n.mean) < 2 * sd
+    ]
+    return centre_variables(design, numbers if origins == "all" else far), notes, evidence
+
+
+def _learn_offset(tally: Tally, plan: Plan) -> Number | None:
+    """Return the offset as a numeric variable, or None if there is none."""
+    if not (tally.offset and (name := plan.features.offset)):
+        return None
+    return _summarise_numbers([name], tally.offset, {name: 0}, plan.types)[name]
+
+
+def _describe_imputation(
+    names: list[str], numbers: dict[str, Number], histograms: dict[str, Histogram], weight: float
+) -> str:
+    """Return the note on which variables were imputed, how often and with what."""
+    shares = {name: 1 - histograms[name].bins[1].sum() / weight for name in names}
+    filled = format_list(
+        f"{n} ({s:.1%} of rows, with {numbers[n].fill:.6g})" for n, s in shares.items()
+    )
+    return f"Filled missing values with the median, and added a term that marks them: {filled}."
+
+
+def _learn_category(name: str, tally: Tally, plan: Plan, notes: list[str]) -> Category:
+    """Return a category with its levels pooled and ordered, and append to `notes`."""
+    seen, features = tally.spellings[name], plan.features
+    order = plan.orders.get(name, [])
+    learned = levels.learn_category(name, seen, plan.types[name], order, features.case)
+    if len(learned.levels) == 2 and name not in plan.ordered:
+        first, later = learned.levels
+        learned = levels.set_reference(learned, 1) if is_reference(later, first) else learned
+    fewest = bins.choose_min_level_count(sum(learned.counts)) if name in plan.binned else 0
+    is_kept = np.array(learned.counts) >= max(features.min_level_count, fewest)
+    if codes := plan.special_codes.get(name):
+        is_kept |= np.isin(list(map(parse_float, learned.levels)), codes)
+    if given := {row.value for row in plan.bands.get(name, ())}:
+        is_kept = np.isin(range(len(is_kept)), list(map(learned.find, given))) | (
+            OTHER not in given
+        )
+    category = levels.pool_levels(learned, np.flatnonzero(is_kept).tolist())
+    notes += levels.describe_merges(category, seen)
+    if category.other is not None:
+        count = len(learned.levels) - category.other
+        notes.append(
+            f"In {name}, pooled {format_count(count, 'rare level')} as {category.levels[-1]}."
+        )
+    if features.missing != "multiple":
+        category = levels.add_missing_level(category, sum(seen.gaps.values()))
+    if name in features.level_orders:
+        category = levels.reorder_levels(category, features.level_orders[name])
+    reference = parse_pairs("reference", features.reference).get(name)
+    try:
+        code = 0 if reference is None else levels.find_level(category, reference)
+    except InputError:
+        if not plan.fold:
+            raise
+        code = 0
+    return levels.set_reference(category, code) if code else category
+
+
+def _summarise_numbers(
+    names: Sequence[str],
+    moments: Moments,
+    position: Mapping[str, int],
+    types: dict[str, ColumnType],
+) -> Numbers:
+    """Return the named numeric variables, from their moments."""
+    at = find_positions(position, names)
+    low, high, mean = moments.low[at], moments.high[at], moments.mean[at]
+    # Between 0 and 1, only a column of zeros and ones has the greatest possible variance.
+    binary = (low == 0) & (high == 1)
+    variance, share = moments.squares[at][binary] / moments.weight, mean[binary]
+    binary[binary] = variance >= share * (1 - share) * (1 - 1e-11)
+    return Numbers(names, (low, high, mean, binary), types)
+
+
+def _build_histograms(
+    tables: Source[Table],
+    plan: Plan,
+    variables: Mapping[str, Variable],
+    factors: list[Factor],
+    scale: float,
+) -> dict[str, Histogram]:
+    """Return a histogram of the non-missing values of each factor, by its subject."""
+    bounded, weighted_by = not tables.in_memory, plan.sampling.weights
+
+    def build_histogram(table: Table, factor: Factor) -> Histogram:
+        find = factor.locate if factor.edges else factor.base
+        values = (
+            find(variables, Values.of(table))
+            if factor.expression
+            else table.number(factor.variable)
+        )
+        weights = table.number(weighted_by) * scale if weighted_by else np.ones(len(table))
+        weights = np.asarray(count_trials(table, plan.sampling, weights))
+        present = ~np.isnan(values)
+        if factor.knots:  # which are placed among the observed values, and not the filled ones
+            present &= ~find_incomplete_rows(table, factor.variables)
+        return Histogram.of(values[present], weights[None, present], bounded)
+
+    return (
+        tables.reduce(lambda table: {f.subject: build_histogram(table, f) for f in factors})
+        if factors
+        else {}
+    )
+
+
+def _summarise_observed(number: Number, histogram: Histogram, impute: bool) -> Number:
+    """Return the variable with its observed range and mean, and if `impute` its median as fill."""
+    values, (weights,) = histogram.bins
+    if not len(values):
+        raise InputError(
+            f"The column {quote(number.name)} has only missing values. Leave it out, as with - "
+            f"{number.name} in the formula."
+        )
+    number = replace(
+        number, fill=float(histogram.quantiles(np.array([0.5]))[0]) if impute else None
+    )
+    if not np.isnan(number.mean):
+        return number
+    low, high = values[[0, -1]].tolist()
+    mean = float(np.average(values, weights=weights))
+    return replace(number, low=low, high=high, mean=mean, binary=values.tolist() == [0, 1])
+
+
+def _place_knots(factor: Factor, histogram: Histogram) -> Factor:
+    """Return the spline with its knots at Harrell's default quantiles."""
+    count, name = len(factor.knots), factor.subject
+    outer = _OUTER_KNOTS.get(count, 0.025)
+    knots = histogram.quantiles(np.linspace(outer, 1 - outer, count))
+    if not (np.diff(knots) > 0).all():  # ties, as in a column that is mostly 0
+        values = histogram.bins[0]
+        knots = np.quantile(values, np.linspace(outer, 1 - outer, count))
+        if len(values) < count:
+            raise InputError(
+                f"{factor.label} needs {count} different values, but {quote(name)} has "
+                f"{len(values)}. Use fewer knots, or C({name})."
+            )
+    return replace(factor, knots=tuple(knots.tolist()))
+
+
+def _finish_cut(
+    factor: Factor, histogram: Histogram, variable: Variable, plan: Plan, notes: list[str]
+) -> Factor:
+    """Return the factor of cut() without its empty bins, and with its reference bin set."""
+    used = np.unique(np.searchsorted(factor.edges, histogram.bins[0], "right"))
+    cut = replace(factor, edges=tuple(factor.edges[k - 1] for k in used[1:]))
+    if not (cut.edges or plan.fold):
+        raise InputError(
+            f"Every row is in one band of {factor.label}. Give edges within the data: they are "
+            "values, and not a count of bands as in R."
+        )
+    if cut != factor:
+        notes.append(f"Some band of {factor.label} has no rows, so it is fitted as {cut.label}.")
+    wanted = parse_pairs("reference", plan.features.reference).get(factor.subject)
+    names = cut.levels(variable)
+    if wanted is None or (plan.fold and cut != factor):
+        return cut
+    if str(wanted).strip() in names:
+        return replace(cut, reference=names.index(str(wanted).strip()))
+    if np.isnan(value := parse_float(str(wanted))):
+        raise refuse_unknown(f"band of {quote(factor.subject)} called", str(wanted), names)
+    return replace(cut, reference=int(np.searchsorted(cut.edges, value, "right")))
+
+
+def _apply_contrasts(
+    terms: list[Term], intercept: bool, variables: dict[str, Variable]
+) -> list[Term]:
+    """Return the terms with treatment contrasts.
+
+    As in R, a category omits its reference level where the term without it is also in the model.
+    """
+    present = {frozenset(term) for term in terms}
+    if intercept:
+        present.add(frozenset())
+
+    def set_skips(term: Term) -> Iterator[Factor]:
+        for factor in term:
+            if factor.coded:
+                has_margin = frozenset(term) - {factor} in present
+                width = factor.width(variables[factor.variable])
+                factor = replace(factor, skip=int(has_margin and width > 1))
+                if len(term) == 1:  # with or without an intercept, the constant is now spanned
+                    present.add(frozenset())
+            yield factor
+
+    return [tuple(set_skips(term)) for term in terms]
+
+
+def _check_levels(plan: Plan, variables: dict[str, Variable]) -> None:
+    """Raise InputError if an expression compares a category with a level that it lacks."""
+    trees = [] if plan.fold else [f.expression for f in plan.factors if f.expression]
+    for name, text in find_compared_labels(trees):
+        if text in plan.rankings.get(name, ()):  # a declared level need not have any rows
+            continue
+        if isinstance(category := variables[name], Category) and category.find(text) < 0:
+            raise refuse_unknown(f"level of {quote(name)} called", text, category.levels)
+
+
+def _check_logs(tables: Source[Table], terms: list[Term], variables: dict[str, Variable]) -> None:
+    """Raise InputError if a log is taken of a value that is not positive."""
+    for factor in (factor for term in terms for factor in term if factor.kind == "log"):
+        variable = variables[factor.variable]
+        if isinstance(variable, Number) and variable.low + factor.shift <= 0:
+            name, shift = variable.name, factor.shift
+            place = locate(tables, lambda table: table.number(name) + shift <= 0)  # noqa: B023
+            raise InputError(
+                f"{factor.label} does not exist at {place}, where the value is "
+                f"{-shift + 0:g} or less. Correct that row, or shift the column, as in "
+                f"log({name} + {1 - variable.low:g})."
+            )
+
+
+def _check_width(design: Design) -> Design:
+    """Return the design, or raise InputError if it has too many columns or none."""
+    if design.width > limits.TERMS:
+        raise InputError(
+            f"The model has {design.width:,} terms; the limit is {limits.TERMS:,}. Cross fewer "
+            "categories, or pool their levels with --min-level-count."
+        )
+    if design.width == 1 and not design.intercept:
+        raise InputError("The formula has no terms and no intercept. Add one of them.")
+    return design

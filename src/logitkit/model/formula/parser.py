@@ -1,0 +1,361 @@
+"""The formula parser. Its grammar names columns, and nothing in it is run as Python."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import combinations_with_replacement, islice
+from math import comb
+
+from logitkit import limits
+from logitkit.errors import InputError, format_count
+from logitkit.model.formula import expressions
+from logitkit.model.formula.expressions import Expression
+from logitkit.model.formula.functions import (
+    CATEGORIES,
+    OF_TERMS,
+    check_arithmetic,
+    expand_call,
+    multiply_factors,
+)
+from logitkit.model.formula.terms import Factor, Term, list_variables, make_main_effects
+from logitkit.model.formula.tokens import Tokens
+from logitkit.options.sampling import RandomTerm
+
+Terms = dict[frozenset[Factor], Term]  # in order; a:b and b:a are one term
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A parsed formula.
+
+    Attributes:
+        mentioned: Every column that is named in the terms.
+        categorical: The columns inside C().
+        dotted: Whether it uses a dot, for every column.
+        binned: Whether it uses bins().
+        nominal: The variables inside nominal().
+        group: The columns of strata() if `matched`, or else of the first outermost grouping.
+        roles: By role, the columns that cbind() and offset() name.
+        computed: By name, the target and the roles that are expressions.
+        by_code: The columns that are read as numeric codes, even if they have value labels.
+    """
+
+    target: str | None
+    terms: Sequence[Term]
+    intercept: bool
+    mentioned: Sequence[str]
+    categorical: set[str]
+    dotted: bool = True
+    binned: bool = False
+    nominal: tuple[str, ...] = ()
+    group: tuple[str, ...] = ()
+    matched: bool = False
+    random_terms: tuple[RandomTerm, ...] = ()
+    roles: dict[str, str] = field(default_factory=dict)
+    computed: dict[str, Expression] = field(default_factory=dict)
+    by_code: set[str] = field(default_factory=set)
+
+
+def parse(
+    text: str, everything: Sequence[str] = (), vectors: Mapping[str, Sequence[str]] = {}
+) -> Formula:
+    """Return the parsed formula.
+
+    `everything` has the columns that a dot stands for. `vectors` has, for each column of lists, the
+    columns that it expands to.
+    """
+    if not isinstance(text, str):
+        raise InputError("The formula must be text, such as 'y ~ a + b'. Give outcomes as y=...")
+    return _Parser(text, everything, vectors).formula()
+
+
+def label_slope(term: Term) -> str:
+    """Return the term's label, which is the same for a:b and b:a."""
+    return ":".join(sorted(factor.label for factor in term))
+
+
+def count_monomials(columns: int, degree: int) -> int:
+    """Return the number of monomials of total degree 1 to `degree` in this many columns."""
+    return comb(columns + degree, degree) - 1
+
+
+def add_monomials(terms: Sequence[Term], names: list[str], degree: int) -> list[Term]:
+    """Return the terms, then every new product of the named columns up to a total degree.
+
+    The lower degrees come first.
+    """
+    if (count := count_monomials(len(names), degree)) > limits.MONOMIALS:
+        raise InputError(
+            f"Degree {degree} in {format_count(len(names), 'column')} gives {count:,} terms; the "
+            f"limit is {limits.MONOMIALS:,}. Lower the degree, or name fewer columns in a formula."
+        )
+    added = (
+        tuple(Factor(name, power=power) for name, power in Counter(chosen).items())
+        for total in range(2, degree + 1)
+        for chosen in combinations_with_replacement(names, total)
+    )
+    return list(_deduplicate([*terms, *added]).values())
+
+
+def _deduplicate(terms: Iterable[Term]) -> Terms:
+    """Return the terms in order, without duplicates, keyed by their sets of factors."""
+    result: Terms = {}
+    for term in terms:
+        result.setdefault(frozenset(term), term)
+        if len(result) > limits.FORMULA_TERMS:
+            raise InputError(
+                f"The formula expands to more than the limit of {limits.FORMULA_TERMS:,} terms. "
+                "Cross fewer columns."
+            )
+    return result
+
+
+class _Parser(Tokens):
+    """Recursive descent: a sum of products of interactions of powers of atoms."""
+
+    def __init__(
+        self, text: str, everything: Sequence[str], vectors: Mapping[str, Sequence[str]]
+    ) -> None:
+        super().__init__(text, "the formula", "A formula looks like 'y ~ a + C(b) + a:b'")
+        self.everything, self.intercept, self.binned = everything, True, False
+        self.mentioned: list[str] = []
+        self.nominal: list[str] = []
+        self.categorical: set[str] = set()
+        self.group: tuple[str, ...] = ()
+        self.matched = False
+        self.random_terms: list[RandomTerm] = []
+        self.roles: dict[str, Expression] = {}
+        self.offsets: list[Expression] = []
+        self.vectors, self.steps = vectors, 0
+
+    def spend(self, steps: int) -> None:
+        """Count intermediate terms, duplicates included, and raise InputError at the limit."""
+        self.steps += steps
+        if self.steps > limits.FORMULA_STEPS:
+            raise InputError(
+                f"Expanding the formula takes more than the limit of {limits.FORMULA_STEPS:,} "
+                "products of terms. Cross fewer columns."
+            )
+
+    def cross(self, left: Terms, right: Terms) -> Terms:
+        """Return the interaction of each left term with each right one. As in R, a:a is a."""
+        self.spend(len(left) * len(right))
+        products = (tuple(dict.fromkeys(a + b)) for a in left.values() for b in right.values())
+        return _deduplicate(
+            multiply_factors(term) if any(f.power > 1 for f in term) else term for term in products
+        )
+
+    def each_of(self, names: Sequence[str]) -> Terms:
+        """Return a main effect for each name."""
+        self.spend(len(names))
+        return {frozenset(term): term for term in make_main_effects(names)}
+
+    def formula(self) -> Formula:
+        """Parse the whole text, and return the formula."""
+        if self.peek() != "~":
+            self.left()
+        if self.peek() in ("+", "/", "|", ",", ">", "<", ">=", "<=", "==") and "~" in self.text:
+            raise InputError(
+                "The left side of a formula is one column, or a condition such as I(sbp >= 140). "
+                "If the rows hold counts, write cbind(events, others), or name the events with "
+                "--target and the totals with --trials."
+            )
+        self.expect("~", "'~' after the target")
+        terms = list(self.sum().values())
+        if self.peek():
+            raise self.fault("+, -, * or :, as other arithmetic goes inside I()")
+        if self.offsets:
+            self.roles["offset"] = expressions.combine("+", self.offsets)
+        dotted = any(token[0] == "." for token in self.tokens)
+        names = {role: _get_name(tree) for role, tree in self.roles.items()}
+        target = names.pop("target", None)
+        computed = {_get_name(tree): tree for tree in self.roles.values() if tree.kind != "column"}
+        return Formula(
+            target=target,
+            terms=terms,
+            intercept=self.intercept,
+            mentioned=self.mentioned,
+            categorical=self.categorical,
+            dotted=dotted,
+            binned=self.binned,
+            nominal=tuple(dict.fromkeys(self.nominal)),
+            group=min((term.group for term in self.random_terms), key=len, default=self.group),
+            random_terms=tuple(dict.fromkeys(self.random_terms)),
+            matched=self.matched,
+            roles=names,
+            computed=computed,
+        )
+
+    def left(self) -> None:
+        """Parse the left side, and record the target and the trials in `roles`."""
+        if "(" not in (self.peek(), self.peek(1)):
+            self.roles["target"] = expressions.make_column(self.name())
+            return
+        tree = expressions.parse_call(self, (*expressions.FUNCTIONS, "cbind", *CATEGORIES))
+        if tree.kind in CATEGORIES and len(tree.operands) == 1:
+            tree = tree.operands[0]
+        if tree.kind == "cbind":
+            if len(tree.operands) != 2:
+                raise InputError("cbind() takes the count of events, and that of the others.")
+            tree, others = tree.operands
+            is_total = others.kind == "-" and others.operands[1] == tree
+            total = others.operands[0] if is_total else Expression("+", (tree, others))
+            self.roles["trials"] = check_arithmetic(total)
+        self.roles["target"] = check_arithmetic(tree)
+
+    def sum(self) -> Terms:
+        """Parse terms joined by + and −, and return those that remain."""
+        terms: Terms = {}
+        sign = self.take("+", "-") or "+"
+        while sign:
+            at_top_level = sign == "+" and not self.depth
+            if at_top_level and self.at_grouping():
+                self.grouping()
+            elif at_top_level and self.peek(1) == "(" and self.take("offset"):
+                self.offsets.append(
+                    check_arithmetic(expressions.parse_call(self, expressions.FUNCTIONS))
+                )
+            elif constant := self.take("0", "1"):
+                self.intercept = (constant == "1") == (sign == "+")
+            elif sign == "+":
+                for factors, term in self.product().items():
+                    terms.setdefault(factors, term)
+            else:
+                for factors, term in self.product().items():
+                    terms.pop(factors, None)
+                    terms.pop(frozenset(map(_wrap_in_bins, term)), None)
+            sign = self.take("+", "-")
+        return terms
+
+    def at_grouping(self) -> bool:
+        """Return whether strata( comes next, or parentheses that contain a bar."""
+        if self.peek() != "(":
+            return (self.peek(), self.peek(1)) == ("strata", "(")
+        depth = 0
+        for token in islice(self.tokens, self.at, None):
+            depth += (token[0] == "(") - (token[0] == ")")
+            if not depth or (depth == 1 and token[0] in ("|", "||")):
+                break
+        return token[0] in ("|", "||")
+
+    def grouping(self) -> None:
+        """Parse strata(…) or (effects | group), and record it."""
+        matched = bool(self.take("strata"))
+        if self.random_terms if matched else self.matched:
+            raise InputError(
+                "strata() conditions away every effect of its sets, so it takes no random effects "
+                "beside it. Keep one of the two."
+            )
+        self.expect("(")
+        if matched:
+            self.group, self.matched = tuple(dict.fromkeys([*self.group, *self.names(",")])), True
+        else:
+            self.random_term()
+        self.expect(")")
+
+    def names(self, separator: str) -> list[str]:
+        """Parse names with this between them, and return them."""
+        names = [self.name()]
+        while self.take(separator):
+            names.append(self.name())
+        return names
+
+    def random_term(self) -> None:
+        """Parse 1 + x | a/b, and record a term for a and one for a:b."""
+        fixed_intercept, self.intercept, self.depth = self.intercept, True, 1
+        slopes = tuple(map(label_slope, self.sum().values()))
+        intercept, self.intercept, self.depth = self.intercept, fixed_intercept, 0
+        correlated = not self.take("||")
+        if correlated:
+            self.expect("|")
+            correlated = not self.take("|")
+        if not (intercept or slopes):
+            raise InputError("A random term needs an intercept or a slope, as in (1 | group).")
+        group: tuple[str, ...] = ()
+        while not group or self.take("/"):
+            group = tuple(dict.fromkeys([*group, *self.names(":")]))
+            self.random_terms.append(RandomTerm(group, intercept, slopes, correlated or not slopes))
+
+    def product(self) -> Terms:
+        """Parse a*b, and return the main effects and their interactions."""
+        terms = self.interaction()
+        while self.take("*"):
+            right = self.interaction()
+            products = self.cross(terms, right)
+            terms = _deduplicate([*terms.values(), *right.values(), *products.values()])
+        return terms
+
+    def interaction(self) -> Terms:
+        """Parse a:b, and return the interactions."""
+        terms = self.power()
+        while self.take(":"):
+            terms = self.cross(terms, self.power())
+        return terms
+
+    def power(self) -> Terms:
+        """Parse a^n, and return one term's power, or as in R a sum's interactions to order n."""
+        base = terms = self.atom()
+        power = self.exponent()
+        if len(base) == 1:
+            return _deduplicate([multiply_factors(next(iter(base.values())) * power)])
+        newest = base
+        for _ in range(power - 1):
+            newest = {k: term for k, term in self.cross(newest, base).items() if k not in terms}
+            terms = _deduplicate([*terms.values(), *newest.values()])
+        return terms
+
+    def exponent(self) -> int:
+        """Parse an optional ^n, and return n, or 1 if there is none."""
+        if not self.take("^", "**"):
+            return 1
+        if not (re.fullmatch("[0-9]{1,9}", self.peek()) and 1 <= int(self.peek()) <= limits.POWER):
+            raise self.fault(f"a whole power from 1 to {limits.POWER}; any other goes inside I()")
+        return int(self.take(self.peek()))
+
+    def atom(self) -> Terms:
+        """Parse a column, a call, a dot or a sum in parentheses, and return its terms."""
+        if self.at_grouping() or (self.peek(), self.peek(1)) == ("offset", "("):
+            raise InputError("strata(), offset() and (1 | …) stand by themselves, after a +.")
+        if self.take("."):
+            return self.each_of(self.everything)
+        if [self.peek(k) for k in range(4)] == ["bins", "(", ".", ")"]:
+            self.at, self.binned = self.at + 4, True
+            self.spend(len(self.everything))
+            return _deduplicate((_wrap_in_bins(Factor(name)),) for name in self.everything)
+        is_nominal = self.peek(1) == "(" and self.take("nominal")
+        if self.take("("):
+            with self.nested():
+                terms = self.sum()
+            self.expect(")")
+            if is_nominal:
+                self.nominal += list_variables(f for term in terms.values() for f in term)
+            return terms
+        called = self.peek(1) == "("
+        tree = (
+            expressions.parse_call(self, OF_TERMS)
+            if called
+            else expressions.make_column(self.name())
+        )
+        if tree.kind == "column" and tree.name in self.vectors:
+            return self.each_of(self.vectors[tree.name])
+        self.mentioned += [name for name in tree.columns if name != "raw" or tree.kind != "poly"]
+        for part in tree.parts():
+            self.binned |= part.kind == "bins"
+            if part.kind in CATEGORIES and part.operands[0].kind == "column":
+                self.categorical.add(part.operands[0].name)
+        return _deduplicate(expand_call(tree))
+
+
+def _wrap_in_bins(factor: Factor) -> Factor:
+    """Return bins(x) if the factor is a plain variable x, and otherwise the factor itself."""
+    return (
+        Factor(factor.variable, "bands", learned=True)
+        if factor.label == factor.variable
+        else factor
+    )
+
+
+def _get_name(tree: Expression) -> str:
+    """Return a column's name, or an expression's label."""
+    return tree.name if tree.kind == "column" else tree.label

@@ -1,0 +1,154 @@
+"""The evidence that a number is a code for a missing value, such as 999 or −1.
+
+There is one rule. A value is suspect if it is *conventional*, and recurs beyond an *empty gap* at
+one end of its column. The outcome then decides. The value is a code if its rows are plainly off the
+trend of the others, and is real if they plainly follow it. Where the outcome cannot tell, a value
+such as 7 or −1 is taken as real, and one such as 99 or −9 as a code.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+from math import log
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from logitkit.engine.linalg import Array
+from logitkit.engine.optimize.batched import fit_batch
+
+
+def _repeat(digit: int, shortest: int) -> set[float]:
+    """Return the runs of a digit, with up to two decimals: 99, 99.9, 999 and so on."""
+    wholes = (str(digit) * length for length in range(shortest, 11))
+    return {float(f"{whole}.{str(digit) * decimals}") for whole in wholes for decimals in range(3)}
+
+
+_NINES = _repeat(9, 2) | {-nines for nines in _repeat(9, 1)}
+_UNDER_NINES = {10.0**length - less for length in range(2, 11) for less in range(2, 6)}
+_OTHER_RUNS = _UNDER_NINES.union(*(_repeat(digit, 2) for digit in (6, 7, 8)))
+BUREAU_CODES = frozenset({-9.0, -8.0, -7.0, -6.0})
+# Values that are seldom real where they stand apart, and values that often are.
+UNMISTAKABLE = frozenset(_NINES | _OTHER_RUNS | {-code for code in _OTHER_RUNS} | BUREAU_CODES)
+_SINGLE_DIGITS = frozenset({7.0, 8.0, 9.0, -1.0, -2.0, -3.0, -4.0, -5.0})
+CONVENTIONAL = UNMISTAKABLE | _SINGLE_DIGITS
+
+_OUTERMOST = 5  # distinct values at each end of a column, whose spacing shows what a gap is
+_CHANCE_OF_A_GAP = 1 / 200  # under which an empty gap is taken to be no accident
+_PLAIN_GAIN = 10.83 / 2  # in log-likelihood: half of χ² on one degree of freedom at p = 0.001
+_NEWTON_STEPS = 60
+
+Verdict = Literal["off the trend", "on the trend", "unclear"]
+
+
+class Ends(NamedTuple):
+    """What a column shows of codes. It merges across parts."""
+
+    codes: Counter[float]  # the rows at each value that could be a code
+    others: list[float]  # the lowest few and the highest few of its other distinct values, sorted
+
+    @classmethod
+    def of(cls, values: Array, labelled: Collection[float] = ()) -> "Ends":
+        """Return the ends of a column, in which the `labelled` values could be codes too."""
+        distinct, rows = np.unique(values[~np.isnan(values)], return_counts=True)
+        return cls.of_counts(distinct, rows, labelled)
+
+    @classmethod
+    def of_counts(cls, distinct: Array, rows: Array, labelled: Collection[float] = ()) -> "Ends":
+        """Return the ends of a column that has so many `rows` at each of its sorted values."""
+        is_code = np.isin(distinct, [*CONVENTIONAL, *labelled])
+        codes = dict(zip(distinct[is_code].tolist(), rows[is_code].tolist(), strict=True))
+        others = distinct[~is_code]
+        return cls(Counter(codes), _keep_outermost([*others[:_OUTERMOST], *others[-_OUTERMOST:]]))
+
+    def merge(self, other: "Ends") -> "Ends":
+        return Ends(self.codes + other.codes, _keep_outermost([*self.others, *other.others]))
+
+    def find_suspects(self) -> list[list[float]]:
+        """Return, for each end of the column that has any, the codes beyond an empty gap."""
+        ends = (self._find_beyond_a_gap(sign) for sign in (-1, 1))
+        return [codes for codes in ends if codes] if self.others else []
+
+    def _find_beyond_a_gap(self, sign: int) -> list[float]:
+        """Return the most codes at one end that stand apart. `sign` is −1 for the lower end."""
+        outermost = max(sign * value for value in self.others)
+        real = sorted(sign * v for v in {*self.others, *self.codes} if sign * v <= outermost)
+        beyond = sorted(sign * code for code in self.codes if sign * code > outermost)
+        while beyond:
+            codes = [sign * each for each in beyond]
+            is_conventional = beyond[0] > 0 and CONVENTIONAL.issuperset(codes)
+            if is_conventional and self._stand_apart(codes, real[-_OUTERMOST:], sign):
+                return sorted(codes)
+            real.append(beyond.pop(0))
+        return []
+
+    def _stand_apart(self, codes: list[float], real: list[float], sign: int) -> bool:
+        """Return whether chance cannot explain the gap between the real values and these codes.
+
+        A distribution thins out in its tail. So each place in the gap is at least as likely as a
+        code is, and a row beyond the real values falls on a code with at most the chance
+        codes / places.
+        """
+        if len(real) == 1 and not _NINES.issuperset(codes):
+            return False  # as in a column of 0 and 88, or of −1 and 1
+        spacing = float(np.diff(real).max()) if real[1:] else 1.0
+        is_short_scale = spacing == 1 or (sign < 0 and real[-1] < 0)
+        if UNMISTAKABLE.isdisjoint(codes) and not is_short_scale:
+            return False  # as in the doses 1, 3 and 9
+        gap, reach = (sign * code - real[-1] for code in (codes[0], codes[-1]))
+        rows = sum(self.codes[code] for code in codes)
+        places = reach / spacing
+        if gap < 2 * spacing or rows < 2:
+            return False
+        return rows * log(len(codes) / places) < log(_CHANCE_OF_A_GAP)
+
+
+def _keep_outermost(values: Iterable[float]) -> list[float]:
+    ordered = sorted(set(map(float, values)))
+    return sorted({*ordered[:_OUTERMOST], *ordered[-_OUTERMOST:]})
+
+
+def is_code(codes: Collection[float], verdict: Verdict) -> bool:
+    """Return whether some suspects are codes, given what the outcome says of them."""
+    if verdict == "unclear":
+        return not UNMISTAKABLE.isdisjoint(codes)
+    return verdict == "off the trend"
+
+
+def judge_by_trend(values: Array, counts: Array, suspect_counts: Array, suspects: Array) -> Verdict:
+    """Return whether the suspects' rows follow the logistic trend of the other rows.
+
+    `values` are the other distinct values and `suspects` the suspect ones. Their counts have shape
+    (2, values): the non-events, and then the events.
+    """
+    flat, of_suspects = _fit_constant(counts), _fit_constant(suspect_counts)
+    line = _fit_line(values, counts)
+    together = np.hstack([counts, suspect_counts])
+    one_line = _fit_line(np.append(values, suspects), together)
+    if not line - flat > _PLAIN_GAIN:
+        return "unclear"  # there is no trend to be on or off
+    if line + of_suspects - one_line > _PLAIN_GAIN:
+        return "off the trend"
+    shares = counts.sum(axis=1) / counts.sum()
+    as_anyone = float(suspect_counts.sum(axis=1) @ np.log(shares))
+    return "on the trend" if one_line - (line + as_anyone) > _PLAIN_GAIN else "unclear"
+
+
+def _fit_constant(counts: Array) -> float:
+    """Return the greatest log-likelihood of one probability for all these rows."""
+    totals = counts.sum(axis=1)
+    totals = totals[totals > 0]
+    return float(totals @ np.log(totals / totals.sum()))
+
+
+def _fit_line(values: Array, counts: Array) -> float:
+    """Return the greatest log-likelihood of a line in the log-odds; NaN if it has no maximum."""
+    sizes = counts.sum(axis=0)
+    centred = values - np.average(values, weights=sizes)
+    spread = np.sqrt(np.average(centred**2, weights=sizes)) or 1.0
+    x = np.array([np.ones(len(values)), centred / spread])
+    log_odds = (
+        fit_batch(x[None], np.zeros(len(values)), counts[None], np.zeros(2), _NEWTON_STEPS)[0] @ x
+    )
+    if np.isnan(log_odds).any():
+        return np.nan
+    return -float(counts[0] @ np.logaddexp(0, log_odds) + counts[1] @ np.logaddexp(0, -log_odds))

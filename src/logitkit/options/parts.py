@@ -1,0 +1,378 @@
+"""The parts of a fit's settings. Each field is a Python keyword and a command-line flag."""
+
+import math
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal
+
+from logitkit import limits
+from logitkit.errors import InputError, refuse_unknown
+from logitkit.options.values import (
+    COLUMN,
+    FRACTION,
+    LEVEL,
+    POSITIVE,
+    SWITCH,
+    Pairs,
+    Settings,
+    Value,
+    accept_integers,
+    accept_numbers,
+    accept_one_of,
+    accept_text,
+    accept_wide,
+    allow_auto,
+    check,
+    clean_name,
+    declare_option,
+    list_texts,
+    parse_pairs,
+    split_list,
+)
+
+STRENGTH = allow_auto(POSITIVE, "1se")
+
+
+@dataclass(frozen=True)
+class Penalty:
+    """strength × Σ factor × (l1_ratio × |s·b| + (1 − l1_ratio)/2 × (s·b)²), added to mean log-loss.
+
+    s is the column's standard deviation, or 1 without `standardize`. `factors` maps a variable's
+    name to its factor: 1 unless given, and 0 for no penalty. Cross-validation chooses a
+    strength of "auto", the best, or of "1se", the greatest within a standard error of it.
+    `signs` maps a variable's name to the sign, 1 or −1, that its estimate must keep to.
+    """
+
+    l1_ratio: float = 0.0
+    strength: float | Literal["auto", "1se"] = "auto"
+    standardize: bool = True
+    factors: Mapping[str, float] = field(default_factory=dict)
+    signs: Mapping[str, int] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        check("l1_ratio", self.l1_ratio, FRACTION)
+        check("strength", self.strength, STRENGTH)
+        for factor in self.factors.values():
+            check(
+                "penalty_factor", factor, accept_numbers("0 or more", lambda v: 0 <= v < math.inf)
+            )
+
+    @property
+    def is_open(self) -> bool:
+        """Return whether the strength is still to be chosen."""
+        return isinstance(self.strength, str)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Features(Settings):
+    """How columns become the outcome and the terms."""
+
+    target: str | None = declare_option("Roles", COLUMN, "the outcome (default: the last column)")
+    positive: object = declare_option(
+        "Roles", Value("LABEL", "", lambda v: True), "the event (default: the later class)"
+    )
+    categorical: Sequence[str] | str = declare_option(
+        "Roles", accept_text("COL", repeats=True), "read a column as categories (repeatable)", ()
+    )
+    reference: Pairs = declare_option(
+        "Roles",
+        accept_text("COL=LEVEL", repeats=True),
+        "the level to compare with (repeatable)",
+        (),
+    )
+    levels: Pairs = declare_option(
+        "Roles",
+        accept_text("COL=A,B,C", repeats=True),
+        "the order of levels or classes (repeatable)",
+        (),
+    )
+    ordinal: bool = declare_option(
+        "Roles", SWITCH, "the classes are ordered: proportional odds", False
+    )
+    offset: str | None = declare_option("Roles", COLUMN, "a known part of the log-odds")
+    rare_classes: bool = declare_option(
+        "Roles", SWITCH, "accept a class seen in one or two rows", False
+    )
+    file_weights: bool = declare_option("Roles", SWITCH, "ignore an SPSS file's WEIGHT BY", True)
+    case: str | None = declare_option(
+        "Roles", accept_one_of("merge", "keep"), "whether labels such as AA and Aa are one level"
+    )
+    where: str | None = declare_option(
+        "Roles", accept_text("CONDITION"), "the rows to fit, such as 'age >= 40'"
+    )
+    intercept: bool = declare_option(
+        "Features", SWITCH, "fit no intercept, as - 1 in a formula", True
+    )
+    missing: str = declare_option(
+        "Features",
+        accept_one_of("drop", "multiple", "impute"),
+        "missing values: multiple is for inference, impute for prediction (drop)",
+        "drop",
+    )
+    imputations: int | None = declare_option(
+        "Features", accept_integers(2, 1000), "for --missing multiple (20 to 100)"
+    )
+    auxiliary: Sequence[str] | str = declare_option(
+        "Features",
+        accept_text("COL", repeats=True),
+        "a column that only informs the imputations (repeatable)",
+        (),
+    )
+    min_level_count: int = declare_option(
+        "Features", accept_integers(0), "pool levels with fewer rows", 0
+    )
+    bands: Any = declare_option(
+        "Scorecard",
+        Value("B.csv", "", lambda v: True),
+        "bands for bins() that were exported and edited",
+    )
+    max_variables: int | None = declare_option(
+        "Scorecard", accept_integers(1), "the most variables that bins() may keep"
+    )
+    binned: bool = False  # whether the formula has bins()
+    only_describes: bool = False  # and fits nothing, so that the target may have any classes
+    nominal: tuple[str, ...] = ()  # the variables in its nominal()
+
+    @property
+    def auxiliary_columns(self) -> list[str]:
+        return list(dict.fromkeys(map(clean_name, list_texts(self.auxiliary))))
+
+    @cached_property
+    def level_orders(self) -> dict[str, list[Any]]:
+        """What `levels` says of each column. A level that has a comma goes in double quotes."""
+        return {
+            name: split_list(order) if isinstance(order, str) else list(order)
+            for name, order in parse_pairs("levels", self.levels).items()
+        }
+
+
+_SIGNS = {"+": 1, "1": 1, "+1": 1, "-": -1, "−": -1, "-1": -1}
+_PENALTY = accept_one_of("l1", "l2", "elasticnet")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Method(Settings):
+    """What is maximised, and how the open choices in it are made."""
+
+    degree: int | Literal["auto"] = declare_option(
+        "Features",
+        allow_auto(accept_integers(1, limits.POWER)),
+        "add powers and products up to this degree",
+        1,
+    )
+    firth: bool = declare_option("Method", SWITCH, "fit Firth's bias-reduced estimate", False)
+    on_separation: str = declare_option(
+        "Method",
+        accept_one_of("firth", "error"),
+        "where no finite estimate exists (default: firth)",
+        "firth",
+    )
+    penalty: str | Penalty | None = declare_option(
+        "Method",
+        _PENALTY._replace(accepts=lambda v: isinstance(v, Penalty) or _PENALTY.accepts(v)),
+        "shrink the estimates: lasso, ridge or a mix",
+    )
+    l1_ratio: float | None = declare_option(
+        "Method", FRACTION, "the lasso's share of elasticnet (0.5)"
+    )
+    strength: float | Literal["auto", "1se"] | None = declare_option(
+        "Method", STRENGTH, "the penalty's strength (auto: the best by cross-validation)"
+    )
+    penalty_factor: Pairs = declare_option(
+        "Method",
+        accept_text("COL=X", repeats=True),
+        "scale one variable's penalty (repeatable)",
+        (),
+    )
+    sign: Pairs = declare_option(
+        "Method",
+        accept_text("COL=+|-", repeats=True),
+        "the sign of an estimate, or the direction of bands (repeatable)",
+        (),
+    )
+    standardize: bool = declare_option(
+        "Method", SWITCH, "penalise estimates in their own units", True
+    )
+    solver: str = declare_option(
+        "Method", accept_one_of("auto", "gd"), "gd is plain gradient descent", "auto"
+    )
+    learning_rate: float | None = declare_option("Method", POSITIVE, "for gd (default: a safe one)")
+    iterations: int | None = declare_option(
+        "Method", accept_integers(1, limits.ITERATIONS), "steps of gd"
+    )
+    event_rate: float | None = declare_option(
+        "Scorecard", LEVEL, "the population's rate, where events were oversampled"
+    )
+    conventional: bool = declare_option(
+        "Inference", SWITCH, "large-sample standard errors and tests, as R and Stata print", False
+    )
+    seed: int = declare_option(
+        "Inference", accept_integers(0, 2**63 - 1), "for folds, resamples and imputations (0)", 0
+    )
+
+    @property
+    def by_descent(self) -> bool:
+        return self.solver == "gd"
+
+    @property
+    def is_tuned(self) -> bool:
+        """Return whether cross-validation chooses the degree or the strength."""
+        return self.degree == "auto" or bool(self.shrinkage and self.shrinkage.is_open)
+
+    @property
+    def origins(self) -> Literal["all", "far", "none"]:
+        """Which columns are centred before powers are taken. A penalty, or descent at a given
+        rate, is defined on the columns as they are."""
+        if self.degree == "auto":
+            return "all"
+        return "none" if self.learning_rate or self.penalty is not None else "far"
+
+    @cached_property
+    def signs(self) -> dict[str, int]:
+        """Return 1 or −1 for each variable that `sign` names."""
+        given = {name: str(sign).strip() for name, sign in parse_pairs("sign", self.sign).items()}
+        for name, sign in given.items():
+            if sign not in _SIGNS:
+                raise InputError(f"--sign takes + or - for {name!r}, not {sign!r}.")
+        return {name: _SIGNS[sign] for name, sign in given.items()}
+
+    @property
+    def unconstrained(self) -> "Method":
+        """Return the same method with no sign constraints."""
+        return replace(self, sign=())
+
+    @cached_property
+    def shrinkage(self) -> Penalty | None:
+        """The penalty as one value. Choosing the degree implies a ridge."""
+        if isinstance(self.penalty, Penalty):
+            return replace(self.penalty, signs=self.signs) if self.signs else self.penalty
+        if self.penalty is None:
+            return Penalty() if self.degree == "auto" else None
+        mix = 0.5 if self.l1_ratio is None else self.l1_ratio
+        try:
+            factors = {
+                k: float(v) for k, v in parse_pairs("penalty_factor", self.penalty_factor).items()
+            }
+        except ValueError:
+            raise InputError("--penalty-factor must be COL=NUMBER, such as age=0.") from None
+        ratio = {"l1": 1.0, "l2": 0.0}.get(self.penalty, mix)
+        return Penalty(ratio, self.strength or "auto", self.standardize, factors, self.signs)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inference(Settings):
+    """What is worked out beside the estimates."""
+
+    ci: str | None = declare_option(
+        "Inference", accept_one_of("wald", "profile"), "how to find intervals"
+    )
+    profiles: bool = declare_option(
+        "Inference", SWITCH, "leave separated terms without intervals", True
+    )
+    level: float = declare_option("Inference", LEVEL, "confidence level (0.95)", 0.95)
+    tests: bool = declare_option(
+        "Inference", SWITCH, "test variables, interactions, curves, and the fit", False
+    )
+    effects: bool = declare_option("Inference", SWITCH, "average marginal effects", False)
+    contrast: Sequence[str] | str = declare_option(
+        "Inference",
+        accept_text("COL=A:B,…", repeats=True),
+        "an odds ratio to show (repeatable)",
+        (),
+    )
+    per: Pairs = declare_option(
+        "Inference",
+        accept_text("COL=X", repeats=True),
+        "the unit of an odds ratio (repeatable)",
+        (),
+    )
+    risks: Sequence[str] | str = declare_option(
+        "Inference",
+        accept_text("COL", repeats=True),
+        "adjusted risks at each level (repeatable)",
+        (),
+    )
+    subgroups: Sequence[str] | str = declare_option(
+        "Inference",
+        accept_text("ARM:COL", repeats=True),
+        "the treatment's odds ratio at each level of a column (repeatable)",
+        (),
+    )
+    crude: bool = declare_option(
+        "Inference", SWITCH, "unadjusted odds ratios beside the others", False
+    )
+    diagnostics: bool = declare_option(
+        "Inference", SWITCH, "variance inflation, influential rows", False
+    )
+    covariance: bool = declare_option(
+        "Inference", SWITCH, "estimates only: no standard errors or metrics", True
+    )
+    cv: int | None = declare_option(
+        "Inference", accept_integers(2, 1000), "judge the fit on this many folds"
+    )
+    bootstrap: int | None = declare_option(
+        "Inference", accept_integers(1, 100_000), "correct the metrics for optimism, by N resamples"
+    )
+
+    @cached_property
+    def units(self) -> dict[str, float]:
+        """What `per` says of each variable."""
+        try:
+            units = {name: float(unit) for name, unit in parse_pairs("per", self.per).items()}
+        except (TypeError, ValueError):
+            raise InputError("--per must be COL=NUMBER, such as age=10.") from None
+        for unit in units.values():
+            check("per", unit, POSITIVE)
+        return units
+
+    @cached_property
+    def subgroup_pairs(self) -> list[tuple[str, str]]:
+        """Return each treatment's name, and its subgroups' as a term of a formula."""
+        pairs = []
+        for text in dict.fromkeys(list_texts(self.subgroups)):
+            if not (
+                match := re.fullmatch(r"\s*(`[^`]+`|[^:`]+):\s*(\S.*?)\s*", accept_wide(text, ":"))
+            ):
+                raise InputError(f"--subgroups takes two columns, as in arm:sex, not {text!r}.")
+            is_call = re.match(r"\w+\(", match[2])
+            term = match[2] if is_call else f"C(`{match[2].strip('`')}`)"
+            pairs.append((clean_name(match[1].strip().strip("`")), term))
+        return pairs
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wording(Settings):
+    """How tables and figures for a paper are written."""
+
+    label: Pairs = declare_option(
+        "Output",
+        accept_text("COL=TEXT", repeats=True),
+        "what to call a variable or a level (repeatable)",
+        (),
+    )
+    digits: int | None = declare_option(
+        "Output", accept_integers(0, 10), "decimals of an odds ratio in a table (2)"
+    )
+
+    def labels(self, known: Collection[str]) -> dict[str, str]:
+        """Return the labels by name. One of a level in just one column is under COL=LEVEL."""
+        given = self.label
+        if not isinstance(given, Mapping):
+            given = dict(_split_label(text, known) for text in list_texts(given))
+        labels = {name: str(words) for name, words in parse_pairs("label", given).items()}
+        for name in labels.keys() - known:
+            raise refuse_unknown("variable or level", name, known)
+        return labels
+
+
+def _split_label(text: str, known: Collection[str]) -> tuple[str, str]:
+    """Return the longest name that is known before some =, and the label after it."""
+    pairs = [
+        (text[:at].strip(), text[at + 1 :].strip()) for at, sign in enumerate(text) if sign == "="
+    ]
+    return (
+        next((pair for pair in pairs[::-1] if pair[0] in known), None)
+        or parse_pairs("label", text).popitem()
+    )

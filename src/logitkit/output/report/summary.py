@@ -1,0 +1,193 @@
+"""The sections of a fit's summary, in order; and those on its tests, choices and diagnostics."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from logitkit.document import Grid, Section
+from logitkit.errors import format_list
+from logitkit.features.multilevel.report import describe_variation
+from logitkit.features.papers.subgroup_table import describe_subgroups
+from logitkit.features.scorecards.report import describe_bins
+from logitkit.formatting import format_estimate, format_p
+from logitkit.model.equation import Equation
+from logitkit.model.results import (
+    Diagnostics,
+    Imputation,
+    PenaltyUsed,
+    Results,
+    Test,
+)
+from logitkit.output.report import estimates, findings
+from logitkit.output.report.quality import describe_quality
+
+
+def write_opening(equation: Equation, results: Results) -> list[Section]:
+    """Return the warnings, and what was fitted to which rows."""
+    basics = [
+        findings.describe_rows(equation, results),
+        *findings.describe_groups(equation, results),
+        findings.describe_method(results),
+        *findings.describe_references(equation),
+    ]
+    return [
+        Section("", [*findings.list_warnings(equation, results)], urgent=True),
+        Section(
+            f"{findings.name_model(equation)} regression for "
+            f"{findings.describe_event(equation, results.labels)}",
+            [*basics, *findings.list_notes(equation, results)],
+        ),
+    ]
+
+
+def write_body(equation: Equation, results: Results, is_whole: bool = False) -> Iterator[Section]:
+    """Yield the other sections. Unless it `is_whole`, a long record of selection is cut short."""
+    yield from describe_bins(equation, results, is_whole)
+    yield from estimates.describe_estimates(equation, results)
+    if results.proportional_odds:
+        yield _describe_proportional_odds(results)
+    elif (
+        results.proportional_odds is None
+        and results.errors
+        and equation.ordinal
+        and equation.classes[2:]
+        and equation.design.terms
+    ):
+        why = "random effects" if equation.groupings else "so many terms and classes"
+        yield Section("", [f"Proportional odds are not tested, with {why}."])
+    if results.imputation:
+        yield _describe_missing(results.imputation, results.rows.used)
+    yield from describe_variation(equation, results)
+    if results.tests is not None:
+        yield describe_tests(results.tests, "Tests of each variable, with every term that it is in")
+    if results.term_tests:
+        yield describe_tests(
+            results.term_tests, "Tests of interactions, and of curves against lines", "Term"
+        )
+    if results.goodness_of_fit:
+        yield _describe_goodness(results.goodness_of_fit)
+    if results.effects is not None:
+        yield estimates.describe_effects(results)
+    if results.risks:
+        yield estimates.describe_risks(results)
+    yield from describe_subgroups(results)
+    if results.penalty:
+        yield from _describe_choices(results.penalty)
+    yield describe_quality(equation, results)
+    if results.diagnostics:
+        yield from _describe_diagnostics(results.diagnostics, equation.ordinal)
+
+
+def describe_tests(
+    results: list[Test],
+    title: str,
+    of: str = "Variable",
+    blank: str = "collinear, separated or held, or has no valid robust standard errors",
+) -> Section:
+    rows = [
+        [test.term, str(test.df), format_estimate(test.statistic), format_p(test.p)]
+        for test in results
+    ]
+    statistic = "F" if results and results[0].is_f else "Chi-squared"
+    items: list[str | Grid] = [Grid([of, "df", statistic, "p"], rows)]
+    if any(test.p is None for test in results):
+        items.append(f"Blank: the {of.lower()} is {blank}.")
+    return Section(f"{title} ({results[0].test})" if results else title, items)
+
+
+def _describe_missing(imputation: Imputation, used: int) -> Section:
+    rows = [
+        [
+            each.term,
+            f"{each.gaps:,}",
+            f"{each.gaps / used:.1%}",
+            "" if each.fmi is None else f"{each.fmi:.2f}",
+        ]
+        for each in imputation.variables
+    ]
+    grid = Grid(["Variable", "Missing", "Of the rows", "Missing information"], rows)
+    known = format_list(["the model's other columns", *imputation.auxiliary], 20)
+    assumed = f"This assumes that {known} explain which values are missing."
+    items: list[str | Grid] = [grid, assumed, *findings.describe_cluster_level(imputation, {})]
+    return Section(f"Missing values, imputed {imputation.count} times", items)
+
+
+def _describe_goodness(results: list[Test]) -> Section:
+    rows = [
+        [f"{t.term} ({t.test})", str(t.df), format_estimate(t.statistic), format_p(t.p)]
+        for t in results
+    ]
+    grid = Grid(["Test", "df", "Statistic", "p"], rows)
+    return Section("Goodness of fit: a small p says that the model misses something", [grid])
+
+
+def _describe_proportional_odds(results: Results) -> Section:
+    section = describe_tests(
+        results.proportional_odds or [],
+        "Is each odds ratio the same at every cut?",
+        blank="separated, collinear or too finely divided to test",
+    )
+    section.items.extend(findings.describe_failed_assumption(results))
+    section.items.extend(findings.advise_on_failed_assumption(results))
+    return section
+
+
+def _describe_choices(penalty: PenaltyUsed) -> Iterator[Section]:
+    if penalty.degrees:
+        rows = [
+            [str(c.degree), f"{c.log_loss:.4f}", f"{c.se:.4f}", f"{c.strength:.3g}"]
+            for c in penalty.degrees
+        ]
+        grid = Grid(["Degree", "Held-out log-loss", "Std err", "Best strength"], rows)
+        rule = "Chosen: the lowest degree within one standard error of the best."
+        yield Section("Choice of degree, by cross-validation", [grid, rule])
+    if penalty.strengths and not penalty.degrees:
+        best = min(penalty.strengths, key=lambda each: each.log_loss).strength
+        named = {
+            "Least log-loss" + " (used)" * (best == penalty.strength): best,
+            "Within one std err" + " (used)" * (best != penalty.strength): penalty.strength_1se,
+        }
+        rows = [
+            [name, f"{c.strength:.3g}", f"{c.log_loss:.4f}", f"{c.se:.4f}"]
+            for name, strength in named.items()
+            for c in penalty.strengths
+            if c.strength == strength
+        ]
+        grid = Grid(["Choice", "Strength", "Held-out log-loss", "Std err"], rows)
+        yield Section("Choice of strength, by cross-validation", [grid])
+
+
+def _describe_diagnostics(checks: Diagnostics, ordinal: bool) -> Iterator[Section]:
+    named = {"McFadden": checks.mcfadden, "Nagelkerke": checks.nagelkerke, "Tjur": checks.tjur}
+    shares = ", ".join(f"{name} {value:.3f}" for name, value in named.items() if value is not None)
+    items: list[str | Grid] = [f"Pseudo-R-squared on the training rows: {shares}."]
+    if checks.events_per_term is not None:
+        rarer = "on the smaller side of the most even cut" if ordinal else "of the rarest class"
+        few = (
+            " Under 10, a model often fits noise: judge it with --cv."
+            if checks.events_per_term < 10
+            else ""
+        )
+        items.append(f"Events ({rarer}) for each term: {checks.events_per_term:,.1f}.{few}")
+    yield Section("Diagnostics", items)
+    if len(checks.inflation) > 1:
+        worst = sorted(checks.inflation, key=lambda each: -((each.vif or np.inf) ** (1 / each.df)))
+        rows = [
+            [
+                each.term,
+                str(each.df),
+                format_estimate(each.vif),
+                format_estimate(each.vif and each.vif ** (1 / each.df)),
+            ]
+            for each in worst[: estimates.LARGEST]
+        ]
+        hint = "Above 5 to 10 for each column, a term overlaps much with the others."
+        yield Section(
+            "Variance inflation",
+            [Grid(["Term", "Columns", "Factor", "For each column"], rows), hint],
+        )
+    rows = [
+        [each.row, format_estimate(each.cook), format_estimate(each.leverage)]
+        for each in checks.influential
+    ]
+    yield Section("Most influential rows", [Grid(["Row", "Cook's distance", "Leverage"], rows)])

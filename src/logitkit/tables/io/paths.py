@@ -1,0 +1,152 @@
+"""Open a file, or a folder of parts, with the reader for its format."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from urllib.parse import unquote
+
+import pyarrow as pa
+
+from logitkit.errors import InputError, format_list, quote
+from logitkit.tables.io import arrow_files
+from logitkit.tables.io.arff import open_arff
+from logitkit.tables.io.cells import Input, Part, Piece, from_arrow
+from logitkit.tables.io.delimited import open_delimited
+from logitkit.tables.io.file import File, find_table_suffix
+from logitkit.tables.io.json import open_json, open_json_lines
+from logitkit.tables.io.labelled import open_labelled
+from logitkit.tables.io.libsvm import open_libsvm
+from logitkit.tables.io.r_data import open_r_data
+from logitkit.tables.io.workbook import open_workbook
+
+_BY_SUFFIX = {
+    "csv": (".csv", ".tsv", ".txt", ".data", ".dat", ".psv", ".tab"),
+    "parquet": (".parquet", ".pq"),
+    "xlsx": (".xlsx", ".xlsm", ".xls", ".ods"),
+    "feather": (".feather", ".arrow", ".arrows", ".ipc"),
+    "json": (".json",),
+    "jsonl": (".jsonl", ".ndjson"),
+    "r": (".rds", ".rdata", ".rda"),
+    "libsvm": (".libsvm", ".svm"),
+    "stata": (".dta",),
+    "spss": (".sav", ".zsav", ".por"),
+    "sas": (".sas7bdat", ".xpt"),
+    "arff": (".arff",),
+}
+_FORMATS = {suffix: name for name, suffixes in _BY_SUFFIX.items() for suffix in suffixes}
+_BY_START = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx", b"$FL2": "spss", b"$FL3": "spss"}
+_BY_START |= {b"ARROW1\0\0": "feather", b"X\n\0\0": "r", b"RDX2\n": "r", b"RDX3\n": "r"}
+_JSON_START = re.compile(rb'(?:\xef\xbb\xbf)?\s*(?:\[\s*)?\{\s*"')
+
+
+def list_files(request: File) -> list[File]:
+    """Return the file itself, or the parts in a folder and its subfolders, sorted by name."""
+    folder = request.path
+    if request.piped is not None:
+        return [request]
+    if not folder.exists():
+        raise InputError(f"There is no file {request.name}. Check the name and the folder.")
+    if not folder.is_dir():
+        return [request]
+    files = []
+    for path in sorted(folder.rglob("*")):
+        inside = path.relative_to(folder)
+        # Spark and Arrow keep their own records under such names, as _SUCCESS and _delta_log.
+        is_table = _FORMATS.get(find_table_suffix(path.name), "json") != "json"
+        hidden = any(
+            name.startswith((".", "_")) for name in inside.parts[: -1 if is_table else None]
+        )
+        if path.is_file() and not hidden and not path.name.startswith("."):
+            if not (request.options.format or find_table_suffix(path.name) in (*_FORMATS, ".zip")):
+                raise InputError(
+                    f"The folder {request.name} holds {inside}, which is no known kind of table. "
+                    "Move it out, or name the format of all the parts with --format."
+                )
+            files.append(replace(request, path=path, name=inside.as_posix(), in_folder=True))
+    if not files:
+        raise InputError(f"The folder {request.name} is empty: it has no tables to read.")
+    return files
+
+
+def _open_file(file: File, for_cluster: bool) -> Input:
+    with file.open() as stream:
+        start = stream.read(64)
+    marked = (form for mark, form in _BY_START.items() if start.startswith(mark))
+    fallback = "json" if _JSON_START.match(start) else "csv"
+    form = file.options.format or next(marked, None) or _FORMATS.get(file.ending, fallback)
+    if file.ending in (".tar", ".tgz"):
+        raise InputError(f"{file.name} is a tar archive. Unpack it, and name a file or the folder.")
+    file.options.check_apply_to(form)
+    if form == "libsvm" and (file.in_folder or for_cluster):
+        raise InputError("LIBSVM data is read as one file, into this machine's memory.")
+    readers: dict[str, Callable[[File], Input]] = {
+        "csv": open_delimited,
+        "arff": open_arff,
+        "xlsx": open_workbook,
+        "parquet": partial(arrow_files.open_parquet, whole_groups=for_cluster),
+        "feather": arrow_files.open_feather,
+        "json": open_json,
+        "jsonl": open_json_lines,
+        "r": open_r_data,
+        "libsvm": open_libsvm,
+    }
+    stamp = file.stamp()
+    opened = readers.get(form, partial(open_labelled, package=form))(file)
+    pieces = (partial(_read_if_unchanged, piece, file, stamp) for piece in opened.pieces)
+    return replace(opened, pieces=pieces)
+
+
+def _read_if_unchanged(piece: Piece, file: File, stamp: object) -> Part:
+    try:
+        return piece()
+    finally:
+        if file.stamp() != stamp:
+            raise InputError(
+                f"{file.name} changed while it was being read. Wait until it is complete, or "
+                "use a copy."
+            )
+
+
+def open_files(files: list[File], for_cluster: bool) -> Input:
+    """Return the files as one table. Later ones are opened as they are reached, and must have the
+    first one's columns."""
+    files = [file for file in files if file.stamp()[0]] or files
+    first = _open_file(files[0], for_cluster)
+    if not files[0].in_folder:
+        return first
+    keys = list(_parse_folder_keys(files[0]))
+
+    def pieces() -> Iterator[Piece]:
+        for file in files:
+            try:
+                opened = first if file is files[0] else _open_file(file, for_cluster)
+            except InputError as error:
+                raise InputError(f"In {file.name}: {error}") from error
+            file_keys = _parse_folder_keys(file)
+            if odd := {*opened.names, *file_keys} ^ {*first.names, *keys}:
+                raise InputError(
+                    f"{file.name} and {files[0].name} differ in the columns "
+                    f"{format_list(map(quote, sorted(odd)))}. Every part must have the same ones."
+                )
+            first.notes += [note for note in opened.notes if note not in first.notes][:10]
+            yield from (partial(_read_with_keys, piece, file_keys) for piece in opened.pieces)
+
+    stored = [file.stamp()[0] for file in files]
+    size = first.size * sum(stored) // max(stored[0], 1)
+    names = [*(key for key in keys if key not in first.names), *first.names]
+    return replace(first, names=names, pieces=pieces(), size=size)
+
+
+def _parse_folder_keys(file: File) -> dict[str, str]:
+    """Return the columns that Spark and Arrow keep in folder names, such as year=2024."""
+    pairs = (name.partition("=") for name in Path(file.name).parent.parts)
+    blank = "__HIVE_DEFAULT_PARTITION__"
+    return {unquote(key): unquote(value).replace(blank, "") for key, sign, value in pairs if sign}
+
+
+def _read_with_keys(piece: Piece, keys: dict[str, str]) -> Part:
+    part = piece()
+    added = {key: from_arrow(pa.repeat(value, len(part.lines))) for key, value in keys.items()}
+    return replace(part, columns=added | part.columns, original=None) if keys else part

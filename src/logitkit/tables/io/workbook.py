@@ -1,0 +1,69 @@
+"""One sheet of an Excel or OpenDocument workbook."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from logitkit.engine.linalg import Array
+from logitkit.errors import InputError, format_list, quote, refuse_unknown
+from logitkit.tables.io.cells import Input, Part, format_cell, format_location, from_objects
+from logitkit.tables.io.file import File
+from logitkit.tables.io.layout import HEAD, find_layout
+from logitkit.tables.io.survey_exports import read_checkboxes, read_choices
+
+
+def open_workbook(file: File) -> Input:
+    rows, first_line, notes = _read_sheet(file)
+    lines, place = np.arange(len(rows)) + first_line, file.place + " of the sheet"
+    head = [[format_cell(cell) for cell in row] for row in rows[:HEAD]]
+    numeric = [any(isinstance(cell, int | float) for cell in row) for row in rows[: HEAD + 1]]
+    worded = [
+        i for i in range(len(numeric) - 1) if not numeric[i] and numeric[i + 1] and all(head[i][1:])
+    ]
+
+    def filled(start: int, width: int) -> Array:
+        return np.array([any(row[j] != "" for row in rows[start:]) for j in range(width)])
+
+    layout = find_layout(head, lines.tolist(), place, file.options, file.expected, filled, worded)
+    rows, lines, columns = rows[layout.start :], lines[layout.start :], {}
+    for j, name in enumerate(layout.names):
+        cells = from_objects([None if row[j] == "" else row[j] for row in rows])
+        if name is not None:
+            columns[name] = cells
+        elif (stray := ~cells.gaps()).any():
+            at = format_location(place, lines[stray][0])
+            notes.append(f"Skipped a column with no name, which is empty above {at}.")
+    columns = read_choices(read_checkboxes(columns, layout.checkboxes), layout.choices)
+    pieces = [partial(Part, columns, lines, place)]
+    return Input(layout.columns, pieces, notes=layout.notes + notes, written=layout.written)
+
+
+def _read_sheet(file: File) -> tuple[list[list[Any]], int, list[str]]:
+    """Return the rows of the named sheet, or of the first visible one that has any; the number of
+    the first row; and a note on the other sheets."""
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+    try:
+        with file.open() as stream:
+            book = CalamineWorkbook.from_filelike(stream)
+        chosen = file.options.sheet
+        if chosen is not None and chosen not in book.sheet_names:
+            raise refuse_unknown("sheet", chosen, book.sheet_names)
+        visible = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
+        names = [chosen] if chosen else visible
+        sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in names)
+        sheet = next((sheet for sheet in sheets if sheet.height), None)
+    except CalamineError as error:
+        raise file.unreadable(error, "a workbook") from error
+    others = format_list(
+        quote(name) for name in book.sheet_names if not sheet or name != sheet.name
+    )
+    if sheet is None:
+        advice = f" Name a hidden sheet with --sheet: there is {others}." * (
+            book.sheet_names != visible
+        )
+        raise InputError(f"The file is empty: it has no rows to read.{advice}")
+    note = f"Read the sheet {quote(sheet.name)}, not {others}: see --sheet."
+    first = sheet.start[0] + 1 if sheet.start else 1
+    return sheet.to_python(), first, [note] if others and not chosen else []

@@ -1,0 +1,126 @@
+"""Open whatever the user gave, and choose where its parts will be held."""
+
+import mmap
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from itertools import chain, repeat
+from pathlib import Path
+from typing import IO, Any
+
+import pyarrow as pa
+
+from logitkit.engine.blocks.memory import Memory, Threads, count_cores, start_threads
+from logitkit.engine.blocks.source import Source
+from logitkit.errors import InputError
+from logitkit.options import Loading, Reading
+from logitkit.options.values import parse_size
+from logitkit.tables.io.arrays import is_from, list_column_names, open_object, split_into_parts
+from logitkit.tables.io.cells import Input, Part
+from logitkit.tables.io.file import File
+from logitkit.tables.io.layout import Expected, map_original_names
+from logitkit.tables.io.paths import list_files, open_files
+from logitkit.tables.stream import Stream
+
+PART_SIZE = 2**23  # bytes of a file in one part
+SMALL = 2**26  # bytes that any machine can spare
+
+
+def is_path(data: object) -> bool:
+    return isinstance(data, str | os.PathLike)
+
+
+@contextmanager
+def open_data(
+    data: Any, beside: dict[str, Any], options: Reading, expected: Expected, whole: bool
+) -> Iterator[tuple[Input, Callable[[], Source[Part]]]]:
+    """Yield the table, and a function that starts to read its parts, each time from the first.
+
+    `beside` has columns given apart from the data. With `whole`, an array stays one matrix.
+    """
+    collection = is_from("dask", data)
+    remote = isinstance(options, Loading) and bool(options.workers or options.scheduler)
+    with ExitStack() as stack:
+        runner = stack.enter_context(start_threads(options.threads))
+        if is_path(data):
+            if beside:
+                raise InputError(
+                    f"With a file, {next(iter(beside))} must be one of its columns. Name that "
+                    "column, or read the file into a data frame first."
+                )
+            reopen = partial(
+                open_files, _find_files(data, options, expected, remote, stack), remote
+            )
+            table = reopen()
+            fresh: Iterator[Input] = chain([table], iter(reopen, None))
+        elif remote and not collection:
+            raise InputError(
+                "Workers read their own data: give a path, or a Dask frame or array. For data "
+                "in memory, leave out workers and scheduler."
+            )
+        else:
+            options.check_apply_to(None)
+        if not (is_path(data) or collection):
+            table = split_into_parts(*open_object(data, beside, options, expected, whole))
+            table.written = map_original_names(list_column_names(data))
+        if collection:
+            from logitkit.tables.dask_cluster import open_collection
+
+            table = open_collection(data, beside, options, expected, whole)
+        fresh = fresh if is_path(data) else repeat(table)
+        if remote or collection:
+            from logitkit.tables.dask_cluster import Cluster, connect_to_cluster
+
+            client = stack.enter_context(connect_to_cluster(options))
+            yield table, lambda: Cluster.load(client, list(next(fresh).pieces))
+        else:
+            yield table, lambda: _make_source(next(fresh), options, runner)
+
+
+def _make_source(table: Input, options: Reading, runner: Threads) -> Source[Part]:
+    """Return a source of the table's parts. A file is not read until the first pass, so that its
+    names can be checked before that."""
+    if isinstance(table.pieces, list):
+        return Memory(table.pieces, runner).map(lambda piece: piece())
+    budget = parse_size(options.memory) if options.memory else _estimate_memory_budget(table.size)
+    return Stream(lambda: table.pieces, runner, fits=table.size <= budget)
+
+
+def _estimate_memory_budget(size: int) -> int:
+    if size < SMALL:
+        return SMALL
+    import psutil
+
+    free = int(psutil.virtual_memory().available)
+    container = Path("/sys/fs/cgroup/memory.max")
+    limit = container.read_text().strip() if container.exists() else ""
+    return min(free, int(limit) if limit.isdigit() else free) // 2
+
+
+def _find_files(
+    data: Any, options: Reading, expected: Expected, remote: bool, stack: ExitStack
+) -> list[File]:
+    name, path, piped = os.fspath(data), Path(data).expanduser(), None
+    if name == "-" or (path.exists() and not path.is_file() and not path.is_dir()):
+        if remote:
+            raise InputError("Workers cannot read a pipe. Save the data to a file, and name that.")
+        pipe = sys.stdin.buffer if name == "-" else stack.enter_context(path.open("rb"))
+        name, piped = "standard input" if name == "-" else name, _spool(pipe)
+    in_flight = 12 * (
+        (options.threads or count_cores()) + 2
+    )  # copies of a part's bytes at one time
+    size = min(PART_SIZE, parse_size(options.memory) // in_flight) if options.memory else PART_SIZE
+    return list_files(File(path.absolute(), name, False, options, expected, size, piped))
+
+
+def _spool(pipe: IO[bytes]) -> Any:
+    """Return a pipe's bytes, mapped from a nameless file that goes however the process ends."""
+    with tempfile.TemporaryFile(prefix="logitkit-") as copy:
+        shutil.copyfileobj(pipe, copy)
+        copy.flush()
+        mapped = mmap.mmap(copy.fileno(), 0, access=mmap.ACCESS_READ) if copy.tell() else b""
+    return pa.py_buffer(mapped)
