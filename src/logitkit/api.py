@@ -20,6 +20,7 @@ from logitkit.fitted import Description, Evaluation, Fit, Model, Summary, warn
 from logitkit.inference import nested
 from logitkit.inference.predict.evaluation import evaluate_rows
 from logitkit.inference.predict.paired import compare_aucs
+from logitkit.messages import option
 from logitkit.model import storage
 from logitkit.model.analysis import Path
 from logitkit.model.preparation.request import Request
@@ -38,7 +39,6 @@ from logitkit.options import (
 )
 from logitkit.options.outputs import Outputs, Pictures
 from logitkit.options.signatures import take_arguments
-from logitkit.options.spelling import spell_errors
 from logitkit.options.values import POSITIVE, Pairs, list_texts, select_options
 from logitkit.output.report import findings
 from logitkit.output.report.tables import Table
@@ -95,11 +95,16 @@ def fit(data: Any, formula: Column = None, *, y: Column = None, **options: Any) 
     table, describe = outputs.table, outputs.describe
     spec, inputs = request.spec, files.identify_inputs(data, request.spec.features.bands)
     if spec.inference.subgroups and is_path(data) and str(data) == "-":
-        raise InputError("--subgroups reads the data again for each. Save it to a file first.")
+        raise InputError(
+            f"{option('subgroups')} reads the data again for each. Save it to a file first."
+        )
     drawn = outputs.report is not None or outputs.plots is not None
     _check_outputs([outputs.out, outputs.report, table, describe], outputs, inputs)
     if drawn and not spec.inference.covariance:
-        raise InputError("--report and --plots cannot be combined with --no-covariance.")
+        raise InputError(
+            f"{option('report')} and {option('plots')} cannot be combined with "
+            f"{option('covariance', False)}."
+        )
     for name in filter(None, [table, describe]):
         markup.choose_table_format(name)
     if outputs.report is not None and spec.can_diagnose:
@@ -124,7 +129,7 @@ def fit(data: Any, formula: Column = None, *, y: Column = None, **options: Any) 
     for place, save in saves:
         if place is not None:
             save(place)
-    warn(findings.list_warnings(result.equation, result.results), result)
+    warn(findings.list_warnings(result.equation, result.results))
     return result
 
 
@@ -293,7 +298,6 @@ def tabulate(
     return Summary.of([paper.section])
 
 
-@spell_errors
 def load(path: PathLike) -> Model:
     """Open a saved model."""
     return Model(*storage.load(path), files.identify_inputs(path), loaded=True)
@@ -375,8 +379,8 @@ def _check_outputs(
             plots if place.exists() else [], inputs + files.identify_inputs(*outputs)
         )
     elif plot_format or pictures.plot:
-        flag = "--plot-format" if plot_format else "--plot"
-        raise InputError(f"{flag} is for the files in --plots DIR, so it needs that.")
+        flag = option("plot_format") if plot_format else option("plot")
+        raise InputError(f"{flag} is for the files in {option('plots')}, so it needs that.")
 
 
 def _get_model(model: Model | Fit | PathLike) -> Model:

@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from logitkit.messages import spell
+
 WIDTH = 80
 
 
@@ -32,7 +34,9 @@ class Section:
 
 
 def make_printable(text: str) -> str:
-    """Spell out what would move a terminal's cursor, or turn its text around."""
+    """Return the text as it is shown: with its options named for the reader, and with an escape
+    for any character that would move a terminal's cursor or turn its text around."""
+    text = spell(text)
     if text.isprintable():
         return text
     return "".join(

@@ -3,9 +3,15 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from logitkit.messages import spell
+
 
 class InputError(ValueError):
     """The input is refused. The message gives the cause, the place and the way out."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(spell(message))
+        self.message = message  # with its options as values, for another way in to spell
 
 
 class FitWarning(UserWarning):

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from logitkit.errors import InputError
+from logitkit.messages import option
 
 PathLike = str | os.PathLike[str]
 Inputs = tuple[Path, ...]  # the files and folders that a result was made from
@@ -48,7 +49,7 @@ def check_folder(folder: PathLike, protected: Inputs) -> Path:
     """Return the folder for several outputs, which must not lie in a folder of data."""
     path = _identify(folder)
     if path.exists() and not path.is_dir():
-        raise InputError(f"--plots needs a folder, and {folder} is a file.")
+        raise InputError(f"{option('plots')} needs a folder, and {folder} is a file.")
     for other in filter(path.resolve().is_relative_to, protected):
         raise InputError(f"Cannot write in {folder}: this work already uses {other}.")
     return path

@@ -1,20 +1,17 @@
 """What users hold: a fit, the model in it, and an evaluation."""
 
-import logging
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
-from msgspec.structs import replace
 
-from logitkit import files, progress
+from logitkit import files
 from logitkit.document import Section, format_text
 from logitkit.engine.blocks.source import merge
 from logitkit.engine.linalg import Array
@@ -29,13 +26,13 @@ from logitkit.inference.predict.new_rows import read_new_rows
 from logitkit.inference.predict.one_row import OneRow
 from logitkit.inference.predict.predictions import Predictions
 from logitkit.inference.predict.scorer import Scorer
+from logitkit.messages import spell
 from logitkit.model import storage
 from logitkit.model.analysis import Analysis, Baseline, Evaluated
 from logitkit.model.equation import Equation
 from logitkit.model.results import Results
 from logitkit.options import Explaining, Reading, Scale, Scoring, Wording
 from logitkit.options.signatures import take_method_arguments
-from logitkit.options.spelling import spell, spell_errors
 from logitkit.options.values import PLOT_FORMAT, check, list_texts, select_options
 from logitkit.output.report import evaluation, page, records, summary
 from logitkit.output.report.tables import Table
@@ -111,7 +108,6 @@ class _Shown:
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
 
-    @spell_errors
     def plot(self, name: str | None = None) -> Any:
         """Draw the two or three plots that matter most here, or one by its name in
         `logitkit.plots`. Return matplotlib's figure."""
@@ -119,34 +115,14 @@ class _Shown:
 
         return draw_together(self, name)
 
-    @cached_property
-    def _user_texts(self: Any) -> set[str]:
-        """The names, levels and labels that could be taken for flags in a message."""
-        parts = self.equation, replace(self.results, notes=[])
-        return set(_find_flag_like_texts(msgspec.to_builtins(parts, enc_hook=_list_names)))
-
-    def _spell(self, message: str) -> str:
-        """Return the message with its options named for the way in."""
-        return spell(message, self._user_texts) if "--" in message else message
-
-    def _make_summary(self, sections: list[Section]) -> Summary:
-        """Return the sections as a summary, respelled before its lines are wrapped."""
-        respelled = []
-        for section in sections:
-            items = [self._spell(each) if isinstance(each, str) else each for each in section.items]
-            respelled.append(Section(self._spell(section.title), items, section.urgent))
-        return Summary.of(respelled)
-
 
 class _Drawn(_Shown):
     """What a fit and an evaluation can both be drawn as."""
 
-    @spell_errors
     def save_report(self: Any, path: PathLike) -> None:
         """One self-contained HTML page."""
         files.write(path, page.render_page(self), self.inputs)
 
-    @spell_errors
     def save_plots(
         self: Any, folder: PathLike, plot_format: str | None = None, plot: Sequence[str] | str = ()
     ) -> list[Path]:
@@ -200,12 +176,12 @@ class _Described(_Shown):
 
     def summary(self) -> Summary:
         parts = self.equation, self.results
-        return self._make_summary([*summary.write_opening(*parts), *summary.write_body(*parts)])
+        return Summary.of([*summary.write_opening(*parts), *summary.write_body(*parts)])
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `--json` prints, with the notes' options named as keywords."""
         record = records.record_fit(self.equation, self.results)
-        return record | {"notes": list(map(self._spell, record["notes"]))}
+        return record | {"notes": list(map(spell, record["notes"]))}
 
     @take_method_arguments(_TableArguments)
     def save_table(self, path: PathLike, **options: Any) -> None:
@@ -229,7 +205,6 @@ class Model(_Described):
     inputs: files.Inputs = ()
     loaded: bool = False
 
-    @spell_errors
     def save(self, path: PathLike) -> None:
         """Write the model's file. One that was loaded may be saved where it was."""
         content = storage.encode_model(self.equation, self.results)
@@ -259,7 +234,7 @@ class Model(_Described):
             parts, flags = zip(
                 *new.parts.each(lambda part: scorer.probabilities(typed(part))), strict=True
             )
-        warn(reduce(merge, flags).sentences(), self)
+        warn(reduce(merge, flags).sentences())
         return np.concatenate([part[:, 1] for part in parts] if self.equation.binary else parts)
 
     @take_method_arguments(_PredictArguments)
@@ -269,7 +244,7 @@ class Model(_Described):
 
         with self._open_predictions(data, options, echo=False) as predictions:
             table = pyarrow.concat_tables(predictions.tables())
-        warn(predictions.flags.sentences(), self)
+        warn(predictions.flags.sentences())
         index = get_pandas_index(data)
         is_one_for_each = index is not None and len(index) == len(table)  # a series may be one row
         return Table(table, index if is_one_for_each else None)
@@ -290,7 +265,7 @@ class Model(_Described):
                 with files.open_atomically(out, inputs) as scratch, scratch.open("wb") as stream:
                     parquet = suffix in (".parquet", ".pq")
                     (predictions.write_parquet if parquet else predictions.write_csv)(stream)
-        return list(map(self._spell, predictions.message))
+        return list(map(spell, predictions.message))
 
     @contextmanager
     def _open_predictions(
@@ -317,19 +292,16 @@ class Model(_Described):
             records.build_arrow_table(bands.record_card(self.equation, self.results, card))
         )
 
-    @spell_errors
     def to_bands(self) -> Table:
         """Return the bands of bins(), as a table to edit and to give to `fit` as a file."""
         return Table(
             records.build_arrow_table(bands.record_editable_bands(self.equation, self.results))
         )
 
-    @spell_errors
     def to_html(self) -> page.Page:
         """Return a calculator on one page, which holds no training rows. A notebook shows it."""
         return page.render_calculator(self.equation, self.results)
 
-    @spell_errors
     def to_onnx(self) -> bytes:
         with _require_export_extra():
             from logitkit.output.export.onnx import to_onnx
@@ -356,7 +328,6 @@ class Fit(_Described, _Drawn, Analysis):
         """The model's: the event's probability, or with several classes each one's."""
         return self.model.predict_proba
 
-    @spell_errors
     def play(self) -> page.Page:
         """Return a page of sliders, which a notebook shows: through the steps of gradient descent,
         and for one or two variables over the degree and the penalty."""
@@ -374,7 +345,6 @@ class Fit(_Described, _Drawn, Analysis):
         flat = self.root.reshape(len(self.root), -1) + 0 * self.results.coefficients.se.ravel()
         return np.asarray(flat.T @ flat)
 
-    @spell_errors
     def save_description(self, path: PathLike) -> None:
         """The sample by outcome, of a fit that was given `describe`."""
         if self.baseline is None:
@@ -402,7 +372,6 @@ class Description:
         """Return what `--json` prints."""
         return baseline.record_sample(self.sample)
 
-    @spell_errors
     def save_table(self, path: PathLike) -> None:
         """Write the table for a paper, as .md, .csv, .tex or .docx."""
         files.write(
@@ -415,43 +384,18 @@ class Evaluation(_Drawn, Evaluated):
     inputs: files.Inputs = ()
 
     def summary(self) -> Summary:
-        return self._make_summary(evaluation.describe_evaluation(self.equation, self.results))
+        return Summary.of(evaluation.describe_evaluation(self.equation, self.results))
 
     def to_dict(self) -> dict[str, Any]:
         record = records.record_evaluation(self.results)
         notes = [*evaluation.list_warnings(self.results), *record["notes"]]
-        return record | {"notes": list(map(self._spell, notes))}
+        return record | {"notes": list(map(spell, notes))}
 
 
-def warn(sentences: list[str], about: _Shown | None = None) -> None:
+def warn(sentences: list[str]) -> None:
     """Issue one FitWarning, at the line that called the public function."""
     if sentences:
-        message = " ".join(sentences)
-        warnings.warn(about._spell(message) if about else spell(message), FitWarning, stacklevel=4)
-
-
-def _list_names(held: object) -> list[str]:
-    """Return the keys of a lazy mapping of variables. An array has no names."""
-    return list(held) if isinstance(held, Mapping) else []
-
-
-def _find_flag_like_texts(value: object) -> Iterator[str]:
-    """Yield the strings that contain "--", at any depth of dicts, lists and tuples."""
-    if isinstance(value, str) and "--" in value:
-        yield value
-    elif isinstance(value, dict | list | tuple):
-        for each in value.items() if isinstance(value, dict) else value:
-            yield from _find_flag_like_texts(each)
-
-
-def _spell_notice(record: logging.LogRecord) -> bool:
-    """Respell a logged notice. Return True, so that the logger keeps every record."""
-    if getattr(record, "notice", False):
-        record.msg = spell(record.msg)
-    return True
-
-
-progress.log.addFilter(_spell_notice)
+        warnings.warn(spell(" ".join(sentences)), FitWarning, stacklevel=4)
 
 
 @contextmanager

@@ -33,6 +33,7 @@ from logitkit.inference.resampling.bootstrap import correct_optimism
 from logitkit.inference.resampling.folds import make_folds
 from logitkit.inference.resampling.tuning import tune
 from logitkit.inference.resampling.validation import Refit, cross_validate
+from logitkit.messages import option
 from logitkit.model.analysis import Analysis, Baseline, Path
 from logitkit.model.equation import Equation
 from logitkit.model.fitting.equation import build_equation
@@ -165,9 +166,8 @@ def _fit_subgroups(request: Request, plan: Plan, treatment: str, term: str) -> l
     ((written,),), asked = parse(f"~ {term}").terms, request.spec.inference
     if treatment not in plan.variables or treatment in written.variables:
         raise InputError(
-            "--subgroups needs a term of the formula and then another column, and "
-            f"{quote(treatment)} "
-            "is not that."
+            f"{option('subgroups')} needs a term of the formula and then another column, and "
+            f"{quote(treatment)} is not that."
         )
     spec = replace(request.spec, inference=replace(asked, crude=False, effects=False, tests=False))
     larger = request.add_terms(f"`{treatment}`*{term}", plan)

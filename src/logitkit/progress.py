@@ -11,6 +11,8 @@ from contextvars import ContextVar
 from html import escape
 from typing import Any
 
+from logitkit.messages import spell
+
 log = logging.getLogger("logitkit")
 _stages: ContextVar[tuple[str, ...]] = ContextVar("stages", default=())
 _passes: ContextVar[int] = ContextVar("passes", default=0)
@@ -87,7 +89,7 @@ def beat() -> None:
 
 def notice(text: str, level: int = logging.INFO) -> None:
     """Say something that the command prints at once, and only once."""
-    log.log(level, text, extra={"notice": True})
+    log.log(level, spell(text), extra={"notice": True})
 
 
 def passing(rows: int, seconds: float) -> None:

@@ -15,8 +15,8 @@ from support import (
 )
 
 import logitkit
+from logitkit.messages import enter_by
 from logitkit.model.storage import VERSION
-from logitkit.options.caller import enter_by
 
 SAVED = Path(__file__).parent / "saved"
 

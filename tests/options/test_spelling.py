@@ -1,7 +1,6 @@
 """A message names an option as its reader writes it."""
 
 import ast
-import inspect
 import json
 import re
 from pathlib import Path
@@ -11,83 +10,74 @@ import pytest
 from support import refused, study
 
 import logitkit
-from logitkit.options import PARTS, Evaluating, Scoring
-from logitkit.options.caller import enter_by
-from logitkit.options.outputs import Outputs
-from logitkit.options.spelling import spell
+from logitkit.messages import enter_by, option, spell
+from logitkit.options.values import SWITCH, Settings
 
 FRAME = study(rows=200)
 SETTING = re.compile(r"""\b(\w+)=("[^"]*"|True|False|-?\d+(?:\.\d+)?)""")
 
 
 @pytest.mark.parametrize(
-    ("flags", "keywords"),
+    ("mention", "flag", "keyword"),
     [
-        ("Give --firth.", "Give firth=True."),
-        ("--no-intercept or - 1", "intercept=False or - 1"),
-        ("Say which: --header or --no-header.", "Say which: header=True or header=False."),
-        ("Use --cv 5 to judge it.", "Use cv=5 to judge it."),
-        ("Their AIC or --cv log-loss.", "Their AIC or cv= log-loss."),
-        ("--penalty, --degree auto or --solver gd.", 'penalty=, degree="auto" or solver="gd".'),
-        ("--degree adds powers", "degree= adds powers"),
-        ("--penalty l1, l2 or elasticnet.", 'penalty="l1", "l2" or "elasticnet".'),
-        ("--penalty l2 or --penalty l1.", 'penalty="l2" or penalty="l1".'),
-        ("--decimal . or --decimal ,", 'decimal="." or decimal=","'),
-        ("--na 'x=77,88', or --na=-9,-8 for all", 'na="x=77,88", or na="-9,-8" for all'),
-        ("If not, give --na none.", 'If not, give na="none".'),
-        ("""--na 'g="No, never"'.""", """na='g="No, never"'."""),
-        ("--na does not apply", "na= does not apply"),
-        ("such as --encoding cp1252.", 'such as encoding="cp1252".'),
-        ("Give --cluster in their place.", "Give cluster= in their place."),
-        ("Give --cluster site.", 'Give cluster="site".'),
-        ("It needs --explain N.", "It needs explain=."),
-        ("give predict --threshold 1e-05", "give predict(threshold=1e-05)"),
-        ("with fit --out MODEL.json.", 'with fit(out="MODEL.json").'),
-        ("--json has them all.", "to_dict() has them all."),
-        ("Firth's fit needs --firth, as Wald's do.", "Firth's fit needs firth=True, as Wald's do."),
-        ("Give --categorical 'a --firth'.", 'Give categorical="a --firth".'),
+        (option("firth", True), "--firth", "firth=True"),
+        (option("intercept", False), "--no-intercept", "intercept=False"),
+        (option("min_level_count"), "--min-level-count", "min_level_count="),
+        (option("cv", 5), "--cv 5", "cv=5"),
+        (option("solver", "gd"), "--solver gd", 'solver="gd"'),
+        (option("ci", "a", "b", "c"), "--ci a, b or c", 'ci="a", "b" or "c"'),
+        (option("na", "-9,-8"), "--na=-9,-8", 'na="-9,-8"'),
+        (option("na", 'g="No, never"'), """--na 'g="No, never"'""", """na='g="No, never"'"""),
+        (option("target", "a; rm --firth"), "--target 'a; rm --firth'", 'target="a; rm --firth"'),
+        (option("out", "m.json", command="fit"), "fit --out m.json", 'fit(out="m.json")'),
+        (option("json"), "--json", "to_dict()"),
     ],
 )
-def test_python_gets_keywords_and_the_command_keeps_flags(flags, keywords):
-    assert spell(flags) == keywords
-    assert spell(keywords) == keywords
+def test_python_gets_keywords_and_the_command_gets_flags(mention, flag, keyword):
+    message = f"[1] Give {mention} or {mention}, not --firth."
+    assert spell(message) == f"[1] Give {keyword} or {keyword}, not --firth."
     with enter_by("command"):
-        assert spell(flags) == flags
+        assert spell(message) == f"[1] Give {flag} or {flag}, not --firth."
 
 
-def find_source_messages():
-    """Return the source's strings that name a flag, with 7 for each interpolated value."""
-    messages = []
+def walk_source():
+    """Yield each node of the source outside the command, but for docstrings and help texts."""
     for path in Path(logitkit.__file__).parent.rglob("*.py"):
-        if path.parent.name == "cli" or path.name == "spelling.py":
+        if path.parent.name == "cli" or path.name == "command.py":
             continue
-        skipped = set()
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            if isinstance(node, ast.Expr):  # a docstring
-                skipped.add(node.value)
-            elif isinstance(node, ast.JoinedStr):
-                skipped.update(node.values)
-                messages.append(
-                    "".join(v.value if isinstance(v, ast.Constant) else "7" for v in node.values)
-                )
-            elif isinstance(node, ast.Constant) and node not in skipped:
-                messages.append(str(node.value))
-    return [message for message in messages if re.search("--[a-z]", message)]
+        waiting = [ast.parse(path.read_text("utf-8"))]
+        while waiting:
+            node = waiting.pop()
+            is_docstring = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+            if not (is_docstring or is_call(node, "declare_option")):
+                yield node
+                waiting.extend(ast.iter_child_nodes(node))
 
 
-def test_every_message_in_the_source_becomes_valid_keywords():
-    kinds = (*PARTS, Scoring, Evaluating, Outputs)
-    values = {entry.name: entry.metadata["value"] for kind in kinds for entry in kind.options()}
-    calls = (logitkit.fit, logitkit.evaluate, logitkit.Model.predict)
-    keywords = {name for call in calls for name in inspect.signature(call).parameters}
-    messages = find_source_messages()
-    assert len(messages) > 100
-    for message in messages:
-        assert "--" not in spell(message), message
-        for name, literal in set(SETTING.findall(spell(message))) - set(SETTING.findall(message)):
-            assert name in keywords, message
-            if literal != '"7"':  # which is known only at run time
-                assert values[name].accepts(ast.literal_eval(literal)), message
+def is_call(node, name):
+    return isinstance(node, ast.Call) and getattr(node.func, "id", "") == name
+
+
+def test_no_message_has_a_flag_as_text():
+    texts = [str(node.value) for node in walk_source() if isinstance(node, ast.Constant)]
+    assert len(texts) > 1000
+    assert [text for text in texts if re.search("--[a-z]", text)] == []
+
+
+def test_every_option_that_a_message_names_exists_and_takes_its_value():
+    declared = {"json": None}
+    waiting = [Settings]
+    while waiting:
+        waiting += (kind := waiting.pop()).__subclasses__()
+        declared |= {entry.name: entry.metadata["value"] for entry in kind.options()}
+    calls = [node.args for node in walk_source() if is_call(node, "option")]
+    assert len(calls) > 200
+    for name, *settings in calls:
+        if isinstance(name, ast.Constant):
+            value = declared[name.value]
+            known = [each.value for each in settings if isinstance(each, ast.Constant)]
+            assert all(value.accepts(each) or each == "scale:C" for each in known), name.value
+            assert bool(known) or value is not SWITCH, name.value
 
 
 def read_advice(message, name):
@@ -137,7 +127,7 @@ def test_a_saved_model_is_the_same_from_either_way_in(cli):
     assert not cli("fit", "d.csv", "y ~ a", "--out", "command.json")[0]
     logitkit.fit("d.csv", "y ~ a", out="python.json")
     assert Path("python.json").read_bytes() == Path("command.json").read_bytes()
-    assert "--positive 'control'" in json.loads(cli("show", "python.json", "--json")[1])["notes"][0]
+    assert "--positive control" in json.loads(cli("show", "python.json", "--json")[1])["notes"][0]
     assert 'positive="control"' in logitkit.load("command.json").to_dict()["notes"][0]
 
 
@@ -155,10 +145,10 @@ def test_a_user_s_text_is_never_altered(text, saved):
     refused(text, saved("{}", text), call=logitkit.load)
     refused([text, "categorical="], FRAME.assign(a=[text, *map(str, FRAME.a[1:])]), "y ~ a")
     empty = saved(f"a,{text},y\n1,,0\n,2,1\n3,,1\n,4,0\n", "empty.csv")
-    refused([f" in {text}", 'missing="multiple"'], empty)
+    refused([f" in {text}", "missing="], empty)
 
 
 def test_an_estimator_drops_the_advice_and_keeps_the_user_s_text():
-    message = "The column 'a. B --firth' is wrong. Use fewer columns, or add --penalty l2."
+    message = f"The column 'a. B --firth' is wrong. Use fewer, or add {option('penalty', 'l2')}."
     with enter_by("estimator"):
         assert spell(message) == "The column 'a. B --firth' is wrong. Give a smaller, finite C."

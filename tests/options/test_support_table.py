@@ -4,7 +4,9 @@ import pytest
 from support import may_separate, may_skip_rows, may_stop_short, study
 
 import logitkit
-from logitkit.options.support import FAMILIES, SUPPORT
+from logitkit.messages import enter_by, spell
+from logitkit.options import support
+from logitkit.options.support import FAMILIES
 
 FRAME = study(5, 400).assign(
     site=lambda f: f.index // 10,
@@ -12,6 +14,8 @@ FRAME = study(5, 400).assign(
     arm=lambda f: f.flag.map({0: "old", 1: "new"}),
     n=lambda f: f.w + 1,
 )
+with enter_by("command"):
+    SUPPORT = {spell(row.wording): row.families for row in support.SUPPORT.values()}
 # The target, any special term, and the options that ask for each family.
 MODELS = {
     "binomial": ("y", "", {}),
@@ -92,7 +96,7 @@ def run(family, way, folder):
 @may_skip_rows
 @may_stop_short
 def test_a_cell_is_true(feature, family, way, tmp_path):
-    if family in SUPPORT[feature][0]:
+    if family in SUPPORT[feature]:
         fit = run(family, way, tmp_path)
         assert fit.to_dict()["family"] == (
             "binomial" if way.get("positive") and family == "multinomial" else family

@@ -11,7 +11,8 @@ from logitkit.model.formula.words import is_no_answer, is_reference
 
 FRAME = study()[["a", "flag", "grade", "y"]]
 PAIRS = [
-    ("無", "有"), ("なし", "あり"), ("nein", "ja"), ("нет", "да"), ("non", "oui"), ("não", "sim"),
+    ("無", "有"), ("N", "Y"), ("Nein, nie", "Ja"),
+    ("なし", "あり"), ("nein", "ja"), ("нет", "да"), ("non", "oui"), ("não", "sim"),
     ("아니오", "예"), ("لا", "نعم"), ("2. No", "1. Yes"), ("(2) nej", "(1) ja"), ("2、否", "1、是"),
     ("阴性（-）", "阳性（+）"), ("-", "+"), ("ne", "ano"), ("好", "坏"), ("gut", "schlecht"),
     ("placebo", "drug"), ("Kontrollgruppe", "Intervention"), ("对照组", "干预组"),
@@ -30,7 +31,15 @@ def test_one_rule_chooses_the_reference_class_and_the_reference_level(reference,
 
 
 @pytest.mark.parametrize(
-    "pair", [("north", "east"), ("NE", "IA"), ("male", "female"), ("good", "fair"), ("none", "no")]
+    "pair",
+    [
+        ("N", "E"),
+        ("north", "east"),
+        ("NE", "IA"),
+        ("male", "female"),
+        ("good", "fair"),
+        ("none", "no"),
+    ],
 )
 def test_other_pairs_keep_their_order(pair):
     assert not is_reference(*pair) and not is_reference(*pair[::-1])

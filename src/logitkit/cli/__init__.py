@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from logitkit.cli.arguments import parse
 from logitkit.cli.status import show_status_line
 from logitkit.errors import FitWarning, InputError
-from logitkit.options.caller import enter_by
+from logitkit.messages import enter_by, spell
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -29,7 +29,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
         _say(message)
     except InputError as error:
-        _say([f"logitkit: {error}"])
+        with enter_by("command"):
+            _say([f"logitkit: {spell(error.message)}"])
         return 1
     except MemoryError:
         _say(["logitkit: Out of memory. Stream the data with --memory 256MB, or fit fewer terms."])

@@ -9,9 +9,10 @@ from typing import Any
 import logitkit
 from logitkit.features.papers.options import OF_THE_SAMPLE, Describing
 from logitkit.features.scan.options import OF_EACH_FIT, Scanning
+from logitkit.messages import format_flag
 from logitkit.options import PARTS, Evaluating, Explaining, Reading, Scoring, Wording
 from logitkit.options.outputs import TABLE, Outputs, Pictures
-from logitkit.options.values import SWITCH, Settings, Value, format_flag
+from logitkit.options.values import SWITCH, Settings, Value
 
 _EXAMPLES = """examples:
   logitkit fit data.csv                       the last column on all the others

@@ -10,9 +10,9 @@ from logitkit.errors import InputError
 from logitkit.features.papers import markup
 from logitkit.features.scan import report as scans
 from logitkit.fitted import Description, Evaluation, Fit, Model
+from logitkit.messages import format_flag, spell
 from logitkit.model.performance import PairedAucs
 from logitkit.options import Scale
-from logitkit.options.values import format_flag
 from logitkit.output.report import evaluation, findings, records, summary
 
 Printed = tuple[str, list[str]]
@@ -24,9 +24,8 @@ def _format_result(result: Fit | Model | Evaluation | Description, json: bool) -
 
 def fit(json: bool, **settings: Any) -> Printed:
     result = api.fit(**settings)
-    return _format_result(result, json), findings.list_warnings(
-        result.equation, result.results
-    ) if json else []
+    warnings = findings.list_warnings(result.equation, result.results)
+    return _format_result(result, json), list(map(spell, warnings)) if json else []
 
 
 def scan(**settings: Any) -> Printed:

@@ -11,6 +11,7 @@ import numpy as np
 from logitkit import limits
 from logitkit.engine.linalg.histogram import Histogram
 from logitkit.errors import InputError, format_list, quote, refuse_unknown
+from logitkit.messages import option
 from logitkit.model.formula.axes import Axis, find_axes, find_modifiers, get_axis
 from logitkit.model.formula.levels import find_level
 from logitkit.model.formula.sorting import parse_float
@@ -69,8 +70,9 @@ class Comparisons(NamedTuple):
         for name in units:
             if not axes[name].unit:
                 raise InputError(
-                    f"--per needs a number with a straight effect, which {quote(name)} is not. "
-                    f"To compare two of its values, give --contrast {quote(name + '=A:B')}."
+                    f"{option('per')} needs a number with a straight effect, which {quote(name)} "
+                    "is not. To compare two of its values, give "
+                    f"{option('contrast', name + '=A:B')}."
                 )
         words = [*design.variables, *(level for c in design.categories for level in c.levels)]
         risk_texts, contrast_texts = (
@@ -116,8 +118,9 @@ def _check_offset(dataset: Dataset, design: Design, asked: Inference) -> Iterato
             _ASSIGNED.split(t)[0].strip() for t in list_texts(asked.risks)
         ):
             raise InputError(
-                f"The offset is made from {quote(name)}, which --effects and --risks would change "
-                "without it. Take it out of the offset, or of the terms."
+                f"The offset is made from {quote(name)}, which {option('effects', True)} and "
+                f"{option('risks')} would change without it. Take it out of the offset, or of the "
+                "terms."
             )
         yield f"The offset is made from {name}, whose odds ratios are over and above it."
 
@@ -207,7 +210,9 @@ def _parse_values(text: str, axis: Axis) -> list[Setting]:
     """Return those after the sign in --risks age=40,60."""
     values = [value for rest in _ASSIGNED.split(text, 1)[1:] for value in rest.split(",")]
     if values and axis.variable is None:
-        raise InputError(f"--risks takes all the levels of {quote(axis.name)}. Give just its name.")
+        raise InputError(
+            f"{option('risks')} takes all the levels of {quote(axis.name)}. Give just its name."
+        )
     return [_parse_setting(axis.variable, value) for value in values] if axis.variable else []
 
 
@@ -232,12 +237,12 @@ def _parse_contrast(text: str, design: Design) -> Comparison:
         if (name := clean_name(name.strip().strip("`"))) not in design.variables:
             raise refuse_unknown("variable", name, design.variables)
         if name in settings:
-            raise InputError(f"--contrast {quote(text)} gives {quote(name)} twice.")
+            raise InputError(f"{option('contrast', text)} gives {quote(name)} twice.")
         settings[name] = _parse_pair(design.variables[name], values) if values else []
     compared = [name for name, values in settings.items() if len(values) == 2]
     if not compared or not all(settings.values()):
         raise InputError(
-            f"--contrast {quote(text)} must compare two values, as in 'age=60:50', and may hold "
+            f"{option('contrast', text)} must compare two values, as in 'age=60:50', and may hold "
             "other variables, as in 'age=60:50,sex=F'."
         )
     involved = list_variables(f for term in design.part(compared)[0].terms for f in term)

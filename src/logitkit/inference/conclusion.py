@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from logitkit.engine.covariance.replicates import ReplicateVariance
 from logitkit.engine.linalg import Array
-from logitkit.errors import format_count, quote
+from logitkit.errors import format_count
 from logitkit.features.multilevel.variance_components import summarise_random_effects
 from logitkit.inference.comparisons import Comparisons
 from logitkit.inference.contrasts import check_defined, choose_estimable, estimate_contrasts
@@ -18,6 +18,7 @@ from logitkit.inference.examination import Findings
 from logitkit.inference.hypotheses import run_term_tests, run_variable_tests
 from logitkit.inference.intervals import tabulate_estimates
 from logitkit.inference.metrics.stability import attribute_to_variables, compute_training_shares
+from logitkit.messages import option
 from logitkit.model.equation import Equation
 from logitkit.model.fitting.equation import build_equation
 from logitkit.model.fitting.estimate import Estimate
@@ -210,7 +211,10 @@ def _note_dispersion(findings: Findings, spec: Spec) -> Iterator[str]:
         return
     finding = f"The counts vary {dispersion.factor:.3g} times as much as binomial ones would"
     if spec.method.conventional and not spec.sampling.sandwich:
-        yield f"{finding}, so these standard errors are too small. Leave out --conventional."
+        yield (
+            f"{finding}, so these standard errors are too small. Leave out "
+            f"{option('conventional', True)}."
+        )
     elif spec.sampling.random_terms and not spec.method.conventional:
         yield (
             f"{finding}, even within their groups. The coefficients' standard errors allow for "
@@ -223,7 +227,8 @@ def _note_crossing(rows: int) -> Iterator[str]:
     if rows:
         yield (
             f"The cumulative probabilities cross in {format_count(rows, 'row')}, which the model "
-            "therefore cannot predict. Put fewer variables in nominal(), or fit without --ordinal."
+            "therefore cannot predict. Put fewer variables in nominal(), or fit without "
+            f"{option('ordinal', True)}."
         )
 
 
@@ -235,7 +240,7 @@ def _note_few_rows(estimate: Estimate, rows: float, spec: Spec) -> Iterator[str]
             "Put fewer variables in nominal()." if spec.features.nominal else "Fit fewer terms."
         )
         if spec.would_take(firth=True):
-            remedy = "--firth corrects most of that."
+            remedy = f"{option('firth', True)} corrects most of that."
         yield (
             f"With only {rows / count:.1f} rows for each estimate, maximum likelihood is biased "
             f"away from 0 and its intervals cover too seldom. {remedy}"
@@ -245,24 +250,31 @@ def _note_few_rows(estimate: Estimate, rows: float, spec: Spec) -> Iterator[str]
 def _note_choices(rows: Rows, spec: Spec, dataset: Dataset) -> Iterator[str]:
     if spec.features.missing == "impute" and not spec.method.shrinkage:
         said = "Imputing once is for prediction, so there are no standard errors or p-values."
-        yield f"{said} For those, give --missing multiple." if spec.could_impute else said
+        yield (
+            f"{said} For those, give {option('missing', 'multiple')}."
+            if spec.could_impute
+            else said
+        )
     if spec.features.binned:
         others, events = dataset.outcome.target.counts
         if events > 2 * others and spec.features.positive is None and not spec.sampling.trials:
             yield (
-                "Most rows have the event, and a card gives its points against it. If that is the "
-                f"good outcome, give --positive {quote(dataset.outcome.classes[0])}."
+                "Most rows have the event, and a card gives its points against it. If that is "
+                f"the good outcome, give {option('positive', dataset.outcome.classes[0])}."
             )
         if spec.is_resampled and dataset.plan.given_bands:
             yield (
                 "The bands that were given are not learned again, so they flatter held-out rows "
                 "too."
             )
-        advice = "" if spec.is_resampled else " Judge them with --cv 5."
+        advice = "" if spec.is_resampled else f" Judge them with {option('cv', 5)}."
         plan, chosen = dataset.plan, "bands"
         if len(plan.given_bands) == sum(factor.learned for factor in plan.factors):
             chosen = "weights of evidence"
         yield f"The {chosen} were chosen using the outcome, so there are no p-values.{advice}"
     fillable = (count for name, count in rows.gaps.items() if name in dataset.plan.variables)
     if 20 * min(sum(fillable), rows.dropped) > rows.used + rows.dropped and spec.could_impute:
-        yield "Dropping so many rows can bias the estimates. --missing multiple keeps them."
+        yield (
+            f"Dropping so many rows can bias the estimates. {option('missing', 'multiple')} keeps "
+            "them."
+        )

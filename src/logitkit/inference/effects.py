@@ -14,6 +14,7 @@ from logitkit.errors import InputError
 from logitkit.inference.comparisons import Setting
 from logitkit.inference.intervals import Linear
 from logitkit.inference.means import Ask, average_predictions
+from logitkit.messages import option
 from logitkit.model.equation import Equation
 from logitkit.model.fitting.estimate import Estimate
 from logitkit.model.formula.axes import Axis, find_axes
@@ -49,7 +50,9 @@ def average_effects(
     from (effects, classes)."""
     asks = _list_effect_variables(equation.design)
     if (count := len(_name_all_effects(equation.design))) > limits.EFFECTS:
-        raise InputError(f"--effects would have {count:,} rows; the limit is {limits.EFFECTS:,}.")
+        raise InputError(
+            f"{option('effects', True)} would have {count:,} rows; the limit is {limits.EFFECTS:,}."
+        )
     with progress.stage("effects"):
         by_ask = average_predictions(training, equation, asks, sampled)
     changes = [

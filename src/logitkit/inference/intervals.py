@@ -13,6 +13,7 @@ from logitkit.engine.linalg import Array
 from logitkit.engine.optimize.maximum_likelihood import Optimum
 from logitkit.engine.optimize.profile import find_intervals
 from logitkit.errors import format_count, format_list
+from logitkit.messages import option
 from logitkit.model.fitting.estimate import Estimate
 from logitkit.model.results import Coefficients
 from logitkit.options import Inference
@@ -111,7 +112,12 @@ class Linear:
             return []
         names = self._name_chosen(infinite)
         if asked.ci == "wald":
-            return [f"Wald's p-values and intervals mislead for {names}. Use --ci profile."]
+            return [
+                (
+                    f"Wald's p-values and intervals mislead for {names}. Use "
+                    f"{option('ci', 'profile')}."
+                )
+            ]
         assert self.estimate.covariance is not None
         inflate = self.estimate.covariance.compute_inflation
         dispersion = np.array([inflate(function[None]) for function in self.rows[chosen]])
@@ -125,7 +131,7 @@ class Linear:
         limits = find_intervals(optimum, functions, budget) if optimum else None
         if limits is None:
             figures[1:4, infinite] = np.nan
-            why = "profiling them takes long. Give --ci profile to do so"
+            why = f"profiling them takes long. Give {option('ci', 'profile')} to do so"
             why = why if optimum else "imputations have no profile. Merge the levels that are rare"
             return [
                 f"There is no p-value or interval for {names}: Wald's would mislead, and {why}."
@@ -145,7 +151,8 @@ def tabulate_estimates(
     if sandwich and not sandwich.leverage and 0 < (sandwich.clusters or 0) < _FEW_CLUSTERS:
         notes.append(
             f"With only {format_count(sandwich.clusters or 0, 'cluster')}, these standard errors "
-            "are too small, even with t. Leave out --conventional to correct them."
+            f"are too small, even with t. Leave out {option('conventional', True)} to correct "
+            "them."
         )
     is_replicated = sandwich and isinstance(sandwich.variance, ReplicateVariance)
     if is_replicated and (estimate.df or 0) < _FEW_CLUSTERS:

@@ -7,6 +7,7 @@ import numpy as np
 from logitkit.errors import InputError, format_list
 from logitkit.features.multilevel.variance_components import compute_boundary_p
 from logitkit.inference.hypotheses import make_nested_test
+from logitkit.messages import option
 from logitkit.model.equation import Equation
 from logitkit.model.formula.nesting import is_nested
 from logitkit.model.formula.variables import Number
@@ -30,7 +31,7 @@ def compare(first: Fitted, second: Fitted) -> Test:
     ):
         raise InputError(
             "Neither model is a special case of the other with fewer estimates, so no "
-            "likelihood-ratio test applies. Compare their AIC or --cv log-loss."
+            f"likelihood-ratio test applies. Compare their AIC or {option('cv')} log-loss."
         )
     assert more.loglik is not None and fewer.loglik is not None
     added = [term for term in more.coefficients.terms if term not in fewer.coefficients.terms]
@@ -50,9 +51,9 @@ def _check_comparable(smaller: Fitted, larger: Fitted) -> None:
         if not is_plain or results.imputation or results.signs:
             raise InputError(
                 "A likelihood-ratio test needs two plain maximum-likelihood fits: no penalty, "
-                "Firth, robust standard errors, imputation, --sign or --no-covariance. Use --tests "
-                "on the larger model, or name labelled rows after the two models to compare their "
-                "AUCs."
+                f"Firth, robust standard errors, imputation, {option('sign')} or "
+                f"{option('covariance', False)}. Use {option('tests', True)} on the larger model, "
+                "or name labelled rows after the two models to compare their AUCs."
             )
     kinds = {
         (e.ordinal or e.response_name, e.sampling.matched and e.sampling.group)
@@ -66,8 +67,8 @@ def _check_comparable(smaller: Fitted, larger: Fitted) -> None:
     if not share_rows(smaller, larger):
         raise InputError(
             f"The two fits are not of the same target and rows ({fewer.rows.used:,} and "
-            f"{more.rows.used:,} used), with the same weights, offset and columns. If "
-            "missing values are the cause, drop those rows first, or use --tests."
+            f"{more.rows.used:,} used), with the same weights, offset and columns. If missing "
+            f"values are the cause, drop those rows first, or use {option('tests', True)}."
         )
 
 

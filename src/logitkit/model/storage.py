@@ -10,6 +10,7 @@ from logitkit import files
 from logitkit.engine.linalg import Array
 from logitkit.engine.responses import choose_unordered
 from logitkit.errors import InputError
+from logitkit.messages import option
 from logitkit.model.equation import Equation
 from logitkit.model.formula.terms import INTERCEPT
 from logitkit.model.formula.variables import Numbers
@@ -54,7 +55,10 @@ def load(path: files.PathLike) -> tuple[Equation, Results]:
             else _Header()
         )
         if header.format != FORMAT:
-            raise InputError(f"{path} is not a logitkit model. Save one with fit --out MODEL.json.")
+            raise InputError(
+                f"{path} is not a logitkit model. Save one with "
+                f"{option('out', 'MODEL.json', command='fit')}."
+            )
         if header.version > VERSION:
             raise InputError(
                 f"{path} has model format {header.version}, which is newer than this logitkit "

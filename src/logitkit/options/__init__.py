@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from logitkit.errors import InputError, refuse_unknown
+from logitkit.messages import option
 from logitkit.options.conflicts import list_asked, refuse_conflicts
 from logitkit.options.parts import Features, Inference, Method, Penalty, Wording
 from logitkit.options.reading import Evaluating, Explaining, Loading, Reading, Scale, Scoring
@@ -86,9 +87,9 @@ class Spec:
     def against_errors(self) -> str | None:
         """What, if anything, would make standard errors and p-values untrue."""
         reasons = {
-            "--penalty": self.method.penalty is not None,
-            "--degree auto": self.method.degree == "auto",
-            "--missing impute": self.features.missing == "impute",
+            option("penalty"): self.method.penalty is not None,
+            option("degree", "auto"): self.method.degree == "auto",
+            option("missing", "impute"): self.features.missing == "impute",
             "bins()": self.features.binned,
         }
         return next((reason for reason, holds in reasons.items() if holds), None)

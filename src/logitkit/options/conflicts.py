@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING
 
 from logitkit.errors import InputError, format_list
+from logitkit.messages import option
 from logitkit.options.parts import Inference
 from logitkit.options.support import name_family, require, supports
-from logitkit.options.values import format_flag
 
 if TYPE_CHECKING:
     from logitkit.options import Spec
@@ -14,7 +14,9 @@ if TYPE_CHECKING:
 def refuse_conflicts(spec: "Spec") -> None:
     reading, features, sampling, method, inference, *_ = vars(spec).values()
     if features.nominal and (sampling.family or not features.ordinal):
-        raise InputError("nominal() is for ordered classes, with --ordinal and no groups.")
+        raise InputError(
+            f"nominal() is for ordered classes, with {option('ordinal', True)} and no groups."
+        )
     response = (
         "partial ordinal" if features.nominal else "ordinal" if features.ordinal else "binomial"
     )
@@ -40,128 +42,155 @@ def refuse_conflicts(spec: "Spec") -> None:
         format_list(name for name, given in options.items() if given)
         for options in (_list_against_imputation(spec), _list_against_gee(spec))
     )
-    asked = [format_flag(name) for name, setting in need_errors.items() if setting]
+    asked = [
+        option(name, True) if setting is True else option(name)
+        for name, setting in need_errors.items()
+        if setting
+    ]
     for broken, message in [
         (
             sampling.is_multilevel and sampling.sandwich,
             "With random slopes or several groupings, the standard errors are the model's. Leave "
-            "out --robust and --cluster, and write the clusters as a grouping: (1 | cluster).",
+            f"out {option('robust', True)} and {option('cluster')}, and write the clusters as a "
+            "grouping: (1 | cluster).",
         ),
         (
             inference.bootstrap
             and not all(set(sampling.group) <= set(each) for each in sampling.groupings),
-            "--bootstrap draws whole groups, which crossed groupings do not allow. Give --cv; or "
-            "if the groups are nested, write (1 | outer/inner).",
+            f"{option('bootstrap')} draws whole groups, which crossed groupings do not allow. "
+            f"Give {option('cv')}; or if the groups are nested, write (1 | outer/inner).",
         ),
         (
             sampling.frequency_weights and sampling.sampling_weights,
-            "Give --frequency-weights or --sampling-weights, not both.",
+            f"Give {option('frequency_weights')} or {option('sampling_weights')}, not both.",
         ),
         (
             sampling.trials
             and sampling.frequency_weights
             and sampling.sandwich
             and not sampling.cluster,
-            "--robust and --survey-strata cannot be combined with both --trials and "
-            "--frequency-weights. Repeat the rows in place of the weights.",
+            f"{option('robust', True)} and {option('survey_strata')} cannot be combined with both "
+            f"{option('trials')} and {option('frequency_weights')}. Repeat the rows in place of "
+            "the weights.",
         ),
         (
             bool(sampling.replicate_weights) != bool(sampling.replicates),
-            "Give --replicate-weights and --replicates together: the columns, and how the survey's "
-            "documentation says that they were made.",
+            f"Give {option('replicate_weights')} and {option('replicates')} together: the "
+            "columns, and how the survey's documentation says that they were made.",
         ),
         (
             sampling.replicates
             and (sampling.cluster or sampling.survey_strata or sampling.frequency_weights),
-            "Replicate weights stand for the whole design, so leave out --cluster, --survey-strata "
-            "and --frequency-weights.",
+            f"Replicate weights stand for the whole design, so leave out {option('cluster')}, "
+            f"{option('survey_strata')} and {option('frequency_weights')}.",
         ),
         (
             sampling.correlation and not sampling.cluster,
-            "--correlation needs --cluster, the column that the correlated rows share.",
+            f"{option('correlation')} needs {option('cluster')}, the column that the correlated "
+            "rows share.",
         ),
         (
             sampling.correlation and not_with_gee,
-            f"--correlation cannot be combined with {not_with_gee}. Leave it out: --cluster alone "
-            "gives valid standard errors too.",
+            f"{option('correlation')} cannot be combined with {not_with_gee}. Leave it out: "
+            f"{option('cluster')} alone gives valid standard errors too.",
         ),
         (
             (features.bands is not None or features.max_variables) and not features.binned,
-            "--bands and --max-variables are for a formula with bins(), such as 'y ~ bins(.)'.",
+            f"{option('bands')} and {option('max_variables')} are for a formula with bins(), such "
+            "as 'y ~ bins(.)'.",
         ),
         (
             method.event_rate and (inference.effects or inference.risks or not features.intercept),
-            "--event-rate corrects the intercept alone, so it needs one, and cannot be combined "
-            "with --effects or --risks. For those, weight the rows with --sampling-weights.",
+            f"{option('event_rate')} corrects the intercept alone, so it needs one, and cannot be "
+            f"combined with {option('effects', True)} or {option('risks')}. For those, weight the "
+            f"rows with {option('sampling_weights')}.",
         ),
-        (features.auxiliary and not multiple, "--auxiliary needs --missing multiple."),
-        (inference.ci and not inference.profiles, "Give --ci or --no-profiles, not both."),
+        (
+            features.auxiliary and not multiple,
+            f"{option('auxiliary')} needs {option('missing', 'multiple')}.",
+        ),
+        (
+            inference.ci and not inference.profiles,
+            f"Give {option('ci')} or {option('profiles', False)}, not both.",
+        ),
         (
             method.seed and not spec.is_random,
-            "--seed shuffles the folds, and this fit has none. Leave it out, or give --cv.",
+            f"{option('seed')} shuffles the folds, and this fit has none. Leave it out, or give "
+            f"{option('cv')}.",
         ),
         (
             method.signs and (descent or automatic or multiple),
-            "--sign cannot be combined with --solver gd, --degree auto or --missing multiple. "
-            "Leave out one of them.",
+            f"{option('sign')} cannot be combined with {option('solver', 'gd')}, "
+            f"{option('degree', 'auto')} or {option('missing', 'multiple')}. Leave out one of "
+            "them.",
         ),
-        (features.imputations and not multiple, "--imputations needs --missing multiple."),
+        (
+            features.imputations and not multiple,
+            f"{option('imputations')} needs {option('missing', 'multiple')}.",
+        ),
         (
             multiple and against,
-            f"--missing multiple cannot be combined with {against}. "
-            "It is for unpenalised fits in memory. For prediction, give "
-            "--missing impute; otherwise leave it out, to drop the rows with missing values.",
+            f"{option('missing', 'multiple')} cannot be combined with {against}. It is for "
+            f"unpenalised fits in memory. For prediction, give {option('missing', 'impute')}; "
+            "otherwise leave it out, to drop the rows with missing values.",
         ),
         (
             inference.level != Inference.level and not inference.covariance and not inference.cv,
-            "With --no-covariance there are no intervals, so leave out --level.",
+            f"With {option('covariance', False)} there are no intervals, so leave out "
+            f"{option('level')}.",
         ),
         (
             not inference.profiles and (sampling.sandwich or multiple or not spec.has_errors),
-            "This fit has no profile intervals, so leave out --no-profiles.",
+            f"This fit has no profile intervals, so leave out {option('profiles', False)}.",
         ),
-        (reading.workers and reading.scheduler, "Give --workers or --scheduler, not both."),
+        (
+            reading.workers and reading.scheduler,
+            f"Give {option('workers')} or {option('scheduler')}, not both.",
+        ),
         (
             sampling.trials and features.positive is not None,
-            "With --trials the target counts the events, so leave out --positive.",
+            f"With {option('trials')} the target counts the events, so leave out "
+            f"{option('positive')}.",
         ),
         (
             tuned and not isinstance(method.penalty, str),
-            "--strength, --penalty-factor and --no-standardize need "
-            "--penalty l1, l2 or elasticnet.",
+            f"{option('strength')}, {option('penalty_factor')} and {option('standardize', False)} "
+            f"need {option('penalty', 'l1', 'l2', 'elasticnet')}.",
         ),
         (
             method.l1_ratio is not None and method.penalty != "elasticnet",
-            "--l1-ratio needs --penalty elasticnet.",
+            f"{option('l1_ratio')} needs {option('penalty', 'elasticnet')}.",
         ),
         (
             (method.learning_rate or method.iterations) and not descent,
-            "--learning-rate and --iterations need --solver gd.",
+            f"{option('learning_rate')} and {option('iterations')} need {option('solver', 'gd')}.",
         ),
         (
             method.firth and (penalised or automatic or descent),
-            "--firth cannot be combined with --penalty, --degree auto or --solver gd. "
-            "Leave out one of them.",
+            f"{option('firth', True)} cannot be combined with {option('penalty')}, "
+            f"{option('degree', 'auto')} or {option('solver', 'gd')}. Leave out one of them.",
         ),
         (
             asked and spec.against_errors,
             f"A fit with {spec.against_errors} has no standard errors or p-values, so it "
             f"cannot be combined with {format_list(asked)}. "
             + (
-                "For those, give --missing multiple."
-                if features.missing == "impute" and supports(family, "--missing multiple")
-                else "Use --cv 5 to judge it."
+                f"For those, give {option('missing', 'multiple')}."
+                if features.missing == "impute" and supports(family, "multiple imputation")
+                else f"Use {option('cv', 5)} to judge it."
             ),
         ),
         (
             asked and (descent or not inference.covariance),
             f"{format_list(asked)} cannot be combined with "
-            f"{'--solver gd' if descent else '--no-covariance'}. Leave that out.",
+            f"{option('solver', 'gd') if descent else option('covariance', False)}. "
+            "Leave that out.",
         ),
         (
             profile and sampling.sandwich,
-            "Profile intervals are not valid with --robust, --cluster, --survey-strata or "
-            "--sampling-weights. Use --ci wald.",
+            f"Profile intervals are not valid with {option('robust', True)}, {option('cluster')}, "
+            f"{option('survey_strata')} or {option('sampling_weights')}. Use "
+            f"{option('ci', 'wald')}.",
         ),
     ]:
         if broken:
@@ -169,12 +198,14 @@ def refuse_conflicts(spec: "Spec") -> None:
     penalty = method.shrinkage
     if descent and penalty and (penalty.l1_ratio or penalty.is_open or automatic):
         raise InputError(
-            "--solver gd takes a fixed --degree, and no penalty but --penalty l2 with a "
-            "--strength. Leave out --solver gd to have these chosen."
+            f"{option('solver', 'gd')} takes a fixed {option('degree')}, and no penalty but "
+            f"{option('penalty', 'l2')} with a {option('strength')}. Leave out "
+            f"{option('solver', 'gd')} to have these chosen."
         )
     if automatic and penalty and not penalty.standardize:
         raise InputError(
-            "--degree auto must not depend on the columns' units. Leave out --no-standardize."
+            f"{option('degree', 'auto')} must not depend on the columns' units. Leave out "
+            f"{option('standardize', False)}."
         )
 
 
@@ -182,22 +213,22 @@ def list_asked(spec: "Spec") -> dict[str, object]:
     """For each feature that some family lacks, whether it is wanted."""
     features, sampling, method = spec.features, spec.sampling, spec.method
     return {
-        "--ordinal": features.ordinal,
-        "a survey's weights or strata": sampling.is_survey,
-        "--correlation": sampling.correlation,
-        "--penalty or --degree auto": method.shrinkage,
-        "--trials": sampling.trials,
-        "--positive": features.positive is not None,
-        "--no-intercept or - 1": not features.intercept,
-        "--solver gd": method.by_descent,
-        "bins()": features.binned,
-        "--event-rate": method.event_rate,
-        "--firth": method.firth,
-        "--sign": method.signs,
-        "--subgroups": spec.inference.subgroups,
-        "--missing multiple": features.missing == "multiple",
-        "--effects or --risks": spec.inference.effects or spec.inference.risks,
-        "--diagnostics": spec.inference.diagnostics,
+        "ordinal": features.ordinal,
+        "survey": sampling.is_survey,
+        "correlation": sampling.correlation,
+        "penalty": method.shrinkage,
+        "trials": sampling.trials,
+        "positive": features.positive is not None,
+        "no intercept": not features.intercept,
+        "gradient descent": method.by_descent,
+        "bins": features.binned,
+        "event rate": method.event_rate,
+        "firth": method.firth,
+        "sign": method.signs,
+        "subgroups": spec.inference.subgroups,
+        "multiple imputation": features.missing == "multiple",
+        "margins": spec.inference.effects or spec.inference.risks,
+        "diagnostics": spec.inference.diagnostics,
     }
 
 
@@ -205,12 +236,12 @@ def _list_against_imputation(spec: "Spec") -> dict[str, object]:
     """For each option that --missing multiple does not take, whether it is given."""
     inference, reading = spec.inference, spec.reading
     return {
-        "--trials": spec.sampling.trials,
+        option("trials"): spec.sampling.trials,
         spec.against_errors or "": spec.against_errors,
-        "--solver gd": spec.method.by_descent,
-        "--no-covariance": not inference.covariance,
-        "--ci profile": inference.ci == "profile",
-        "--diagnostics": inference.diagnostics,
+        option("solver", "gd"): spec.method.by_descent,
+        option("covariance", False): not inference.covariance,
+        option("ci", "profile"): inference.ci == "profile",
+        option("diagnostics", True): inference.diagnostics,
         "Dask": reading.workers or reading.scheduler,
     }
 
@@ -220,12 +251,12 @@ def _list_against_gee(spec: "Spec") -> dict[str, object]:
     sampling, method = spec.sampling, spec.method
     return {
         "a survey's weights or strata": sampling.is_survey,
-        "--trials or --frequency-weights, which repeat a visit": sampling.time
+        f"{option('trials')} or {option('frequency_weights')}, which repeat a visit": sampling.time
         and (sampling.trials or sampling.frequency_weights),
-        "--penalty or --degree auto": method.shrinkage,
-        "--firth": method.firth,
-        "--sign": method.signs,
-        "--solver gd": method.by_descent,
+        f"{option('penalty')} or {option('degree', 'auto')}": method.shrinkage,
+        option("firth", True): method.firth,
+        option("sign"): method.signs,
+        option("solver", "gd"): method.by_descent,
         "bins()": spec.features.binned,
-        "--diagnostics": spec.inference.diagnostics,
+        option("diagnostics", True): spec.inference.diagnostics,
     }

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from logitkit import limits
 from logitkit.errors import InputError, refuse_unknown
+from logitkit.messages import option
 from logitkit.options.values import (
     COLUMN,
     FRACTION,
@@ -235,7 +236,7 @@ class Method(Settings):
         given = {name: str(sign).strip() for name, sign in parse_pairs("sign", self.sign).items()}
         for name, sign in given.items():
             if sign not in _SIGNS:
-                raise InputError(f"--sign takes + or - for {name!r}, not {sign!r}.")
+                raise InputError(f"{option('sign')} takes + or - for {name!r}, not {sign!r}.")
         return {name: _SIGNS[sign] for name, sign in given.items()}
 
     @property
@@ -256,7 +257,9 @@ class Method(Settings):
                 k: float(v) for k, v in parse_pairs("penalty_factor", self.penalty_factor).items()
             }
         except ValueError:
-            raise InputError("--penalty-factor must be COL=NUMBER, such as age=0.") from None
+            raise InputError(
+                f"{option('penalty_factor')} must be COL=NUMBER, such as age=0."
+            ) from None
         ratio = {"l1": 1.0, "l2": 0.0}.get(self.penalty, mix)
         return Penalty(ratio, self.strength or "auto", self.standardize, factors, self.signs)
 
@@ -322,7 +325,7 @@ class Inference(Settings):
         try:
             units = {name: float(unit) for name, unit in parse_pairs("per", self.per).items()}
         except (TypeError, ValueError):
-            raise InputError("--per must be COL=NUMBER, such as age=10.") from None
+            raise InputError(f"{option('per')} must be COL=NUMBER, such as age=10.") from None
         for unit in units.values():
             check("per", unit, POSITIVE)
         return units
@@ -335,7 +338,9 @@ class Inference(Settings):
             if not (
                 match := re.fullmatch(r"\s*(`[^`]+`|[^:`]+):\s*(\S.*?)\s*", accept_wide(text, ":"))
             ):
-                raise InputError(f"--subgroups takes two columns, as in arm:sex, not {text!r}.")
+                raise InputError(
+                    f"{option('subgroups')} takes two columns, as in arm:sex, not {text!r}."
+                )
             is_call = re.match(r"\w+\(", match[2])
             term = match[2] if is_call else f"C(`{match[2].strip('`')}`)"
             pairs.append((clean_name(match[1].strip().strip("`")), term))

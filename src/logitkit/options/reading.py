@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from logitkit.errors import InputError
+from logitkit.messages import option
 from logitkit.options.values import (
     FRACTION,
     LEVEL,
@@ -21,7 +22,6 @@ from logitkit.options.values import (
     accept_wide,
     clean_name,
     declare_option,
-    format_flag,
     list_texts,
 )
 
@@ -108,14 +108,19 @@ class Reading(Settings):
         """Refuse a flag that a file of this format has no use for. None is data in memory."""
         for name, forms in _FOR_FORMATS.items():
             if getattr(self, name) != getattr(Reading, name) and form not in forms:
+                named = option(name, False) if name == "quotes" else option(name)
                 raise InputError(
-                    f"{format_flag('no_quotes' if name == 'quotes' else name)} does not apply to "
+                    f"{named} does not apply to "
                     f"{f'a file read as {form}' if form else 'data in memory'}. Leave it out."
                 )
         if form is None and (self.format or self.memory):
-            raise InputError("--format and --memory are for files. Leave them out.")
+            raise InputError(
+                f"{option('format')} and {option('memory')} are for files. Leave them out."
+            )
         if form == "libsvm" and self.names:
-            raise InputError("--names does not apply to a file read as libsvm. Leave it out.")
+            raise InputError(
+                f"{option('names')} does not apply to a file read as libsvm. Leave it out."
+            )
 
     @property
     def column_names(self) -> list[str] | None:
@@ -164,9 +169,15 @@ class Explaining(Scale):
 
     def __post_init__(self) -> None:
         if self.adverse and not self.explain:
-            raise InputError("--adverse chooses among the reasons, so it needs --explain N.")
+            raise InputError(
+                f"{option('adverse', True)} chooses among the reasons, so it needs "
+                f"{option('explain')}."
+            )
         if not self.points and {self.base_points, self.base_odds, self.double} != {None}:
-            raise InputError("--base-points, --base-odds and --double need --points.")
+            raise InputError(
+                f"{option('base_points')}, {option('base_odds')} and {option('double')} need "
+                f"{option('points', True)}."
+            )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -184,7 +195,9 @@ class Scoring(Explaining, Reading):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.level and not self.interval:
-            raise InputError("--level is that of the limits, so it needs --interval.")
+            raise InputError(
+                f"{option('level')} is that of the limits, so it needs {option('interval', True)}."
+            )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -205,7 +218,9 @@ class Evaluating(Reading):
 
     def __post_init__(self) -> None:
         if (self.false_positive_cost is None) != (self.false_negative_cost is None):
-            raise InputError("Give both --false-positive-cost and --false-negative-cost.")
+            raise InputError(
+                f"Give both {option('false_positive_cost')} and {option('false_negative_cost')}."
+            )
 
     @property
     def chosen_threshold(self) -> float | None:

@@ -7,7 +7,8 @@ from fnmatch import fnmatchcase
 from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
-from logitkit.errors import InputError, format_count, quote
+from logitkit.errors import InputError, format_count
+from logitkit.messages import option
 from logitkit.options.values import (
     COLUMN,
     SWITCH,
@@ -89,7 +90,7 @@ class Sampling(Settings):
         stems = {name.rstrip("0123456789") for name in matches if name[-1:].isdigit()}
         if len(columns := tuple(name for name in matches if name not in stems)) < 2:
             raise InputError(
-                f"--replicate-weights {quote(pattern)} matches "
+                f"{option('replicate_weights', pattern)} matches "
                 f"{format_count(len(columns), 'column')}. Give a pattern for all of them, where * "
                 "stands for any text and capitals count, such as 'rep*'."
             )

@@ -8,12 +8,30 @@ through `__signature__`. A field with `init=False` is no keyword.
 
 import inspect
 from collections.abc import Callable
+from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from logitkit.options.spelling import spell_errors
+from logitkit.errors import InputError, refuse_unknown
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+
+_RIDGE = (
+    'give penalty="l2", standardize=False and strength={}, for n rows. Or leave out strength to '
+    "have it chosen, or use logitkit.sklearn.LogisticRegression."
+)
+# Other libraries' keywords, and how each is said here.
+_FOREIGN = {
+    "C": "For scikit-learn's C, " + _RIDGE.format("1/(C*n)"),
+    "alpha": "For scikit-learn's alpha, or the textbook's λ, "
+    + _RIDGE.format("alpha/n")
+    + " For an interval's alpha, give level=1-alpha.",
+    "lambda_": "For the textbook's λ, " + _RIDGE.format("λ/n"),
+    "sample_weight": "Give frequency_weights= for counts, or sampling_weights= for a survey.",
+    "fit_intercept": "Give intercept=False to fit none.",
+    "max_iter": 'A fit goes on to the optimum. With solver="gd", give iterations=.',
+    "random_state": "Give seed= for folds and resamples.",
+}
 
 
 def take_arguments(
@@ -37,7 +55,7 @@ def _set_signature(
     leading: list[inspect.Parameter],
 ) -> Callable[..., Result]:
     declared = inspect.signature(declaration).parameters
-    public: Any = spell_errors(function, known_keywords=frozenset(declared))
+    public: Any = _refuse_unknown_keywords(function, frozenset(declared))
     public.__signature__ = inspect.signature(function).replace(
         parameters=[*leading, *declared.values()]
     )
@@ -45,3 +63,20 @@ def _set_signature(
         "return": public.__signature__.return_annotation
     }
     return public  # type: ignore[no-any-return]
+
+
+def _refuse_unknown_keywords(
+    function: Callable[..., Result], known: frozenset[str]
+) -> Callable[..., Result]:
+    """Return the function with a refusal of any other keyword, which names the nearest one."""
+
+    @wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Result:
+        if keywords and (unknown := keywords.keys() - known):
+            name = min(unknown)
+            if name in _FOREIGN and "penalty" in known:
+                raise InputError(f"There is no option {name}= here. {_FOREIGN[name]}")
+            raise refuse_unknown(f"option of {function.__name__} called", name, sorted(known))
+        return function(*arguments, **keywords)
+
+    return call

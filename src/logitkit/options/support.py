@@ -1,8 +1,10 @@
 """What goes with which family. The refusals, and the table in the docs, both come from here."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from logitkit.errors import InputError
+from logitkit.messages import option
 
 FAMILIES = (
     "binomial",
@@ -28,82 +30,165 @@ def _exclude(*lacking: str) -> tuple[str, ...]:
     return tuple(family for family in FAMILIES if set(family.split()).isdisjoint(lacking))
 
 
-# For each feature, the families that have it and the way out for the others.
-SUPPORT: dict[str, tuple[tuple[str, ...], str]] = {
-    "frequency weights, offsets, --robust and --cluster": (FAMILIES, ""),
-    "--ci profile, --tests, --contrast, --crude, --cv and --bootstrap": (FAMILIES, ""),
-    "--firth": (_exclude("partial"), "Leave out nominal()."),
-    "--subgroups": (
-        _exclude("multinomial", "partial"),
-        "It needs one odds ratio for each subgroup: write the interaction in the formula.",
+class Support(NamedTuple):
+    """One row of the table: something that can be asked of a fit or of a model."""
+
+    wording: str  # what a message and the docs call it
+    families: tuple[str, ...]  # those that have it
+    way_out: str = ""  # the advice for any other family
+
+
+SUPPORT = {
+    "weights and clusters": Support(
+        wording=f"frequency weights, offsets, {option('robust', True)} and {option('cluster')}",
+        families=FAMILIES,
     ),
-    "streaming and Dask": (FAMILIES, ""),
-    "--ordinal": (
-        ("ordinal", "ordinal mixed", "partial ordinal"),
-        "For ordered classes in groups, give --cluster in their place.",
+    "inference": Support(
+        wording=(
+            f"{option('ci', 'profile')}, {option('tests', True)}, {option('contrast')}, "
+            f"{option('crude', True)}, {option('cv')} and {option('bootstrap')}"
+        ),
+        families=FAMILIES,
     ),
-    "a survey's weights or strata": (
-        _INDEPENDENT,
-        "Fit the ordinary model, with the groups as --cluster.",
+    "firth": Support(
+        wording=option("firth", True),
+        families=_exclude("partial"),
+        way_out="Leave out nominal().",
     ),
-    "--correlation": (
-        ("binomial",),
-        "It is for two classes and no grouping: --cluster alone serves.",
+    "subgroups": Support(
+        wording=option("subgroups"),
+        families=_exclude("multinomial", "partial"),
+        way_out="It needs one odds ratio for each subgroup: write the interaction in the formula.",
     ),
-    "--penalty or --degree auto": (_OF_ROWS, "For finite, shrunken estimates, give --firth."),
-    "--trials": (
-        _exclude("multinomial", "ordinal"),
-        "Give a row for each class, with --frequency-weights.",
+    "streaming": Support(
+        wording="streaming and Dask",
+        families=FAMILIES,
     ),
-    "--positive": (
-        _exclude("ordinal"),
-        "To turn the odds round, reverse the classes with --levels.",
+    "ordinal": Support(
+        wording=option("ordinal", True),
+        families=("ordinal", "ordinal mixed", "partial ordinal"),
+        way_out=f"For ordered classes in groups, give {option('cluster')} in their place.",
     ),
-    "--reference for the target": (_exclude("ordinal"), "Give the classes' order with --levels."),
-    "--no-intercept or - 1": (
-        _exclude("ordinal", "conditional"),
-        "Its thresholds or its sets take the intercept's place.",
+    "survey": Support(
+        wording="a survey's weights or strata",
+        families=_INDEPENDENT,
+        way_out=f"Fit the ordinary model, with the groups as {option('cluster')}.",
     ),
-    "--solver gd": (FAMILIES[:2], "Leave it out: the default solver finds the same optimum."),
-    "--sign": (
-        _exclude("multinomial", "partial"),
-        "Each class has its own estimate: name one with --positive.",
+    "correlation": Support(
+        wording=option("correlation"),
+        families=("binomial",),
+        way_out=f"It is for two classes and no grouping: {option('cluster')} alone serves.",
     ),
-    "--missing multiple": (_OF_ROWS, "Imputations that ignored the groups would be wrong."),
-    "bins()": (
-        ("binomial",),
-        "It is for ordinary models of two classes. Give the edges with cut().",
+    "penalty": Support(
+        wording=f"{option('penalty')} or {option('degree', 'auto')}",
+        families=_OF_ROWS,
+        way_out=f"For finite, shrunken estimates, give {option('firth', True)}.",
     ),
-    "--event-rate": (
-        ("binomial",),
-        "Where rows are independent, weight them with --sampling-weights.",
+    "trials": Support(
+        wording=option("trials"),
+        families=_exclude("multinomial", "ordinal"),
+        way_out=f"Give a row for each class, with {option('frequency_weights')}.",
     ),
-    "--effects or --risks": (
-        _exclude("conditional"),
-        "Matched sets say nothing of absolute risks.",
+    "positive": Support(
+        wording=option("positive"),
+        families=_exclude("ordinal"),
+        way_out=f"To turn the odds round, reverse the classes with {option('levels')}.",
     ),
-    "--diagnostics": (_OF_ROWS, "They are of independent rows: run them without the groups."),
-    "--interval": (_INDEPENDENT, "Its probabilities depend on the group, too."),
-    "--explain": (_OF_ROWS, "Its probabilities depend on the group or the cut, too."),
-    "--adverse": (("binomial", "ordinal"), "Its reasons are for the likeliest class already."),
-    "a scorecard": (("binomial",), "Points are of one event's odds: name it with --positive."),
-    "SQL or ONNX": (_INDEPENDENT, "Score rows with predict, or fit without the groups."),
-    "a calculator": (_exclude("conditional"), "Matched sets say nothing of absolute risks."),
-    "--threshold or costs": (("binomial", "mixed"), "The most probable class is predicted."),
+    "reference class": Support(
+        wording=f"{option('reference')} for the target",
+        families=_exclude("ordinal"),
+        way_out=f"Give the classes' order with {option('levels')}.",
+    ),
+    "no intercept": Support(
+        wording=f"{option('intercept', False)} or - 1",
+        families=_exclude("ordinal", "conditional"),
+        way_out="Its thresholds or its sets take the intercept's place.",
+    ),
+    "gradient descent": Support(
+        wording=option("solver", "gd"),
+        families=("binomial", "multinomial"),
+        way_out="Leave it out: the default solver finds the same optimum.",
+    ),
+    "sign": Support(
+        wording=option("sign"),
+        families=_exclude("multinomial", "partial"),
+        way_out=f"Each class has its own estimate: name one with {option('positive')}.",
+    ),
+    "multiple imputation": Support(
+        wording=option("missing", "multiple"),
+        families=_OF_ROWS,
+        way_out="Imputations that ignored the groups would be wrong.",
+    ),
+    "bins": Support(
+        wording="bins()",
+        families=("binomial",),
+        way_out="It is for ordinary models of two classes. Give the edges with cut().",
+    ),
+    "event rate": Support(
+        wording=option("event_rate"),
+        families=("binomial",),
+        way_out=f"Where rows are independent, weight them with {option('sampling_weights')}.",
+    ),
+    "margins": Support(
+        wording=f"{option('effects', True)} or {option('risks')}",
+        families=_exclude("conditional"),
+        way_out="Matched sets say nothing of absolute risks.",
+    ),
+    "diagnostics": Support(
+        wording=option("diagnostics", True),
+        families=_OF_ROWS,
+        way_out="They are of independent rows: run them without the groups.",
+    ),
+    "interval": Support(
+        wording=option("interval", True),
+        families=_INDEPENDENT,
+        way_out="Its probabilities depend on the group, too.",
+    ),
+    "explain": Support(
+        wording=option("explain"),
+        families=_OF_ROWS,
+        way_out="Its probabilities depend on the group or the cut, too.",
+    ),
+    "adverse": Support(
+        wording=option("adverse", True),
+        families=("binomial", "ordinal"),
+        way_out="Its reasons are for the likeliest class already.",
+    ),
+    "scorecard": Support(
+        wording="a scorecard",
+        families=("binomial",),
+        way_out=f"Points are of one event's odds: name it with {option('positive')}.",
+    ),
+    "export": Support(
+        wording="SQL or ONNX",
+        families=_INDEPENDENT,
+        way_out="Score rows with predict, or fit without the groups.",
+    ),
+    "calculator": Support(
+        wording="a calculator",
+        families=_exclude("conditional"),
+        way_out="Matched sets say nothing of absolute risks.",
+    ),
+    "threshold": Support(
+        wording=f"{option('threshold')} or costs",
+        families=("binomial", "mixed"),
+        way_out="The most probable class is predicted.",
+    ),
 }
 
 
-def supports(family: str, feature: str) -> bool:
-    """Return whether a family has a feature. Advice names no other."""
-    return family in SUPPORT[feature][0]
+def supports(family: str, capability: str) -> bool:
+    """Return whether a family has a capability, so that advice need name no other."""
+    return family in SUPPORT[capability].families
 
 
 def require(family: str, asked: Mapping[str, object]) -> None:
-    """Refuse the first feature that is asked for, and that the family lacks."""
-    family = family if family in FAMILIES else family.split()[-1]  # which lacks that response
-    for feature, wanted in asked.items():
-        families, way_out = SUPPORT[feature]
-        if wanted and family not in families:
+    """Refuse the first capability that is asked for, and that the family lacks."""
+    if family not in FAMILIES:  # such as "ordinal conditional", whose likelihood lacks the response
+        family = family.split()[-1]
+    for capability, is_wanted in asked.items():
+        wording, families, way_out = SUPPORT[capability]
+        if is_wanted and family not in families:
             if "partial" in family and "ordinal" in families:
                 way_out = "Leave out nominal()."
-            raise InputError(f"The {family} model does not take {feature}. {way_out}")
+            raise InputError(f"The {family} model does not take {wording}. {way_out}")

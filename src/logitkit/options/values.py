@@ -11,7 +11,7 @@ from numbers import Integral, Real
 from typing import Any, NamedTuple, Self
 
 from logitkit.errors import InputError
-from logitkit.options import caller
+from logitkit.messages import option
 
 _WIDE = {",": "，、", "=": "＝", ":": "："}
 Pairs = Mapping[str, Any] | Sequence[str] | str
@@ -25,11 +25,6 @@ class Value(NamedTuple):
     accepts: Callable[[Any], bool]
     parse: Callable[[str], Any] = str
     repeats: bool = False
-
-    @property
-    def is_free_text(self) -> bool:
-        """Return whether any words would do, as opposed to a number or one of some choices."""
-        return self.read("any words") is not None
 
     def read(self, typed: str) -> Any:
         """Return the setting that this text on a command line gives, or None if it is invalid."""
@@ -113,15 +108,9 @@ class Settings:
         return list(select_options(vars(self), type(self)))
 
 
-def format_flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
 def check(name: str, setting: object, value: Value) -> None:
     if setting is not None and not value.accepts(setting):
-        # Spelled here, since a Penalty is checked outside any call that would respell it.
-        written = format_flag(name) if caller.way_in.get() == "command" else f"{name}="
-        raise InputError(f"{written} must be {value.wanted}, not {setting!r}.")
+        raise InputError(f"{option(name)} must be {value.wanted}, not {setting!r}.")
 
 
 def select_options(keywords: Mapping[str, Any], *kinds: type[Settings]) -> dict[str, Any]:
@@ -142,9 +131,7 @@ def list_texts(setting: Any) -> list[str]:
 
 def clean_name(name: object) -> str:
     """Return a column's name without its padding, as every name is compared."""
-    cleaned = " ".join(unicodedata.normalize("NFC", str(name)).replace("\ufeff", "").split())
-    caller.protect_name(cleaned)
-    return cleaned
+    return " ".join(unicodedata.normalize("NFC", str(name)).replace("\ufeff", "").split())
 
 
 def accept_wide(text: str, sign: str) -> str:
@@ -162,13 +149,11 @@ def parse_pairs(name: str, setting: Pairs) -> dict[str, Any]:
     if isinstance(setting, Mapping):
         items = list(setting.items())
     elif lone := [item for item in list_texts(setting) if "=" not in accept_wide(item, "=")]:
-        raise InputError(f"{format_flag(name)} takes a column, = and a value, not {lone[0]!r}.")
+        raise InputError(f"{option(name)} takes a column, = and a value, not {lone[0]!r}.")
     else:
         items = [accept_wide(item, "=").partition("=")[::2] for item in list_texts(setting)]
     by_column: dict[str, Any] = {}
     for column, value in items:
         if str(by_column.setdefault(clean_name(column), value)) != str(value):
-            raise InputError(
-                f"{format_flag(name)} has two values for {clean_name(column)!r}. Give one."
-            )
+            raise InputError(f"{option(name)} has two values for {clean_name(column)!r}. Give one.")
     return by_column

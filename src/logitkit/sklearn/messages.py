@@ -2,13 +2,13 @@
 
 import warnings
 from collections.abc import Callable
-from typing import TypeVar
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 from sklearn.exceptions import ConvergenceWarning
 
-from logitkit.errors import FitWarning
-from logitkit.options.caller import enter_by
-from logitkit.options.spelling import spell, spell_errors
+from logitkit.errors import FitWarning, InputError
+from logitkit.messages import enter_by, spell
 
 Method = TypeVar("Method", bound=Callable[..., object])
 
@@ -19,10 +19,20 @@ class StoppedShort(FitWarning, ConvergenceWarning):  # type: ignore[misc]
 
 def drop_option_advice(method: Method) -> Method:
     """Return the method with messages that advise none of logitkit's own options."""
-    return enter_by("estimator")(spell_errors(method))  # type: ignore[return-value]
+
+    @wraps(method)
+    def call(*arguments: Any, **keywords: Any) -> object:
+        with enter_by("estimator"):
+            try:
+                return method(*arguments, **keywords)
+            except InputError as error:  # one from another thread was spelled for Python
+                error.args = (spell(error.message),)
+                raise
+
+    return cast(Method, call)
 
 
 def warn(sentences: list[str], converged: bool) -> None:
     if sentences:
         kind = FitWarning if converged else StoppedShort
-        warnings.warn(spell(" ".join(sentences)), kind, stacklevel=6)
+        warnings.warn(spell(" ".join(sentences)), kind, stacklevel=5)

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from logitkit.engine.linalg import Array
 from logitkit.errors import quote
+from logitkit.messages import option
 from logitkit.tables.io import dates, numbers
 from logitkit.tables.io.cells import DECLARED, HEAD, Cells, Part, format_level, format_location
 from logitkit.tables.io.numbers import match_pattern
@@ -113,7 +114,7 @@ class Census(NamedTuple):
         said = f"Read {name} as categories, not numbers, as it has {shown(self._no_number)}."
         if "zero-padded" in self.first:
             return [said]
-        return [f"{said} If that stands for a missing value, name it with --na."]
+        return [f"{said} If that stands for a missing value, name it with {option('na')}."]
 
     @property
     def needs_spelling(self) -> bool:

@@ -6,6 +6,7 @@ from typing import Literal
 import msgspec
 
 from logitkit.errors import InputError, quote
+from logitkit.messages import option
 from logitkit.options import Reading
 from logitkit.tables.census import Census
 
@@ -54,11 +55,11 @@ class TypeResolver:
         elif strays:
             odd = [k for k in ("text", "date", "number") if k != kind and k in column.first]
             stray = column.first[odd[0]]
-            code = repr(f"{name}={stray.text.strip()[:60]}")
+            code = f"{name}={stray.text.strip()[:60]}"
             raise InputError(
                 f"The column {quote(name)} holds {kind}s, but has {stray}. If that stands for a "
-                f"missing value, give --na {code}. Otherwise correct the cell, or read the column "
-                f"as categories with --categorical {quote(name)}."
+                f"missing value, give {option('na', code)}. Otherwise correct the cell, or read "
+                f"the column as categories with {option('categorical', name)}."
             )
         dash = "plus" in column.first or bool(column.order)
         return self.recall(name, ColumnType(kind, dash_is_level=dash, literal=column.literal))
@@ -101,7 +102,7 @@ class TypeResolver:
         if given and (other := first.get("." if given == "," else ",")):
             raise InputError(
                 f"The column {quote(name)} has {other}, which is no number with "
-                f"--decimal '{given}'. Correct the cell or the option."
+                f"{option('decimal', given)}. Correct the cell or the option."
             )
         if given or len(marks) == 1:
             return given or marks.pop()
@@ -119,7 +120,8 @@ class TypeResolver:
             return "."
         raise InputError(
             f"The column {quote(name)} has {example}, where the mark may be a decimal mark or "
-            "separate thousands. Name the decimal mark: --decimal . or --decimal ,"
+            f"separate thousands. Name the decimal mark: {option('decimal', '.')} or "
+            f"{option('decimal', ',')}"
         )
 
     def _choose_date_order(self, name: str, known: ColumnType) -> str | None:
@@ -128,8 +130,8 @@ class TypeResolver:
         order = self.options.date_order or (orders.pop() if len(orders) == 1 else known.date_order)
         if order is None and "two-way date" in first:
             raise InputError(
-                f"The column {quote(name)} has {first['two-way date']}, which can be read in "
-                "more than one order. Say which: --date-order dmy, mdy or ymd."
+                f"The column {quote(name)} has {first['two-way date']}, which can be read in more "
+                f"than one order. Say which: {option('date_order', 'dmy', 'mdy', 'ymd')}."
             )
         return order
 

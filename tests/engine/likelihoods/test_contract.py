@@ -17,6 +17,7 @@ from logitkit.engine.responses.population_average import PopulationAverage
 from logitkit.features.matched.likelihood import Conditional
 from logitkit.features.multilevel.integrated import Integrated
 from logitkit.features.multilevel.marginal import Structure
+from logitkit.messages import enter_by, spell
 from logitkit.options import support
 
 CASES = [
@@ -242,4 +243,5 @@ def test_the_docs_show_the_table_that_the_refusals_come_from():
         feature: tuple(name for name, cell in zip(head[1:], cells, strict=True) if cell == "yes")
         for feature, *cells in rows
     }
-    assert shown == {feature: families for feature, (families, _) in support.SUPPORT.items()}
+    with enter_by("command"):
+        assert shown == {spell(row.wording): row.families for row in support.SUPPORT.values()}

@@ -140,7 +140,9 @@ def test_the_score_test_of_proportional_odds(robust):
 def test_odds_that_are_not_proportional_are_named():
     frame = study(0, 3_000)
     frame["grade"] = np.where((frame.g == "top") & (frame.grade == 1), 0, frame.grade)
-    assert "nominal(g)" in fitted(data=frame).summary()
+    summary = " ".join(fitted(data=frame).summary().split())
+    assert "assumption is rejected for g" in summary
+    assert "Some level of g lacks some class" in summary  # so nominal(g) would be refused
 
 
 @may_separate

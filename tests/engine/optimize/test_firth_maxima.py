@@ -110,7 +110,7 @@ def test_a_failed_linear_program_is_not_taken_for_an_answer(monkeypatch):
     monkeypatch.setattr("logitkit.engine.optimize.margins.Margins.signs", lambda *arguments: None)
     failed = scipy.optimize.OptimizeResult(status=4)
     monkeypatch.setattr(scipy.optimize, "linprog", lambda *arguments, **keywords: failed)
-    refused(["failed", "penalty="], frame)
+    refused(["failed", "fewer terms"], frame)
 
 
 @pytest.fixture
@@ -131,7 +131,7 @@ def test_a_few_empty_levels_among_many_rows_take_few_evaluations(evaluations):
 def test_long_profiles_are_left_until_they_are_asked_for():
     x, y = numbers(0, 120, 90)
     fit = logitkit.fit(x, y=y)
-    assert np.isnan(column(fit, "p")).all() and "--ci profile" in fit.results.notes[-1]
+    assert np.isnan(column(fit, "p")).all() and 'ci="profile"' in fit.to_dict()["notes"][-1]
 
 
 @may_separate

@@ -78,3 +78,12 @@ def test_quartiles_and_knots_are_of_the_observed_values():
         [f.knots for f in fit.equation.design.factors if f.knots] for fit in (filled, observed)
     ]
     assert knots[0] == knots[1]
+
+
+def test_one_slip_in_typing_does_not_make_it_a_variable_of_the_rows():
+    frame = visits()
+    gappy = frame.assign(z=frame.z.mask(frame.is_lost))
+    gappy.loc[gappy.z.first_valid_index(), "z"] += 0.01
+    fit = logitkit.fit(gappy, "y ~ z + x", cluster="who", missing="multiple", imputations=8)
+    assert fit.results.imputation.cluster_level == ["z"]
+    close(fit.estimates[1], logitkit.fit(frame, "y ~ z + x").estimates[1], atol=0.13)

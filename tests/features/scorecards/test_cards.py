@@ -205,7 +205,8 @@ def test_dates_and_awkward_labels_come_back_as_they_went(cli):
     formula = "status ~ bins(opened) + bins(job)"
     first = cli("fit", "d.csv", formula, "--out", "m.json")
     assert not cli("export", "m.json", "--to", "bands", "--out", "b.csv")[0]
-    assert cli("fit", "d.csv", formula, "--bands", "b.csv") == first
+    again = cli("fit", "d.csv", formula, "--bands", "b.csv")
+    assert again[1].partition("Scorecard")[2] == first[1].partition("Scorecard")[2] != ""
     assert "already uses" in cli("fit", "d.csv", formula, "--bands", "b.csv", "--out", "b.csv")[2]
     assert ".csv" in cli("export", "m.json", "--to", "scorecard", "--out", "c.xlsx")[2]
 

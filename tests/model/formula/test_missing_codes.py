@@ -200,3 +200,26 @@ def test_stray_text_and_infinity_can_be_named_as_missing():
         refused(f'na="b={code}"', coded([cell] * 3))
         assert logitkit.fit(coded([cell] * 3), na=f"b={code}").results.rows.dropped == 3
     assert logitkit.fit(coded([np.inf] * 30), "y ~ bins(b)", na="inf").results.rows.dropped == 0
+
+
+def draw_outcome(log_odds, seed=0):
+    return np.random.default_rng(seed).random(len(log_odds)) < 1 / (1 + np.exp(-log_odds))
+
+
+@pytest.mark.parametrize(("real", "code"), [((1, 2), 9), ((0, 1), 7), (range(100, 220), -1)])
+def test_a_code_that_cannot_be_real_is_refused_beside_a_weak_predictor(real, code):
+    x = np.random.default_rng(1).choice(real, 400).astype(float)
+    x[:6] = code
+    refused(f"x={code}", {"x": x, "y": draw_outcome(np.zeros(400))})
+
+
+def test_a_curve_may_leave_the_straight_trend():
+    day = np.random.default_rng(1).choice([0, 1, 2, 3, 7], 4000)
+    rows = {"day": day, "y": draw_outcome(2 * np.log(day + 1) - 2)}
+    assert logitkit.fit(rows, "y ~ log(day + 1)").estimates[1] == pytest.approx(2, abs=0.2)
+
+
+def test_counts_of_trials_just_under_a_hundred_are_real():
+    trials = [80, 82, 84, 85, 86, 87, 88, 89, 90, 96, 97, 98, 98, 98, 98]
+    assert logitkit.fit({"n": trials, "y": [25] * 15}, "y ~ 1", trials="n").converged
+    refused("n=999", {"n": [*trials, 999, 999], "y": [25] * 17}, "y ~ 1", trials="n")

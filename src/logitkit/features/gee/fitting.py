@@ -23,6 +23,7 @@ from logitkit.features.gee.working_correlation import (
     Exchangeable,
     WorkingCorrelation,
 )
+from logitkit.messages import option
 from logitkit.model.results import Correlation
 from logitkit.options import Sampling
 from logitkit.tables.io.cells import format_location
@@ -38,8 +39,9 @@ def solve_estimating_equations(
     held at 0, which leaves the estimates consistent."""
     if ordinary.separation:
         raise InputError(
-            "The estimating equations have no finite solution, as the outcome is separated. Leave "
-            "out --correlation to see which terms separate it, and get Firth's estimate."
+            "The estimating equations have no finite solution, as the outcome is separated. "
+            f"Leave out {option('correlation')} to see which terms separate it, and get Firth's "
+            "estimate."
         )
     blocks, correlation = _arrange_clusters(problem.blocks, sampling)
     largest = max(blocks.each(lambda block: Runs.of(block).sums(block.w).max()))
@@ -108,8 +110,9 @@ def _sort_by_visit(visits: Array, sampling: Sampling, block: Block[Columns]) -> 
     order = keys.argsort(kind="stable")
     if len(tied := np.flatnonzero(np.diff(keys[order]) == 0)):
         raise InputError(
-            f"A cluster of {quote(str(sampling.cluster))} has the same {quote(str(sampling.time))} "
-            f"twice, as at {format_location(block.place, block.lines[order[tied[0] + 1]])}. If the "
-            "ids repeat between sites, name both columns, as in --cluster site:id."
+            f"A cluster of {quote(str(sampling.cluster))} has the same "
+            f"{quote(str(sampling.time))} twice, as at "
+            f"{format_location(block.place, block.lines[order[tied[0] + 1]])}. If the ids repeat "
+            f"between sites, name both columns, as in {option('cluster', 'site:id')}."
         )
     return take(replace(block, times=times), order)

@@ -19,6 +19,7 @@ from logitkit.engine.responses import Response
 from logitkit.errors import InputError, quote
 from logitkit.features.imputation.cluster_level import ClusterImputer, Clusters
 from logitkit.features.imputation.imputers import Coding, Imputer, LogisticPosterior, standardise
+from logitkit.messages import option
 from logitkit.model.formula.terms import Design
 from logitkit.model.formula.values import Values, build_columns
 
@@ -56,8 +57,8 @@ class Chain:
         for name in self.gaps:
             if width * max(self.levels[name] - 1, 1) > limits.IMPUTATION:
                 raise InputError(
-                    f"The model that imputes {quote(name)} would have over "
-                    f"{limits.IMPUTATION:,} estimates. Pool rare levels with --min-level-count."
+                    f"The model that imputes {quote(name)} would have over {limits.IMPUTATION:,} "
+                    f"estimates. Pool rare levels with {option('min_level_count')}."
                 )
 
     @cached_property
@@ -126,7 +127,7 @@ class Chain:
             state[name] = state[name].copy()
             state[name][at] = random.choice(state[name][observed], len(at))
             if name in self.gap_clusters:
-                state[name] = state[name][self.clusters.first_rows][self.clusters.of_rows]
+                state[name][at] = state[name][self.clusters.first_rows][self.clusters.of_rows[at]]
             imputers[name] = self._make_imputer(name, observed, random)
         coded = [coding.columns(state[name]) for name, coding in self.codings.items()]
         x = np.vstack([np.ones(coded[0].shape[1]), *coded, *self.complete])

@@ -17,6 +17,9 @@ from logitkit.features.imputation.imputers import Coding, Imputer, standardise
 # A variable belongs to the clusters if a variable of the rows would look as it does less often
 # than this.
 _CHANCE = 1e-4
+_INCONSISTENT = (
+    0.05  # of the clusters that have several values, the share in which those may differ
+)
 
 
 @dataclass(frozen=True)
@@ -58,14 +61,15 @@ class Clusters:
     def owns(self, values: Array) -> bool:
         """Return whether a variable belongs to the clusters and not to their rows.
 
-        No cluster may have two different values. The evidence is then that clusters repeat their
-        value, or that each of them records it in just one row.
+        Hardly any cluster may have two different values, as a slip in typing would give. The
+        evidence is then that the others repeat their value, or each record it in just one row.
         """
         is_observed, known = ~np.isnan(values), self._find_known_values(values)
-        if (values != known[self.of_rows])[is_observed].any():
-            return False
         observed_rows = self.total(is_observed)
-        has_value = observed_rows > 0
+        is_inconsistent = self.total(is_observed & (values != known[self.of_rows])) > 0
+        if is_inconsistent.sum() > _INCONSISTENT * np.count_nonzero(observed_rows > 1):
+            return False
+        has_value = (observed_rows > 0) & ~is_inconsistent
         if observed_rows.max() == 1:
             blank_rows = (self.sizes[has_value] - 1).sum()
             return bool(blank_rows * log(1 - is_observed.mean()) < log(_CHANCE))

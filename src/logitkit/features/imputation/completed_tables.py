@@ -23,6 +23,7 @@ from logitkit.features.imputation.pooling import (
 from logitkit.inference.examination import Findings
 from logitkit.inference.resampling.folds import find_copies_column
 from logitkit.inference.resampling.validation import Refit
+from logitkit.messages import option
 from logitkit.model.equation import Equation, Scored
 from logitkit.model.fitting.equation import build_equation
 from logitkit.model.fitting.maximum_likelihood import fit_maximum_likelihood
@@ -49,8 +50,8 @@ class Imputations:
             or dataset.tables.parts[0].numbers.sparse is not None
         ):
             raise InputError(
-                "--missing multiple needs a dense table that fits in this machine's memory. Give a "
-                "larger --memory, or leave it out."
+                f"{option('missing', 'multiple')} needs a dense table that fits in this machine's "
+                f"memory. Give a larger {option('memory')}, or leave it out."
             )
         self.dataset, self.method = dataset, method
         self.design, self.response, self.notes, _ = learn_model(dataset, method, int(method.degree))
@@ -180,9 +181,9 @@ def _repeat_rows(tables: Memory[Table], dataset: Dataset) -> Memory[Table]:
     name = find_copies_column(tables, dataset.plan)
     if name is None or dataset.size > limits.IMPUTED_COPIES:
         raise InputError(
-            "--missing multiple imputes each copy of a row, so frequency weights must be whole "
-            f"numbers that add up to at most {limits.IMPUTED_COPIES:,}. For a survey's weights, "
-            "give --sampling-weights."
+            f"{option('missing', 'multiple')} imputes each copy of a row, so frequency weights "
+            f"must be whole numbers that add up to at most {limits.IMPUTED_COPIES:,}. For a "
+            f"survey's weights, give {option('sampling_weights')}."
         )
     parts, start = [], 0
     for table in tables.parts:
@@ -205,7 +206,9 @@ def _read_auxiliary(tables: Memory[Table], name: str) -> tuple[Array, int]:
         levels = 2 * bool(np.isin(values[~np.isnan(values)], (0, 1)).all())
     if np.isnan(values).all() or 2 * levels > max(len(values), 4):
         what = "has a label for nearly every row" if levels > 2 else "is empty"
-        raise InputError(f"The column {quote(name)} {what}, so leave it out of --auxiliary.")
+        raise InputError(
+            f"The column {quote(name)} {what}, so leave it out of {option('auxiliary')}."
+        )
     return values, levels
 
 

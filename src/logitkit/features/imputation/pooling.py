@@ -13,6 +13,7 @@ from logitkit.engine.covariance.rubin import Spread
 from logitkit.engine.linalg import Array
 from logitkit.errors import InputError
 from logitkit.inference.examination import Findings
+from logitkit.messages import option
 from logitkit.model.fitting.estimate import Estimate
 from logitkit.model.results import Correlation, Gaps, Metrics, Test
 
@@ -51,7 +52,7 @@ def pool_estimates(each: list[Estimate], rows: int) -> Estimate:
     if not all(estimate.root is not None for estimate in each):
         raise InputError(
             "The fit to one of the completed tables did not converge. Look for extreme values or "
-            "offsets, or leave out --missing multiple."
+            f"offsets, or leave out {option('missing', 'multiple')}."
         )
     theta, root, _ = rubin.pool(
         [

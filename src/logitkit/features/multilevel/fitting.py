@@ -23,6 +23,7 @@ from logitkit.features.multilevel.integrated import Integrated
 from logitkit.features.multilevel.likelihood import Multilevel
 from logitkit.features.multilevel.maximisation import maximise_multilevel
 from logitkit.features.multilevel.random_design import RandomDesign
+from logitkit.messages import option
 from logitkit.model.fitting.estimate import Variation
 from logitkit.model.fitting.groups import arrange_groups, check_groups
 from logitkit.model.formula.outcome import Encoded
@@ -81,8 +82,9 @@ class Mixed:
             name = self.groups[structure.groupings[structure.rows[largest]]].name
             raise InputError(
                 f"The variance between the groups of {quote(name)} has no finite estimate: within "
-                "each, the terms put the outcomes in all but perfect order. Leave the grouping out "
-                f"and give --cluster {quote(name)}, or compare within the groups by strata({name})."
+                "each, the terms put the outcomes in all but perfect order. Leave the grouping "
+                f"out and give {option('cluster', name)}, or compare within the groups by "
+                f"strata({name})."
             )
         return optimum
 
@@ -176,7 +178,7 @@ def _arrange(blocks: Source[Block[Columns]], outermost: int | None) -> Source[Bl
     if not blocks.in_memory:
         raise InputError(
             "Crossed groups tie all the rows together, so they are fitted in memory, and neither "
-            "streamed nor on Dask. Raise --memory, or read fewer rows or columns."
+            f"streamed nor on Dask. Raise {option('memory')}, or read fewer rows or columns."
         )
     whole = join_blocks(list(blocks.each(lambda block: block)))
     return OnePart(replace(whole, groups=np.zeros(len(whole.y), np.uint64)))

@@ -10,6 +10,7 @@ from logitkit.formatting import (
     format_p_clause,
     format_percent,
 )
+from logitkit.messages import option
 from logitkit.model.equation import Equation
 from logitkit.model.results import Random, Results, Test
 
@@ -103,4 +104,4 @@ def describe_variation(equation: Equation, results: Results) -> Iterator[Section
             [grid, *describe_tests(name, random), *_advise_on_boundary(random)],
         )
     if results.random:  # a group may be a person, so none is named here
-        yield Section("", ["--json has each group's own effects."])
+        yield Section("", [f"{option('json')} has each group's own effects."])

@@ -9,6 +9,7 @@ from logitkit.document import Grid, Section
 from logitkit.engine.linalg import Array
 from logitkit.features.papers.markup import Paper
 from logitkit.formatting import format_share, label_level, name_groups
+from logitkit.messages import spell
 from logitkit.model.analysis import Baseline, Described
 from logitkit.model.results import keep_finite
 from logitkit.output.report.methods import describe_exclusions
@@ -98,7 +99,7 @@ def record_sample(sample: Baseline) -> dict[str, Any]:
         "n": sample.people.tolist(),
         "rows": rows,
         "variables": list(map(record, sample.variables)),
-        "notes": sample.notes,
+        "notes": list(map(spell, sample.notes)),
     }
 
 

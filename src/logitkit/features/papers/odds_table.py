@@ -12,6 +12,7 @@ from logitkit.errors import InputError, format_list
 from logitkit.features.papers.markup import Paper
 from logitkit.features.papers.subgroup_table import tabulate_subgroups
 from logitkit.inference.nested import share_rows
+from logitkit.messages import option
 from logitkit.model.equation import Equation
 from logitkit.model.formula.axes import find_axes
 from logitkit.model.odds import Odds, format_odds, list_odds_ratios
@@ -124,7 +125,9 @@ def _write_names(lines: list[_Line], labels: dict[str, str], target: str) -> Ite
 
 def _make_grid(head: list[str], rows: list[list[str]]) -> Grid:
     if not rows:
-        raise InputError("A model with only an intercept has no odds ratios for a --table.")
+        raise InputError(
+            f"A model with only an intercept has no odds ratios for a {option('table')}."
+        )
     skipped, words = int(not rows[0][0]), ["Class", "Variable", "Level", "At"]
     return Grid(
         [*words, *head][skipped:], [row[skipped:] for row in rows], 4 - skipped

@@ -15,6 +15,7 @@ from logitkit.inference.contrasts import estimate_contrasts
 from logitkit.inference.effects import tabulate_risks
 from logitkit.inference.examination import Findings
 from logitkit.inference.hypotheses import run_interaction_test
+from logitkit.messages import option
 from logitkit.model.equation import Equation
 from logitkit.model.formula.axes import Axis, find_axes, get_axis
 from logitkit.model.formula.terms import Design, Factor, list_variables
@@ -34,8 +35,9 @@ def check_levels(dataset: Dataset, treatment: str, factor: Factor) -> None:
     is_recoded = factor.kind == "bands" or (factor.expression and factor.expression.is_condition)
     if not (is_recoded or (seen and 1 < len(seen.labels) <= limits.SUBGROUPS)):
         raise InputError(
-            f"--subgroups needs 2 to {limits.SUBGROUPS} levels of {quote(factor.subject)}. For a "
-            f"number, give edges, as in {quote(f'{treatment}:cut({factor.variable}, 60)')}."
+            f"{option('subgroups')} needs 2 to {limits.SUBGROUPS} levels of "
+            f"{quote(factor.subject)}. For a number, give edges, as in "
+            f"{quote(f'{treatment}:cut({factor.variable}, 60)')}."
         )
 
 
@@ -46,8 +48,8 @@ def plan_comparisons(treatment: str, asked: Inference, design: Design) -> Compar
     others = [f for term in crossed for f in term if treatment not in f.variables]
     if len(others) != 1 or len(axis.terms) > 2 or not (axis.levels or axis.unit):
         raise InputError(
-            f"--subgroups needs {quote(treatment)} to be a plain term of the formula, in no other "
-            "interaction or curve."
+            f"{option('subgroups')} needs {quote(treatment)} to be a plain term of the formula, "
+            "in no other interaction or curve."
         )
     variables = {name: design.variables[name] for name in list_variables(others)}
     (within,) = find_axes(Design(variables, [(others[0],)])).values()

@@ -10,6 +10,7 @@ import numpy as np
 from logitkit.engine.linalg import Array
 from logitkit.engine.linalg.decimals import widen
 from logitkit.errors import InputError, format_count, quote, refuse_unknown
+from logitkit.messages import option
 from logitkit.model.preparation.dataset import Dataset
 from logitkit.model.preparation.request import Request
 from logitkit.options.values import clean_name, list_texts, parse_size
@@ -74,7 +75,7 @@ def choose_candidates(request: Request, each: Any) -> Candidates:
     if not names or (each is None and request.dotted):
         raise InputError(
             "The formula leaves no column to scan. It names the outcome and the covariates that "
-            "every fit shares, as 'y ~ age + sex' or 'y ~ 1' do; --each names the rest."
+            f"every fit shares, as 'y ~ age + sex' or 'y ~ 1' do; {option('each')} names the rest."
         )
     step = -(-len(names) // (1 + size // parse_size(reading.memory or _RUN)))
     return Candidates(names, [names[start : start + step] for start in range(0, len(names), step)])
@@ -85,7 +86,7 @@ def _match(patterns: list[str], free: list[str], taken: set[str | None]) -> list
     for pattern in patterns:
         if pattern in taken:
             raise InputError(
-                f"{quote(pattern)} is in the model already, so leave it out of --each."
+                f"{quote(pattern)} is in the model already, so leave it out of {option('each')}."
             )
         if not (found := [pattern] if pattern in known else match_pattern(free, pattern)):
             raise refuse_unknown("column", pattern, free)

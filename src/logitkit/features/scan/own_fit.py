@@ -47,7 +47,7 @@ def fit_alone(dataset: Dataset, spec: Spec, name: str, values: Array | None) -> 
     try:
         return _fit(_add_column(dataset, spec, name, values), spec, name)
     except InputError as error:
-        return Row(name, reason=str(error))
+        return Row(name, reason=error.message)
 
 
 def _add_column(dataset: Dataset, spec: Spec, name: str, values: Array | None) -> Dataset:

@@ -38,7 +38,7 @@ def volcano(table: Any, ax: Axes | None = None) -> Axes:
     spans, named = np.array([np.ptp(estimate[drawn]), np.ptp(height[drawn])]), list[int]()
     for j in np.flatnonzero(found)[np.argsort(p[found])][:200].tolist():
         apart = np.abs(np.column_stack([estimate[named] - estimate[j], height[named] - height[j]]))
-        if len(named) < _NAMED and (apart > spans * [0.16, 0.04]).any(axis=1).all():
+        if len(named) < _NAMED and (apart > spans * [0.26, 0.04]).any(axis=1).all():
             named.append(j)
             place = (estimate[j], height[j])
             ax.annotate(

@@ -6,6 +6,7 @@ from typing import Any
 from logitkit.document import Grid, Section
 from logitkit.errors import format_count, format_list
 from logitkit.formatting import format_estimate
+from logitkit.messages import option
 
 _SHOWN = 20
 
@@ -32,7 +33,7 @@ def describe_scan(table: Any, is_saved: bool) -> Section:
     ]
     items += [Grid(["Term", "Estimate", "Std err", "p", "q", "Rows", ""], cells)] if cells else []
     if len(tested) > _SHOWN:
-        more = "" if is_saved else " --out T.csv writes them all."
+        more = "" if is_saved else f" {option('out', 'T.csv')} writes them all."
         items.append(f"These are the {_SHOWN} least p-values.{more}")
     for reason, _ in Counter(row["reason"] for row in rows if row["reason"]).most_common(10):
         names = format_list((row["variable"] for row in rows if row["reason"] == reason), 5)

@@ -13,6 +13,7 @@ from logitkit.engine.linalg import Array
 from logitkit.features.scan.candidates import Candidates, choose_candidates
 from logitkit.features.scan.own_fit import Row, fit_alone
 from logitkit.features.scan.together import SharedCovariates
+from logitkit.messages import spell
 from logitkit.model.equation import Equation
 from logitkit.model.fitting.equation import build_equation
 from logitkit.model.fitting.maximum_likelihood import fit_maximum_likelihood
@@ -106,6 +107,7 @@ def build_table(rows: list[Row], outcome: str) -> Any:
     """Return the rows as an Arrow table, with their q-values and the name of the `outcome`."""
     columns = dict(zip(Row._fields, zip(*rows, strict=True), strict=True))
     columns["q"] = tuple(_adjust_p_values(np.array(columns["p"])).tolist())
+    columns["reason"] = tuple(row.reason and spell(row.reason) for row in rows)
     columns["outcome"] = (outcome,) * len(rows)
     return pa.table(
         {name: pa.array(columns[name], kind, from_pandas=True) for name, kind in _COLUMNS.items()}

@@ -40,7 +40,7 @@ class Scorecard(NamedTuple):
     def of(cls, equation: Equation, scale: Scale) -> "Scorecard":
         """Return the card on the model's own scale, but for what this `scale` sets. Every variable
         has the same mean points, so that its bands can be read beside another's."""
-        equation.require("a scorecard")
+        equation.require("scorecard")
         if not equation.design.terms:
             raise InputError("The model has no variable, so it has no scorecard.")
         design, (b,) = equation.design, equation.coefficients

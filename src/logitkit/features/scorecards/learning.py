@@ -19,6 +19,7 @@ from logitkit.features.scorecards.evidence import (
     compute_woe,
     is_likely_leak,
 )
+from logitkit.messages import option
 from logitkit.model.formula.levels import regroup_levels
 from logitkit.model.formula.outcome import Outcome
 from logitkit.model.formula.plan import Plan
@@ -158,8 +159,8 @@ def _bin_category(
         raise InputError(f"{factor.label} merges its levels, so no other term can use them.")
     if factor.edges or name in plan.signs:
         raise InputError(
-            f"{quote(name)} is read as categories, so its bands take no edges and no --sign. To "
-            "merge its levels yourself, give --bands."
+            f"{quote(name)} is read as categories, so its bands take no edges and no "
+            f"{option('sign')}. To merge its levels yourself, give {option('bands')}."
         )
     counts = np.array([np.bincount(codes.astype(int), w, count) for w in weights])
     is_apart = np.isin(list(map(parse_float, category.levels)), plan.special_codes.get(name, ()))

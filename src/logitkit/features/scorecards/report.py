@@ -11,6 +11,7 @@ from logitkit.errors import InputError, format_list
 from logitkit.features.scorecards.card import Scorecard
 from logitkit.features.scorecards.evidence import compute_information_value, compute_woe
 from logitkit.formatting import format_weight
+from logitkit.messages import option
 from logitkit.model.equation import Equation
 from logitkit.model.formula.axes import Axis, find_categorical_axes
 from logitkit.model.formula.variables import MISSING, OTHER, Category, format_value
@@ -233,7 +234,9 @@ def _describe_selection(selection: list[dict[str, Any]], is_whole: bool) -> Sect
     if others:
         items.append(Grid(["Left out", "Reason", "IV"], others[: None if is_whole else _LISTED], 2))
     if others[_LISTED:] and not is_whole:
-        items.append(f"--json and --report have the other {len(others) - _LISTED:,}.")
+        items.append(
+            f"{option('json')} and {option('report')} have the other {len(others) - _LISTED:,}."
+        )
     items.append("IV is the information value, and VIF the variance inflation factor.")
     return Section(f"Selection: {len(kept):,} of {len(selection):,} variables", items)
 

@@ -37,6 +37,7 @@ from logitkit.inference.metrics.stability import (
 )
 from logitkit.inference.predict.new_rows import NewRows, read_new_rows
 from logitkit.inference.predict.segments import select_rows, split_rows
+from logitkit.messages import option, spell
 from logitkit.model.analysis import Evaluated
 from logitkit.model.checks import MISSING, FlagCounts, find_scorable
 from logitkit.model.equation import Equation
@@ -59,7 +60,7 @@ def evaluate_rows(
     equation: Equation, results: Results, data: Any, y: Any, options: Evaluating
 ) -> Evaluated:
     """Return the model's performance, with its weights if the data has their column."""
-    equation.require("--threshold or costs", options.chosen_threshold is not None)
+    equation.require("threshold", options.chosen_threshold is not None)
     where = None
     if options.where is not None:
         where = parse_condition(narrow_signs(options.where, equation.columns))
@@ -76,7 +77,8 @@ def evaluate_rows(
     if where:
         excluded = format_count(every.rows - new.rows, "row")
         notes.append(f"{excluded} did not meet {options.where}.")
-    figures = {"by": segments or None, "read": every.rows, "notes": [*notes, *whole.results.notes]}
+    notes += map(spell, whole.results.notes)
+    figures = {"by": segments or None, "read": every.rows, "notes": notes}
     return replace(whole, results=msgspec.structs.replace(whole.results, **figures))
 
 
@@ -227,8 +229,8 @@ def _write_notes(
     if results.score_shares is None:
         yield (
             "The model lacks the training distribution, as one of format 1, of a scikit-learn "
-            "estimator or fitted with --no-covariance does. For the stability of new rows, fit it "
-            "again."
+            f"estimator or fitted with {option('covariance', False)} does. For the stability of "
+            "new rows, fit it again."
         )
 
 

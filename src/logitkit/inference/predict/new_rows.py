@@ -151,7 +151,7 @@ def _refuse_absent(table: Input, equation: Equation, needed: list[str]) -> list[
         more = (
             f" It also needs {format_count(len(absent) - 1, 'other')}." if len(absent) > 1 else ""
         )
-        raise InputError(f"The model needs the column {quote(absent[0])}.{more} {error}")
+        raise InputError(f"The model needs the column {quote(absent[0])}.{more} {error.message}")
     if table.features and equation.design.categories:
         raise InputError("The model has categories, which a matrix cannot hold. Give a table.")
     if table.zero_elsewhere and (extra := len(set(table.features) - set(equation.columns))):

@@ -15,6 +15,7 @@ from logitkit.inference.metrics.scores import classify
 from logitkit.inference.predict.new_rows import NewRows
 from logitkit.inference.predict.reasons import explain_rows
 from logitkit.inference.predict.sets import SetTotals
+from logitkit.messages import option
 from logitkit.model import checks
 from logitkit.model.checks import Flag, FlagCounts
 from logitkit.model.equation import Equation, Scored
@@ -38,15 +39,16 @@ class Scorer:
 
     @classmethod
     def of(cls, equation: Equation, results: Results, options: Scoring) -> "Scorer":
-        equation.require("--threshold or costs", options.threshold is not None)
-        equation.require("--interval", options.interval)
-        equation.require("--explain", options.explain)
-        equation.require("--adverse", options.adverse)
+        equation.require("threshold", options.threshold is not None)
+        equation.require("interval", options.interval)
+        equation.require("explain", options.explain)
+        equation.require("adverse", options.adverse)
         if options.interval and (equation.root is None or np.isnan(results.coefficients.se).any()):
             raise InputError(
-                "--interval needs a standard error for every term, which this model lacks. Fit "
-                "it without a penalty, bins(), --missing impute, --solver gd or --no-covariance; "
-                "or, if its summary withholds some, without robust standard errors."
+                f"{option('interval', True)} needs a standard error for every term, which this "
+                f"model lacks. Fit it without a penalty, bins(), {option('missing', 'impute')}, "
+                f"{option('solver', 'gd')} or {option('covariance', False)}; or, if its summary "
+                "withholds some, without robust standard errors."
             )
         z = (
             find_critical_value(options.level or results.level, results.df)

@@ -10,6 +10,7 @@ from logitkit import limits
 from logitkit.engine.linalg import Array
 from logitkit.errors import InputError, quote
 from logitkit.inference.predict.new_rows import NewRows
+from logitkit.messages import option
 from logitkit.model.formula.expressions import Expression
 from logitkit.model.formula.sorting import sort_labels
 from logitkit.model.formula.variables import MISSING, SHORT, normalise_label, tidy
@@ -33,7 +34,7 @@ def select_rows(new: NewRows, condition: Expression, options: Reading) -> NewRow
     assert typed is not None
     kept = _keep(new, lambda part: np.asarray(recoding.cells(part).of_cells(typed) == 1))
     if not kept.rows:
-        raise InputError("No row meets the condition of --where.")
+        raise InputError(f"No row meets the condition of {option('where')}.")
     return kept
 
 
@@ -59,7 +60,8 @@ def split_rows(new: NewRows, name: str, options: Reading) -> Iterator[tuple[str,
             groups.setdefault(normalise_label(words[k], SHORT), words[k])
         if len(groups) > limits.SEGMENTS:
             raise InputError(
-                f"{quote(name)} has more than the limit of {limits.SEGMENTS} groups for --by."
+                f"{quote(name)} has more than the limit of {limits.SEGMENTS} groups for "
+                f"{option('by')}."
             )
     known = sort_labels([word for word in groups.values() if word != MISSING], by_numbers=True)
     for group in [*known, *[MISSING] * (MISSING in groups)]:

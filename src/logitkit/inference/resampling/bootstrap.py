@@ -21,6 +21,7 @@ from logitkit.inference.resampling.folds import (
 )
 from logitkit.inference.resampling.reweighting import FIGURES, Reweighted, Times
 from logitkit.inference.resampling.validation import Refit
+from logitkit.messages import option
 from logitkit.model.formula.units import COPY, get_resampling_unit, hash_resampling_units
 from logitkit.model.preparation.dataset import Dataset
 from logitkit.model.preparation.training import Training
@@ -59,9 +60,11 @@ def correct_optimism(
                         _refit(dataset, times, copies, fit, tally) if gain is None else gain
                     )
                 except InputError as error:
-                    tally["failed"], refusal = tally["failed"] + 1, str(error)
+                    tally["failed"], refusal = tally["failed"] + 1, error.message
     if not optimisms:
-        raise InputError(f"No resample could be fitted, so leave out --bootstrap. {refusal}")
+        raise InputError(
+            f"No resample could be fitted, so leave out {option('bootstrap')}. {refusal}"
+        )
     optimism = np.ma.masked_invalid(optimisms).mean(axis=0).filled(np.nan)
     figures = _compute_figures(_evaluate(whole, dataset)[0]) - optimism
     counts = {name: tally[name] for name in ("separated", "failed", "incomplete")}

@@ -12,6 +12,7 @@ from logitkit.engine.blocks.hashing import hash_numbers, hash_words, scramble_ke
 from logitkit.engine.blocks.source import Source
 from logitkit.engine.linalg import Array
 from logitkit.errors import InputError, format_count
+from logitkit.messages import option
 from logitkit.model.formula.outcome import Outcome
 from logitkit.model.formula.plan import Plan
 from logitkit.model.formula.units import get_resampling_unit, hash_resampling_units
@@ -42,7 +43,7 @@ def make_folds(
         unit = unit or "row"
         raise InputError(
             f"{count} folds need as many {unit}s, but the data has {format_count(units, unit)}. "
-            "Give a smaller --cv."
+            f"Give a smaller {option('cv')}."
         )
     for fold in range(count):
         with progress.stage(f"fold {fold + 1} of {count}", fold / count):

@@ -13,6 +13,7 @@ from logitkit.errors import InputError
 from logitkit.inference.metrics.calibration import add_calibration
 from logitkit.inference.metrics.held_out import Evaluation, Scorer, evaluate_equation
 from logitkit.inference.metrics.scores import Scores, compute_metrics
+from logitkit.messages import option
 from logitkit.model.equation import Equation
 from logitkit.model.fitting.estimate import Estimate
 from logitkit.model.formula.values import Values
@@ -80,6 +81,6 @@ def score_candidates(folds: Folds, fit: Fitter, degree: int, strengths: Array) -
 
 def _refuse_unscored() -> InputError:
     return InputError(
-        "Cross-validation can score no row: each has a level that no other fold has. Leave "
-        "out that column, or pool its levels with --min-level-count."
+        "Cross-validation can score no row: each has a level that no other fold has. Leave out "
+        f"that column, or pool its levels with {option('min_level_count')}."
     )

@@ -14,6 +14,7 @@ from logitkit.engine.optimize.maximum_likelihood import Optimum
 from logitkit.errors import InputError, format_list, quote
 from logitkit.features.multilevel.between_within import BetweenWithin
 from logitkit.features.multilevel.marginal import Marginal
+from logitkit.messages import option
 from logitkit.model.fitting.dispersion import estimate_dispersion
 from logitkit.model.fitting.estimate import Estimate
 from logitkit.model.fitting.replicate_weights import describe_replicates
@@ -80,7 +81,9 @@ def _describe_design(dataset: Dataset) -> ScoreVariance:
     sizes = np.bincount(strata, None if sampling.cluster else units.rows[in_used_stratum])
     count = len(used.keys) if sampling.cluster else round(used.rows.sum())
     if not sampling.survey_strata and count < 2:
-        raise InputError(f"--cluster needs two or more clusters; {sampling.cluster} has one.")
+        raise InputError(
+            f"{option('cluster')} needs two or more clusters; {sampling.cluster} has one."
+        )
     if lonely := sorted(units.names[key] for key in distinct[sizes <= 1].tolist()):
         raise InputError(
             f"In {sampling.survey_strata}, there is only one "

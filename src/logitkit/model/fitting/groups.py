@@ -13,6 +13,7 @@ from logitkit.engine.linalg import Array
 from logitkit.engine.linalg.columns import Columns
 from logitkit.engine.optimize.problem import Problem
 from logitkit.errors import InputError, quote
+from logitkit.messages import option
 from logitkit.model.preparation.training import Training
 from logitkit.model.results import Groups
 from logitkit.options import Sampling
@@ -92,8 +93,9 @@ def check_groups(groups: Groups, sampling: Sampling) -> None:
         )
     if groups.one_outcome == groups.count:
         raise InputError(
-            f"No {unit} of {name} has more than one outcome, so {lost}. The outcome belongs to the "
-            f"{unit}: fit one row for each, or leave the grouping out and give --cluster {name}."
+            f"No {unit} of {name} has more than one outcome, so {lost}. The outcome belongs to "
+            f"the {unit}: fit one row for each, or leave the grouping out and give "
+            f"{option('cluster', groups.name)}."
         )
     if groups.count == 1 and (sampling.robust or not sampling.matched):
         raise InputError(f"There is only one {unit} of {name}. Leave the grouping out.")

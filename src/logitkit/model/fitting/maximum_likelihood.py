@@ -17,6 +17,7 @@ from logitkit.errors import InputError, format_list, quote
 from logitkit.features.gee.fitting import solve_estimating_equations
 from logitkit.features.matched.fitting import maximise_conditional
 from logitkit.features.multilevel.fitting import Mixed
+from logitkit.messages import option
 from logitkit.model.fitting.covariance import estimate_covariance
 from logitkit.model.fitting.estimate import Estimate, Layout
 from logitkit.model.fitting.groups import arrange_groups
@@ -86,10 +87,11 @@ def fit_maximum_likelihood(
     refused = _refuses_separation(training, method)
     if refused and (finding := describe_separation(estimate, optimum, dataset.outcome.classes)):
         takes_penalty = not (sampling.group or dataset.plan.features.nominal)
+        or_penalty = f", or add {option('penalty', 'l2')}" if takes_penalty else ""
         raise InputError(
             f"{finding.sentences(problem.response.classes, sampling.matched)} Leave out "
-            "--on-separation error to get Firth's "
-            f"estimate{', or add --penalty l2' if takes_penalty else ''}."
+            f"{option('on_separation', 'error')} to get Firth's "
+            f"estimate{or_penalty}."
         )
     if not (covariance and solution.converged):
         return estimate, optimum
@@ -129,7 +131,9 @@ def _optimise(
     sampling = training.dataset.plan.sampling
     problem, grouped = replace(training.problem, held=held), replace(grouped, held=held)
     if not len(grouped.varying):
-        raise InputError("Every term is held at 0 by --sign, so there is nothing to estimate.")
+        raise InputError(
+            f"Every term is held at 0 by {option('sign')}, so there is nothing to estimate."
+        )
     if sampling.matched:
         ordinary = maximise_conditional(grouped, training.precision)
     else:
@@ -150,7 +154,7 @@ def _warn_if_slow(likelihood: Likelihood, training: Training) -> None:
     estimates = len(likelihood.magnitudes)
     notice = f"Firth's fit of {estimates:,} estimates to {likelihood.rows:,} rows will be slow."
     if not training.dataset.plan.sampling.group:
-        notice += " --penalty l2 gives a quick fit that is also finite."
+        notice += f" {option('penalty', 'l2')} gives a quick fit that is also finite."
     progress.notice(notice, logging.WARNING)
 
 

@@ -12,6 +12,7 @@ from logitkit.engine.optimize.path import Shrunk, follow_path
 from logitkit.engine.optimize.problem import Problem
 from logitkit.engine.optimize.shrinkage import Shrinkage
 from logitkit.errors import InputError, format_list
+from logitkit.messages import option
 from logitkit.model.analysis import Path
 from logitkit.model.fitting.estimate import Estimate, Layout
 from logitkit.model.fitting.signs import find_column_signs
@@ -86,5 +87,5 @@ def _check_unpenalised(training: Training, unpenalised: Array) -> None:
         raise InputError(
             "The terms with no penalty "
             f"({format_list(training.design.names[j + 1] for j in unpenalised)}) separate the "
-            "classes, so no finite estimate exists. Give a --penalty-factor above 0."
+            f"classes, so no finite estimate exists. Give a {option('penalty_factor')} above 0."
         )

@@ -18,6 +18,7 @@ from logitkit.engine.linalg import Array
 from logitkit.engine.linalg.histogram import Histogram
 from logitkit.engine.linalg.matrix import Matrix
 from logitkit.errors import InputError, quote
+from logitkit.messages import option
 from logitkit.options import Sampling
 
 # The range of the median row's Σ c (f − 1)². Calibration raises it, most of all in the American
@@ -88,8 +89,9 @@ def _check_factors(sampling: Sampling, factors: _FactorSums) -> None:
     if factors.distance_from_one > _ASTRAY * factors.weight:
         sample = f"those in {quote(sampling.weights)}" if sampling.weights else "1"
         raise InputError(
-            f"The weights in {pattern} do not average to {sample}. Give the --sampling-weights "
-            "that they were made from; or if they are only factors, multiply each by those."
+            f"The weights in {pattern} do not average to {sample}. Give the "
+            f"{option('sampling_weights')} that they were made from; or if they are only factors, "
+            "multiply each by those."
         )
 
 
@@ -116,9 +118,9 @@ def find_replicate_scales(sampling: Sampling, blocks: Source[Block[Matrix]]) -> 
         raise InputError(
             f"The weights in {quote(str(sampling.replicate_weights))} were not made by "
             f"{sampling.replicates}, which would multiply the standard errors by about "
-            f"{ratio**0.5:.2g}. They look like --replicates {likely}. Check the survey's "
-            "documentation; if it gives a multiplier C for the sum of squares, give --replicates "
-            "scale:C."
+            f"{ratio**0.5:.2g}. They look like {option('replicates', *likely)}. Check the "
+            "survey's documentation; if it gives a multiplier C for the sum of squares, give "
+            f"{option('replicates', 'scale:C')}."
         )
     return scales
 
@@ -162,7 +164,8 @@ def _count_calibrated_clusters(blocks: Source[Block[Matrix]]) -> Array:
         raise InputError(
             "These jackknife weights were calibrated, so they do not show whether there are "
             "strata. Give the multiplier C that the survey's documentation has for the sum of "
-            f"squares, as --replicates scale:C. With no strata, it is {1 - 1 / count:.6g}."
+            f"squares, as {option('replicates', 'scale:C')}. With no strata, it is "
+            f"{1 - 1 / count:.6g}."
         )
     clusters[:] = np.median(best)
     clusters[is_present] = best
@@ -198,11 +201,11 @@ def _tally_variances(scales: Array, block: Block[Matrix]) -> Histogram:
     return Histogram.of(variances, np.ones((1, len(variances))), bounded=True)
 
 
-def _guess_method(sum_of_squares: float, count: int) -> str:
-    """Return the method whose `count` replicates would give a row this Σ (f − 1)²."""
+def _guess_method(sum_of_squares: float, count: int) -> list[str]:
+    """Return the methods whose `count` replicates would give a row this Σ (f − 1)²."""
     fay_factor = round(1 - (sum_of_squares / count) ** 0.5, 2)
     if fay_factor < 0.1:
-        return "brr or bootstrap"
+        return ["brr", "bootstrap"]
     if 0.9 < sum_of_squares < 2.2:
-        return "jackknife"
-    return "fay:0.5 or sdr" if fay_factor == 0.5 else f"fay:{fay_factor:g}"
+        return ["jackknife"]
+    return ["fay:0.5", "sdr"] if fay_factor == 0.5 else [f"fay:{fay_factor:g}"]

@@ -9,6 +9,7 @@ from logitkit.engine.optimize.maximum_likelihood import Optimum
 from logitkit.engine.optimize.newton import minimise
 from logitkit.engine.penalties.bounds import Bounded
 from logitkit.errors import InputError, quote, refuse_unknown
+from logitkit.messages import option
 from logitkit.model.preparation.training import Training
 
 
@@ -29,14 +30,14 @@ def find_column_signs(training: Training, signs: Mapping[str, int]) -> Array | N
         factors = [factor for k in terms for factor in design.terms[k]]
         if len(factors) != 1 or factors[0].knots or factors[0].learned:
             raise InputError(
-                f"--sign needs a variable that is in just one term, and {quote(name)} is in a "
-                "curve or an interaction, so that no one estimate gives its direction."
+                f"{option('sign')} needs a variable that is in just one term, and {quote(name)} "
+                "is in a curve or an interaction, so that no one estimate gives its direction."
             )
         tree = factors[0].expression
         if factors[0].power > 1 or (tree and not (tree.slope or 0) > 0):
             raise InputError(
-                f"--sign needs a term that rises with {quote(name)}, which {factors[0].label} may "
-                "not. Make it a column of its own, and name that."
+                f"{option('sign')} needs a term that rises with {quote(name)}, which "
+                f"{factors[0].label} may not. Make it a column of its own, and name that."
             )
         by_column[design.columns_of(terms)] = sign
     return by_column

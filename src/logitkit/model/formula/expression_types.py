@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import permutations
 
 from logitkit.errors import InputError, quote, refuse_unknown
+from logitkit.messages import option
 from logitkit.model.formula.expressions import COMPARISONS, EQUALITIES, Expression
 from logitkit.model.formula.tokens import NUMBER
 from logitkit.model.formula.variables import normalise_label
@@ -118,8 +119,8 @@ class _Typing:
             name, what = (tree.text, "read as categories") if is_column else ("site", "text")
             raise InputError(
                 f"{quote(tree.name)} is {what}, so it can only be compared for equality, as in "
-                f"{name} == 'a', {name} != 'a' or {name} in ('a', 'b'). For < or >, give the order "
-                "of its levels with --levels."
+                f"{name} == 'a', {name} != 'a' or {name} in ('a', 'b'). For < or >, give the "
+                f"order of its levels with {option('levels')}."
             )
         return Expression(tree.kind, tuple(map(self.apply, operands)), tree.name, tree.value)
 

@@ -9,6 +9,7 @@ import msgspec
 
 from logitkit import limits
 from logitkit.errors import InputError
+from logitkit.messages import option
 from logitkit.model.formula.tokens import NUMBER, Tokens
 from logitkit.tables.io.cells import format_level
 
@@ -23,8 +24,8 @@ _SPELLINGS |= {"AND": "and", "OR": "or", "IN": "in"}
 
 _ALTERNATIVES = {
     "c": "List the values plainly, as in cut(age, 30, 45), whose bands start at their edges.",
-    "relevel": "Give --reference COL=LEVEL.",
-    "scale": "For an odds ratio in other units, give --per COL=X.",
+    "relevel": f"Give {option('reference', 'COL=LEVEL')}.",
+    "scale": f"For an odds ratio in other units, give {option('per', 'COL=X')}.",
     "ifelse": "A condition is 0 or 1, so it can be multiplied, as in I((a > 0)*b).",
     "ln": "Write log().",
     **dict.fromkeys(("ns", "bs", "s"), "Write spline(x, 4), a natural cubic spline."),
@@ -148,12 +149,16 @@ def make_column(name: str) -> Expression:
 
 def parse_condition(text: str) -> Expression:
     """Return the parsed condition of --where."""
-    tokens = Tokens(text, "--where", "A condition looks like \"age >= 40 and site != 'north'\"")
+    tokens = Tokens(
+        text, option("where"), "A condition looks like \"age >= 40 and site != 'north'\""
+    )
     parsed = parse_expression(tokens)
     if tokens.peek():
         raise tokens.fault("and, or, or the end")
     if not (parsed.is_condition and parsed.columns):
-        raise InputError('--where must compare a column with something, as in "age >= 40".')
+        raise InputError(
+            f'{option("where")} must compare a column with something, as in "age >= 40".'
+        )
     return parsed
 
 

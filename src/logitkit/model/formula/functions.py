@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from logitkit import limits
 from logitkit.errors import InputError
+from logitkit.messages import option
 from logitkit.model.formula.expressions import FUNCTIONS, Expression
 from logitkit.model.formula.terms import Factor, Term
 from logitkit.tables.io.dates import read_date
@@ -58,7 +59,9 @@ def _split_into_factors(tree: Expression) -> list[Factor]:
         )
     if tree.kind in CATEGORIES:
         if len(tree.operands) > 1 or not (first.kind == "column" or first.is_condition):
-            raise InputError(f"{tree.kind}() takes one column. To choose a level, use --reference.")
+            raise InputError(
+                f"{tree.kind}() takes one column. To choose a level, use {option('reference')}."
+            )
         return [_make_factor(first)]
     if tree.kind in ("spline", "rcs"):
         default = 5 if tree.kind == "rcs" else 4

@@ -13,6 +13,7 @@ from logitkit.errors import InputError, format_count, format_list, quote, refuse
 from logitkit.features.scorecards import binning as bins
 from logitkit.features.scorecards.evidence import Evidence
 from logitkit.features.scorecards.learning import learn_bins
+from logitkit.messages import option
 from logitkit.model.formula import levels
 from logitkit.model.formula.origins import centre_variables
 from logitkit.model.formula.outcome import Outcome
@@ -53,7 +54,9 @@ def learn_design(
         )
     numbers = dict(summaries.made)
     if degree > 1 and not plan.linear:
-        raise InputError("--degree adds powers of the numeric terms, and this model has none.")
+        raise InputError(
+            f"{option('degree')} adds powers of the numeric terms, and this model has none."
+        )
     terms = add_monomials(plan.terms, plan.linear, degree) if degree > 1 else plan.terms
     scale, missing = tally.weight_scale(plan.sampling), plan.features.missing
     imputed = [n for n in plan.numbers if n not in plan.binned] if missing == "impute" else []
@@ -316,7 +319,7 @@ def _check_width(design: Design) -> Design:
     if design.width > limits.TERMS:
         raise InputError(
             f"The model has {design.width:,} terms; the limit is {limits.TERMS:,}. Cross fewer "
-            "categories, or pool their levels with --min-level-count."
+            f"categories, or pool their levels with {option('min_level_count')}."
         )
     if design.width == 1 and not design.intercept:
         raise InputError("The formula has no terms and no intercept. Add one of them.")

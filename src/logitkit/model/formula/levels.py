@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from logitkit import limits
 from logitkit.engine.linalg import Array
 from logitkit.errors import InputError, format_list, quote, refuse_unknown
+from logitkit.messages import option
 from logitkit.model.formula.sorting import parse_float, sort_labels
 from logitkit.model.formula.variables import (
     GAP,
@@ -131,7 +132,8 @@ def _choose_case_rule(name: str, words: list[str], case: str | None) -> int:
             raise InputError(
                 f"The column {quote(name)} has the codes "
                 f"{format_list(map(quote, sorted(variants)))}, which differ only in case. Give "
-                "--case keep if they are different levels, or --case merge if they are one."
+                f"{option('case', 'keep')} if they are different levels, or "
+                f"{option('case', 'merge')} if they are one."
             )
     return SHORT
 
@@ -216,13 +218,16 @@ def reorder_levels(category: Category, wanted: Sequence[object]) -> Category:
     """
     order = [find_level(category, level) for level in wanted if has_level(category, level)]
     if len(set(order)) < len(order):
-        raise InputError(f"--levels names a level of {quote(category.name)} twice. Name it once.")
+        raise InputError(
+            f"{option('levels')} names a level of {quote(category.name)} twice. Name it once."
+        )
     named = {*order, category.other, category.missing}
     if omitted := [level for k, level in enumerate(category.levels) if k not in named]:
         raise InputError(
-            f"--levels for {quote(category.name)} lacks {format_list(map(quote, omitted))}. Name "
-            "every level, in order, with double quotes around any that has a comma; or give --na "
-            "for one that stands for no answer."
+            f"{option('levels')} for {quote(category.name)} lacks "
+            f"{format_list(map(quote, omitted))}. Name every level, in order, with double quotes "
+            f"around any that has a comma; or give {option('na')} for one that stands for no "
+            "answer."
         )
     return _move_to_front(category, order)
 

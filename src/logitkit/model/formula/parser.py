@@ -9,6 +9,7 @@ from math import comb
 
 from logitkit import limits
 from logitkit.errors import InputError, format_count
+from logitkit.messages import option
 from logitkit.model.formula import expressions
 from logitkit.model.formula.expressions import Expression
 from logitkit.model.formula.functions import (
@@ -159,7 +160,7 @@ class _Parser(Tokens):
             raise InputError(
                 "The left side of a formula is one column, or a condition such as I(sbp >= 140). "
                 "If the rows hold counts, write cbind(events, others), or name the events with "
-                "--target and the totals with --trials."
+                f"{option('target')} and the totals with {option('trials')}."
             )
         self.expect("~", "'~' after the target")
         terms = list(self.sum().values())

@@ -12,6 +12,7 @@ import numpy as np
 
 from logitkit.engine.linalg import Array
 from logitkit.errors import InputError, quote, refuse_unknown
+from logitkit.messages import option
 from logitkit.model.formula.expressions import Expression
 from logitkit.model.formula.units import find_incomplete_rows
 from logitkit.model.formula.values import Values
@@ -103,8 +104,8 @@ class CellValues(Values):
         place = format_location(self.table.place, self.table.lines[rows[0]])
         raise InputError(
             f"The comparison of {quote(operand.name)} at {place} turns on digits past the 16th. "
-            "Only a column of whole numbers keeps them, and in a term only for == or in. Store the "
-            "column as whole numbers or text, or choose the rows with --where."
+            "Only a column of whole numbers keeps them, and in a term only for == or in. Store "
+            f"the column as whole numbers or text, or choose the rows with {option('where')}."
         )
 
     def both(self, a: Any, b: Any) -> Any:
@@ -130,7 +131,7 @@ class CellValues(Values):
                 raise InputError(
                     f"{part.label} does not exist, or is too large, at "
                     f"{self.table.first(invalid)}. Correct that row, shift the column, or leave "
-                    "such rows out with --where."
+                    f"such rows out with {option('where')}."
                 )
         return values
 

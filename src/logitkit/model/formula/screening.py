@@ -9,6 +9,7 @@ import numpy as np
 from logitkit import limits
 from logitkit.engine.linalg import Array
 from logitkit.errors import InputError, quote
+from logitkit.messages import option
 from logitkit.model.formula.plan import Plan
 from logitkit.model.formula.recoding import CellValues
 from logitkit.tables.io.names import find_positions
@@ -84,9 +85,9 @@ def _find_missing(table: Table, plan: Plan) -> Iterator[tuple[str, Array]]:
                 "an infinite value" if np.isinf(value) else f"{value:g}, past the limit of 1e150,"
             )
             raise InputError(
-                f"The column {quote(name)} has {what} at {table.first(extreme)}. Correct or "
-                "empty that cell, or if it stands for a missing value give "
-                f"--na {f'{name}={value:g}'!r}."
+                f"The column {quote(name)} has {what} at {table.first(extreme)}. Correct or empty "
+                "that cell, or if it stands for a missing value give "
+                f"{option('na', f'{name}={value:g}')}."
             )
         yield name, np.isnan(values)
 
@@ -114,8 +115,8 @@ def convert_to_counts(table: Table, target: str, trials: str) -> Table:
     if wrong.any():
         raise InputError(
             f"The column {quote(target)} has {shares[wrong][0]:g} at {table.first(wrong)}. With "
-            "--trials it must hold whole counts, or else proportions from 0 to 1 that each give a "
-            f"whole count of {quote(trials)}. Correct that row."
+            f"{option('trials')} it must hold whole counts, or else proportions from 0 to 1 that "
+            f"each give a whole count of {quote(trials)}. Correct that row."
         )
     return replace(table, others=table.others | {target: counts})
 
@@ -144,7 +145,11 @@ def find_zero_weight_rows(
         for name in (trials, target):
             counts = table.number(name)
             uncountable = (counts < 0) | (counts > np.floor(counts)) | np.isinf(counts)
-            refuse(name, uncountable, "with --trials it must be a count, a whole number from 0 up")
+            refuse(
+                name,
+                uncountable,
+                f"with {option('trials')} it must be a count, a whole number from 0 up",
+            )
         more = table.number(target) > table.number(trials)
         refuse(target, more, f"that is more successes than the trials in {quote(trials)}")
         empty |= table.number(trials) == 0

@@ -76,7 +76,8 @@ def _names_absence(label: str, other: str) -> bool:
     words = _read_words()
     if _is_sound(other, label):
         return False
-    if label in words["no"] or label in words["healthy"] or f"{label}|{other}" in words["pairs"]:
+    answer = label.partition(",")[0]  # as in "No, never"
+    if answer in words["no"] or label in words["healthy"] or f"{label}|{other}" in words["pairs"]:
         return True
     if _is_sound(label, other) or (_mentions(label, "control") and not _mentions(other, "control")):
         return True

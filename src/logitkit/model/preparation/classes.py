@@ -9,6 +9,7 @@ from logitkit import limits
 from logitkit.engine.blocks.source import Source
 from logitkit.engine.linalg import Array
 from logitkit.errors import InputError, format_count, format_list, quote
+from logitkit.messages import option
 from logitkit.model.formula import levels
 from logitkit.model.formula.outcome import LabelType, Outcome
 from logitkit.model.formula.plan import Plan
@@ -57,12 +58,12 @@ def learn_outcome(tables: Source[Table], tally: Tally, plan: Plan) -> tuple[Outc
     if features.ordinal:
         response = "partial ordinal" if features.nominal else "ordinal"
         family = name_family(response, plan.sampling.family)
-        require(family, {"--reference for the target": reference is not None})
+        require(family, {"reference class": reference is not None})
         if not has_order:
             raise InputError(
-                f"--ordinal needs the order of the classes of {quote(name)}, which are text: "
-                f"{format_list(map(quote, target.levels))}. Give them all, as in --levels "
-                f"{quote(name + '=LOWEST,NEXT,HIGHEST')}."
+                f"{option('ordinal', True)} needs the order of the classes of {quote(name)}, "
+                f"which are text: {format_list(map(quote, target.levels))}. Give them all, as in "
+                f"{option('levels', name + '=LOWEST,NEXT,HIGHEST')}."
             )
         if unused := [str(level) for level in stated or () if not levels.has_level(target, level)]:
             notes.append(
@@ -79,7 +80,8 @@ def learn_outcome(tables: Source[Table], tally: Tally, plan: Plan) -> tuple[Outc
         and name not in list_texts(features.categorical)
     ):
         notes.append(
-            f"If the classes of {name} are ordered, --ordinal gives one odds ratio for each term."
+            f"If the classes of {name} are ordered, {option('ordinal', True)} gives one odds "
+            "ratio for each term."
         )
     if reference is not None:
         target = levels.set_reference(target, levels.find_level(target, reference))
@@ -87,8 +89,8 @@ def learn_outcome(tables: Source[Table], tally: Tally, plan: Plan) -> tuple[Outc
         event = levels.find_level(target, features.positive)
         if reference is not None and (event == 0 or len(target.levels) > 2):
             raise InputError(
-                "With --positive, every other class is the reference, so leave out --reference "
-                f"for {quote(name)}."
+                f"With {option('positive')}, every other class is the reference, so leave out "
+                f"{option('reference')} for {quote(name)}."
             )
         rest = [level for k, level in enumerate(target.levels) if k != event]
         if len(rest) > 1:
@@ -106,7 +108,8 @@ def learn_outcome(tables: Source[Table], tally: Tally, plan: Plan) -> tuple[Outc
             target = target if name in plan.ordered else levels.set_reference(target, 1)
             other, event_label = map(quote, target.levels)
             notes.append(
-                f"The event is {event_label}. For the odds of {other}, give --positive {other}."
+                f"The event is {event_label}. For the odds of {other}, give "
+                f"{option('positive', target.levels[0])}."
             )
     return Outcome(target), notes
 
@@ -126,7 +129,8 @@ def _check_two(name: str, classes: list[str]) -> None:
     if len(classes) < 2:
         raise InputError(
             f"The target {quote(name)} has only one class, {quote(classes[0])}, in the rows used, "
-            "so there is nothing to tell apart. Check --target, and the rows with missing values."
+            f"so there is nothing to tell apart. Check {option('target')}, and the rows with "
+            "missing values."
         )
 
 
@@ -143,16 +147,17 @@ def _check_discrete(name: str, counts: dict[str, float], plan: Plan) -> None:
     words, features = list(counts), plan.features
     if features.only_describes and len(words) > limits.SUBGROUPS:
         raise InputError(
-            f"--by takes up to {limits.SUBGROUPS} groups, and {quote(name)} has {len(words):,}."
+            f"{option('by')} takes up to {limits.SUBGROUPS} groups, and {quote(name)} has "
+            f"{len(words):,}."
         )
     named = [*plan.orders, *list_texts(features.categorical), *features.level_orders]
     declared = name in named or features.ordinal or features.only_describes
     if plan.types[name].kind == "code" and not declared and len(words) > 2 and _is_measured(counts):
         raise InputError(
             f"The target {quote(name)} looks continuous, with values such as "
-            f"{format_list(words[:: len(words) // 3][:3])}, but logistic regression needs "
-            "classes. Name the right column with --target, give --trials if it counts successes, "
-            f"or --categorical {quote(name)} if each value is a class."
+            f"{format_list(words[:: len(words) // 3][:3])}, but logistic regression needs classes. "
+            f"Name the right column with {option('target')}, give {option('trials')} if it counts "
+            f"successes, or {option('categorical', name)} if each value is a class."
         )
     if (
         len(words) > 10 * limits.CLASSES
@@ -160,14 +165,15 @@ def _check_discrete(name: str, counts: dict[str, float], plan: Plan) -> None:
     ):
         raise InputError(
             f"The target {quote(name)} has more than the limit of {limits.CLASSES:,} classes. "
-            "Name the right column with --target."
+            f"Name the right column with {option('target')}."
         )
 
 
 def _check_common(tables: Source[Table], target: Category) -> None:
     counts = (
-        " If the column counts events, name the column of totals with --trials. If it counts rows, "
-        "give it as --frequency-weights, and name the outcome with --target."
+        f" If the column counts events, name the column of totals with {option('trials')}. If it "
+        f"counts rows, give it as {option('frequency_weights')}, and name the outcome with "
+        f"{option('target')}."
     ) * all(level.isdigit() for level in target.levels)
     by_size = np.argsort(target.counts, kind="stable")[:-2]
     for code in (int(k) for k in by_size if target.counts[k] <= 2):
@@ -180,6 +186,6 @@ def _check_common(tables: Source[Table], target: Category) -> None:
             raise InputError(
                 f"The target {quote(target.name)} has the class {quote(target.levels[code])} in "
                 f"only {format_count(rows, 'row')}, at {locate(tables, chosen)}, as a typo or a "
-                "total would be. Correct or remove it, or give --rare-classes if it is a real "
-                f"class.{counts}"
+                f"total would be. Correct or remove it, or give {option('rare_classes', True)} if "
+                f"it is a real class.{counts}"
             )

@@ -3,7 +3,8 @@
 There is one rule. A value is suspect if it is *conventional*, and recurs beyond an *empty gap* at
 one end of its column. The outcome then decides. The value is a code if its rows are plainly off the
 trend of the others, and is real if they plainly follow it. Where the outcome cannot tell, a value
-such as 7 or −1 is taken as real, and one such as 99 or −9 as a code.
+such as 99 or −9 is taken as a code. One such as 7 or −1 is taken as real, unless it stands beside a
+yes-or-no answer or is negative in a column that stays far above 0.
 """
 
 from collections import Counter
@@ -36,6 +37,7 @@ _OUTERMOST = 5  # distinct values at each end of a column, whose spacing shows w
 _CHANCE_OF_A_GAP = 1 / 200  # under which an empty gap is taken to be no accident
 _PLAIN_GAIN = 10.83 / 2  # in log-likelihood: half of χ² on one degree of freedom at p = 0.001
 _NEWTON_STEPS = 60
+_FAR_FROM_ZERO = 10  # the least value of a column in which no negative number can be real
 
 Verdict = Literal["off the trend", "on the trend", "unclear"]
 
@@ -67,6 +69,16 @@ class Ends(NamedTuple):
         """Return, for each end of the column that has any, the codes beyond an empty gap."""
         ends = (self._find_beyond_a_gap(sign) for sign in (-1, 1))
         return [codes for codes in ends if codes] if self.others else []
+
+    def are_codes(self, suspects: list[float], verdict: Verdict) -> bool:
+        """Return whether some suspects are codes, given what the outcome says of them."""
+        if verdict != "unclear":
+            return verdict == "off the trend"
+        if not UNMISTAKABLE.isdisjoint(suspects):
+            return True
+        is_yes_or_no = len(self.others) == 2 and self.others[1] - self.others[0] == 1
+        is_far_from_zero = suspects[0] < 0 and self.others[0] >= _FAR_FROM_ZERO
+        return (is_yes_or_no and suspects[0] > 0) or is_far_from_zero
 
     def _find_beyond_a_gap(self, sign: int) -> list[float]:
         """Return the most codes at one end that stand apart. `sign` is −1 for the lower end."""
@@ -105,13 +117,6 @@ class Ends(NamedTuple):
 def _keep_outermost(values: Iterable[float]) -> list[float]:
     ordered = sorted(set(map(float, values)))
     return sorted({*ordered[:_OUTERMOST], *ordered[-_OUTERMOST:]})
-
-
-def is_code(codes: Collection[float], verdict: Verdict) -> bool:
-    """Return whether some suspects are codes, given what the outcome says of them."""
-    if verdict == "unclear":
-        return not UNMISTAKABLE.isdisjoint(codes)
-    return verdict == "off the trend"
 
 
 def judge_by_trend(values: Array, counts: Array, suspect_counts: Array, suspects: Array) -> Verdict:

@@ -7,6 +7,7 @@ from typing import Any
 
 from logitkit.engine.blocks.source import Source
 from logitkit.errors import InputError, format_list
+from logitkit.messages import option
 from logitkit.model.formula.outcome import Outcome
 from logitkit.model.formula.plan import Plan
 from logitkit.model.formula.recoding import Recoding
@@ -74,6 +75,6 @@ def tally_rows(tables: Source[Table], plan: Plan) -> Tally:
         )
         raise InputError(
             f"No rows are left to fit: dropped {format_list(reasons, 5)}. Leave out the columns "
-            "that are mostly missing, or choose another way with --missing."
+            f"that are mostly missing, or choose another way with {option('missing')}."
         )
     return tally

@@ -14,6 +14,7 @@ from logitkit.engine.linalg import Array
 from logitkit.engine.linalg.histogram import Histogram
 from logitkit.errors import InputError, format_count, format_list, quote
 from logitkit.features.scorecards.binning import LEAST_ROWS
+from logitkit.messages import option
 from logitkit.model.formula.outcome import Outcome
 from logitkit.model.formula.plan import Plan
 from logitkit.model.formula.tally import Tally, locate
@@ -24,7 +25,6 @@ from logitkit.model.preparation.code_evidence import (
     UNMISTAKABLE,
     Ends,
     Verdict,
-    is_code,
     judge_by_trend,
 )
 from logitkit.options import Reading
@@ -34,6 +34,8 @@ from logitkit.tables.types import ColumnType
 
 _MOST_ANSWERS = 12  # classes of a question, past which "unknown" may well be a class like any other
 
+_NEAR = 0.75  # the share of a suspect count that the other counts must reach for it to be real
+
 
 class _Witness(NamedTuple):
     """The outcome, by whose trend the values of some `variables` can be judged."""
@@ -41,6 +43,8 @@ class _Witness(NamedTuple):
     outcome: Outcome
     frequency_weights: str | None
     variables: Collection[str]
+    curved: Collection[str]  # those whose effect the formula does not take to be straight
+    counts: Collection[str]  # the columns of weights and of trials
 
 
 def may_have_codes(columns: Array, low: Array, high: Array) -> Array:
@@ -89,8 +93,8 @@ def _check_worded_classes(name: str, classes: list[str]) -> None:
         codes = ",".join(f'"{word}"' if "," in word else word for word in words)
         raise InputError(
             f"The target {quote(name)} has {format_list(map(quote, words))} as a class, which "
-            f"looks like no answer. To drop those rows, give --na {f'{name}={codes}'!r}. "
-            "If it is a real class, give --na none."
+            f"looks like no answer. To drop those rows, give {option('na', f'{name}={codes}')}. "
+            f"If it is a real class, give {option('na', 'none')}."
         )
 
 
@@ -116,7 +120,13 @@ def check_numeric_columns(
         for name, own in ranges.items()
         if name in value_labels or any(np.isnan(end) or end in CONVENTIONAL for end in own)
     }
-    witness = _Witness(outcome, sampling.frequency_weights, plan.position)
+    witness = _Witness(
+        outcome,
+        sampling.frequency_weights,
+        variables=plan.position,
+        curved={f.variable for f in plan.factors if f.label != f.variable and not f.learned},
+        counts=set(filter(None, [sampling.weights, sampling.trials])),
+    )
     special = check_columns(tables, types, reading, value_labels, plan.binned, witness)
     lowest = {
         n: ranges[n][0] for n in plan.binned & ranges.keys() if "none" not in reading.na_of(n)
@@ -164,7 +174,11 @@ def check_columns(
             if witness and name in witness.variables:
                 apart = codes.union(*every_suspect)
                 verdict = _ask_outcome(tables, witness, name, suspects, apart)
-            codes |= set(suspects if is_code(suspects, verdict) else ())
+                if verdict == "off the trend" and name in witness.curved:
+                    verdict = "unclear"  # a curve may well leave the straight line
+            elif witness and name in witness.counts:  # of which 96 or 98 beside 90 is real
+                suspects = [each for each in suspects if not 0 < _NEAR * each < column.others[-1]]
+            codes |= set(suspects if suspects and column.are_codes(suspects, verdict) else ())
         if codes:
             found[name] = sorted(codes)
     refused = {name: codes for name, codes in found.items() if name not in binned}
@@ -261,7 +275,7 @@ def _refuse_codes(
         else "looks like a code for a missing value"
     )
     finding = f"The column {quote(name)} has {format_list(shown)} {place}, which {looks}."
-    flag = f"--na {f'{name}={given}'!r}"
+    flag = option("na", f"{name}={given}")
     if others:
         columns = (
             f"{quote(other)} ({', '.join(map(format_level, found))})" for other, found in others
@@ -270,6 +284,6 @@ def _refuse_codes(
         flag += " and the like for each column"
     every_code = ",".join(map(format_level, sorted(set().union(*suspects.values()))))
     return InputError(
-        f"{finding} If so, give {flag}, or --na={every_code} for every column. If not, give "
-        "--na none."
+        f"{finding} If so, give {flag}, or {option('na', every_code)} for every column. If not, "
+        f"give {option('na', 'none')}."
     )

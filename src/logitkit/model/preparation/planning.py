@@ -8,6 +8,7 @@ import msgspec
 
 from logitkit.errors import InputError, quote, refuse_unknown
 from logitkit.features.scorecards.bands_file import read_bands
+from logitkit.messages import option
 from logitkit.model.formula.expression_types import (
     Rankings,
     find_local_comparisons,
@@ -40,7 +41,9 @@ def choose_formula(request: Request, table: Input) -> Formula:
             raise _advise_stata_users(name) or refuse_unknown("column", name, table.names)
     roles = request.roles
     if twice := set(request.spec.features.auxiliary_columns).intersection(request.mentioned):
-        raise InputError(f"{quote(min(twice))} is in the formula, so leave it out of --auxiliary.")
+        raise InputError(
+            f"{quote(min(twice))} is in the formula, so leave it out of {option('auxiliary')}."
+        )
     _check_weights(request, table)
     not_terms = {*roles, *request.set_aside} - {
         request.spec.sampling.time
@@ -77,12 +80,12 @@ def choose_formula(request: Request, table: Input) -> Formula:
             name in each for each in (taken, mentioned, request.set_aside, subgroups)
         ):
             raise InputError(
-                f"The column {quote(name)} is not in the model, so --categorical, --reference, "
-                "--levels and --na can do nothing with it. "
-                "Add it to the formula, or leave out the option."
+                f"The column {quote(name)} is not in the model, so {option('categorical')}, "
+                f"{option('reference')}, {option('levels')} and {option('na')} can do nothing "
+                "with it. Add it to the formula, or leave out the option."
             )
     if table.features and request.spec.reading.has_gap_codes:
-        raise InputError("--na does not apply to a sparse matrix. Leave it out.")
+        raise InputError(f"{option('na')} does not apply to a sparse matrix. Leave it out.")
     factors = [] if request.formula is None else [f for term in formula.terms for f in term]
     cut = {factor.variable for factor in factors if factor.edges}  # whose reference is a band
     ordered = {*request.categorical} - {
@@ -90,8 +93,9 @@ def choose_formula(request: Request, table: Input) -> Formula:
     }
     if binned := [f.variable for f in factors if f.learned and f.variable in ordered]:
         raise InputError(
-            f"bins() puts the bands of {quote(binned[0])} in order, so --reference and --levels "
-            "can do nothing with it. Leave out the option, or give --bands."
+            f"bins() puts the bands of {quote(binned[0])} in order, so {option('reference')} and "
+            f"{option('levels')} can do nothing with it. Leave out the option, or give "
+            f"{option('bands')}."
         )
     formula.categorical.update(name for name in request.categorical if name not in cut)
     trees = [factor.expression for factor in factors if factor.expression]
@@ -116,12 +120,15 @@ def _check_weights(request: Request, table: Input) -> None:
     """Refuse a weighted file until the user says what kind its weights are: SPSS keeps both so."""
     spec, name = request.spec, table.weights
     if not (name or spec.features.file_weights):
-        raise InputError("The data declares no weights, so leave out --no-file-weights.")
+        raise InputError(
+            f"The data declares no weights, so leave out {option('file_weights', False)}."
+        )
     if name and spec.features.file_weights and not spec.sampling.weights:
         raise InputError(
-            f"The file is weighted by {quote(name)} (WEIGHT BY). Give --frequency-weights "
-            f"{quote(name)} if it counts rows, --sampling-weights {quote(name)} if it is a "
-            "survey's weight, or --no-file-weights to fit the rows unweighted."
+            f"The file is weighted by {quote(name)} (WEIGHT BY). Give "
+            f"{option('frequency_weights', name)} if it counts rows, "
+            f"{option('sampling_weights', name)} if it is a survey's weight, or "
+            f"{option('file_weights', False)} to fit the rows unweighted."
         )
 
 
@@ -137,7 +144,9 @@ def _advise_stata_users(name: str) -> InputError | None:
         return None
     ours = re.sub(r"\b(?:i|i?b\d+|ibn)\.(\w+)", r"C(\1)", re.sub(r"\bc\.", "", name))
     ours = ours.replace("##", "*").replace("#", ":")
-    chosen = ", and choose its level with --reference" * bool(re.search(r"\bi?b\d", name))
+    chosen = f", and choose its level with {option('reference')}" * bool(
+        re.search(r"\bi?b\d", name)
+    )
     return InputError(
         f"There is no column {quote(name)}. If that is Stata's spelling, write "
         f"{quote(ours)}{chosen}."
@@ -243,6 +252,7 @@ def _check(plan: Plan, census: dict[str, Census], counted: set[str], sparse: boo
         and not (plan.simple and plan.features.missing == "drop")
     ):
         raise InputError(
-            f"Products, powers and --missing impute would fill in the zeros of a sparse matrix, so "
-            f"they take at most {_DENSIFIED:,} of its columns. Name fewer in a formula."
+            f"Products, powers and {option('missing', 'impute')} would fill in the zeros of a "
+            f"sparse matrix, so they take at most {_DENSIFIED:,} of its columns. Name fewer in a "
+            "formula."
         )

@@ -13,6 +13,7 @@ import numpy as np
 from logitkit import progress
 from logitkit.engine.blocks.source import Source, merge
 from logitkit.errors import InputError, format_list, quote
+from logitkit.messages import option
 from logitkit.model.formula.outcome import Outcome
 from logitkit.model.formula.parser import Formula
 from logitkit.model.formula.plan import Plan
@@ -111,7 +112,7 @@ def _build_dataset(
 ) -> Dataset:
     target, census = str(formula.target), counts.census
     if not counts.rows and counts.dropped.keys() - {target}:
-        raise InputError("No row with a target meets the condition of --where.")
+        raise InputError(f"No row with a target meets the condition of {option('where')}.")
     if not counts.rows:
         missing = f"the target {quote(target)} is missing in every row"
         raise InputError(f"The table is empty: {missing if counts.dropped else 'it has no rows'}.")
@@ -151,7 +152,7 @@ def _build_dataset(
         remarks.append(
             f"The weights in {plan.sampling.weights} are not whole numbers, and are taken as "
             "counts of rows, so the standard errors depend on their total. For a survey's or "
-            "other relative weights, give --sampling-weights."
+            f"other relative weights, give {option('sampling_weights')}."
         )
     return Dataset(
         tables,
@@ -180,11 +181,15 @@ def _check_family(spec: Spec, outcome: Outcome) -> None:
     if classes == 2 or spec.features.ordinal:
         return
     if sampling.family:
-        ordered = "" if sampling.matched else "give --ordinal if the classes have an order, "
+        ordered = (
+            ""
+            if sampling.matched
+            else f"give {option('ordinal', True)} if the classes have an order, "
+        )
         raise InputError(
             f"A {sampling.family} model needs two classes, and {quote(outcome.target.name)} has "
-            f"{classes}. Name the event with --positive, {ordered}or give the groups as --cluster "
-            "in their place."
+            f"{classes}. Name the event with {option('positive')}, {ordered}or give the groups as "
+            f"{option('cluster')} in their place."
         )
     spec.require_support("multinomial")
 
@@ -232,6 +237,6 @@ def _find_left_out(
     if len(left_out) == len(formula.mentioned):
         reasons = format_list(f"{name} ({reason})" for name, reason in left_out.items())
         way_out = f": left out {reasons}. Name one in a formula to use it anyway."
-        unsplit = ". If the cells were not told apart, give --delimiter."
+        unsplit = f". If the cells were not told apart, give {option('delimiter')}."
         raise InputError(f"There is no column to predict from{way_out if reasons else unsplit}")
     return left_out

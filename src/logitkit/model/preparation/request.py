@@ -8,12 +8,13 @@ from math import isfinite
 from typing import Any
 
 from logitkit.errors import InputError, quote
+from logitkit.messages import option
 from logitkit.model.formula.expressions import Expression, parse_condition
 from logitkit.model.formula.parser import Formula, parse
 from logitkit.model.formula.plan import Plan, find_binned
 from logitkit.model.formula.tokens import has_full_width_signs, narrow_signs
 from logitkit.options import Features, Inference, Reading, Sampling, Spec
-from logitkit.options.values import clean_name, format_flag, list_texts, parse_pairs, select_options
+from logitkit.options.values import clean_name, list_texts, parse_pairs, select_options
 from logitkit.tables.io.arrays import list_column_names
 from logitkit.tables.io.layout import Expected
 from logitkit.tables.loading import is_path, open_data
@@ -60,9 +61,7 @@ class Request:
         if parsed:
             keywords |= {} if parsed.intercept else {"intercept": False}
             implied[Features] = {"binned": parsed.binned, "nominal": parsed.nominal}
-            if twice := [
-                format_flag(role) for role in parsed.roles if keywords.get(role) is not None
-            ]:
+            if twice := [option(role) for role in parsed.roles if keywords.get(role) is not None]:
                 raise InputError(f"The formula already says what {twice[0]} does. Leave that out.")
             keywords |= parsed.roles
             implied[Sampling] = {
@@ -107,7 +106,7 @@ class Request:
         )
         if terms and "~" in re.sub("`.*?`", "", terms):
             raise InputError(
-                "Name the columns as in 'age + sex', with no ~. Give the groups as --by."
+                f"Name the columns as in 'age + sex', with no ~. Give the groups as {option('by')}."
             )
         target = " " if by is None else clean_name(by)
         request = cls.of(data, terms and f"~ {terms}", None, keywords | {"missing": "impute"})

@@ -8,6 +8,7 @@ import numpy as np
 
 from logitkit.engine.blocks.source import Source
 from logitkit.errors import InputError, quote
+from logitkit.messages import option
 from logitkit.tables.io.cells import Part
 
 # The column that numbers the copies in R's mice, SPSS, SAS, Stata's mi, and Stata's ice.
@@ -27,9 +28,9 @@ def refuse_stacked_imputations(parts: Source[Part], names: Container[str]) -> No
             raise InputError(
                 f"The column {quote(name)} shows that the table stacks {len(copies):,} imputed "
                 "copies of the same rows. Taken as independent rows, they would give standard "
-                "errors that are far too small. Fit the original rows with --missing multiple, "
-                f"which imputes and pools. If they are copy 0, --where {f'`{name}` == 0'!r} "
-                "chooses them."
+                "errors that are far too small. Fit the original rows with "
+                f"{option('missing', 'multiple')}, which imputes and pools. If they are copy 0, "
+                f"{option('where', f'`{name}` == 0')} chooses them."
             )
 
 

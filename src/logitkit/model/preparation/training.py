@@ -16,6 +16,7 @@ from logitkit.errors import InputError, format_count, format_list, quote
 from logitkit.features.scorecards.evidence import Evidence
 from logitkit.features.scorecards.selection import select_variables
 from logitkit.features.scorecards.shared_bands import count_shared_bands_once
+from logitkit.messages import option
 from logitkit.model.formula.learning import learn_design
 from logitkit.model.formula.outcome import Encoded, Outcome, encode
 from logitkit.model.formula.parser import label_slope
@@ -125,7 +126,7 @@ def _check_size(dataset: Dataset, design: Design, response: Response, optional: 
     trials, terms = dataset.tally.trials, design.width - 1 + design.intercept - optional
     rows = max(dataset.size, 0 if trials is None else trials[:2].sum())
     takes_penalty = not (dataset.plan.sampling.group or dataset.plan.features.nominal)
-    or_penalty = ", or add --penalty l2" if takes_penalty else ""
+    or_penalty = f", or add {option('penalty', 'l2')}" if takes_penalty else ""
     if terms > rows:
         many = [c for c in design.categories if 2 * len(c.levels) > rows]
         cause = "".join(f" {quote(c.name)} has {len(c.levels):,} levels." for c in many[:3])
@@ -136,12 +137,12 @@ def _check_size(dataset: Dataset, design: Design, response: Response, optional: 
     if response.classes > limits.UNPENALISED_CLASSES:
         raise InputError(
             f"The target has {response.classes:,} classes; the limit without a penalty is "
-            f"{limits.UNPENALISED_CLASSES}. Name the right --target{or_penalty}."
+            f"{limits.UNPENALISED_CLASSES}. Name the right {option('target')}{or_penalty}."
         )
     if (parameters := terms * response.predictors) > limits.PARAMETERS:
         raise InputError(
             f"The model has {parameters:,} estimates; the limit without a penalty is "
-            f"{limits.PARAMETERS:,}. Pool levels with --min-level-count{or_penalty}."
+            f"{limits.PARAMETERS:,}. Pool levels with {option('min_level_count')}{or_penalty}."
         )
 
 
@@ -162,8 +163,8 @@ def _check_values(problem: Problem, design: Design, outcome: Outcome) -> None:
     if not problem.counts.all():
         raise InputError(
             f"The class {quote(outcome.classes[problem.counts.argmin()])} has too few rows or "
-            "clusters to cross-validate: one fold holds them all. Leave out --cv; and under a "
-            "penalty, give a --strength."
+            f"clusters to cross-validate: one fold holds them all. Leave out {option('cv')}; and "
+            f"under a penalty, give a {option('strength')}."
         )
     if not len(problem.varying):
         raise InputError("There is nothing to fit: no intercept, and every column is all zeros.")
@@ -172,7 +173,8 @@ def _check_values(problem: Problem, design: Design, outcome: Outcome) -> None:
     if np.isnan(moments.mean).any() and any(factor.expression for factor in design.factors):
         raise InputError(
             f"The term {design.names[int(np.isnan(moments.mean).argmax()) + 1]} does not exist at "
-            "a value that was imputed. Leave out --missing, or those rows with --where."
+            f"a value that was imputed. Leave out {option('missing')}, or those rows with "
+            f"{option('where')}."
         )
     if not (sound := sound & np.isfinite(moments.squares)).all():
         raise InputError(

@@ -172,7 +172,7 @@ def express_log_odds(equation: Equation, language: Language) -> list[Node]:
 
 def list_addends(equation: Equation, language: Language) -> list[list[Node]]:
     """For each of those, the intercept and then each term."""
-    equation.require("SQL or ONNX")
+    equation.require("export")
     design = equation.design
     if len(design.terms) > limits.FORMULA_TERMS:
         raise InputError(

@@ -63,7 +63,7 @@ def _write_number(value: float) -> float | None:
 def describe_calculator(equation: Equation, results: Results) -> dict[str, Any]:
     """Return the inputs, the steps to each term's columns and to the probabilities, and the
     coefficients with the root of their covariance."""
-    equation.require("a calculator")
+    equation.require("calculator")
     design, predictors = equation.design, len(equation.coefficients)
     if (
         len(design.variables) > limits.CALCULATOR_INPUTS

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from logitkit.errors import InputError, refuse_unknown
+from logitkit.messages import option
 from logitkit.model.equation import Equation
 from logitkit.options import Explaining
 from logitkit.output.export import algebra
@@ -66,8 +67,9 @@ def to_sql(equation: Equation, dialect: str, table: str, options: Explaining) ->
     longest, size = sql.dialect.longest, len(query.encode())
     if longest and size > longest:
         raise InputError(
-            f"The query would have {size:,} bytes; the limit of {sql.dialect.name} is {longest:,}. "
-            "Fit fewer terms, pool levels with --min-level-count, or export to ONNX."
+            f"The query would have {size:,} bytes; the limit of {sql.dialect.name} is "
+            f"{longest:,}. Fit fewer terms, pool levels with {option('min_level_count')}, or "
+            "export to ONNX."
         )
     return query
 

@@ -6,6 +6,7 @@ from logitkit import limits
 from logitkit.errors import InputError
 from logitkit.features.scorecards.card import Scorecard
 from logitkit.inference.predict.reasons import LEAST_ADVERSE, divide_among_variables
+from logitkit.messages import option
 from logitkit.model.equation import Equation
 from logitkit.options import Explaining
 from logitkit.output.export import algebra
@@ -47,11 +48,11 @@ def _add_reasons(
 ) -> None:
     """A part's rank is the count of those that are larger, or as large and earlier."""
     names = list(equation.inputs)
-    equation.require("--explain")
+    equation.require("explain")
     if equation.by_class or not 0 < len(names) <= limits.SQL_REASONS:
         raise InputError(
             f"Reasons in SQL are for two or ordered classes, and 1 to {limits.SQL_REASONS} "
-            "variables. Use predict --explain."
+            f"variables. Use {option('explain', command='predict')}."
         )
     design, means, shares = divide_among_variables(equation)
     baseline, offset = float(equation.coefficients[0] @ equation.means), equation.design.offset

@@ -13,6 +13,7 @@ from logitkit.features.papers.subgroup_rows import (
     split_by_treatment,
     split_by_variable,
 )
+from logitkit.messages import option
 from logitkit.model.analysis import Analysis
 from logitkit.model.odds import Odds, format_odds, list_odds_ratios, outline
 from logitkit.model.results import Subgroup
@@ -180,7 +181,7 @@ def subgroups(fit: Analysis, ax: Axes | None = None) -> Axes:
     """A forest of the treatment's odds ratio in each subgroup, beside its overall one."""
     (lines, rows), results = _list_subgroups(fit), fit.results
     if not (known := [row for row in rows if row]):
-        raise NotApplicable("This plot needs a fit with --subgroups.")
+        raise NotApplicable(f"This plot needs a fit with {option('subgroups')}.")
     first, ax = known[0].odds, style.axes(ax, size_subgroups(fit))
     is_one = len({(row.odds.variable, row.odds.compared) for row in known}) == 1
     overall = [

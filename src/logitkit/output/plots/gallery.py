@@ -95,7 +95,7 @@ def figures(subject: Any, chosen: Sequence[str] = ()) -> Iterator[tuple[str, str
                     _draw(subject, name, figure.add_subplot())
         except style.NotApplicable as error:
             if chosen:
-                raise InputError(f"Cannot draw {quote(name)}. {error}") from None
+                raise InputError(f"Cannot draw {quote(name)}. {error.message}") from None
             continue
         yield name, CAPTIONS[name], figure
 

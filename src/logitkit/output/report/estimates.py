@@ -15,6 +15,7 @@ from logitkit.formatting import (
     format_percent,
     format_ratios,
 )
+from logitkit.messages import option
 from logitkit.model.equation import Equation
 from logitkit.model.odds import Odds, has_contrasts, list_odds_ratios, outline
 from logitkit.model.results import Coefficients, Figure, Results
@@ -93,7 +94,9 @@ def _describe_odds(equation: Equation, results: Results, c: int) -> Iterator[str
         ["Comparison", "Odds ratio", interval, "p", "Crude", interval], rows
     ).without_blanks()
     if len(shown) < len(every):
-        yield f"Shown: the {len(shown)} strongest of {len(every):,}. --table has them all."
+        yield (
+            f"Shown: the {len(shown)} strongest of {len(every):,}. {option('table')} has them all."
+        )
     if any(row.kind == "aliased" for row in shown):
         yield "Blank: the data cannot tell this ratio, as a term that it needs is collinear."
     if some:
@@ -101,7 +104,7 @@ def _describe_odds(equation: Equation, results: Results, c: int) -> Iterator[str
     if findings.uses_quartiles(equation, results):
         yield (
             "Numbers are taken at their quartiles, or further out if those are tied. To choose "
-            "the values, give --contrast."
+            f"the values, give {option('contrast')}."
         )
 
 
@@ -178,7 +181,7 @@ def _describe_coefficients(results: Results, c: int, as_ratios: bool) -> Iterato
             if zeros
             else f"{len(table.terms):,} terms. "
         )
-        yield f"{of_all}Shown: the {len(shown)} {which}. --json has them all."
+        yield f"{of_all}Shown: the {len(shown)} {which}. {option('json')} has them all."
     if table.profiled[c].any():
         kind = "penalised profile likelihood" if results.method == "firth" else "profile likelihood"
         yield (
@@ -223,8 +226,9 @@ def describe_effects(results: Results) -> Section:
     items: list[str | Grid] = [Grid(head, rows).without_blanks()]
     if any(effect.estimate is None for effect in results.effects or []):
         items.append(
-            "Blank: a term that the effect needs is collinear; or the variable is also in bands or "
-            "a condition, whose steps a slope would miss. --risks compares its values."
+            "Blank: a term that the effect needs is collinear; or the variable is also in bands "
+            f"or a condition, whose steps a slope would miss. {option('risks')} compares its "
+            "values."
         )
     return Section("Average marginal effects on the probability", items)
 

@@ -7,6 +7,7 @@ from logitkit.document import Grid, Section
 from logitkit.errors import format_count
 from logitkit.features.scorecards.report import describe_cutoffs
 from logitkit.formatting import format_estimate, format_interval, format_percent
+from logitkit.messages import option
 from logitkit.model.equation import Equation
 from logitkit.model.performance import Drift, PairedAucs, Performance, Segment
 from logitkit.model.results import HeldOut, Metrics
@@ -161,7 +162,7 @@ def _describe_confusion(performance: Performance, metrics: Metrics) -> Section:
     if performance.cost is not None:
         items.append(
             f"The mean cost for a row is {format_estimate(performance.cost)}. To predict at this "
-            f"threshold, give predict --threshold {line:.6g}"
+            f"threshold, give {option('threshold', float(f'{line:.6g}'), command='predict')}"
         )
     return Section(
         "Confusion matrix" + ("" if line is None else f" at threshold {line:.6g}"), items

@@ -7,6 +7,7 @@ import numpy as np
 from logitkit import formatting
 from logitkit.errors import format_count, format_list
 from logitkit.features.scorecards.report import list_leaks
+from logitkit.messages import option
 from logitkit.model.equation import Equation
 from logitkit.model.formula.axes import find_axes
 from logitkit.model.results import (
@@ -61,8 +62,8 @@ def list_warnings(equation: Equation, results: Results) -> list[str]:
         )
     elif not results.converged:
         remedy = "fit a simpler model"
-        if supports(equation.family_name, "--penalty or --degree auto") and not results.correlation:
-            remedy = "add a stronger --penalty l2"
+        if supports(equation.family_name, "penalty") and not results.correlation:
+            remedy = f"add a stronger {option('penalty', 'l2')}"
         said.append(
             "The fit did not converge, so these estimates are not the optimum and have no standard "
             f"errors. Look for extreme values or offsets, or {remedy}."
@@ -93,9 +94,13 @@ def _describe_descent(run: Descent) -> Iterator[str]:
         return
     yield (
         f"Any rate under {run.safe_rate:.3g} is safe here: it lowers the cost at every step. "
-        + ("Give more --iterations, or leave out --solver gd." if run.scaled else
-           "Leave out --learning-rate to scale the columns, which needs far fewer steps.")
-    )  # fmt: skip
+        + (
+            f"Give more {option('iterations')}, or leave out {option('solver', 'gd')}."
+            if run.scaled
+            else f"Leave out {option('learning_rate')} to scale the columns, which needs far fewer "
+            "steps."
+        )
+    )
 
 
 def list_notes(equation: Equation, results: Results) -> list[str]:
@@ -149,8 +154,8 @@ def list_notes(equation: Equation, results: Results) -> list[str]:
         )
     if results.held:
         said.append(
-            f"Held at 0 by --sign: {format_list(results.held, 20)}. A held term has no p-value, "
-            "and the other estimates are those of the model without it."
+            f"Held at 0 by {option('sign')}: {format_list(results.held, 20)}. A held term has no "
+            "p-value, and the other estimates are those of the model without it."
         )
     if results.confounded:
         said.append(
@@ -231,8 +236,8 @@ def describe_cluster_level(imputation: Imputation, labels: dict[str, str]) -> li
         return []
     names = format_list((labels.get(name, name) for name in imputation.cluster_level), 30)
     return [
-        f"No cluster had two different values of {names}. A recorded value was therefore carried "
-        "over to the cluster's other rows, and a cluster with no value was imputed as a whole."
+        f"All or nearly all clusters had just one value of {names}. A recorded value was carried "
+        "over to the cluster's blank rows, and a cluster with no value was imputed as a whole."
     ]
 
 
@@ -441,5 +446,10 @@ def describe_quality(results: Results) -> list[str]:
     if judged.auc is not None and len(totals) == 2:
         said += f" It ranks an event above a non-event in {judged.auc:.0%} of pairs."
     return [
-        said + ("" if results.cv else " Training rows flatter a model: --cv 5 judges it on others.")
+        said
+        + (
+            ""
+            if results.cv
+            else f" Training rows flatter a model: {option('cv', 5)} judges it on others."
+        )
     ]

@@ -352,6 +352,7 @@ def write_footnote(
         )
     said += [describe_risks(results)] if results.risks else []
     said += findings.describe_failed_assumption(results)
+    said += findings.advise_on_failed_assumption(results)
     said += [
         _describe_test(test, results.labels)
         for test in results.term_tests or ()

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from logitkit.document import Grid, Section, make_printable
 from logitkit.errors import InputError
+from logitkit.messages import option
 from logitkit.model.analysis import Analysis, Evaluated
 from logitkit.model.equation import Equation
 from logitkit.model.results import Results
@@ -109,7 +110,8 @@ def render_players(fit: Analysis, explorer: bool = True) -> Page:
     players = _build_players(fit, explorer)
     if explorer and not players:
         raise InputError(
-            "There is nothing to slide. Give --solver gd, or fit one or two numeric variables."
+            f"There is nothing to slide. Give {option('solver', 'gd')}, or fit one or two numeric "
+            "variables."
         )
     return _render("players_page.html", 570 * len(players), title="logitkit", players=players)
 

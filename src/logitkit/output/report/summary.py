@@ -10,6 +10,7 @@ from logitkit.features.multilevel.report import describe_variation
 from logitkit.features.papers.subgroup_table import describe_subgroups
 from logitkit.features.scorecards.report import describe_bins
 from logitkit.formatting import format_estimate, format_p
+from logitkit.messages import option
 from logitkit.model.equation import Equation
 from logitkit.model.results import (
     Diagnostics,
@@ -164,7 +165,7 @@ def _describe_diagnostics(checks: Diagnostics, ordinal: bool) -> Iterator[Sectio
     if checks.events_per_term is not None:
         rarer = "on the smaller side of the most even cut" if ordinal else "of the rarest class"
         few = (
-            " Under 10, a model often fits noise: judge it with --cv."
+            f" Under 10, a model often fits noise: judge it with {option('cv')}."
             if checks.events_per_term < 10
             else ""
         )

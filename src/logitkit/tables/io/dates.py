@@ -25,6 +25,7 @@ _PERIODS = (
     rf"(?:{_MONTH_NUMBER}|[1-9])[-/]{_CENTURY_YEAR}",  # 12/2018
     rf"{_CENTURY_YEAR}[- ]?[QqHh][1-4]|[QqHh][1-4][- ]?{_CENTURY_YEAR}",  # 2018Q4
     rf"{_CENTURY_YEAR}{_MONTH_NUMBER}(?:[0-3]\d)?",  # 201812, 20181231
+    rf"\d\d?{_MONTH}{_YEAR}(?::[\d:.]+)?",  # SAS's 31DEC2018 and 31DEC2018:23:59:59
 )
 PERIOD = rf"^(?:{'|'.join(_PERIODS)})$"
 ZONE = r":\d\d.*(?:Z|UTC|[-+]\d\d:?(?:\d\d)?)$"

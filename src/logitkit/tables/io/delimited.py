@@ -14,6 +14,7 @@ import pyarrow.csv
 from logitkit import limits
 from logitkit.engine.linalg import Array
 from logitkit.errors import InputError, format_count, quote
+from logitkit.messages import option
 from logitkit.tables.io.cells import Cells, Input, Part, format_location, from_arrow
 from logitkit.tables.io.dialect import Dialect, find_dialect, split_rows
 from logitkit.tables.io.file import File
@@ -50,7 +51,7 @@ def open_delimited(file: File) -> Input:
     notes = (
         []
         if encoding.startswith("utf-8")
-        else [f"Read as {encoding} text. If labels look wrong, give --encoding."]
+        else [f"Read as {encoding} text. If labels look wrong, give {option('encoding')}."]
     )
     pieces = (partial(_parse, *run, dialect, layout) for run in runs(starts[layout.start]))
     return Input(
@@ -142,7 +143,8 @@ def _parse_irregular(
     except UnicodeDecodeError as error:
         at = format_location(dialect.place, line + data.count(b"\n", 0, error.start))
         raise InputError(
-            f"The text at {at} is not UTF-8. Name the encoding, such as --encoding cp1252."
+            f"The text at {at} is not UTF-8. Name the encoding, such as "
+            f"{option('encoding', 'cp1252')}."
         ) from None
     for start, row in dialect.rows(text, line):
         blank = not "".join(row).strip() or row == ["\x1a"]
@@ -154,7 +156,7 @@ def _parse_irregular(
             raise InputError(
                 f"The row at {format_location(dialect.place, start)} has "
                 f"{format_count(len(row), 'cell')} where the table has {needed}: "
-                f"{quote(dialect.delimiter.join(row))}. Correct or remove it, or give --delimiter "
-                f"if cells are not separated by {dialect.delimiter!r}."
+                f"{quote(dialect.delimiter.join(row))}. Correct or remove it, or give "
+                f"{option('delimiter')} if cells are not separated by {dialect.delimiter!r}."
             )
         yield start, row + [""] * (width - len(row))

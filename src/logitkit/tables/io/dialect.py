@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from logitkit import limits
 from logitkit.errors import InputError
+from logitkit.messages import option
 from logitkit.options.values import clean_name
 from logitkit.tables.io.cells import format_location
 from logitkit.tables.io.file import File
@@ -70,7 +71,8 @@ class Dialect:
     def unclosed(self, line: int) -> InputError:
         return InputError(
             f"A quote opens at {format_location(self.place, line)} and is not closed. Close or "
-            "remove it, or give --no-quotes if quotes in this file are ordinary characters."
+            f"remove it, or give {option('quotes', False)} if quotes in this file are ordinary "
+            "characters."
         )
 
     def whole_rows(self, data: bytes) -> tuple[int, int]:
@@ -109,7 +111,9 @@ def find_dialect(lines: list[str], declared: str | None, file: File) -> Dialect:
         if 2 * sum(delimiter in line for line in body) < len(body):  # it was that of some notes
             delimiter = _sniff_delimiter(body) or delimiter
     if len(delimiter.encode()) != 1 or delimiter in '"\r\n':
-        raise InputError(f"--delimiter must be one character, tab or space, not {delimiter!r}.")
+        raise InputError(
+            f"{option('delimiter')} must be one character, tab or space, not {delimiter!r}."
+        )
     gaps = {len(_WIDE_GAP.findall(line.strip())) for line in body}
     words = {len(line.split()) for line in body}
     aligned = delimiter == " " and len(gaps) == 1 and gaps != {0} and len(words) > 1

@@ -17,6 +17,7 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 
 from logitkit.errors import InputError, format_list
+from logitkit.messages import option
 from logitkit.options import Reading
 from logitkit.tables.io.layout import Expected
 
@@ -144,7 +145,7 @@ class File:
             .splitlines()[0]
             .rstrip(".")
         )
-        advice = " Check that it is whole, and that --format is right." if form else ""
+        advice = f" Check that it is whole, and that {option('format')} is right." if form else ""
         return InputError(f"Cannot read {self.name}{form and ' as '}{form}: {cause}.{advice}")
 
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 from logitkit import limits
 from logitkit.engine.linalg import Array
 from logitkit.errors import InputError, format_count, quote
+from logitkit.messages import option
 from logitkit.options import Reading
 from logitkit.options.values import clean_name
 from logitkit.tables.io import dates, numbers
@@ -70,7 +71,8 @@ def make_default_names(count: int, expected: Expected) -> Sequence[str]:
     if expected.orders:
         raise InputError(
             f"The data has {format_count(count, 'column')} without names, where the model was "
-            f"fitted on {len(expected.orders[-1]):,} and a target. Add a header, or give --names."
+            f"fitted on {len(expected.orders[-1]):,} and a target. Add a header, or give "
+            f"{option('names')}."
         )
     return (
         make_numbered_names(1, count)
@@ -100,7 +102,7 @@ def resolve_column_names(
     given = options.column_names
     if given is not None and len(given) != len(written):
         raise InputError(
-            f"--names has {format_count(len(given), 'name')}, but the table has "
+            f"{option('names')} has {format_count(len(given), 'name')}, but the table has "
             f"{format_count(len(written), 'column')}. Give one name for each."
         )
     names = [clean_name(name) or UNNAMED.format(j + 1) for j, name in enumerate(given or written)]
@@ -109,8 +111,8 @@ def resolve_column_names(
         is_used = (not expected or expected.every) and not is_harmless
         if count > 1 and (is_used or (expected and name in expected.needed)):
             raise InputError(
-                f"The name {quote(name)} is a duplicate: {count} columns have it{place}. "
-                "Rename them, in the data or with --names."
+                f"The name {quote(name)} is a duplicate: {count} columns have it{place}. Rename "
+                f"them, in the data or with {option('names')}."
             )
     taken, seen = set(names), set()
     for j, name in enumerate(names):
@@ -263,8 +265,8 @@ def find_layout(
         named = start in worded or grid.is_header(start, needed)
     if named is None:
         raise InputError(
-            f"The row at {at} could be names or data: {quote(', '.join(grid.rows[start]))}. "
-            "Say which: --header or --no-header."
+            f"The row at {at} could be names or data: {quote(', '.join(grid.rows[start]))}. Say "
+            f"which: {option('header', True)} or {option('header', False)}."
         )
     start = start if named else grid.first_data(start)
     titles = [" ".join(filter(None, grid.rows[i])) for i in grid.live if i < start]

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from logitkit.errors import InputError, format_list, quote
+from logitkit.messages import option
 from logitkit.tables.io import arrow_files
 from logitkit.tables.io.arff import open_arff
 from logitkit.tables.io.cells import Input, Part, Piece, from_arrow
@@ -62,7 +63,7 @@ def list_files(request: File) -> list[File]:
             if not (request.options.format or find_table_suffix(path.name) in (*_FORMATS, ".zip")):
                 raise InputError(
                     f"The folder {request.name} holds {inside}, which is no known kind of table. "
-                    "Move it out, or name the format of all the parts with --format."
+                    f"Move it out, or name the format of all the parts with {option('format')}."
                 )
             files.append(replace(request, path=path, name=inside.as_posix(), in_folder=True))
     if not files:
@@ -123,7 +124,7 @@ def open_files(files: list[File], for_cluster: bool) -> Input:
             try:
                 opened = first if file is files[0] else _open_file(file, for_cluster)
             except InputError as error:
-                raise InputError(f"In {file.name}: {error}") from error
+                raise InputError(f"In {file.name}: {error.message}") from error
             file_keys = _parse_folder_keys(file)
             if odd := {*opened.names, *file_keys} ^ {*first.names, *keys}:
                 raise InputError(

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from logitkit.errors import InputError, format_list, quote, refuse_unknown
+from logitkit.messages import option
 from logitkit.tables.io.cells import Cells, Input, Part, from_arrow, from_numpy, from_objects
 from logitkit.tables.io.file import File
 from logitkit.tables.io.layout import map_original_names, resolve_column_names
@@ -74,9 +75,9 @@ def _read(file: File) -> Any:
         except Exception as error:  # rdata fails alike on damage and on what it does not support
             raise InputError(
                 f"Cannot read {file.name} as an R file. If it holds functions, models or other "
-                "objects beside the data, save the data frame alone in R, with "
-                'saveRDS(data, "data.rds"). If not, check that it is whole, and that --format '
-                "is right."
+                "objects beside the data, save the data frame alone in R, with saveRDS(data, "
+                f'"data.rds"). If not, check that it is whole, and that {option("format")} is '
+                "right."
             ) from error
 
 
@@ -129,7 +130,9 @@ def _choose_frame(content: Any, file: File) -> _Frame:
     chosen = file.options.sheet
     if chosen is None and len(frames) > 1:
         choices = format_list(map(quote, frames))
-        raise InputError(f"{file.name} holds the data frames {choices}. Name one with --sheet.")
+        raise InputError(
+            f"{file.name} holds the data frames {choices}. Name one with {option('sheet')}."
+        )
     if chosen is not None and chosen not in frames:
         raise refuse_unknown("data frame", chosen, frames)
     return frames[chosen or next(iter(frames))]

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from logitkit.errors import InputError
+from logitkit.messages import option
 from logitkit.tables.io.file import File
 
 SAMPLE = 2**22  # bytes that show the encoding
@@ -26,11 +27,11 @@ def detect_encoding(file: File) -> tuple[str, bytes]:
         or chardet.detect(sample, max_bytes=SAMPLE, include_encodings=_ENCODINGS)["encoding"]
     )
     if not name:
-        raise InputError(f"{file.name} is not text. Name its format with --format.")
+        raise InputError(f"{file.name} is not text. Name its format with {option('format')}.")
     try:
         b"\n\n\n\n".decode(name, errors="replace")
     except LookupError:
-        raise InputError(f"--encoding {name!r} is no text encoding.") from None
+        raise InputError(f"{option('encoding', name)} is no text encoding.") from None
     return codecs.lookup(name).name.replace("ascii", "utf-8"), sample
 
 
@@ -45,5 +46,6 @@ def read_utf8_chunks(file: File, encoding: str | None) -> Iterator[bytes]:
             yield from (chunk.encode() for chunk in iter(partial(text.read, file.part_size), ""))
         except UnicodeError:
             raise InputError(
-                f"{file.name} is not all {encoding} text. Name its encoding with --encoding."
+                f"{file.name} is not all {encoding} text. Name its encoding with "
+                f"{option('encoding')}."
             ) from None

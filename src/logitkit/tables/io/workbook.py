@@ -7,6 +7,7 @@ import numpy as np
 
 from logitkit.engine.linalg import Array
 from logitkit.errors import InputError, format_list, quote, refuse_unknown
+from logitkit.messages import option
 from logitkit.tables.io.cells import Input, Part, format_cell, format_location, from_objects
 from logitkit.tables.io.file import File
 from logitkit.tables.io.layout import HEAD, find_layout
@@ -60,10 +61,10 @@ def _read_sheet(file: File) -> tuple[list[list[Any]], int, list[str]]:
         quote(name) for name in book.sheet_names if not sheet or name != sheet.name
     )
     if sheet is None:
-        advice = f" Name a hidden sheet with --sheet: there is {others}." * (
+        advice = f" Name a hidden sheet with {option('sheet')}: there is {others}." * (
             book.sheet_names != visible
         )
         raise InputError(f"The file is empty: it has no rows to read.{advice}")
-    note = f"Read the sheet {quote(sheet.name)}, not {others}: see --sheet."
+    note = f"Read the sheet {quote(sheet.name)}, not {others}: see {option('sheet')}."
     first = sheet.start[0] + 1 if sheet.start else 1
     return sheet.to_python(), first, [note] if others and not chosen else []
