@@ -149,7 +149,7 @@ def test_advice_is_only_what_the_model_takes_and_is_in_no_footnote(lacks_a_class
     frame = FRAME.assign(grade=grade)
     fit = logitkit.fit(frame, "grade ~ flag", ordinal=True, table=tmp_path / "t.md")
     footnote = (tmp_path / "t.md").read_text()
-    assert "assumption is rejected" in footnote and "nominal" not in footnote
+    assert "assumption is rejected" in footnote and "in the formula" not in footnote
     assert ("nominal(flag)" in fit.summary()) != lacks_a_class
 
 

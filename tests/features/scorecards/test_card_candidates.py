@@ -16,7 +16,9 @@ LOANS["k"] = RNG.integers(0, 4, ROWS)
 LOANS["bad"] = outcomes(RNG, (LOANS.age + LOANS.trades + LOANS.months - 120) / 25 + (LOANS.k == 0))
 
 
-@pytest.mark.parametrize("form", ["%Y-%m-%d", "%b-%Y", "%b-%y", "%Y-%m", "%Y%m", "%m/%Y", "%Y%m%d"])
+@pytest.mark.parametrize(
+    "form", ["%Y-%m-%d", "%b-%Y", "%b-%y", "%Y-%m", "%Y%m", "%m/%Y", "%Y%m%d", "%d%b%Y"]
+)
 def test_a_date_is_a_candidate_only_if_it_is_named(form, saved):
     month = pd.to_datetime({"year": 2019, "month": 1 + 6 * LOANS.bad + LOANS.k, "day": 1})
     month = (

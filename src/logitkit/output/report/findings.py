@@ -360,7 +360,7 @@ def describe_direction(equation: Equation) -> list[str]:
     return said + [sentence] * equation.ordinal
 
 
-def _list_failed_tests(results: Results) -> list[Test]:
+def list_failed_tests(results: Results) -> list[Test]:
     tests = results.proportional_odds or ()
     return [test for test in tests if test.p is not None and test.p < 0.05]
 
@@ -369,7 +369,7 @@ def describe_failed_assumption(results: Results) -> list[str]:
     """Return a sentence if the odds do not seem to be proportional."""
     names = format_list(
         f"{results.labels.get(t.term, t.term)} ({formatting.format_p_clause(t.p or 0)})"
-        for t in _list_failed_tests(results)
+        for t in list_failed_tests(results)
     )
     if not names:
         return []
@@ -381,7 +381,7 @@ def describe_failed_assumption(results: Results) -> list[str]:
 
 def advise_on_failed_assumption(results: Results) -> list[str]:
     """Return the remedy for odds that are not proportional, if there is one for this fit."""
-    failed = [test.term for test in _list_failed_tests(results)]
+    failed = [test.term for test in list_failed_tests(results)]
     sparse = [name for name in failed if not np.all(results.counts.get(name, 1))]
     said = []
     if sparse:

@@ -352,7 +352,8 @@ def write_footnote(
         )
     said += [describe_risks(results)] if results.risks else []
     said += findings.describe_failed_assumption(results)
-    said += findings.advise_on_failed_assumption(results)
+    if failed := [f"nominal({test.term})" for test in findings.list_failed_tests(results)]:
+        said.append(f"The model has no term for a slope at each cut: {format_list(failed)}.")
     said += [
         _describe_test(test, results.labels)
         for test in results.term_tests or ()
