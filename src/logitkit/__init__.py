@@ -3,28 +3,47 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from logitkit.errors import FitWarning, InputError
-from logitkit.options import Penalty
+from logitkit import features
+from logitkit.errors import FitWarning as FitWarning
+from logitkit.errors import InputError as InputError
+from logitkit.options import Penalty as Penalty
 from logitkit.version import __version__ as __version__
 
-if TYPE_CHECKING:
-    from logitkit.api import compare, describe, evaluate, fit, load, path, scan, tabulate
-    from logitkit.fitted import Description, Evaluation, Fit, Model
+_SUBMODULES = ("plots", "sklearn", "textbook")
+# The module of each public name that needs the numerical libraries.
+_HOMES = dict.fromkeys(
+    ["Evaluation", "Fit", "Model", "compare", "evaluate", "fit", "load", "path"], "logitkit.api"
+) | {
+    name: f"{feature.__module__}.api"
+    for feature in features.FEATURES
+    for name in feature.public_names
+}
 
-__all__ = [
-    "Description", "Evaluation", "Fit", "FitWarning", "InputError", "Model", "Penalty",
-    "compare", "describe", "evaluate", "fit", "load", "path", "scan", "tabulate",
-]  # fmt: skip
+if TYPE_CHECKING:
+    from logitkit.api import compare as compare
+    from logitkit.api import evaluate as evaluate
+    from logitkit.api import fit as fit
+    from logitkit.api import load as load
+    from logitkit.api import path as path
+    from logitkit.features.papers.api import Description as Description
+    from logitkit.features.papers.api import describe as describe
+    from logitkit.features.papers.api import tabulate as tabulate
+    from logitkit.features.scan.api import scan as scan
+    from logitkit.fitted import Evaluation as Evaluation
+    from logitkit.fitted import Fit as Fit
+    from logitkit.fitted import Model as Model
+else:
+    __all__ = sorted(["FitWarning", "InputError", "Penalty", *_HOMES])
 
 
 def __getattr__(name: str) -> Any:
     """Load the numerical libraries at first use, so that `--help` need not."""
-    if name in ("plots", "sklearn", "textbook"):
+    if name in _SUBMODULES:
         return import_module(f"logitkit.{name}")
-    if name not in __all__:
+    if name not in _HOMES:
         raise AttributeError(f"module 'logitkit' has no attribute {name!r}")
-    return getattr(import_module("logitkit.api"), name)
+    return getattr(import_module(_HOMES[name]), name)
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "plots", "textbook"]
+    return sorted(["FitWarning", "InputError", "Penalty", "plots", "textbook", *_HOMES])

@@ -1,81 +1,69 @@
 """The functions that users call. Each keyword is a flag of the command, with underscores."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import partial
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, make_dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from logitkit import files, pipeline
-from logitkit.errors import InputError, refuse_unknown
-from logitkit.features.papers import markup
-from logitkit.features.papers.odds_table import tabulate_models
-from logitkit.features.papers.options import Describing
-from logitkit.features.scan.options import Scanning
-from logitkit.features.scorecards.card import Scorecard
+from logitkit.errors import InputError
+from logitkit.features import FEATURES, FIT_OPTIONS, catalogue
 from logitkit.files import PathLike
-from logitkit.fitted import Description, Evaluation, Fit, Model, Summary, warn
+from logitkit.fitted import Evaluation, Fit, Model, warn
 from logitkit.inference import nested
 from logitkit.inference.predict.evaluation import evaluate_rows
 from logitkit.inference.predict.paired import compare_aucs
 from logitkit.messages import option
-from logitkit.model import storage
 from logitkit.model.analysis import Path
-from logitkit.model.preparation.request import Request
-from logitkit.model.results import Test
+from logitkit.model.estimates import Test
 from logitkit.options import (
     PARTS,
     Evaluating,
-    Features,
     Inference,
     Loading,
-    Method,
     Reading,
-    Sampling,
     Scale,
     Wording,
 )
+from logitkit.options.arguments import Column, DataArguments, DesignArguments
 from logitkit.options.outputs import Outputs, Pictures
+from logitkit.options.parts import ChoiceOptions, LikelihoodOptions, PathOptions, TableOptions
 from logitkit.options.signatures import take_arguments
-from logitkit.options.values import POSITIVE, Pairs, list_texts, select_options
+from logitkit.options.values import POSITIVE, select_options
 from logitkit.output.report import findings
-from logitkit.output.report.tables import Table
-from logitkit.tables.loading import is_path
 
-Column = str | ArrayLike | None  # a column's name, or its values
+_PATH_OPTIONS = tuple(kind for kind in FIT_OPTIONS if kind.is_for_paths)
 
+if TYPE_CHECKING:  # editors and type checkers cannot read the list of features
+    from logitkit.features.imputation.options import ImputationOptions
+    from logitkit.features.papers.options import PaperOptions
+    from logitkit.features.scorecards.options import ScorecardOptions as _OfPaths
+    from logitkit.features.teaching.options import DescentOptions
 
-@dataclass(frozen=True)
-class _TrainingArguments(Loading, Method, Sampling, Features):
-    """The arguments that `fit` and `path` share."""
-
-    data: Any
-    formula: Column = None  # or the target's values, as in fit(X, y)
-    _: KW_ONLY
-    y: Column = None
-    # In Python, an option that names a column also takes the column's values.
-    offset: Column = None  # type: ignore[assignment]
-    frequency_weights: Column = None  # type: ignore[assignment]
-    sampling_weights: Column = None  # type: ignore[assignment]
-    trials: Column = None  # type: ignore[assignment]
-    cluster: Column = None  # type: ignore[assignment]
-    survey_strata: Column = None  # type: ignore[assignment]
-    # Only a formula sets these.
-    binned: bool = field(init=False)
-    nominal: tuple[str, ...] = field(init=False)
-    only_describes: bool = field(init=False)
-    group: tuple[str, ...] = field(init=False)
-    matched: bool = field(init=False)
-    random_terms: tuple[Any, ...] = field(init=False)
-    # The table's names set these.
-    nested_cluster: tuple[str, ...] = field(init=False)
-    replicate_columns: tuple[str, ...] = field(init=False)
+    @dataclass(frozen=True)
+    class _OfFeatures(ImputationOptions, _OfPaths, PaperOptions, DescentOptions):
+        pass
+else:
+    _OfFeatures = make_dataclass("_OfFeatures", [], bases=FIT_OPTIONS, frozen=True)
+    _OfPaths = make_dataclass("_OfPaths", [], bases=_PATH_OPTIONS, frozen=True)
 
 
 @dataclass(frozen=True)
-class _FitArguments(Outputs, Scale, Wording, Inference, _TrainingArguments):
+class _FitArguments(
+    _OfFeatures,
+    Outputs,
+    Scale,
+    Wording,
+    Inference,
+    Loading,
+    ChoiceOptions,
+    PathOptions,
+    LikelihoodOptions,
+    DesignArguments,
+    TableOptions,
+    DataArguments,
+):
     pass
 
 
@@ -90,73 +78,38 @@ def fit(data: Any, formula: Column = None, *, y: Column = None, **options: Any) 
     Raises InputError for input that is refused, and warns with FitWarning of separation and of a
     fit that did not converge.
     """
-    request = Request.of(data, formula, y, select_options(options, *PARTS))
-    outputs = Outputs.of(select_options(options, Outputs))
-    table, describe = outputs.table, outputs.describe
-    spec, inputs = request.spec, files.identify_inputs(data, request.spec.features.bands)
-    if spec.inference.subgroups and is_path(data) and str(data) == "-":
-        raise InputError(
-            f"{option('subgroups')} reads the data again for each. Save it to a file first."
-        )
-    drawn = outputs.report is not None or outputs.plots is not None
-    _check_outputs([outputs.out, outputs.report, table, describe], outputs, inputs)
-    if drawn and not spec.inference.covariance:
+    request = catalogue.make_request(
+        data, formula, y, select_options(options, *PARTS, *FIT_OPTIONS)
+    )
+    outputs, spec = Outputs.of(select_options(options, Outputs)), request.spec
+    sources = [source for each in spec.feature_options for source in each.sources]
+    destinations = [path for each in spec.feature_options for path in each.destinations]
+    inputs = files.identify_inputs(data, *sources)
+    catalogue.check_destinations([outputs.out, outputs.report, *destinations], outputs, inputs)
+    is_drawn = outputs.report is not None or outputs.plots is not None
+    if is_drawn and not spec.inference.covariance:
         raise InputError(
             f"{option('report')} and {option('plots')} cannot be combined with "
             f"{option('covariance', False)}."
         )
-    for name in filter(None, [table, describe]):
-        markup.choose_table_format(name)
-    if outputs.report is not None and spec.can_diagnose:
+    if outputs.report is not None and spec.would_take(diagnostics=True):
         spec = replace(spec, inference=replace(spec.inference, diagnostics=True))
         request = replace(request, spec=spec)
-    if table is not None:  # it shows each variable's test, if the method has any
-        inference = replace(spec.inference, tests=spec.has_errors)
-        request = replace(request, spec=replace(spec, inference=inference))
-    result = Fit(**vars(pipeline.analyse(request, drawn, describe is not None)), inputs=inputs)
-    if spec.scale != Scale():
-        Scorecard.of(result.equation, spec.scale)  # which refuses a model that is no card
-    saves: list[tuple[PathLike | None, Callable[[PathLike], object]]] = [
-        (outputs.out, result.model.save),
-        (table, result.save_table),
-        (describe, result.save_description),
-        (outputs.report, result.save_report),
-        (
-            outputs.plots,
-            partial(result.save_plots, plot_format=outputs.plot_format, plot=outputs.plot),
-        ),
-    ]
-    for place, save in saves:
-        if place is not None:
-            save(place)
+    result = Fit(**vars(pipeline.analyse(request, is_drawn)), inputs=inputs)
+    if outputs.out is not None:
+        result.model.save(outputs.out)
+    for feature in FEATURES:
+        feature.write_files(spec, result, inputs)
+    _save_pictures(result, outputs)
     warn(findings.list_warnings(result.equation, result.results))
     return result
 
 
 @dataclass(frozen=True, kw_only=True)
-class _PathArguments(_TrainingArguments):
+class _PathArguments(_OfPaths, Loading, PathOptions, TableOptions, DataArguments):
     strengths: ArrayLike | None = None
     l1_ratio: float = 1.0
     degree: int = 1
-    # A path is always penalised, has no standard errors, and chooses nothing by resampling.
-    imputations: int | None = field(init=False)
-    auxiliary: str = field(init=False)
-    robust: bool = field(init=False)
-    replicate_weights: str | None = field(init=False)
-    replicates: str | None = field(init=False)
-    correlation: str | None = field(init=False)
-    cluster: str | None = field(init=False)
-    survey_strata: str | None = field(init=False)
-    conventional: bool = field(init=False)
-    event_rate: float | None = field(init=False)
-    firth: bool = field(init=False)
-    on_separation: str = field(init=False)
-    penalty: str | None = field(init=False)
-    strength: float | None = field(init=False)
-    solver: str = field(init=False)
-    learning_rate: float | None = field(init=False)
-    iterations: int | None = field(init=False)
-    seed: int = field(init=False)
 
 
 @take_arguments(_PathArguments)
@@ -170,137 +123,22 @@ def path(
 ) -> Path:
     """Return penalised estimates at each strength: by default 100, from one that keeps no term."""
     implied = {"penalty": "elasticnet", "l1_ratio": _PathArguments.l1_ratio}
-    keywords = select_options(implied | options, *PARTS)
+    keywords = select_options(implied | options, *PARTS, *_PATH_OPTIONS)
     given = None if strengths is None else np.ravel(strengths)
     if given is not None and not (len(given) and all(map(POSITIVE.accepts, given.tolist()))):
         raise InputError("The strengths must be a list of numbers above 0, or be left out.")
     if isinstance(options.get("degree"), str):
         raise InputError("A path has a fixed degree. Give a number.")
-    result, sentences = pipeline.trace_path(Request.of(data, formula, y, keywords), given)
+    result, sentences = pipeline.trace_path(
+        catalogue.make_request(data, formula, y, keywords), given
+    )
     warn(sentences)
     return result
 
 
-@dataclass(frozen=True)
-class _ScanArguments(Scanning, _TrainingArguments):
-    _: KW_ONLY
-    each: Any = None
-    ci: str | None = None
-    # Each fit is unpenalised, drops its own incomplete rows, and runs on this machine.
-    target: str | None = field(init=False)
-    missing: str = field(init=False)
-    imputations: int | None = field(init=False)
-    auxiliary: str = field(init=False)
-    degree: int = field(init=False)
-    on_separation: str = field(init=False)
-    penalty: str | None = field(init=False)
-    l1_ratio: float | None = field(init=False)
-    strength: float | None = field(init=False)
-    penalty_factor: str = field(init=False)
-    sign: str = field(init=False)
-    event_rate: float | None = field(init=False)
-    bands: str | None = field(init=False)
-    max_variables: int | None = field(init=False)
-    standardize: bool = field(init=False)
-    solver: str = field(init=False)
-    learning_rate: float | None = field(init=False)
-    iterations: int | None = field(init=False)
-    seed: int = field(init=False)
-    workers: int | None = field(init=False)
-    scheduler: str | None = field(init=False)
-
-
-@take_arguments(_ScanArguments)
-def scan(data: Any, formula: str | None = None, *, y: Column = None, **options: Any) -> Table:
-    """Add each of many columns to the model in turn. Return a table with a row for each:
-    its `estimate`, `se`, `p`, Benjamini and Hochberg's `q`, `rows`, `method` and `outcome`.
-
-    `each` is a pattern such as "snp*", a list of names or patterns, or a matrix with a row for each
-    of the data's. By default it is every column that has no other role.
-    """
-    from logitkit.features.scan import scanning as scanning
-
-    asked, inputs = Scanning.of(select_options(options, Scanning)), files.identify_inputs(data)
-    request = Request.of(data, formula, y, select_options(options, *PARTS))
-    if not (formula and request.target and request.spec.has_errors):
-        raise InputError("A scan's formula needs an outcome and no bins(), as in 'y ~ age + sex'.")
-    _check_outputs([asked.out], Pictures(plots=asked.plots, plot_format=asked.plot_format), inputs)
-    if asked.out is not None and not str(asked.out).lower().endswith(".csv"):
-        raise InputError(f"A scan's table is written as .csv, not as {asked.out}.")
-    rows, equation = scanning.scan_columns(request, asked.each)
-    table = scanning.build_table(rows, findings.name_outcome(equation, {}, in_full=True))
-    if asked.out is not None:
-        files.write(asked.out, markup.format_csv(table), inputs)
-    if asked.plots is not None:
-        from logitkit.output.plots.gallery import save
-
-        save(table, asked.plots, asked.plot_format or "png", inputs)
-    return Table(table)
-
-
-@dataclass(frozen=True)
-class _DescribeArguments(Describing, Reading):
-    data: Any
-    columns: str | Sequence[str] | None = None
-    _: KW_ONLY
-    where: str | None = None
-    categorical: Sequence[str] | str = ()
-    levels: Pairs = ()
-    case: str | None = None
-    min_level_count: int = 0
-    file_weights: bool = True
-    frequency_weights: Column = None
-    sampling_weights: Column = None
-    label: Pairs = ()
-
-
-@take_arguments(_DescribeArguments)
-def describe(data: Any, columns: str | Sequence[str] | None = None, **options: Any) -> Description:
-    """Return a paper's Table 1: these `columns`, as in "age + sex", in each group of the column
-    `by`, with their missing values and standardised differences."""
-    asked, inputs = Describing.of(select_options(options, Describing)), files.identify_inputs(data)
-    files.check_outputs([asked.table], inputs)
-    if asked.table is not None:
-        markup.choose_table_format(asked.table)
-    request = Request.of_description(data, columns, asked.by, select_options(options, *PARTS))
-    result = Description(pipeline.describe_sample(request), inputs)
-    if asked.table is not None:
-        result.save_table(asked.table)
-    return result
-
-
-@dataclass(frozen=True)
-class _TabulateArguments(Wording):
-    models: Mapping[str, Model | Fit | PathLike]
-    table: PathLike | None = None
-
-
-@take_arguments(_TabulateArguments)
-def tabulate(
-    models: Mapping[str, Model | Fit | PathLike], table: PathLike | None = None, **options: Any
-) -> Summary:
-    """Return the odds ratios of some named models side by side, and write them to any `table`."""
-    if not (isinstance(models, Mapping) and models):
-        raise InputError(
-            "Give the models by their columns' names, as in {'Crude': a, 'Adjusted': b}."
-        )
-    held, wording = (
-        {str(name): _get_model(each) for name, each in models.items()},
-        Wording.of(options),
-    )
-    labels = wording.labels([name for each in held.values() for name in each.equation.names])
-    paper = tabulate_models(
-        {name: (m.equation, m.results.reword(labels, wording.digits)) for name, m in held.items()}
-    )
-    if table is not None:
-        inputs = tuple(path for each in held.values() for path in each.inputs)
-        files.write(table, markup.write_tables([paper], table), inputs)
-    return Summary.of([paper.section])
-
-
 def load(path: PathLike) -> Model:
     """Open a saved model."""
-    return Model(*storage.load(path), files.identify_inputs(path), loaded=True)
+    return Model(*catalogue.load_model(path), files.identify_inputs(path), loaded=True)
 
 
 @dataclass(frozen=True)
@@ -320,14 +158,11 @@ def evaluate(
     evaluating, model = Evaluating.of(select_options(options, Evaluating)), _get_model(model)
     pictures = Pictures.of(select_options(options, Pictures))
     inputs = model.inputs + files.identify_inputs(data)
-    _check_outputs([pictures.report], pictures, inputs)
+    catalogue.check_destinations([pictures.report], pictures, inputs)
     result = Evaluation(
         **vars(evaluate_rows(model.equation, model.results, data, y, evaluating)), inputs=inputs
     )
-    if pictures.report is not None:
-        result.save_report(pictures.report)
-    if pictures.plots is not None:
-        result.save_plots(pictures.plots, pictures.plot_format, pictures.plot)
+    _save_pictures(result, pictures)
     return result
 
 
@@ -353,7 +188,10 @@ def compare(
     `data`, DeLong's paired test of any two models' AUCs on it."""
     keywords, one, other = select_options(options, Reading), _get_model(first), _get_model(second)
     if data is not None:
-        level, dispersion = one.results.level, min(one.results.inflation, other.results.inflation)
+        level, dispersion = (
+            one.results.level,
+            min(one.results.uncertainty.inflation, other.results.uncertainty.inflation),
+        )
         return compare_aucs(
             one.equation, other.equation, level, dispersion, data, y, Reading.of(keywords)
         )
@@ -362,25 +200,12 @@ def compare(
     return nested.compare((one.equation, one.results), (other.equation, other.results))
 
 
-def _check_outputs(
-    outputs: list[PathLike | None], pictures: Pictures, inputs: files.Inputs
-) -> None:
-    """Refuse, before any work, files that would replace an input, one another or a plot."""
-    folder, plot_format = pictures.plots, pictures.plot_format
-    files.check_outputs(outputs, inputs)
-    if folder is not None:
-        from logitkit.output.plots.gallery import CAPTIONS
-
-        for name in set(list_texts(pictures.plot)) - CAPTIONS.keys():
-            raise refuse_unknown("plot", name, CAPTIONS)
-        place = files.check_folder(folder, inputs + files.identify_inputs(*outputs))
-        plots = [place / f"{name}.{plot_format or 'png'}" for name in CAPTIONS]
-        files.check_outputs(
-            plots if place.exists() else [], inputs + files.identify_inputs(*outputs)
-        )
-    elif plot_format or pictures.plot:
-        flag = option("plot_format") if plot_format else option("plot")
-        raise InputError(f"{flag} is for the files in {option('plots')}, so it needs that.")
+def _save_pictures(result: Fit | Evaluation, pictures: Pictures) -> None:
+    """Write the report and the plots, as far as they were asked for."""
+    if pictures.report is not None:
+        result.save_report(pictures.report)
+    if pictures.plots is not None:
+        result.save_plots(pictures.plots, pictures.plot_format, pictures.plot)
 
 
 def _get_model(model: Model | Fit | PathLike) -> Model:

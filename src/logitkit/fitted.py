@@ -12,29 +12,26 @@ from typing import Any
 import numpy as np
 
 from logitkit import files
-from logitkit.document import Section, format_text
 from logitkit.engine.blocks.source import merge
 from logitkit.engine.linalg import Array
 from logitkit.errors import FitWarning, InputError
-from logitkit.features.papers import baseline_table as baseline
-from logitkit.features.papers import markup
-from logitkit.features.papers import odds_table as paper
-from logitkit.features.scorecards import report as bands
-from logitkit.features.scorecards.card import Scorecard
+from logitkit.features import catalogue
 from logitkit.files import PathLike
 from logitkit.inference.predict.new_rows import read_new_rows
 from logitkit.inference.predict.one_row import OneRow
 from logitkit.inference.predict.predictions import Predictions
 from logitkit.inference.predict.scorer import Scorer
-from logitkit.messages import spell
+from logitkit.messages import option, spell
 from logitkit.model import storage
-from logitkit.model.analysis import Analysis, Baseline, Evaluated
+from logitkit.model.analysis import Analysis, Evaluated
 from logitkit.model.equation import Equation
+from logitkit.model.points import Points
 from logitkit.model.results import Results
 from logitkit.options import Explaining, Reading, Scale, Scoring, Wording
 from logitkit.options.signatures import take_method_arguments
 from logitkit.options.values import PLOT_FORMAT, check, list_texts, select_options
 from logitkit.output.report import evaluation, page, records, summary
+from logitkit.output.report.shown import Shown, Summary
 from logitkit.output.report.tables import Table
 from logitkit.tables.io.arrays import get_pandas_index
 from logitkit.tables.loading import is_path
@@ -66,24 +63,6 @@ class _SavePredictionsArguments(_PredictArguments):
     out: PathLike | None
 
 
-class Summary(str):
-    """Text that a console shows as it is, and a notebook as tables."""
-
-    sections: list[Section]
-
-    @classmethod
-    def of(cls, sections: list[Section]) -> "Summary":
-        text = cls(format_text(sections).rstrip("\n"))
-        text.sections = sections
-        return text
-
-    def __repr__(self) -> str:
-        return str(self)
-
-    def _repr_html_(self) -> str:
-        return page.render_fragment(self.sections)
-
-
 class _Tables(dict[str, Table]):
     """Shows each table under its name."""
 
@@ -94,46 +73,45 @@ class _Tables(dict[str, Table]):
         return "".join(f"<h4>{name}</h4>{table._repr_html_()}" for name, table in self.items())
 
 
-class _Shown:
-    """Shows as its summary."""
+class _Plotted(Shown):
+    """A result that has plots."""
 
     inputs: files.Inputs  # which nothing is written over
-
-    def summary(self) -> Summary:
-        raise NotImplementedError
-
-    def __repr__(self) -> str:
-        return self.summary()
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
 
     def plot(self, name: str | None = None) -> Any:
         """Draw the two or three plots that matter most here, or one by its name in
         `logitkit.plots`. Return matplotlib's figure."""
-        from logitkit.output.plots.gallery import draw_together
-
-        return draw_together(self, name)
+        return catalogue.build_gallery().draw_together(self, name)
 
 
-class _Drawn(_Shown):
+class _Drawn(_Plotted):
     """What a fit and an evaluation can both be drawn as."""
 
     def save_report(self: Any, path: PathLike) -> None:
-        """One self-contained HTML page."""
-        files.write(path, page.render_page(self), self.inputs)
+        """Write one self-contained HTML page."""
+        players = catalogue.build_players(self, is_in_full=True) if isinstance(self, Fit) else []
+        files.write(path, page.render_page(self, catalogue.build_gallery(), players), self.inputs)
 
     def save_plots(
         self: Any, folder: PathLike, plot_format: str | None = None, plot: Sequence[str] | str = ()
     ) -> list[Path]:
-        """A file for each plot that suits the model, or that `plot` names: png, svg or pdf."""
-        from logitkit.output.plots.gallery import save
+        """Write a file for each plot that suits the model, or that `plot` names: png, svg or
+        pdf."""
+        from logitkit.output.plots.gallery import choose_plots
 
         check("plot_format", plot_format, PLOT_FORMAT)
-        return save(self, folder, plot_format or "png", self.inputs, list_texts(plot))
+        named = list_texts(plot)
+        return catalogue.build_gallery().save(
+            self,
+            named or choose_plots(self),
+            folder,
+            plot_format or "png",
+            self.inputs,
+            must_apply=bool(named),
+        )
 
 
-class _Described(_Shown):
+class _Described(_Plotted):
     """What a fit and its saved model can both say."""
 
     equation: Equation
@@ -171,8 +149,8 @@ class _Described(_Shown):
     @property
     def tables(self) -> dict[str, Table]:
         """Every table by name. Call `.to_pandas()` on one, or give it to Polars or Arrow."""
-        built = records.build_tables(self.equation, self.results)
-        return _Tables({name: Table(arrow) for name, arrow in built.items()})
+        tables = records.list_tables(self.equation, self.results)
+        return _Tables({name: Table.of_records(rows) for name, rows in tables.items()})
 
     def summary(self) -> Summary:
         parts = self.equation, self.results
@@ -180,20 +158,14 @@ class _Described(_Shown):
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `--json` prints, with the notes' options named as keywords."""
-        record = records.record_fit(self.equation, self.results)
-        return record | {"notes": list(map(spell, record["notes"]))}
+        return records.record_fit(self.equation, self.results)
 
     @take_method_arguments(_TableArguments)
     def save_table(self, path: PathLike, **options: Any) -> None:
         """Write the odds ratios for a paper, as .md, .csv, .tex or .docx."""
-        wording = Wording.of(options)
-        known = [*self.equation.names, *self.results.subgroup_names] if wording.label else ()
-        results = self.results.reword(wording.labels(known), wording.digits)
-        files.write(
-            path,
-            markup.write_tables(paper.tabulate_odds(self.equation, results), path),
-            self.inputs,
-        )
+        from logitkit.features.papers.api import save_table
+
+        save_table(self.equation, self.results, path, Wording.of(options), self.inputs)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -272,7 +244,7 @@ class Model(_Described):
         self, data: Any, keywords: dict[str, Any], echo: bool
     ) -> Iterator[Predictions]:
         options = Scoring.of(select_options(keywords, Scoring))
-        scorer = Scorer.of(self.equation, self.results, options)
+        scorer = Scorer.of(self.equation, self.results, options, self._make_points(options))
         with read_new_rows(self.equation, data, options) as new:
             yield Predictions(scorer.on(new), new, echo)
 
@@ -281,22 +253,30 @@ class Model(_Described):
         """Return one SELECT for sqlite, duckdb, postgres, mysql, spark, snowflake or bigquery."""
         with _require_export_extra():
             from logitkit.output.export.query import to_sql
-        return to_sql(self.equation, dialect, table, Explaining.of(options))
+        explaining = Explaining.of(options)
+        return to_sql(self.equation, dialect, table, explaining, self._make_points(explaining))
+
+    def _make_points(self, options: Explaining) -> Points | None:
+        """Return the model's scorecard, if its points are asked for."""
+        if not options.points:
+            return None
+        from logitkit.features.scorecards.card import make_card
+
+        return make_card(self.equation, options)
 
     @take_method_arguments(Scale)
     def to_scorecard(self, **options: Any) -> Table:
         """Return a table of each `variable`, `bin` and its `points`, which add up to a
         row's score."""
-        card = Scorecard.of(self.equation, Scale.of(options))
-        return Table(
-            records.build_arrow_table(bands.record_card(self.equation, self.results, card))
-        )
+        from logitkit.features.scorecards.export import tabulate_card
+
+        return tabulate_card(self.equation, self.results, Scale.of(options))
 
     def to_bands(self) -> Table:
         """Return the bands of bins(), as a table to edit and to give to `fit` as a file."""
-        return Table(
-            records.build_arrow_table(bands.record_editable_bands(self.equation, self.results))
-        )
+        from logitkit.features.scorecards.export import tabulate_bands
+
+        return tabulate_bands(self.equation, self.results)
 
     def to_html(self) -> page.Page:
         """Return a calculator on one page, which holds no training rows. A notebook shows it."""
@@ -331,11 +311,18 @@ class Fit(_Described, _Drawn, Analysis):
     def play(self) -> page.Page:
         """Return a page of sliders, which a notebook shows: through the steps of gradient descent,
         and for one or two variables over the degree and the penalty."""
-        return page.render_players(self)
+        if not (players := catalogue.build_players(self, is_in_full=True)):
+            raise InputError(
+                f"There is nothing to slide. Give {option('solver', 'gd')}, or fit one or two "
+                "numeric variables."
+            )
+        return page.render_players(players)
 
     def _repr_html_(self) -> str:
-        player = page.render_players(self, explorer=False)._repr_html_() if self.learning else ""
-        return super()._repr_html_() + player
+        players = catalogue.build_players(self, is_in_full=False)
+        return super()._repr_html_() + (
+            page.render_players(players)._repr_html_() if players else ""
+        )
 
     @property
     def covariance(self) -> Array | None:
@@ -347,36 +334,9 @@ class Fit(_Described, _Drawn, Analysis):
 
     def save_description(self, path: PathLike) -> None:
         """The sample by outcome, of a fit that was given `describe`."""
-        if self.baseline is None:
-            raise InputError("The sample is described only by a fit that is given describe=PATH.")
-        Description(self.baseline, self.inputs).save_table(path)
+        from logitkit.features.papers.api import save_description
 
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Description:
-    """A sample, variable by variable."""
-
-    sample: Baseline
-    inputs: files.Inputs = ()
-
-    def summary(self) -> Summary:
-        return Summary.of(baseline.describe_sample(self.sample))
-
-    def __repr__(self) -> str:
-        return self.summary()
-
-    def _repr_html_(self) -> str:
-        return self.summary()._repr_html_()
-
-    def to_dict(self) -> dict[str, Any]:
-        """Return what `--json` prints."""
-        return baseline.record_sample(self.sample)
-
-    def save_table(self, path: PathLike) -> None:
-        """Write the table for a paper, as .md, .csv, .tex or .docx."""
-        files.write(
-            path, markup.write_tables([baseline.tabulate_sample(self.sample)], path), self.inputs
-        )
+        save_description(self, path, self.inputs)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

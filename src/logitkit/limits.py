@@ -31,3 +31,5 @@ CANDIDATES = 3_000  # variables with bands, among which a card is chosen
 SEGMENTS = 200  # groups of an evaluation
 SQL_REASONS = 100  # variables, each of which is compared with all the others
 SUBGROUPS = 30  # levels of one variable
+
+GREATEST_SD = 100.0  # of a random effect, past which the likelihood is not worked out

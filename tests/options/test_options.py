@@ -9,6 +9,7 @@ import pytest
 from support import close, may_separate, may_skip_rows, may_stop_short, refused, study
 
 import logitkit
+from logitkit.features import FIT_OPTIONS
 from logitkit.options import PARTS, Evaluating, Reading, Scoring
 from logitkit.options.outputs import Outputs
 
@@ -127,7 +128,7 @@ def test_every_flag_is_a_real_keyword_with_its_default(function, kinds):
 
 
 def test_signatures_have_the_declared_options_and_no_internal_field():
-    declared = {entry.name for kind in (*PARTS, Outputs) for entry in kind.options()}
+    declared = {entry.name for kind in (*PARTS, Outputs, *FIT_OPTIONS) for entry in kind.options()}
     assert inspect.signature(logitkit.fit).parameters.keys() == declared | {"data", "formula", "y"}
     of_path = inspect.signature(logitkit.path).parameters
     assert of_path.keys() - declared == {"data", "formula", "y", "strengths"}

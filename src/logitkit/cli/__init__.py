@@ -7,12 +7,14 @@ import os
 import signal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import cast
 
-from logitkit.cli.arguments import parse
+from logitkit.cli.arguments import FEATURE_COMMANDS, parse
 from logitkit.cli.status import show_status_line
 from logitkit.errors import FitWarning, InputError
 from logitkit.messages import enter_by, spell
+from logitkit.options.commands import Printed
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -22,9 +24,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings(), show_status_line(), enter_by("command"):
             warnings.simplefilter("ignore", FitWarning)  # the summary says it first
             warnings.filterwarnings("ignore", "Glyph .* missing from")
-            from logitkit.cli import commands
-
-            output, message = getattr(commands, command)(**settings)
+            output, message = _find_command(command)(**settings)
         sys.stdout.write(output and output + "\n")
         sys.stdout.flush()
         _say(message)
@@ -36,6 +36,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
         _say(["logitkit: Out of memory. Stream the data with --memory 256MB, or fit fewer terms."])
         return 1
     return 0
+
+
+def _find_command(name: str) -> Callable[..., Printed]:
+    """Return the function that runs a command. This loads the numerical libraries."""
+    if name in FEATURE_COMMANDS:
+        return FEATURE_COMMANDS[name].run
+    from logitkit.cli import commands
+
+    return cast(Callable[..., Printed], getattr(commands, name))
 
 
 def _say(lines: list[str]) -> None:

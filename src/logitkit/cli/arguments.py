@@ -1,19 +1,19 @@
 """The command line's grammar. Each option's flag comes from its one definition."""
 
 import argparse
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import Field
 from functools import partial
 from typing import Any
 
 import logitkit
-from logitkit.features.papers.options import OF_THE_SAMPLE, Describing
-from logitkit.features.scan.options import OF_EACH_FIT, Scanning
+from logitkit.features import FEATURES, FIT_OPTIONS
 from logitkit.messages import format_flag
 from logitkit.options import PARTS, Evaluating, Explaining, Reading, Scoring, Wording
 from logitkit.options.outputs import TABLE, Outputs, Pictures
 from logitkit.options.values import SWITCH, Settings, Value
 
+FEATURE_COMMANDS = {command.name: command for feature in FEATURES for command in feature.commands}
 _EXAMPLES = """examples:
   logitkit fit data.csv                       the last column on all the others
   logitkit fit data.csv 'admit ~ gre + C(rank)' --out model.json --report r.html
@@ -89,7 +89,11 @@ def parse(arguments: Sequence[str] | None) -> tuple[str, dict[str, Any]]:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def add_command(
-        name: str, about: str, positionals: str, *kinds: type[Settings], only: Collection[str] = ()
+        name: str,
+        about: str,
+        positionals: str,
+        *kinds: type[Settings],
+        more: Sequence[Field[Any]] = (),
     ) -> Any:
         usage = f"logitkit {name} {positionals} [options]"
         subparser = commands.add_parser(
@@ -105,11 +109,10 @@ def parse(arguments: Sequence[str] | None) -> tuple[str, dict[str, Any]]:
                 help=_POSITIONALS[bare],
             )
         entries = [entry for kind in kinds for entry in kind.options()]
-        entries += [entry for part in PARTS for entry in part.options() if entry.name in only]
-        return _add_options(subparser, entries)["Output"]
+        return _add_options(subparser, [*entries, *more])["Output"]
 
     output = add_command(
-        "fit", "fit a model and print its summary", "DATA [FORMULA]", *PARTS, Outputs
+        "fit", "fit a model and print its summary", "DATA [FORMULA]", *PARTS, Outputs, *FIT_OPTIONS
     )
     commands.choices["fit"].add_argument(
         "-h",
@@ -121,13 +124,10 @@ def parse(arguments: Sequence[str] | None) -> tuple[str, dict[str, Any]]:
     )
     commands.choices["fit"].add_argument("--help-all", action="help", help="show this list")
     output.add_argument("--json", **_JSON)
-    about = "fit one model for each of many columns"
-    add_command("scan", about, "DATA FORMULA", Scanning, Reading, only=OF_EACH_FIT)
-    about = "describe the sample, as a paper's Table 1"
-    output = add_command(
-        "describe", about, "DATA [COLUMNS]", Describing, Reading, only=OF_THE_SAMPLE
-    )
-    output.add_argument("--json", **_JSON)
+    for command in FEATURE_COMMANDS.values():
+        output = add_command(command.name, command.about, command.positionals, more=command.options)
+        if command.has_json:
+            output.add_argument("--json", **_JSON)
     output = add_command(
         "show", "print a saved model's summary, or several side by side", "MODEL...", Wording
     )

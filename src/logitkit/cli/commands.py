@@ -4,37 +4,22 @@ from json import dumps
 from pathlib import Path
 from typing import Any
 
+import logitkit
 from logitkit import api, files
 from logitkit.document import format_text
 from logitkit.errors import InputError
-from logitkit.features.papers import markup
-from logitkit.features.scan import report as scans
-from logitkit.fitted import Description, Evaluation, Fit, Model
 from logitkit.messages import format_flag, spell
 from logitkit.model.performance import PairedAucs
 from logitkit.options import Scale
+from logitkit.options.commands import Printed, format_result
 from logitkit.output.report import evaluation, findings, records, summary
-
-Printed = tuple[str, list[str]]
-
-
-def _format_result(result: Fit | Model | Evaluation | Description, json: bool) -> str:
-    return dumps(result.to_dict(), indent=2, allow_nan=False) if json else result.summary()
+from logitkit.output.report.tables import format_csv
 
 
 def fit(json: bool, **settings: Any) -> Printed:
     result = api.fit(**settings)
     warnings = findings.list_warnings(result.equation, result.results)
-    return _format_result(result, json), list(map(spell, warnings)) if json else []
-
-
-def scan(**settings: Any) -> Printed:
-    sections = [scans.describe_scan(api.scan(**settings), settings["out"] is not None)]
-    return format_text(sections).rstrip(), []
-
-
-def describe(json: bool, **settings: Any) -> Printed:
-    return _format_result(api.describe(**settings), json), []
+    return format_result(result, json), list(map(spell, warnings)) if json else []
 
 
 def show(model: list[str], json: bool, table: str | None, **wording: Any) -> Printed:
@@ -43,7 +28,7 @@ def show(model: list[str], json: bool, table: str | None, **wording: Any) -> Pri
         models = dict(
             zip(stems if len({*stems}) == len(stems) else model, map(api.load, model), strict=True)
         )
-        text = api.tabulate(models, table, **wording)
+        text = logitkit.tabulate(models, table, **wording)
         return dumps(
             {name: each.to_dict() for name, each in models.items()}, indent=2
         ) if json else text, []
@@ -52,7 +37,7 @@ def show(model: list[str], json: bool, table: str | None, **wording: Any) -> Pri
         loaded.save_table(table, **wording)
     elif any(setting is not None for setting in wording.values()):
         raise InputError("--label and --digits are for a --table.")
-    return _format_result(loaded, json), []
+    return format_result(loaded, json), []
 
 
 def predict(model: str, data: str, out: str | None, **settings: Any) -> Printed:
@@ -60,7 +45,7 @@ def predict(model: str, data: str, out: str | None, **settings: Any) -> Printed:
 
 
 def evaluate(model: str, data: str, json: bool, **settings: Any) -> Printed:
-    return _format_result(api.evaluate(model, data, **settings), json), []
+    return format_result(api.evaluate(model, data, **settings), json), []
 
 
 def compare(model: str, other: str, data: str | None, json: bool, **settings: Any) -> Printed:
@@ -90,7 +75,7 @@ def export(model: str, to: str, out: str | None, **settings: Any) -> Printed:
         raise InputError(f"--to {to} writes CSV, which a spreadsheet opens. End the name in .csv.")
     loaded = api.load(model)
     made = getattr(loaded, f"to_{to}")(**given)
-    content = markup.format_csv(made) if is_table else made if to == "onnx" else made.encode()
+    content = format_csv(made) if is_table else made if to == "onnx" else made.encode()
     content += b"\n" * (to == "sql")
     if out is None:
         return content.decode().removesuffix("\n"), []

@@ -12,6 +12,7 @@ from logitkit import limits
 from logitkit.engine.linalg.histogram import Histogram
 from logitkit.errors import InputError, format_list, quote, refuse_unknown
 from logitkit.messages import option
+from logitkit.model.estimates import Change
 from logitkit.model.formula.axes import Axis, find_axes, find_modifiers, get_axis
 from logitkit.model.formula.levels import find_level
 from logitkit.model.formula.sorting import parse_float
@@ -21,7 +22,6 @@ from logitkit.model.formula.units import find_incomplete_rows
 from logitkit.model.formula.values import Values
 from logitkit.model.formula.variables import Category, Variable, format_value
 from logitkit.model.preparation.dataset import Dataset
-from logitkit.model.results import Change
 from logitkit.options import Inference
 from logitkit.options.values import clean_name, list_texts
 from logitkit.tables.io.cells import format_level

@@ -10,10 +10,10 @@ from logitkit.engine.optimize.maximum_likelihood import Optimum
 from logitkit.errors import InputError, quote
 from logitkit.inference.comparisons import Comparison
 from logitkit.inference.intervals import Linear
+from logitkit.model.estimates import EstimateRow
 from logitkit.model.fitting.estimate import Estimate
 from logitkit.model.formula.terms import Design, Factor
 from logitkit.model.formula.values import Values, build_columns
-from logitkit.model.results import Figure, keep_finite
 from logitkit.options import Inference
 
 
@@ -23,7 +23,7 @@ def estimate_contrasts(
     comparisons: Iterable[Comparison],
     classes: list[str],
     asked: Inference,
-) -> list[Figure]:
+) -> list[EstimateRow]:
     """Return the contrasts, class by class. An inestimable one, as of an empty cell, has no
     estimate."""
     layout, chosen = estimate.layout, list(comparisons)
@@ -42,8 +42,16 @@ def estimate_contrasts(
     )
     figures[:, ~known, :5] = np.nan
     return [
-        _make_contrast(comparison, classes[c + 1] if several else None, *map(keep_finite, row))
-        for c, rows in enumerate(figures.tolist())
+        EstimateRow.of(
+            *row,
+            term=comparison.term,
+            of_class=classes[predictor + 1] if several else None,
+            variable=comparison.variable,
+            compared=comparison.compared,
+            change=comparison.change,
+            at=comparison.at,
+        )
+        for predictor, rows in enumerate(figures.tolist())
         for comparison, row in zip(chosen, rows, strict=True)
     ]
 
@@ -82,14 +90,6 @@ def choose_estimable(estimate: Estimate, comparisons: list[Comparison]) -> list[
     if not relative or _express(estimate, comparisons)[2].any():
         return comparisons
     return relative if _express(estimate, relative)[2].any() else comparisons
-
-
-def _make_contrast(comparison: Comparison, of_class: str | None, *figures: float | None) -> Figure:
-    estimate, se, p, low, high, profiled, df = figures
-    ci = None if low is None and high is None else (low, high)
-    kind = ci and ("profile" if profiled else "wald")
-    term, variable, compared, change, at = comparison[:5]
-    return Figure(estimate, se, p, ci, kind, term, of_class, variable, compared, change, at, df)
 
 
 def _build_differences(design: Design, comparisons: list[Comparison]) -> tuple[Array, Array]:

@@ -17,7 +17,8 @@ from logitkit.engine.responses.binary import sigmoid
 from logitkit.engine.responses.response import Response, compute_log_odds
 from logitkit.model.fitting.estimate import Estimate, Layout
 from logitkit.model.formula.terms import format_term
-from logitkit.model.results import Diagnostics, Inflation, Influential, keep_finite
+from logitkit.model.record import keep_finite
+from logitkit.model.validation import Diagnostics, Inflation, Influential
 
 SHOWN = 5  # influential rows
 

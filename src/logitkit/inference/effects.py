@@ -16,6 +16,7 @@ from logitkit.inference.intervals import Linear
 from logitkit.inference.means import Ask, average_predictions
 from logitkit.messages import option
 from logitkit.model.equation import Equation
+from logitkit.model.estimates import EstimateRow
 from logitkit.model.fitting.estimate import Estimate
 from logitkit.model.formula.axes import Axis, find_axes
 from logitkit.model.formula.outcome import Encoded
@@ -23,7 +24,7 @@ from logitkit.model.formula.terms import Design
 from logitkit.model.formula.values import Values
 from logitkit.model.formula.variables import Number
 from logitkit.model.preparation.training import Training
-from logitkit.model.results import Figure, keep_finite
+from logitkit.model.record import keep_finite
 
 _ROUNDING = 1e-9  # of a gradient that is 0, relative to one that is not
 
@@ -74,7 +75,7 @@ def _has_steps(design: Design, axis: Axis) -> bool:
 
 def tabulate_effects(
     spread: Spread, estimate: Estimate, equation: Equation, level: float
-) -> list[Figure]:
+) -> list[EstimateRow]:
     """Return the effects with their Wald intervals, for each class if there are several."""
     names, figures = _name_all_effects(equation.design), _make_figures(spread, estimate, level)
     return [
@@ -131,7 +132,7 @@ def tabulate_risks(
     estimate: Estimate,
     equation: Equation,
     level: float,
-) -> list[Figure]:
+) -> list[EstimateRow]:
     """Return the risks. Each interval is Wald's on the log-odds scale, so that it stays between 0
     and 1."""
     terms = [(f"{a.name}={text}", k > 0) for a, each in wanted for k, (text, _) in enumerate(each)]
@@ -153,15 +154,15 @@ def _name_class(equation: Equation, c: int) -> str | None:
     return None if equation.binary else equation.classes[c]
 
 
-def _make_figures(spread: Spread, estimate: Estimate, level: float) -> list[Figure]:
+def _make_figures(spread: Spread, estimate: Estimate, level: float) -> list[EstimateRow]:
     if estimate.covariance is None:
-        return [Figure(keep_finite(value)) for value in spread.values.tolist()]
+        return [EstimateRow(keep_finite(value)) for value in spread.values.tolist()]
     wald = estimate.covariance.for_averages().apply_wald(*spread, level)
     rows = np.vstack([spread.values, wald]).T.tolist()
     return [
-        Figure(value, se, p, (low, high), df=keep_finite(df))
+        EstimateRow(value, se, p, (low, high), df=keep_finite(df))
         if se > 0 and keep_finite(value) is not None
-        else Figure(keep_finite(value))
+        else EstimateRow(keep_finite(value))
         for value, se, p, low, high, df in rows
     ]
 

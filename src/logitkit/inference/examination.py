@@ -7,45 +7,44 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from logitkit import progress
-from logitkit.engine.covariance.rubin import Spread
-from logitkit.engine.covariance.sandwich import ScoreVariance
 from logitkit.engine.linalg import Array
 from logitkit.engine.optimize.maximum_likelihood import Optimum
 from logitkit.errors import InputError
 from logitkit.inference.comparisons import Comparisons
-from logitkit.inference.effects import average_effects, average_risks
-from logitkit.inference.goodness import assess_goodness_of_fit
 from logitkit.inference.metrics.scores import compute_metrics
-from logitkit.inference.proportional_odds import assess_proportional_odds
-from logitkit.inference.training_pass import Description, describe
-from logitkit.model.fitting.dispersion import Dispersion, estimate_dispersion
+from logitkit.inference.questions import FittedModel, Measurements, measure
+from logitkit.inference.training_pass import TrainingPass, pass_over_rows
+from logitkit.model.feature_record import FeatureRecord
+from logitkit.model.fitting.dependence import Dependence, Dispersion
+from logitkit.model.fitting.dispersion import estimate_dispersion
 from logitkit.model.fitting.equation import build_equation
 from logitkit.model.fitting.estimate import Estimate
 from logitkit.model.fitting.maximum_likelihood import describe_separation, fit_maximum_likelihood
 from logitkit.model.formula.axes import find_modifiers
 from logitkit.model.formula.parts import compute_lower_order_means
 from logitkit.model.preparation.training import Training
-from logitkit.model.results import Imputation, Metrics, Separated, Test
+from logitkit.model.results import Separated
+from logitkit.model.validation import Metrics
 from logitkit.options import Spec
+
+CrudeFit = tuple[Estimate, Optimum | None]
 
 
 class Findings(NamedTuple):
-    """`optimum` is there if the estimate can be profiled. `crude` has, for each axis, the fit of
-    just its terms."""
+    """An estimate, with everything about it that needed its rows."""
 
     estimate: Estimate
-    optimum: Optimum | None
+    optimum: Optimum | None  # if the estimate can be profiled
     separation: Separated | None
     dispersion: Dispersion | None
-    part_means: Array
-    seen: Description
+    part_means: Array  # of the further columns that a prediction's reasons need
+    training_pass: TrainingPass
     metrics: Metrics | None
-    effects: Spread | None
-    risks: Spread | None
-    goodness_of_fit: list[Test] | None
-    proportional_odds: list[Test] | None
-    crude: dict[str, tuple[Estimate, Optimum | None]]
-    imputation: Imputation | None = None
+    measurements: Measurements
+    crude: dict[str, CrudeFit]  # for each variable, the fit of just its terms
+    records: tuple[FeatureRecord, ...] = ()  # of a feature that has its own way of fitting
+    # For each variable, the missing values that were filled at random in rows that were used.
+    filled: dict[str, int] | None = None
 
 
 def examine(
@@ -54,60 +53,53 @@ def examine(
     optimum: Optimum | None,
     comparisons: Comparisons,
     spec: Spec,
+    dependence: type[Dependence],
 ) -> Findings:
     """Return the findings that need the rows: metrics, effects, score tests and crude fits."""
-    asked, equation = spec.inference, build_equation(training, estimate)
-    seen = (
-        describe(training, equation, spec.method.event_rate)
-        if asked.covariance
-        else Description(None, {}, {}, [], 0, [])
-    )
-    ranks, at_risk = seen.scores.ranks if seen.scores else (), comparisons.risks
+    asked, conventional = spec.inference, spec.method.conventional
+    equation = build_equation(training, estimate)
     separation = describe_separation(estimate, optimum, equation.classes) if optimum else None
-    dispersion = estimate_dispersion(training, estimate, optimum) if asked.covariance else None
-    inflation = max(dispersion.factor, 1) if dispersion and not spec.method.conventional else 1
-    optimum = optimum if estimate.covariance else None
-    level = asked.level if spec.sampling.independent else None
-    conventional, sandwich, sampled = spec.method.conventional, estimate.sandwich, None
-    if estimate.covariance and not conventional:  # effects then count the covariates' variance
-        sampled = (
-            sandwich.variance
-            if sandwich
-            else ScoreVariance.of_independent_rows(spec.sampling.design)
-        )
+    training_pass = TrainingPass(None, counts={}, people={}, sample=[], checksum=0, watched=[])
+    dispersion = metrics = None
+    if asked.covariance:
+        training_pass = pass_over_rows(training, equation, spec.method.event_rate)
+        dispersion = estimate_dispersion(training, estimate, optimum)
+    if scores := training_pass.scores:
+        inflation = max(dispersion.factor, 1) if dispersion and not conventional else 1
+        auc_level = asked.level if spec.sampling.independent else None
+        metrics = compute_metrics(scores, auc_level, conventional, inflation)
+    model = FittedModel(estimate, equation, optimum if estimate.covariance else None)
+    ranks = scores.ranks if scores else ()
+    weight = training.problem.counts.sum()
     return Findings(
-        estimate,
-        optimum,
-        separation,
-        dispersion,
-        compute_lower_order_means(equation.design, training.rows, training.problem.counts.sum()),
-        seen,
-        seen.scores and compute_metrics(seen.scores, level, conventional, inflation),
-        average_effects(training, estimate, equation, sampled) if asked.effects else None,
-        average_risks(training, estimate, equation, at_risk, sampled, comparisons.within)
-        if at_risk
-        else None,
-        assess_goodness_of_fit(training, estimate, optimum, ranks, conventional)
-        if asked.tests
-        else None,
-        assess_proportional_odds(estimate, optimum, spec.features.nominal),
-        dict(_fit_crude(training, comparisons, spec)) if asked.crude else {},
+        estimate=estimate,
+        optimum=model.optimum,
+        separation=separation,
+        dispersion=dispersion,
+        part_means=compute_lower_order_means(equation.design, training.rows, weight),
+        training_pass=training_pass,
+        metrics=metrics,
+        measurements=measure(model, training, comparisons, asked, conventional, ranks),
+        crude=dict(_fit_crude(training, comparisons, spec, dependence)) if asked.crude else {},
     )
 
 
 def _fit_crude(
-    training: Training, comparisons: Comparisons, spec: Spec
-) -> Iterator[tuple[str, tuple[Estimate, Optimum | None]]]:
-    """On the same rows, with the same knots. An axis keeps those that it interacts with, so that
-    its crude odds ratios are of the same comparisons."""
-    axes, design = comparisons.axes, training.design
+    training: Training, comparisons: Comparisons, spec: Spec, dependence: type[Dependence]
+) -> Iterator[tuple[str, CrudeFit]]:
+    """Yield each variable's name and its fit alone, on the same rows and with the same knots.
+
+    A variable keeps those that it interacts with, so that its crude odds ratios are of the same
+    comparisons. One that cannot be fitted alone, as if it was matched on, is left out.
+    """
+    axes, design, method = comparisons.axes, training.design, spec.method.unconstrained
     for axis in axes.values():
         kept = {each.name for each in [axis, *find_modifiers(axis, axes)]}
-        others = {k for each in axes.values() if each.name not in kept for k in each.terms}
-        part = design.of_terms([k for k in range(len(design.terms)) if k not in others])[0]
-        with progress.stage(f"crude fit of {axis.name}"), suppress(InputError):  # as if matched on
+        other_terms = {k for each in axes.values() if each.name not in kept for k in each.terms}
+        part = design.of_terms([k for k in range(len(design.terms)) if k not in other_terms])[0]
+        with progress.stage(f"crude fit of {axis.name}"), suppress(InputError):
             alone = training.with_design(replace(part, offset=design.offset))
             yield (
                 axis.name,
-                fit_maximum_likelihood(alone, spec.method.unconstrained, True, tested=False),
+                fit_maximum_likelihood(alone, method, dependence, True, is_tested=False),
             )

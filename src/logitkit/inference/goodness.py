@@ -16,10 +16,10 @@ from logitkit.engine.responses.response import compute_log_odds
 from logitkit.inference.hypotheses import make_test, run_score_test
 from logitkit.inference.metrics.calibration import group_by_decile
 from logitkit.inference.metrics.stability import compute_score
+from logitkit.model.estimates import Test
 from logitkit.model.fitting.covariance import square_weights
 from logitkit.model.fitting.estimate import Estimate
 from logitkit.model.preparation.training import Training
-from logitkit.model.results import Test
 
 
 def assess_goodness_of_fit(

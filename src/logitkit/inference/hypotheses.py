@@ -14,9 +14,10 @@ from logitkit.engine.linalg import Array
 from logitkit.engine.optimize.basis import Basis
 from logitkit.engine.optimize.maximum_likelihood import Optimum
 from logitkit.engine.optimize.profile import compute_statistic
+from logitkit.model.estimates import Test
 from logitkit.model.fitting.estimate import Estimate
 from logitkit.model.formula.terms import Design, Factor, format_term, list_variables
-from logitkit.model.results import Test, keep_finite
+from logitkit.model.record import keep_finite
 
 
 def run_variable_tests(
@@ -273,3 +274,11 @@ def make_hotelling_test(
     if df is None:
         return make_test(name, count, statistic, kind, None)
     return make_test(name, count, statistic * (1 - (count - 1) / df), kind, df - count + 1)
+
+
+def compute_boundary_p(statistic: float, df: int) -> float:
+    """Return the p-value of a likelihood ratio for parameters of which one is a variance. That is 0
+    half of the time, so the statistic is χ² on df or df − 1 (Stram and Lee, 1994). With several
+    variances, this errs on the safe side."""
+    fewer = compute_joint_p(statistic, df - 1) if df > 1 else 0
+    return (compute_joint_p(statistic, df) + fewer) / 2 if statistic else 1.0

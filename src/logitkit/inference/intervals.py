@@ -14,8 +14,8 @@ from logitkit.engine.optimize.maximum_likelihood import Optimum
 from logitkit.engine.optimize.profile import find_intervals
 from logitkit.errors import format_count, format_list
 from logitkit.messages import option
+from logitkit.model.estimates import Coefficients
 from logitkit.model.fitting.estimate import Estimate
-from logitkit.model.results import Coefficients
 from logitkit.options import Inference
 
 _FEW_CLUSTERS = 30

@@ -5,13 +5,13 @@ from statistics import fmean
 import numpy as np
 
 from logitkit.errors import InputError, format_list
-from logitkit.features.multilevel.variance_components import compute_boundary_p
-from logitkit.inference.hypotheses import make_nested_test
+from logitkit.inference.hypotheses import compute_boundary_p, make_nested_test
 from logitkit.messages import option
 from logitkit.model.equation import Equation
+from logitkit.model.estimates import Test
 from logitkit.model.formula.nesting import is_nested
 from logitkit.model.formula.variables import Number
-from logitkit.model.results import Results, Test
+from logitkit.model.results import Results
 
 Fitted = tuple[Equation, Results]
 
@@ -39,7 +39,10 @@ def compare(first: Fitted, second: Fitted) -> Test:
     if outer - inner:
         return _test_random_effects(more, added, outer - inner, count, statistic)
     name = format_list(added) if len(added) * len(large.compared) == count else "the larger model"
-    inflation = fmean([more.term_inflation.get(term, more.inflation) for term in added] or [1])
+    inflation = fmean(
+        [more.uncertainty.term_inflation.get(term, more.uncertainty.inflation) for term in added]
+        or [1]
+    )
     return make_nested_test(name, count, statistic, inflation, _find_df(more, added), False)
 
 
@@ -47,8 +50,10 @@ def _check_comparable(smaller: Fitted, larger: Fitted) -> None:
     """Refuse two fits whose likelihoods cannot be compared."""
     (small, fewer), (large, more) = smaller, larger
     for results in (fewer, more):
-        is_plain = results.method == "mle" and results.errors == "model" and results.converged
-        if not is_plain or results.imputation or results.signs:
+        is_plain = (
+            results.method == "mle" and results.uncertainty.errors == "model" and results.converged
+        )
+        if not is_plain or results.uncertainty.imputations or results.restrictions.signs:
             raise InputError(
                 "A likelihood-ratio test needs two plain maximum-likelihood fits: no penalty, "
                 f"Firth, robust standard errors, imputation, {option('sign')} or "
@@ -84,7 +89,7 @@ def _test_random_effects(
     larger: Results, added: list[str], random: set[tuple[str, ...]], slopes: int, statistic: float
 ) -> Test:
     """Return the test of some variances and covariances, together with `slopes` coefficients."""
-    if larger.inflation > 1 and any(each.test.p is None for each in (larger.random or {}).values()):
+    if larger.uncertainty.inflation > 1 and larger.uncertainty.is_overdispersed:
         raise InputError(
             "The larger model's counts are overdispersed within their groups, which a test would "
             "mistake for variation between the groups. Number the rows in a column, and add "
@@ -129,8 +134,8 @@ def share_rows(first: Fitted, second: Fitted) -> bool:
     numbers = [n.name for n in one.design.numbers if isinstance(other.inputs.get(n.name), Number)]
     categories = [
         name
-        for name, counts in one_results.counts.items()
-        if np.shape(counts) == np.shape(other_results.counts.get(name, ()))
+        for name, counts in one_results.sample.counts.items()
+        if np.shape(counts) == np.shape(other_results.sample.counts.get(name, ()))
     ]
 
     def describe(equation: Equation, results: Results) -> tuple[object, list[float]]:
@@ -141,7 +146,7 @@ def share_rows(first: Fitted, second: Fitted) -> bool:
             assert isinstance(number, Number)
             figures += [number.low, number.high, number.mean]
         for name in categories:  # sorted, as the reference levels may differ
-            figures += sorted(np.ravel(results.counts[name]))
+            figures += sorted(np.ravel(results.sample.counts[name]))
         classes = target.levels if equation.ordinal else sorted(target.levels)
         return (target.name, classes, results.rows.used), figures
 

@@ -25,11 +25,16 @@ def correct_intercept(
     is_intercept = np.array(table.terms) == INTERCEPT
     moved = {n: getattr(table, n) + shift * is_intercept for n in ("estimate", "low", "high")}
     table = replace(table, p=np.where(is_intercept, np.nan, table.p), **moved)
-    if (score := results.score_shares) is not None:
+    if (score := results.sample.score_shares) is not None:
         score = replace(score, edges=[edge + float(shift) for edge in score.edges])
     return (
         replace(
             equation, coefficients=equation.coefficients + shift * np.eye(1, equation.design.width)
         ),
-        replace(results, coefficients=table, score_shares=score, event_rate=float(rate)),
+        replace(
+            results,
+            coefficients=table,
+            sample=replace(results.sample, score_shares=score),
+            event_rate=float(rate),
+        ),
     )

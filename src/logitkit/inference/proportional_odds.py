@@ -16,9 +16,9 @@ from logitkit.engine.optimize.maximum_likelihood import Optimum
 from logitkit.engine.responses.ordinal import Ordinal
 from logitkit.engine.responses.partial_ordinal import PartialOrdinal
 from logitkit.inference.hypotheses import express_columns, find_margins, run_score_test
+from logitkit.model.estimates import Test
 from logitkit.model.fitting.estimate import Estimate
 from logitkit.model.formula.terms import Design, list_variables
-from logitkit.model.results import Test
 
 _MOST = 2_000  # parameters of the model in which every column has a slope at each cut
 

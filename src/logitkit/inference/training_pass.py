@@ -22,22 +22,21 @@ from logitkit.tables.table import Table
 DRAWN, DRAWN_OF_A_CLASS = 3_000, 200  # rows, about
 
 
-class Description(NamedTuple):
-    """`counts` and `people` are as in `Results`. `watched` has rows, with their scores and weights,
-    for stability."""
+class TrainingPass(NamedTuple):
+    """What the pass finds. It merges across the parts of the rows."""
 
-    scores: Scores | None
-    counts: dict[str, Array]
-    people: dict[str, Array]
-    sample: list[Table]
-    checksum: int
-    watched: list[tuple[Table, Array, Array]]
+    scores: Scores | None  # the sums behind the metrics
+    counts: dict[str, Array]  # as in the results' `Sample`
+    people: dict[str, Array]  # likewise
+    sample: list[Table]  # a few thousand rows, to draw
+    checksum: int  # which tells whether two fits used the same rows
+    watched: list[tuple[Table, Array, Array]]  # some rows with their scores and weights, for drift
     crossed: int = 0  # rows whose cumulative probabilities are out of order
 
 
-def describe(
+def pass_over_rows(
     training: Training, equation: Equation | None, event_rate: float | None = None
-) -> Description:
+) -> TrainingPass:
     """Return what one pass over the rows finds. Without an equation, that is just the counts, the
     sample and the checksum. The rows watched are weighted to the population's `event_rate`."""
     problem, dataset = training.problem, training.dataset
@@ -74,11 +73,11 @@ class _Pass(NamedTuple):
     bounded: bool
     class_weights: Array
 
-    def over(self, rows: Encoded) -> Description:
+    def over(self, rows: Encoded) -> TrainingPass:
         (table, block), equation, sampling = rows, self.equation, self.sampling
         drawn, watched = self._choose_rows(rows)
         sample = [table.take(drawn)] if len(drawn) else []
-        seen = Description(None, *self._counts(rows), sample, int(table.lines.sum()), [])
+        seen = TrainingPass(None, *self._counts(rows), sample, int(table.lines.sum()), [])
         if equation is None:
             return seen
         z = equation.log_odds(Values.of(table), block.x)

@@ -1,19 +1,20 @@
 """A fit as the summary, the plots and the report read it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from logitkit.engine.linalg import Array
 from logitkit.engine.linalg.histogram import Histogram
-from logitkit.engine.penalties.penalized import Penalised
 from logitkit.model.equation import Equation
 from logitkit.model.performance import Performance
-from logitkit.model.results import Results, Rows
+from logitkit.model.results import Results
 from logitkit.tables.table import Table
+
+Attachment = TypeVar("Attachment")
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,69 +33,38 @@ class Path:
         return list(self.names)
 
 
-class Learning(NamedTuple):
-    """Gradient descent at some of its `steps`: its own parameters, (steps, parameters), which have
-    `names`, and the design's `coefficients`, (steps, predictors, columns). `goal` is the optimum.
-    The `objective` is of a copy of the rows, or of some if it `is_sampled`."""
+class CostRemark(NamedTuple):
+    """What to show beside the costs of a solver that may stop short of the optimum."""
 
-    steps: Array
-    thetas: Array
-    coefficients: Array
-    goal: Array | None
-    names: list[str]
-    objective: Penalised
-    is_sampled: bool
-
-
-class Described(NamedTuple):
-    """A variable, in a column for each class and one for all. With `levels`, `figures` counts the
-    people at each, and `shares` is weighted. Else it has the mean, the standard deviation and the
-    three quartiles."""
-
-    name: str
-    levels: list[str] | None
-    figures: Array
-    shares: Array | None
-    gaps: Array
-    dated: bool
-    smd: float | None  # the standardised difference between the classes
-
-
-class Baseline(NamedTuple):
-    """The sample, in the `groups` of the column `by`, if any. `people` counts each, then all."""
-
-    by: str | None
-    groups: list[str]
-    people: Array
-    variables: list[Described]
-    rows: Rows
-    where: str | None
-    sampling_weights: str | None
-    labels: dict[str, str]
-    notes: list[str]
+    text: str
+    optimal_cost: float | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Analysis:
-    """Beside what is saved, it holds what only pictures need, all of it copied.
-
-    `ranks` has the log-odds of each of the family's two-way splits, weighted by the rows on either
-    side of it, and `held_out` the same from the folds. `sample` has a few thousand of the rows
-    used.
-    """
+    """What is saved of a fit, and beside it what only its pictures need. It shares no rows with the
+    user's data."""
 
     equation: Equation
     results: Results
-    costs: Array
-    ranks: tuple[Histogram, ...]
-    sample: list[Table]
-    path: Path | None
-    root: Array | None  # of the reported estimates' covariance
-    first_class: Array | None  # its own coefficients, under a multinomial penalty
-    held_out: tuple[Histogram, ...]
-    baseline: Baseline | None
-    learning: Learning | None = None
-    points: Histogram | None = None  # of a scorecard, by outcome
+    costs: Array = field(default_factory=lambda: np.empty(0))  # the objective at each step
+    # For each of the family's two-way splits, the log-odds of the rows on either side of it.
+    ranks: tuple[Histogram, ...] = ()
+    held_out: tuple[Histogram, ...] = ()  # the same from the folds
+    sample: list[Table] = field(default_factory=list)  # a few thousand of the rows used
+    path: Path | None = None  # of a penalised fit
+    root: Array | None = None  # of the reported estimates' covariance
+    first_class: Array | None = None  # its own coefficients, under a multinomial penalty
+    points: Histogram | None = None  # the rows' scores by outcome, for a model in points
+    attachments: tuple[object, ...] = ()  # whatever a feature keeps, and does not save
+
+    def attach(self, attachment: object) -> "Analysis":
+        """Return the analysis with one more thing that a feature keeps."""
+        return replace(self, attachments=(*self.attachments, attachment))
+
+    def get_attachment(self, kind: type[Attachment]) -> Attachment | None:
+        """Return what a feature keeps of this kind, if it kept any."""
+        return next((each for each in self.attachments if isinstance(each, kind)), None)
 
     @classmethod
     def of(cls, subject: Any) -> Any:
@@ -103,9 +73,7 @@ class Analysis:
             getattr(subject, "results", None), Results
         ):
             return subject
-        return cls(
-            subject.equation, subject.results, np.empty(0), (), [], None, None, None, (), None
-        )
+        return cls(subject.equation, subject.results)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -2,55 +2,58 @@
 
 from collections.abc import Iterator
 from itertools import groupby
-from math import isnan, nan
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from logitkit.formatting import format_ratio_interval, label_level
 from logitkit.model.equation import Equation
+from logitkit.model.estimates import Change, EstimateRow
 from logitkit.model.formula.axes import MOST_AXES, Axis, find_axes
 from logitkit.model.formula.terms import format_term
-from logitkit.model.results import Change, Figure, Results
+from logitkit.model.results import Results
 
 _PER_ONE = Change(unit=1.0)
+_NO_ESTIMATE = EstimateRow(None)
 
 _NO_RATIO = {"reference": "1 (reference)", "aliased": "not estimable", "held": "1 (held)"}
 
 
 class Odds(NamedTuple):
-    """A log odds ratio. A `level` of its variable has a `place` among them, and is compared with
-    the first. A row of the kind "count" only stands for a level, whose ratios follow."""
+    """One line of the list: a log odds ratio, or a level that has none."""
 
     variable: str
-    compared: str
-    at: dict[str, str]
+    compared: str  # in words, such as "per 10" or "b vs a"
+    at: dict[str, str]  # the values at which the variables that it interacts with are held
+    # A line of the kind "count" only stands for a level, whose ratios follow.
     kind: Literal["ratio", "reference", "count", "aliased", "held"] = "ratio"
-    estimate: float = nan
-    se: float = nan
-    p: float = nan
-    low: float = nan
-    high: float = nan
-    profiled: bool = False
-    level: str = ""
-    place: int | None = None
-    crude: "Odds | None" = None
+    figures: EstimateRow = _NO_ESTIMATE
+    level: str = ""  # of the variable, which is compared with its first
+    place: int | None = None  # of that level among them all
+    crude: "Odds | None" = None  # the same comparison, without adjustment
     predictor: int = 0
     change: Change = _PER_ONE
 
     @classmethod
-    def of(cls, each: Figure) -> "Odds":
-        figures = (each.estimate, each.se, each.p, *(each.ci or (None, None)))
-        estimate, se, p, low, high = (nan if value is None else value for value in figures)
-        row = cls(each.variable, each.compared, each.at, "aliased" if isnan(estimate) else "ratio")
-        row = row._replace(change=each.change)
-        profiled = each.interval == "profile"
-        return row._replace(estimate=estimate, se=se, p=p, low=low, high=high, profiled=profiled)
+    def of(cls, contrast: EstimateRow) -> "Odds":
+        """Return the line for a contrast."""
+        return cls(
+            contrast.variable,
+            contrast.compared,
+            contrast.at,
+            kind="aliased" if contrast.estimate is None else "ratio",
+            figures=contrast,
+            change=contrast.change,
+        )
+
+    @property
+    def is_profiled(self) -> bool:
+        return self.figures.interval == "profile"
 
     @property
     def strength(self) -> float:
-        """In standard errors, if it has one."""
-        return 0.0 if isnan(self.estimate) else abs(self.estimate / (self.se if self.se > 0 else 1))
+        """Return the size of the log ratio: in standard errors, if it has one."""
+        return abs(self.figures.estimate or 0) / (self.figures.se or 1)
 
     def held(self, labels: dict[str, str]) -> str:
         return ", ".join(
@@ -113,7 +116,11 @@ def _list_of_predictor(
     name = equation.classes[c + 1] if len(equation.coefficients) > 1 else None
     made, asked, crude = (
         [Odds.of(each) for each in contrasts or () if each.of_class == name]
-        for contrasts in (results.odds_ratios, results.contrasts, results.crude)
+        for contrasts in (
+            results.estimates.get("odds_ratios"),
+            results.estimates.get("contrasts"),
+            results.estimates.get("crude"),
+        )
     )
     places, done = {term: j for j, term in enumerate(table.terms)}, set[int]()
     rows, axes = list[Odds](), find_axes(design)
@@ -139,7 +146,7 @@ def _list_of_predictor(
 def format_odds(row: Odds | None, digits: int | None) -> str:
     """Return a table's cell: the ratio with its interval, or why there is none."""
     if row and row.kind == "ratio":
-        return format_ratio_interval(row.estimate, row.low, row.high, digits)
+        return format_ratio_interval(*row.figures.with_limits, digits)
     return _NO_RATIO.get(row.kind, "") if row else ""
 
 
@@ -171,7 +178,11 @@ def outline(rows: list[Odds], labels: dict[str, str]) -> Iterator[tuple[str, Odd
 
 def has_contrasts(results: Results) -> bool:
     """Return whether there is more to show than the coefficients' own odds ratios."""
-    return bool(results.odds_ratios or results.contrasts or results.crude)
+    return bool(
+        results.estimates.get("odds_ratios")
+        or results.estimates.get("contrasts")
+        or results.estimates.get("crude")
+    )
 
 
 def _list_levels(axis: Axis) -> list[Odds]:
@@ -225,18 +236,7 @@ def _read_columns(
 
 def _read_coefficient(results: Results, c: int, j: int, row: Odds) -> Odds:
     table = results.coefficients
-    if table.terms[j] in results.confounded:
+    if table.terms[j] in results.restrictions.confounded:
         return row._replace(kind="aliased")
-    estimate, se, p, low, high, profiled = (
-        float(each[c, j])
-        for each in (table.estimate, table.se, table.p, table.low, table.high, table.profiled)
-    )
-    return row._replace(
-        kind="held" if table.terms[j] in results.held else "ratio",
-        estimate=estimate,
-        se=se,
-        p=p,
-        low=low,
-        high=high,
-        profiled=bool(profiled),
-    )
+    is_held = table.terms[j] in results.restrictions.held
+    return row._replace(kind="held" if is_held else "ratio", figures=table.list_rows(c, [j])[0])

@@ -2,7 +2,9 @@
 
 from msgspec import field
 
-from logitkit.model.results import Cutoff, Metrics, Record, Test
+from logitkit.model.estimates import Test
+from logitkit.model.record import Record
+from logitkit.model.validation import Cutoff, Metrics
 
 
 class Rate(Record, frozen=True):

@@ -6,7 +6,7 @@ import numpy as np
 from logitkit import limits
 from logitkit.engine.responses import RESPONSES
 from logitkit.errors import InputError
-from logitkit.features.multilevel.marginal import GREATEST_SD
+from logitkit.limits import GREATEST_SD
 from logitkit.model.equation import Equation
 from logitkit.model.formula import expressions
 from logitkit.model.formula.axes import find_axes
@@ -92,6 +92,8 @@ def check(equation: Equation, results: Results) -> None:
     _check_equation(equation)
     _check_groups_and_cuts(equation, results)
     _check_results(equation, results)
+    for record in results.records:
+        require(record.check(equation), f"its record of {record.feature}")
 
 
 def _check_equation(equation: Equation) -> None:
@@ -138,8 +140,7 @@ def _check_groups_and_cuts(equation: Equation, results: Results) -> None:
         and (equation.binary or equation.response_name != "binomial")
         and bool(equation.groupings) == (sampling.family == "mixed")
         and [grouping.columns for grouping in equation.groupings] == sampling.groupings
-        and [grouping.name for grouping in equation.groupings] == list(results.random or ())
-        and bool(sampling.family) == bool(sampling.group) == bool(results.groups)
+        and bool(sampling.family) == bool(sampling.group) == bool(results.sample.groups)
         and set(sampling.group_columns) == set(equation.id_types)
         and (np.abs(equation.sds) <= GREATEST_SD).all(),
         "the groups",
@@ -159,21 +160,28 @@ def _check_groups_and_cuts(equation: Equation, results: Results) -> None:
 def _check_results(equation: Equation, results: Results) -> None:
     classes, table = len(equation.classes), results.coefficients
     reported = (table.estimate, table.se, table.p, table.low, table.high, table.profiled, table.df)
-    counts = [*results.counts.items(), *results.people.items()]
-    variables, score = equation.design.variables, results.score_shares
+    counts = [*results.sample.counts.items(), *results.sample.people.items()]
+    variables, score = equation.design.variables, results.sample.score_shares
     banded = [
         shares
-        for name, shares in results.variable_shares.items()
+        for name, shares in results.sample.variable_shares.items()
         if isinstance(variables.get(name), Number) and not shares.is_by_band
     ]
     require(
-        all(name in variables and each.shares for name, each in results.variable_shares.items())
+        all(
+            name in variables and each.shares
+            for name, each in results.sample.variable_shares.items()
+        )
         and all(
             len(each.shares) == len(each.edges) + 2 for each in [*banded, *filter(None, [score])]
         ),
         "the training distribution",
     )
-    axes = find_axes(equation.design).values() if counts or results.odds_ratios else ()
+    axes = (
+        find_axes(equation.design).values()
+        if counts or results.estimates.get("odds_ratios")
+        else ()
+    )
     levels = {axis.name: len(axis.levels or ()) for axis in axes} | {"": 1}
     levels |= {category.name: len(category.levels) for category in equation.design.categories}
     require(

@@ -2,15 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cache
+from typing import Any, TypeVar
 
 from logitkit.errors import InputError, refuse_unknown
 from logitkit.messages import option
-from logitkit.options.conflicts import list_asked, refuse_conflicts
+from logitkit.options.conflicts import list_capabilities, refuse_conflicts
+from logitkit.options.feature_options import FeatureOptions
 from logitkit.options.parts import Features, Inference, Method, Penalty, Wording
 from logitkit.options.reading import Evaluating, Explaining, Loading, Reading, Scale, Scoring
 from logitkit.options.sampling import Sampling
 from logitkit.options.support import require
+from logitkit.options.values import Settings
 
 __all__ = [
     "PARTS",
@@ -29,12 +32,19 @@ __all__ = [
     "Wording",
 ]
 PARTS = (Loading, Features, Sampling, Method, Inference, Wording, Scale)
-_OWNERS = {entry.name: part for part in PARTS for entry in part.options()}
+Kind = TypeVar("Kind", bound=FeatureOptions)
+
+
+@cache
+def _index_owners(kinds: tuple[type[Settings], ...]) -> dict[str, type[Settings]]:
+    """Return the group that declares each option, by the option's name."""
+    return {entry.name: kind for kind in kinds for entry in kind.options()}
 
 
 @dataclass(frozen=True)
 class Spec:
-    """A combination that cannot work is refused here, before any data is read."""
+    """All the settings of one fit. A combination that cannot work is refused here, before any data
+    is read."""
 
     reading: Loading
     features: Features
@@ -43,33 +53,48 @@ class Spec:
     inference: Inference
     wording: Wording
     scale: Scale
+    feature_options: tuple[FeatureOptions, ...] = ()
 
     @classmethod
-    def of(cls, keywords: Mapping[str, Any], implied: Mapping[Any, Any] = {}) -> "Spec":
-        """Hand each keyword to the part that has it. `implied` has, by part, what a formula
-        sets."""
-        by_part: dict[Any, dict[str, Any]] = {part: {} for part in PARTS}
+    def of(
+        cls,
+        keywords: Mapping[str, Any],
+        implied: Mapping[Any, Any],
+        feature_kinds: tuple[type[FeatureOptions], ...],
+    ) -> "Spec":
+        """Hand each keyword to the group that declares it. `implied` has, by group, what the
+        formula sets."""
+        kinds = (*PARTS, *feature_kinds)
+        owners = _index_owners(kinds)
+        by_kind: dict[Any, dict[str, Any]] = {kind: {} for kind in kinds}
         for name, setting in keywords.items():
-            if name not in _OWNERS:
-                raise refuse_unknown("option", name, _OWNERS)
-            by_part[_OWNERS[name]][name] = setting
-        return cls(*(part.of(given, **implied.get(part, {})) for part, given in by_part.items()))
+            if name not in owners:
+                raise refuse_unknown("option", name, owners)
+            by_kind[owners[name]][name] = setting
+        parts: list[Any] = [kind.of(by_kind[kind], **implied.get(kind, {})) for kind in PARTS]
+        parts.append(tuple(kind.of(by_kind[kind]) for kind in feature_kinds))
+        return cls(*parts)
 
     def __post_init__(self) -> None:
         refuse_conflicts(self)
 
+    def get_options(self, kind: type[Kind]) -> Kind:
+        """Return one feature's options."""
+        return next(each for each in self.feature_options if isinstance(each, kind))
+
     def require_support(self, family: str) -> None:
         """Refuse any option that a family lacks. A multinomial one is known only from the data."""
-        require(family, list_asked(self))
+        require(family, list_capabilities(self))
 
     def would_take(self, **options: Any) -> bool:
         """Return whether this fit could be given these options too. Advice names no others."""
-        parts = {
-            name: replace(part, **{k: v for k, v in options.items() if _OWNERS[k] is type(part)})
+        changed = {
+            name: replace(part, **own_options)
             for name, part in vars(self).items()
+            if (own_options := {key: options[key] for key in options if hasattr(part, key)})
         }
         try:
-            Spec(**parts)
+            replace(self, **changed)
         except InputError:
             return False
         return True
@@ -77,36 +102,43 @@ class Spec:
     @property
     def is_random(self) -> bool:
         """Return whether the seed is used."""
-        return self.is_resampled or self.features.missing == "multiple"
+        return self.is_resampled or self.features.keeps_incomplete_rows
 
     @property
     def is_resampled(self) -> bool:
+        """Return whether the model is fitted again, to folds or to resamples."""
         return bool(self.inference.cv or self.inference.bootstrap or self.method.is_tuned)
 
     @property
     def against_errors(self) -> str | None:
-        """What, if anything, would make standard errors and p-values untrue."""
-        reasons = {
-            option("penalty"): self.method.penalty is not None,
-            option("degree", "auto"): self.method.degree == "auto",
-            option("missing", "impute"): self.features.missing == "impute",
-            "bins()": self.features.binned,
-        }
-        return next((reason for reason, holds in reasons.items() if holds), None)
+        """Return a mention of whatever would make standard errors and p-values untrue."""
+        if self.method.penalty is not None:
+            return option("penalty")
+        if self.method.degree == "auto":
+            return option("degree", "auto")
+        if self.features.missing == "impute":
+            return option("missing", "impute")
+        if self.features.binned:
+            return "bins()"
+        reasons = (each.against_standard_errors for each in self.feature_options)
+        return next(filter(None, reasons), None)
 
     @property
     def has_errors(self) -> bool:
         """Return whether standard errors and p-values would be valid, and are wanted."""
-        return self.inference.covariance and not (self.against_errors or self.method.by_descent)
-
-    @property
-    def can_diagnose(self) -> bool:
-        """Return whether the fit has leverages and the other diagnostics of independent rows."""
-        dependent = self.sampling.group or self.sampling.correlation
-        is_special = dependent or self.features.nominal or self.features.missing == "multiple"
-        return self.has_errors and not is_special
+        return self.inference.covariance and not self.against_errors
 
     @property
     def could_impute(self) -> bool:
         """Return whether this fit could be given --missing multiple."""
         return self.would_take(missing="multiple")
+
+    @property
+    def role_columns(self) -> list[str]:
+        """Return the columns that the features read for roles of their own."""
+        return [name for each in self.feature_options for name in each.role_columns]
+
+    @property
+    def later_terms(self) -> list[str]:
+        """Return the terms that features will add to the formula for fits of their own."""
+        return [term for each in self.feature_options for term in each.later_terms]

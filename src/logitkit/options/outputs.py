@@ -26,8 +26,6 @@ class Pictures(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class Outputs(Pictures):
-    """Where to write a fit's model and tables, as well as its pictures."""
+    """Where to write a fit's model, as well as its pictures."""
 
     out: Destination = declare_option("Output", accept_path("MODEL.json"), "save the model")
-    table: Destination = declare_option("Output", TABLE, "write odds ratios for a paper")
-    describe: Destination = declare_option("Output", TABLE, "write the sample by outcome")

@@ -1,7 +1,6 @@
 """The parts of a fit's settings. Each field is a Python keyword and a command-line flag."""
 
 import math
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -23,10 +22,8 @@ from logitkit.options.values import (
     accept_numbers,
     accept_one_of,
     accept_text,
-    accept_wide,
     allow_auto,
     check,
-    clean_name,
     declare_option,
     list_texts,
     parse_pairs,
@@ -67,10 +64,9 @@ class Penalty:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Features(Settings):
-    """How columns become the outcome and the terms."""
+class TermOptions(Settings):
+    """How columns become the classes and the terms."""
 
-    target: str | None = declare_option("Roles", COLUMN, "the outcome (default: the last column)")
     positive: object = declare_option(
         "Roles", Value("LABEL", "", lambda v: True), "the event (default: the later class)"
     )
@@ -106,39 +102,36 @@ class Features(Settings):
     intercept: bool = declare_option(
         "Features", SWITCH, "fit no intercept, as - 1 in a formula", True
     )
+    min_level_count: int = declare_option(
+        "Features", accept_integers(0), "pool levels with fewer rows", 0
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableOptions(Settings):
+    """Which column is the outcome, and what becomes of incomplete rows."""
+
+    target: str | None = declare_option("Roles", COLUMN, "the outcome (default: the last column)")
     missing: str = declare_option(
         "Features",
         accept_one_of("drop", "multiple", "impute"),
         "missing values: multiple is for inference, impute for prediction (drop)",
         "drop",
     )
-    imputations: int | None = declare_option(
-        "Features", accept_integers(2, 1000), "for --missing multiple (20 to 100)"
-    )
-    auxiliary: Sequence[str] | str = declare_option(
-        "Features",
-        accept_text("COL", repeats=True),
-        "a column that only informs the imputations (repeatable)",
-        (),
-    )
-    min_level_count: int = declare_option(
-        "Features", accept_integers(0), "pool levels with fewer rows", 0
-    )
-    bands: Any = declare_option(
-        "Scorecard",
-        Value("B.csv", "", lambda v: True),
-        "bands for bins() that were exported and edited",
-    )
-    max_variables: int | None = declare_option(
-        "Scorecard", accept_integers(1), "the most variables that bins() may keep"
-    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Features(TermOptions, TableOptions):
+    """How columns become the outcome and the terms: the options, and what the formula says."""
+
     binned: bool = False  # whether the formula has bins()
     only_describes: bool = False  # and fits nothing, so that the target may have any classes
     nominal: tuple[str, ...] = ()  # the variables in its nominal()
 
     @property
-    def auxiliary_columns(self) -> list[str]:
-        return list(dict.fromkeys(map(clean_name, list_texts(self.auxiliary))))
+    def keeps_incomplete_rows(self) -> bool:
+        """Return whether missing values stay in the table, for random draws to fill them."""
+        return self.missing == "multiple"
 
     @cached_property
     def level_orders(self) -> dict[str, list[Any]]:
@@ -154,8 +147,18 @@ _PENALTY = accept_one_of("l1", "l2", "elasticnet")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Method(Settings):
-    """What is maximised, and how the open choices in it are made."""
+class LikelihoodOptions(Settings):
+    """The options of a fit that has no ridge or lasso."""
+
+    firth: bool = declare_option("Method", SWITCH, "fit Firth's bias-reduced estimate", False)
+    conventional: bool = declare_option(
+        "Inference", SWITCH, "large-sample standard errors and tests, as R and Stata print", False
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class PathOptions(Settings):
+    """The options that a single fit shares with a path of penalised fits."""
 
     degree: int | Literal["auto"] = declare_option(
         "Features",
@@ -163,23 +166,8 @@ class Method(Settings):
         "add powers and products up to this degree",
         1,
     )
-    firth: bool = declare_option("Method", SWITCH, "fit Firth's bias-reduced estimate", False)
-    on_separation: str = declare_option(
-        "Method",
-        accept_one_of("firth", "error"),
-        "where no finite estimate exists (default: firth)",
-        "firth",
-    )
-    penalty: str | Penalty | None = declare_option(
-        "Method",
-        _PENALTY._replace(accepts=lambda v: isinstance(v, Penalty) or _PENALTY.accepts(v)),
-        "shrink the estimates: lasso, ridge or a mix",
-    )
     l1_ratio: float | None = declare_option(
         "Method", FRACTION, "the lasso's share of elasticnet (0.5)"
-    )
-    strength: float | Literal["auto", "1se"] | None = declare_option(
-        "Method", STRENGTH, "the penalty's strength (auto: the best by cross-validation)"
     )
     penalty_factor: Pairs = declare_option(
         "Method",
@@ -196,26 +184,40 @@ class Method(Settings):
     standardize: bool = declare_option(
         "Method", SWITCH, "penalise estimates in their own units", True
     )
-    solver: str = declare_option(
-        "Method", accept_one_of("auto", "gd"), "gd is plain gradient descent", "auto"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChoiceOptions(Settings):
+    """The options that choose one estimate."""
+
+    on_separation: str = declare_option(
+        "Method",
+        accept_one_of("firth", "error"),
+        "where no finite estimate exists (default: firth)",
+        "firth",
     )
-    learning_rate: float | None = declare_option("Method", POSITIVE, "for gd (default: a safe one)")
-    iterations: int | None = declare_option(
-        "Method", accept_integers(1, limits.ITERATIONS), "steps of gd"
+    penalty: str | Penalty | None = declare_option(
+        "Method",
+        _PENALTY._replace(accepts=lambda v: isinstance(v, Penalty) or _PENALTY.accepts(v)),
+        "shrink the estimates: lasso, ridge or a mix",
+    )
+    strength: float | Literal["auto", "1se"] | None = declare_option(
+        "Method", STRENGTH, "the penalty's strength (auto: the best by cross-validation)"
     )
     event_rate: float | None = declare_option(
         "Scorecard", LEVEL, "the population's rate, where events were oversampled"
-    )
-    conventional: bool = declare_option(
-        "Inference", SWITCH, "large-sample standard errors and tests, as R and Stata print", False
     )
     seed: int = declare_option(
         "Inference", accept_integers(0, 2**63 - 1), "for folds, resamples and imputations (0)", 0
     )
 
-    @property
-    def by_descent(self) -> bool:
-        return self.solver == "gd"
+
+@dataclass(frozen=True, kw_only=True)
+class Method(LikelihoodOptions, PathOptions, ChoiceOptions):
+    """What is maximised, and how the open choices in it are made."""
+
+    remedies_separation: bool = True  # whether separated data get Firth's estimate
+    centres_powers: bool = True  # whether powers may be taken about a column's mean
 
     @property
     def is_tuned(self) -> bool:
@@ -224,11 +226,11 @@ class Method(Settings):
 
     @property
     def origins(self) -> Literal["all", "far", "none"]:
-        """Which columns are centred before powers are taken. A penalty, or descent at a given
-        rate, is defined on the columns as they are."""
+        """Which columns are centred before powers are taken. A penalty is defined on the columns
+        as they are."""
         if self.degree == "auto":
             return "all"
-        return "none" if self.learning_rate or self.penalty is not None else "far"
+        return "none" if not self.centres_powers or self.penalty is not None else "far"
 
     @cached_property
     def signs(self) -> dict[str, int]:
@@ -297,12 +299,6 @@ class Inference(Settings):
         "adjusted risks at each level (repeatable)",
         (),
     )
-    subgroups: Sequence[str] | str = declare_option(
-        "Inference",
-        accept_text("ARM:COL", repeats=True),
-        "the treatment's odds ratio at each level of a column (repeatable)",
-        (),
-    )
     crude: bool = declare_option(
         "Inference", SWITCH, "unadjusted odds ratios beside the others", False
     )
@@ -329,22 +325,6 @@ class Inference(Settings):
         for unit in units.values():
             check("per", unit, POSITIVE)
         return units
-
-    @cached_property
-    def subgroup_pairs(self) -> list[tuple[str, str]]:
-        """Return each treatment's name, and its subgroups' as a term of a formula."""
-        pairs = []
-        for text in dict.fromkeys(list_texts(self.subgroups)):
-            if not (
-                match := re.fullmatch(r"\s*(`[^`]+`|[^:`]+):\s*(\S.*?)\s*", accept_wide(text, ":"))
-            ):
-                raise InputError(
-                    f"{option('subgroups')} takes two columns, as in arm:sex, not {text!r}."
-                )
-            is_call = re.match(r"\w+\(", match[2])
-            term = match[2] if is_call else f"C(`{match[2].strip('`')}`)"
-            pairs.append((clean_name(match[1].strip().strip("`")), term))
-        return pairs
 
 
 @dataclass(frozen=True, kw_only=True)

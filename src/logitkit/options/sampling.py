@@ -49,8 +49,8 @@ class RandomTerm(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sampling(Settings):
-    """How the rows came to be in the table: what each stands for, and which are not independent."""
+class WeightOptions(Settings):
+    """What each row stands for."""
 
     frequency_weights: str | None = declare_option(
         "Roles", COLUMN, "how many times each row occurs"
@@ -59,6 +59,12 @@ class Sampling(Settings):
         "Roles", COLUMN, "survey weights; implies --robust"
     )
     trials: str | None = declare_option("Roles", COLUMN, "the target counts successes out of these")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DesignOptions(Settings):
+    """Which rows are not independent, and how a survey drew them."""
+
     robust: bool = declare_option("Inference", SWITCH, "sandwich standard errors", False)
     cluster: str | None = declare_option(
         "Inference", COLUMN, "standard errors clustered on a column, or on a:b"
@@ -73,6 +79,12 @@ class Sampling(Settings):
     correlation: str | None = declare_option(
         "Inference", _CORRELATION, "estimating equations (GEE), within each --cluster"
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sampling(WeightOptions, DesignOptions):
+    """How the rows came to be in the table: what each stands for, and which are not independent."""
+
     group: tuple[str, ...] = ()  # the columns of strata(), or of the grouping that folds keep whole
     matched: bool = False  # whether it is strata()
     random_terms: tuple[RandomTerm, ...] = ()

@@ -3,7 +3,7 @@
 A function is written with `**options`. Its public signature is that of a dataclass which inherits
 the groups of options that it takes, and adds the other arguments. The dataclass is never
 instantiated. Type checkers and editors read its fields through a ParamSpec; `help()` reads them
-through `__signature__`. A field with `init=False` is no keyword.
+through `__signature__`.
 """
 
 import inspect

@@ -116,8 +116,8 @@ SUPPORT = {
     ),
     "multiple imputation": Support(
         wording=option("missing", "multiple"),
-        families=_OF_ROWS,
-        way_out="Imputations that ignored the groups would be wrong.",
+        families=(*_OF_ROWS, "mixed", "ordinal mixed"),
+        way_out="Imputations that ignored the sets would be wrong.",
     ),
     "bins": Support(
         wording="bins()",

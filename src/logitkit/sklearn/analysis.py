@@ -10,11 +10,11 @@ from logitkit import pipeline
 from logitkit.engine.linalg import Array
 from logitkit.engine.optimize.newton import Effort
 from logitkit.engine.optimize.path import Shrunk
+from logitkit.features import catalogue
 from logitkit.files import identify_inputs
 from logitkit.fitted import Fit
 from logitkit.model.formula.outcome import LabelType
 from logitkit.model.formula.variables import NEVER
-from logitkit.model.preparation.request import Request
 from logitkit.options.values import clean_name
 from logitkit.sklearn import messages
 from logitkit.sklearn.solving import Features
@@ -38,8 +38,8 @@ def analyse(
         "categorical": "y",
         "rare_classes": True,
     }
-    request = Request.of(X, None, codes, keywords)
-    analysis = pipeline.analyse(request, effort=effort, monitored=False, solved=solved)
+    request = catalogue.make_request(X, None, codes, keywords)
+    analysis = pipeline.analyse(request, effort=effort, is_monitored=False, solved=solved)
     return Fit(**vars(analysis), inputs=identify_inputs(X))
 
 

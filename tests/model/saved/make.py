@@ -13,9 +13,6 @@ from support import study  # noqa: E402
 
 import logitkit  # noqa: E402
 from logitkit.model.storage import VERSION  # noqa: E402
-from logitkit.options.caller import way_in  # noqa: E402
-
-way_in.set("command")  # so that the expected notes name options as flags
 
 DATA, NEW = study(3, 240), study(4, 14)
 DATA.loc[:4, "b"], NEW.loc[2, "b"], NEW.loc[0, ["g", "flag"]], NEW.loc[1, "h"] = (
@@ -75,11 +72,13 @@ for name, (data, formula, options) in MODELS.items():
     rows = NEW[[*model.equation.needed, *model.equation.id_types]]
     asked = PLAIN.get(name, {"explain": 2, "interval": True})
     p = model.predict_proba(rows)
+    with enter_by("command"):  # so that the expected notes name options as flags
+        summary, text = model.to_dict(), model.summary()
     expected[name] = {
         "rows": rows.to_dict("list"),
         "probabilities": np.where(np.isnan(p), None, p).tolist(),
-        "summary": model.to_dict(),
-        "text": model.summary(),
+        "summary": summary,
+        "text": text,
         "options": asked,
         "predictions": model.predict(rows, **asked).to_pydict(),
     }

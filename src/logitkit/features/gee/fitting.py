@@ -1,7 +1,9 @@
 """Solve generalised estimating equations by Fisher scoring, from the fit of independent rows."""
 
-from dataclasses import replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
+from statistics import fmean
+from typing import cast
 
 import numpy as np
 
@@ -9,78 +11,134 @@ from logitkit import progress
 from logitkit.engine.blocks.block import Block, take
 from logitkit.engine.blocks.runs import Runs, arrange_by_group
 from logitkit.engine.blocks.source import Source
+from logitkit.engine.likelihoods.likelihood import Independent, Likelihood
 from logitkit.engine.linalg import Array
 from logitkit.engine.linalg.columns import Columns
 from logitkit.engine.linalg.matrix import Matrix
 from logitkit.engine.optimize.curvature import Factored
 from logitkit.engine.optimize.maximum_likelihood import Optimum
-from logitkit.engine.optimize.newton import TOLERANCE, Solution
-from logitkit.engine.optimize.problem import Problem
+from logitkit.engine.optimize.newton import TOLERANCE, Effort, Solution
 from logitkit.errors import InputError, quote
 from logitkit.features.gee.equations import EstimatingEquations, compute_residuals
+from logitkit.features.gee.record import Correlation, GeeRecord
 from logitkit.features.gee.working_correlation import (
     Autoregressive,
     Exchangeable,
     WorkingCorrelation,
 )
 from logitkit.messages import option
-from logitkit.model.results import Correlation
+from logitkit.model.fitting.dependence import Dependence, FittedDependence
+from logitkit.model.fitting.estimate import Estimate
+from logitkit.model.results import Uncertainty
 from logitkit.options import Sampling
 from logitkit.tables.io.cells import format_location
 
 _MARGIN = 0.999  # of the way to a singular correlation matrix, within which α must lie
 _NEGATIVE_MARGIN = 0.9  # the same below 0, where the largest cluster would outweigh the rest
+_MOST_STEPS = 100
+_FRESH_INFORMATION = 0.03  # the move in log-odds above which the information is computed again
 
 
-def solve_estimating_equations(
-    problem: Problem, ordinary: Optimum, sampling: Sampling
-) -> tuple[Optimum, Correlation]:
-    """Return the solution, and the working correlation. Where that has no valid estimate, it is
-    held at 0, which leaves the estimates consistent."""
-    if ordinary.separation:
-        raise InputError(
-            "The estimating equations have no finite solution, as the outcome is separated. "
-            f"Leave out {option('correlation')} to see which terms separate it, and get Firth's "
-            "estimate."
+@dataclass(frozen=True, kw_only=True)
+class FittedCorrelation(FittedDependence):
+    correlation: Correlation
+
+    def choose_residual_likelihood(self, likelihood: Likelihood) -> Likelihood:
+        """The equations' own scores mix the residuals of a cluster's rows."""
+        return Independent(
+            **{each.name: getattr(likelihood, each.name) for each in fields(Likelihood)}
         )
-    blocks, correlation = _arrange_clusters(problem.blocks, sampling)
-    largest = max(blocks.each(lambda block: Runs.of(block).sums(block.w).max()))
-    if largest <= 1:
-        raise InputError(
-            f"Every cluster of {quote(str(sampling.cluster))} has one row, so there is no "
-            "correlation to estimate. Name the column that rows share."
+
+    def pool(self, estimates: list[Estimate]) -> "FittedCorrelation":
+        """Return the mean of the correlations, in which one that has no estimate counts as 0."""
+        if self.correlation.estimate is None:
+            return self
+        fits = (cast(FittedCorrelation, each.dependence) for each in estimates)
+        mean = fmean(fit.correlation.estimate or 0 for fit in fits)
+        return replace(self, correlation=Correlation(self.correlation.structure, mean))
+
+    def make_record(
+        self, estimate: Estimate, optimum: Optimum | None, level: float, errors: Uncertainty
+    ) -> GeeRecord:
+        return GeeRecord(self.correlation)
+
+
+class CorrelatedRows(Dependence):
+    """The rows of a cluster have a working correlation, by which their residuals are weighted."""
+
+    estimator = "gee"
+    alpha: float | None = None  # the working correlation, once it has a valid estimate
+
+    def maximise_start(self, held: Array, covariance: bool, effort: Effort) -> Optimum:
+        """Return the fit of independent rows, or refuse separated data."""
+        start = super().maximise_start(held, covariance, effort)
+        if start.separation:
+            raise InputError(
+                "The estimating equations have no finite solution, as the outcome is separated. "
+                f"Leave out {option('correlation')} to see which terms separate it, and get "
+                "Firth's estimate."
+            )
+        return start
+
+    def maximise_whole(self, start: Optimum, held: Array, covariance: bool) -> Optimum:
+        """Return the root of the equations. Where the working correlation has no valid estimate, it
+        is held at 0, which leaves the estimates consistent."""
+        sampling = self.training.dataset.plan.sampling
+        blocks, correlation = _arrange_clusters(self.problem.blocks, sampling)
+        largest = max(blocks.each(lambda block: Runs.of(block).sums(block.w).max()))
+        if largest <= 1:
+            raise InputError(
+                f"Every cluster of {quote(str(sampling.cluster))} has one row, so there is no "
+                "correlation to estimate. Name the column that rows share."
+            )
+        kind = partial(EstimatingEquations, correlation=correlation)
+        equations = replace(self.problem, blocks=blocks).likelihood(start.basis, kind)
+        assert isinstance(equations, EstimatingEquations)
+        theta, least_alpha = (
+            start.solution.theta,
+            _NEGATIVE_MARGIN * correlation.find_least(largest),
         )
-    equations = replace(problem, blocks=blocks).likelihood(ordinary.basis, EstimatingEquations)
-    assert isinstance(equations, EstimatingEquations)
-    equations, start = replace(equations, correlation=correlation), ordinary.solution.theta
-    with progress.stage("estimating equations"):
-        found = _iterate(equations, start, _NEGATIVE_MARGIN * correlation.find_least(largest))
-    equations, theta = found or (equations, start)
-    point = equations.at(theta, hessian=True)
-    curvature, converged = Factored(np.asarray(point.hessian)), ordinary.solution.converged
-    solution = Solution(point, 0 * theta, curvature, converged, ordinary.solution.costs)
-    optimum = Optimum(ordinary.basis, equations, equations, solution, point, None, ordinary.null)
-    return optimum, Correlation(str(sampling.correlation), found and equations.correlation.alpha)
+        with progress.stage("estimating equations"):
+            if solved := _solve_by_scoring(equations, theta, least_alpha):
+                equations, theta = solved
+                self.alpha = equations.correlation.alpha
+        point = equations.at(theta, hessian=True)
+        information, no_step = Factored(np.asarray(point.hessian)), np.zeros_like(theta)
+        solution = Solution(
+            point, no_step, information, start.solution.converged, start.solution.costs
+        )
+        return Optimum(start.basis, equations, equations, solution, point, None, start.null)
+
+    def describe(self, start: Optimum, optimum: Optimum, is_tested: bool) -> FittedCorrelation:
+        structure = str(self.training.dataset.plan.sampling.correlation)
+        return FittedCorrelation(correlation=Correlation(structure, self.alpha))
 
 
-def _iterate(
-    equations: EstimatingEquations, theta: Array, least: float
+def _solve_by_scoring(
+    equations: EstimatingEquations, theta: Array, least_alpha: float
 ) -> tuple[EstimatingEquations, Array] | None:
-    """Return the equations at the last α, and their root; None if α leaves its range or cycles."""
-    size, curvature = np.inf, None
-    for _ in range(100):
+    """Return the equations at the last α, and their root; None if α leaves its range or cycles.
+
+    Each round estimates α from the moments of Pearson's residuals, and then takes one step of
+    Fisher scoring at that α.
+    """
+    move, information = np.inf, None
+    for _ in range(_MOST_STEPS):
         correlation, b = equations.correlation, equations.split(theta).coefficients
-        (sums, counts), squares = equations.blocks.reduce(partial(_sum_pairs, correlation, b))
-        alpha = correlation.estimate(sums / (squares / equations.weight), counts)
-        if not least < alpha < _MARGIN:
+        (products, pairs), squares = equations.blocks.reduce(partial(_sum_pairs, correlation, b))
+        residual_variance = squares / equations.weight
+        alpha = correlation.estimate(products / residual_variance, pairs)
+        if not least_alpha < alpha < _MARGIN:
             return None
         equations = replace(equations, correlation=replace(correlation, alpha=alpha))
-        point = equations.at(theta, hessian=size > 0.03)
-        curvature = curvature if point.hessian is None else Factored(np.asarray(point.hessian))
-        assert curvature is not None
-        step = curvature.solve(point.gradient)
-        theta, size = theta - step, float(np.abs(step) @ equations.magnitudes)
-        if size < 10 * TOLERANCE:
+        point = equations.at(theta, hessian=move > _FRESH_INFORMATION)
+        if point.hessian is not None:
+            information = Factored(np.asarray(point.hessian))
+        assert information is not None
+        step = information.solve(point.gradient)
+        theta = theta - step
+        move = float(np.abs(step) @ equations.magnitudes)
+        if move < 10 * TOLERANCE:
             return equations, theta
     return None
 

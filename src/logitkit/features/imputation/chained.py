@@ -6,7 +6,7 @@ curve or an interaction. So otherwise a value is proposed without the outcome, a
 model's own likelihood (Bartlett, Seaman, White and Carpenter, 2015).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -41,7 +41,8 @@ class Chain:
     count of its levels, or 0. The imputation models learn from the first `training` rows alone.
 
     With no `model`, the outcome plays no part. `weights` are sampling weights, and `units` numbers
-    each row's cluster or stratum. The `cluster_level` variables have one value for each of those.
+    each row's cluster or stratum. The `cluster_level` variables have one value for each of
+    their own clusters.
     """
 
     values: dict[str, Array]
@@ -50,7 +51,7 @@ class Chain:
     model: Analysed | None = None
     weights: Array | None = None
     units: Array | None = None
-    cluster_level: tuple[str, ...] = ()
+    cluster_level: dict[str, Clusters] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         width = sum(max(count - 1, 1) for count in self.levels.values()) + 1 + len(self.complete)
@@ -106,15 +107,12 @@ class Chain:
         return [*self.outcome, *standardise(self.model.offset), *self.log_weights, *crossed]
 
     @cached_property
-    def clusters(self) -> Clusters:
-        assert self.units is not None
-        return Clusters(self.units)
-
-    @cached_property
     def gap_clusters(self) -> dict[str, Clusters]:
         """Return, for each cluster-level variable, the clusters of its missing values alone."""
         return {
-            name: Clusters(np.unique(self.clusters.of_rows[rows], return_inverse=True)[1])
+            name: Clusters(
+                np.unique(self.cluster_level[name].of_rows[rows], return_inverse=True)[1]
+            )
             for name, rows in self.gaps.items()
             if name in self.cluster_level
         }
@@ -127,7 +125,8 @@ class Chain:
             state[name] = state[name].copy()
             state[name][at] = random.choice(state[name][observed], len(at))
             if name in self.gap_clusters:
-                state[name][at] = state[name][self.clusters.first_rows][self.clusters.of_rows[at]]
+                clusters = self.cluster_level[name]
+                state[name][at] = state[name][clusters.first_rows][clusters.of_rows[at]]
             imputers[name] = self._make_imputer(name, observed, random)
         coded = [coding.columns(state[name]) for name, coding in self.codings.items()]
         x = np.vstack([np.ones(coded[0].shape[1]), *coded, *self.complete])
@@ -151,7 +150,9 @@ class Chain:
     ) -> Imputer | ClusterImputer:
         coding = self.codings[name]
         if name in self.gap_clusters:
-            return ClusterImputer(coding, self.values[name], self.clusters, self.outcome, random)
+            return ClusterImputer(
+                coding, self.values[name], self.cluster_level[name], self.outcome, random
+            )
         # A model that lacks the outcome must be fitted to the filled rows too.
         rows = np.arange(self.training) if self.compatible else observed
         return Imputer(coding, self.gaps[name], rows, self.units, self.compatible, random)
@@ -174,11 +175,12 @@ class _Outcome:
         self.logistic = LogisticPosterior(model.response)
         self.response, self.b = model.response, np.empty(0)
         self.bootstrap_weights = None
-        self.design_effects = np.empty(0)
+        self.design_effects: dict[str, Array] = {}  # of each cluster-level variable's clusters
         if chain.gap_clusters:
             # The posterior for independent rows is too narrow, so the clusters are bootstrapped.
-            by_cluster = random.standard_exponential(len(chain.clusters.sizes))
-            self.bootstrap_weights = by_cluster[chain.clusters.of_rows]
+            widest = min(chain.cluster_level.values(), key=lambda clusters: len(clusters.sizes))
+            by_cluster = random.standard_exponential(len(widest.sizes))
+            self.bootstrap_weights = by_cluster[widest.of_rows]
 
     def _build_further(self, values: dict[str, Array], rows: Array | slice) -> Array:
         chain, variables = self.chain, self.model.design.variables
@@ -200,7 +202,10 @@ class _Outcome:
         if self.chain.gap_clusters:
             expected = self.response.probabilities(b @ x + (0 if offset is None else offset))
             residuals = (np.arange(len(expected))[:, None] == y) - expected
-            self.design_effects = self.chain.clusters.estimate_design_effects(residuals)
+            self.design_effects = {
+                name: clusters.estimate_design_effects(residuals)
+                for name, clusters in self.chain.cluster_level.items()
+            }
         self.b = b @ root / scale.T
         self.b[:, :1] -= self.b @ centre
 
@@ -216,7 +221,7 @@ class _Outcome:
         defined = np.nan_to_num(log_odds, posinf=0, neginf=0)
         typical = defined.mean(axis=1, keepdims=True)
         shifted = typical + clusters.average(defined - typical)[..., clusters.of_rows]
-        excess = 1 - 1 / self.design_effects[self.chain.clusters.of_rows[rows]]
+        excess = 1 - 1 / self.design_effects[name][self.chain.cluster_level[name].of_rows[rows]]
         by_row = self._evaluate(log_odds, rows) - excess * self._evaluate(shifted, rows)
         return clusters.total(by_row)
 

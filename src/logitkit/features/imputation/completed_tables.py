@@ -1,50 +1,40 @@
-"""Multiple imputation: fit again to each of several completed tables, and pool what is found."""
+"""The completed tables of multiple imputation, and the scoring of held-out rows with gaps."""
 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from math import ceil
+from typing import Any
 
 import numpy as np
 
-from logitkit import limits, progress
+from logitkit import limits
 from logitkit.engine.blocks.memory import Memory
 from logitkit.engine.blocks.source import Source
 from logitkit.engine.linalg import Array
 from logitkit.errors import InputError, quote
 from logitkit.features.imputation.chained import Analysed, Chain
 from logitkit.features.imputation.cluster_level import Clusters
-from logitkit.features.imputation.pooling import (
-    average_estimates,
-    compute_missing_information,
-    pool_estimates,
-    pool_findings,
-)
-from logitkit.inference.examination import Findings
+from logitkit.features.imputation.options import ImputationOptions
 from logitkit.inference.resampling.folds import find_copies_column
-from logitkit.inference.resampling.validation import Refit
 from logitkit.messages import option
 from logitkit.model.equation import Equation, Scored
-from logitkit.model.fitting.equation import build_equation
-from logitkit.model.fitting.maximum_likelihood import fit_maximum_likelihood
 from logitkit.model.formula.terms import Design
-from logitkit.model.formula.units import find_incomplete_rows, format_ids, hash_units
+from logitkit.model.formula.units import find_incomplete_rows, format_ids, hash_grouping, hash_units
 from logitkit.model.formula.values import Values
 from logitkit.model.formula.variables import Category
 from logitkit.model.preparation.dataset import Dataset
 from logitkit.model.preparation.training import Training, learn_model
-from logitkit.model.results import Imputation
-from logitkit.options import Method
+from logitkit.options import Method, Sampling
 from logitkit.tables.table import Labels, Table
 
-_FEWEST = 20  # imputations by default; there is then one for each percent of missing information
-_FEW = 10  # in a fold or a resample
+FEW_IMPUTATIONS = 10  # of a fold or a resample, and of the rows that judge its fit
+Hasher = Callable[[Table], Array]  # gives the key of each row's cluster
 
 
 class Imputations:
     """The completed tables share one design, learned from the values that are there."""
 
-    def __init__(self, dataset: Dataset, method: Method) -> None:
+    def __init__(self, dataset: Dataset, method: Method, options: ImputationOptions) -> None:
         if (
             not isinstance(dataset.tables, Memory)
             or dataset.tables.parts[0].numbers.sparse is not None
@@ -53,7 +43,7 @@ class Imputations:
                 f"{option('missing', 'multiple')} needs a dense table that fits in this machine's "
                 f"memory. Give a larger {option('memory')}, or leave it out."
             )
-        self.dataset, self.method = dataset, method
+        self.dataset, self.method, self.options = dataset, method, options
         self.design, self.response, self.notes, _ = learn_model(dataset, method, int(method.degree))
         sampling, tables = dataset.plan.sampling, dataset.tables
         self.gaps = {
@@ -66,8 +56,9 @@ class Imputations:
             )
         }
         self.source = _repeat_rows(tables, dataset) if sampling.frequency_weights else tables
+        self.hashers: dict[str, Hasher] = {}  # of the clusters of each cluster-level variable
         self.chain = self._build_chain()
-        self.first = self._complete(0)
+        self.first = self.complete(0)
 
     def _build_chain(self) -> Chain:
         plan, design, join = self.dataset.plan, self.design, partial(_join, self.source)
@@ -76,7 +67,7 @@ class Imputations:
             name: len(variable.levels) if isinstance(variable, Category) else 2 * variable.binary
             for name, variable in design.variables.items()
         }
-        for name in plan.features.auxiliary_columns:
+        for name in self.options.role_columns:
             values[name], levels[name] = _read_auxiliary(self.source, name)
         offset, weights = (
             join(partial(Table.number, name=name)) if name else None
@@ -86,61 +77,26 @@ class Imputations:
         model = Analysed(design, self.response, y, offset)
         if not plan.sampling.id_columns:
             return Chain(values, levels, len(y), model, weights)
-        clusters = _number_clusters(
-            join(lambda table: np.asarray(hash_units(table, plan.sampling)))
-        )
-        cluster_level = tuple(
-            name for name, x in values.items() if np.isnan(x).any() and clusters.owns(x)
-        )
-        values |= {name: clusters.carry_over(values[name]) for name in cluster_level}
-        return Chain(values, levels, len(y), model, weights, clusters.of_rows, cluster_level)
+        # Each way in which the rows are clustered, from the fewest clusters to the most.
+        nestings = [(ids, _number_clusters(join(ids))) for ids in _list_hashers(plan.sampling)]
+        nestings.sort(key=lambda pair: len(pair[1].sizes))
+        cluster_level: dict[str, Clusters] = {}
+        for hash_ids, clusters in nestings:
+            for name, column in values.items():
+                if name not in cluster_level and np.isnan(column).any() and clusters.owns(column):
+                    cluster_level[name], self.hashers[name] = clusters, hash_ids
+                    values[name] = clusters.carry_over(column)
+        units = [clusters.of_rows for _, clusters in nestings]
+        return Chain(values, levels, len(y), model, weights, units[-1], cluster_level)
 
-    def _complete(self, k: int) -> Training:
+    def complete(self, k: int) -> Training:
+        """Return the rows with imputation number k in place of their missing values."""
         values, start, tables = self.chain.draw(np.random.default_rng([self.method.seed, k])), 0, []
         for table in self.source.parts:
             rows, start = slice(start, start + len(table)), start + len(table)
             tables.append(_fill_table(self.design, table, {n: values[n][rows] for n in self.gaps}))
         dataset = replace(self.dataset, tables=Memory(tables, self.source.runner))
         return Training.on(dataset, int(self.method.degree), self.design, self.response, self.notes)
-
-    def pooled(self, examine: Callable[[Training], Findings], count: int | None) -> Findings:
-        """Return the findings pooled over `count` imputations; by default, as many as the missing
-        information calls for."""
-        each, rows, gaps = [examine(self.first)], self.chain.training, self.gaps
-        if not gaps:
-            return each[0]
-
-        def extend(count: int) -> None:
-            for k in range(len(each), count):
-                with progress.stage(f"imputation {k + 1} of {count}", k / count):
-                    each.append(_release_row_data(examine(self._complete(k))))
-
-        extend(count or _FEWEST)
-        if count is None:
-            pilot = compute_missing_information(
-                pool_estimates([e.estimate for e in each], rows), gaps
-            )
-            extend(ceil(100 * max(variable.fmi or 0 for variable in pilot)))
-        whole, auxiliary = pool_findings(each, rows), self.dataset.plan.features.auxiliary_columns
-        variables = compute_missing_information(whole.estimate, gaps)
-        how = Imputation(
-            count=len(each),
-            cycles=self.chain.cycles,
-            compatible=self.chain.compatible,
-            variables=variables,
-            auxiliary=auxiliary,
-            cluster_level=list(self.chain.cluster_level),
-        )
-        return whole._replace(imputation=how)
-
-    def refit(self) -> Refit:
-        """Return the mean of the fits to a few completed tables, for a fold or a resample."""
-        count = min(self.dataset.plan.features.imputations or _FEW, _FEW) if self.gaps else 1
-        trainings = (self._complete(k) if k else self.first for k in range(count))
-        estimate = average_estimates(
-            [fit_maximum_likelihood(each, self.method, covariance=False)[0] for each in trainings]
-        )
-        return Refit(build_equation(self.first, estimate), estimate, self.score)
 
     def score(self, equation: Equation, table: Table) -> Scored:
         """Return rows' mean log-odds over a few imputations. Those are learned from the training
@@ -151,16 +107,18 @@ class Imputations:
         if not missing:
             return equation.score(table)
         for name in set(missing).intersection(self.chain.cluster_level):
-            keys = np.asarray(hash_units(table, self.dataset.plan.sampling))
+            keys = self.hashers[name](table)
             held_out[name] = _number_clusters(keys).carry_over(held_out[name])
         values = {name: np.append(self.chain.values[name], held_out[name]) for name in names}
         chain = Chain(values, {name: self.chain.levels[name] for name in names}, training)
         random = np.random.default_rng([self.method.seed, len(table), training])
-        total, counts = np.zeros((self.response.predictors, len(table))), np.zeros(len(table))
-        for _ in range(_FEW):
+        draws = []
+        for _ in range(FEW_IMPUTATIONS):
             drawn = chain.draw(random)
             filled = _fill_table(self.design, table, {n: drawn[n][training:] for n in missing})
-            scored = equation.score(filled)
+            draws.append(equation.score(filled))
+        total, counts = np.zeros((len(draws[0].z), len(table))), np.zeros(len(table))
+        for scored in draws:
             total[:, scored.fine] += scored.z
             counts += scored.fine
         return scored._replace(z=total[:, scored.fine] / counts[scored.fine])
@@ -168,6 +126,20 @@ class Imputations:
 
 def _join(tables: Source[Table], column: Callable[[Table], Array]) -> Array:
     return np.concatenate(list(tables.each(column)))
+
+
+def _list_hashers(sampling: Sampling) -> list[Hasher]:
+    """Return what gives each row's key in the survey's units, and in each grouping."""
+    hashers: list[Hasher] = [
+        partial(_hash_with, hash_grouping, columns) for columns in sampling.groupings
+    ]
+    if sampling.cluster or sampling.survey_strata:
+        hashers.append(partial(_hash_with, hash_units, sampling))
+    return hashers
+
+
+def _hash_with(hash_ids: Callable[[Table, Any], Array | None], which: Any, table: Table) -> Array:
+    return np.asarray(hash_ids(table, which))
 
 
 def _number_clusters(keys: Array) -> Clusters:
@@ -229,12 +201,3 @@ def _fill_table(design: Design, table: Table, values: dict[str, Array]) -> Table
         else:
             dense[:, table.position[name]] = column
     return replace(table, numbers=replace(table.numbers, dense=dense), labels=labels)
-
-
-def _release_row_data(findings: Findings) -> Findings:
-    """Return the findings without what holds rows, so that memory does not grow."""
-    return findings._replace(
-        optimum=None,
-        seen=findings.seen._replace(scores=None, sample=[], watched=[]),
-        crude={name: (estimate, None) for name, (estimate, _) in findings.crude.items()},
-    )

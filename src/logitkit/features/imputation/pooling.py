@@ -1,7 +1,7 @@
 """Rubin's rules: one estimate, and one of each finding, from those of several completed tables."""
 
 from dataclasses import replace
-from statistics import fmean, median_low
+from statistics import median_low
 from typing import Any
 
 import msgspec
@@ -12,36 +12,56 @@ from logitkit.engine.covariance.distributions import compute_joint_p
 from logitkit.engine.covariance.rubin import Spread
 from logitkit.engine.linalg import Array
 from logitkit.errors import InputError
-from logitkit.inference.examination import Findings
+from logitkit.features.imputation.record import Gaps
+from logitkit.inference.examination import CrudeFit, Findings
+from logitkit.inference.questions import Measurements
 from logitkit.messages import option
+from logitkit.model.estimates import Test
 from logitkit.model.fitting.estimate import Estimate
-from logitkit.model.results import Correlation, Gaps, Metrics, Test
+from logitkit.model.validation import Metrics
 
 
 def pool_findings(each: list[Findings], rows: int) -> Findings:
-    """Return one set of findings from those of every imputation."""
-    first, chief = each[0], int(np.argmax([_count_infinite(e.estimate) for e in each]))
-    counts = {
-        name: np.mean([e.seen.counts[name] for e in each], axis=0) for name in first.seen.counts
+    """Return one set of findings from those of every imputation, of so many `rows`."""
+    first = each[0]
+    chief = int(np.argmax([_count_infinite(findings.estimate) for findings in each]))
+    mean_counts = {
+        name: np.mean([findings.training_pass.counts[name] for findings in each], axis=0)
+        for name in first.training_pass.counts
     }
-    crude = (name for name in first.crude if all(name in e.crude for e in each))
+    crude: dict[str, CrudeFit] = {
+        name: (pool_estimates([findings.crude[name][0] for findings in each], rows), None)
+        for name in first.crude
+        if all(name in findings.crude for findings in each)
+    }
     return Findings(
-        pool_estimates([e.estimate for e in each], rows),
-        None,
-        each[chief].separation,
-        None,
-        np.mean([e.part_means for e in each], axis=0),
-        first.seen._replace(counts=counts),
-        _average_metrics([e.metrics for e in each if e.metrics]),
-        first.effects and rubin.pool([e.effects for e in each if e.effects], chief),
-        first.risks and rubin.pool([e.risks for e in each if e.risks], chief),
-        _pool_tests([e.goodness_of_fit for e in each]),
-        _pool_tests([e.proportional_odds for e in each]),
-        {name: (pool_estimates([e.crude[name][0] for e in each], rows), None) for name in crude},
+        estimate=pool_estimates([findings.estimate for findings in each], rows),
+        optimum=None,
+        separation=each[chief].separation,
+        dispersion=None,
+        part_means=np.mean([findings.part_means for findings in each], axis=0),
+        training_pass=first.training_pass._replace(counts=mean_counts),
+        metrics=_average_metrics([findings.metrics for findings in each if findings.metrics]),
+        measurements=_pool_measurements([findings.measurements for findings in each], chief),
+        crude=crude,
+    )
+
+
+def _pool_measurements(each: list[Measurements], chief: int) -> Measurements:
+    """Return the effects and the risks by Rubin's rules, and the score tests by their
+    statistics."""
+    effects = [measured.effects for measured in each if measured.effects]
+    risks = [measured.risks for measured in each if measured.risks]
+    return Measurements(
+        effects=rubin.pool(effects, chief) if effects else None,
+        risks=rubin.pool(risks, chief) if risks else None,
+        goodness_of_fit=_pool_tests([measured.goodness_of_fit for measured in each]),
+        proportional_odds=_pool_tests([measured.proportional_odds for measured in each]),
     )
 
 
 def _count_infinite(estimate: Estimate) -> int:
+    """Return the number of directions in which the rows of a fit are separated."""
     return len(estimate.separation.axes) if estimate.separation else 0
 
 
@@ -62,14 +82,11 @@ def pool_estimates(each: list[Estimate], rows: int) -> Estimate:
     )
     root = np.vstack([np.linalg.qr(root[: -len(each)], mode="r"), root[-len(each) :]])
     assert chief.covariance is not None
-    residual_df, correlation = max(rows - len(theta), 1), chief.correlation
     covariance = replace(
-        chief.covariance, root=root, imputations=len(each), residual_df=residual_df
+        chief.covariance, root=root, imputations=len(each), residual_df=max(rows - len(theta), 1)
     )
-    if correlation and correlation.estimate is not None:
-        mean = fmean(e.correlation.estimate or 0 for e in each if e.correlation)
-        correlation = Correlation(correlation.structure, mean)
-    return replace(chief, theta=theta, loss=np.nan, covariance=covariance, correlation=correlation)
+    dependence = chief.dependence.pool(each)
+    return replace(chief, theta=theta, loss=np.nan, covariance=covariance, dependence=dependence)
 
 
 def average_estimates(each: list[Estimate]) -> Estimate:
@@ -95,6 +112,9 @@ def _find_change_of_basis(chief: Estimate, estimate: Estimate) -> Array:
     )
     one = np.linalg.solve(from_design.T, to_design.T).T
     change[:size, :size] = np.kron(np.eye(response.predictors), one)
+    if count := estimate.layout.random_effects:
+        parameters = estimate.theta[-count:]
+        change[-count:, -count:] = estimate.dependence.map_parameters(parameters, chief.dependence)
     return change
 
 

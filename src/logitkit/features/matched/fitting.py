@@ -1,86 +1,131 @@
-"""The optimum of a conditional model, or of one with a random intercept."""
+"""Fit matched sets by their conditional likelihood, and refuse sets that cannot be fitted."""
 
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from logitkit import progress
+from logitkit import limits
+from logitkit.engine.blocks.block import Block
 from logitkit.engine.blocks.runs import Runs
-from logitkit.engine.likelihoods import Objective
-from logitkit.engine.likelihoods.likelihood import Likelihood
+from logitkit.engine.likelihoods.recursion import centre_within_sets, keep_informative_sets
 from logitkit.engine.linalg import Array
+from logitkit.engine.linalg.columns import Columns
 from logitkit.engine.optimize.curvature import Factored
-from logitkit.engine.optimize.maxima import Search
 from logitkit.engine.optimize.maximum_likelihood import (
     Optimum,
     check_separation,
     drop_collinear,
     minimise_until_flat,
 )
-from logitkit.engine.optimize.newton import Solution, minimise
+from logitkit.engine.optimize.newton import Effort, Solution, minimise
 from logitkit.engine.optimize.problem import Problem
-from logitkit.engine.penalties.firth import FixedFirth
+from logitkit.errors import InputError, quote
 from logitkit.features.matched.likelihood import Conditional
-from logitkit.features.multilevel.integrated import Integrated
-from logitkit.features.multilevel.marginal import Structure
+from logitkit.features.matched.record import MatchedRecord
+from logitkit.model.fitting.dependence import Dependence, FittedDependence
+from logitkit.model.fitting.estimate import Estimate
+from logitkit.model.fitting.groups import arrange_groups, find_varying
+from logitkit.model.preparation.training import Training
+from logitkit.model.results import Groups, Uncertainty
+from logitkit.options import Sampling
+
+# A step that moves a set's log-odds by less than this in all cannot halve the probability of any
+# choice of its events.
+_SMALL_STEP = 0.25
+_LEAST_PIVOT = 1e-13  # of the Hessian, under which a step has no digits to trust
 
 
-def maximise_conditional(problem: Problem, precision: Array) -> Optimum:
-    """Return the optimum for sets that were centred by `centre_within_sets`, or the point at which
-    separation was proved."""
-    basis = drop_collinear(problem, [], precision)[0]
-    likelihood, null = problem.likelihood(basis, Conditional), np.zeros(len(basis.free))
-    solution, proof = minimise_until_flat(likelihood, null), None
-    # By Stiemke's lemma, as for rows: the step must not halve any choice of events' probability.
-    largest = max(problem.blocks.each(lambda block: Runs.of(block).sizes.max(initial=0)))
-    assert isinstance(solution.curvature, Factored)
-    small = largest * np.abs(solution.step) @ likelihood.magnitudes < 0.25
-    if not (solution.converged and small and solution.curvature.least_pivot > 1e-13):
-        by_pairs, proof = check_separation(basis, likelihood.by_rows, null, precision)
-        if by_pairs.converged:
-            solution = minimise(likelihood, solution.theta, exact=True)
-        solution = replace(solution, converged=solution.converged and by_pairs.converged)
-    return Optimum(basis, likelihood, likelihood, solution, solution.point, proof, null)
+@dataclass(frozen=True, kw_only=True)
+class FittedSets(FittedDependence):
+    groups: Groups
+
+    def count_group_parameters(self, optimum: Optimum, lines: int) -> float:
+        """Conditioning on a set's count of events costs one, if it has both outcomes."""
+        return self.groups.count - self.groups.one_outcome
+
+    def make_record(
+        self, estimate: Estimate, optimum: Optimum | None, level: float, errors: Uncertainty
+    ) -> MatchedRecord:
+        return MatchedRecord()
 
 
-def maximise_integrated(problem: Problem, ordinary: Optimum, structure: Structure) -> Optimum:
-    """Return the mixed model's optimum, starting from the `ordinary` one and under Firth's penalty
-    if that is."""
-    likelihood = problem.likelihood(ordinary.basis, partial(Integrated, structure=structure))
-    b = ordinary.solution.theta
-    objective, search = FixedFirth(likelihood) if ordinary.search else likelihood, None
-    with progress.stage("random intercepts"):
-        best = _maximise_from(objective, likelihood, b, 1.0)
-        if abs(best.theta[-1]) < 1e-3:  # there may be a higher maximum further out
-            best = min(
-                best,
-                _maximise_from(objective, likelihood, b, 3.0),
-                key=lambda each: each.point.loss,
+class MatchedSets(Dependence):
+    """The rows of a set share an intercept, which conditioning on its count of events removes."""
+
+    def __init__(self, training: Training) -> None:
+        super().__init__(training)
+        blocks, self.groups = arrange_groups(training)
+        _check_sets(blocks.reduce(_SetCensus.of), self.groups, training.dataset.plan.sampling)
+        sets = blocks.map(lambda block: centre_within_sets(keep_informative_sets(block))).keep()
+        self.problem = Problem.of(sets, training.problem.response, intercept=False)
+        if not len(self.problem.varying):
+            raise InputError(
+                "No term varies within a set that has both outcomes, so there is nothing to "
+                "estimate. The effect of what was matched on cannot be told: add a variable that "
+                "was not."
             )
-        if isinstance(objective, FixedFirth) and ordinary.search and best.converged:
-            search = Search(objective, best.point.loss, ordinary.search.steady)
-            starts = [np.append(at, best.theta[-1]) for at in ordinary.search.maxima[1:]]
-            best = search.improve(best, starts, 1e-9)
-        if (ordinary.solution.point.loss - best.point.loss) * likelihood.weight < 1e-8:
-            point = objective.at(np.append(b, 0), hessian=True)
-            curvature, found = Factored(np.asarray(point.hessian)), ordinary.solution.converged
-            best = Solution(point, 0 * point.theta, curvature, found, best.costs)
-        elif best.theta[-1] < 0 and best.converged:
-            mirrored = np.append(best.theta[:-1], -best.theta[-1])
-            best = replace(minimise(objective, mirrored, exact=True), costs=best.costs)
-    point = likelihood.at(best.theta, hessian=True) if ordinary.search else best.point
-    null = np.append(ordinary.null, 1)
-    return Optimum(ordinary.basis, likelihood, objective, best, point, ordinary.proof, null, search)
+
+    def maximise_start(self, held: Array, covariance: bool, effort: Effort) -> Optimum:
+        """Return the optimum, or the point at which separation was proved."""
+        problem, precision = replace(self.problem, held=held), self.training.precision
+        basis = drop_collinear(problem, [], precision)[0]
+        likelihood = problem.likelihood(basis, Conditional)
+        null = np.zeros(len(basis.free))
+        solution, proof = minimise_until_flat(likelihood, null), None
+        if not _is_proved_finite(solution, problem, likelihood.magnitudes):
+            # The sets are separated just where their pairs of an event and a non-event are.
+            by_pairs, proof = check_separation(basis, likelihood.by_rows, null, precision)
+            if by_pairs.converged:
+                solution = minimise(likelihood, solution.theta, exact=True)
+            solution = replace(solution, converged=solution.converged and by_pairs.converged)
+        return Optimum(basis, likelihood, likelihood, solution, solution.point, proof, null)
+
+    def describe(self, start: Optimum, optimum: Optimum, is_tested: bool) -> FittedSets:
+        return FittedSets(groups=self.groups)
 
 
-def _maximise_from(objective: Objective, likelihood: Likelihood, b: Array, sd: float) -> Solution:
-    """Coefficients within a group are larger than those without groups, by about this factor."""
-    start = np.append(b * np.sqrt(1 + 0.25 * sd**2), sd)
-    return minimise(
-        objective,
-        start,
-        iterations=200,
-        exact=True,
-        give_up=lambda so_far: likelihood.is_diverging(so_far.theta),
-    )
+def _is_proved_finite(solution: Solution, problem: Problem, magnitudes: Array) -> bool:
+    """Return whether the last Newton step proves the optimum finite. By Stiemke's lemma, as for
+    independent rows, it does if it leaves every choice of events a positive probability."""
+    largest_set = max(problem.blocks.each(lambda block: Runs.of(block).sizes.max(initial=0)))
+    is_small = largest_set * np.abs(solution.step) @ magnitudes < _SMALL_STEP
+    assert isinstance(solution.curvature, Factored)
+    return bool(solution.converged and is_small and solution.curvature.least_pivot > _LEAST_PIVOT)
+
+
+class _SetCensus(NamedTuple):
+    """What could make some sets impossible to fit. It merges across blocks."""
+
+    fractional_weights: int  # rows whose weight is no whole number
+    uneven_sets: int  # sets whose rows differ in weight
+    lattices: list[float]  # in each block, the most states that the recursion over a set needs
+
+    @classmethod
+    def of(cls, block: Block[Columns]) -> "_SetCensus":
+        runs = Runs.of(block)
+        sizes, events = runs.sums(block.w), runs.sums(block.w * block.y)
+        return cls(
+            fractional_weights=int(np.count_nonzero(block.w % 1)),
+            uneven_sets=int(find_varying(runs, block.weights).sum()),
+            lattices=[float(np.max(sizes * np.minimum(events, sizes - events)))],
+        )
+
+
+def _check_sets(census: _SetCensus, groups: Groups, sampling: Sampling) -> None:
+    """Refuse weights whose meaning is unclear, and a set that is too large to condition on."""
+    weights = sampling.frequency_weights
+    if census.fractional_weights:
+        raise InputError(f"With strata(), the weights in {quote(str(weights))} must be whole.")
+    if weights and not census.uneven_sets and not sampling.trials:
+        raise InputError(
+            f"The weights in {quote(weights)} are the same within each set, so they may count "
+            "copies of a row or of a whole set. Repeat the rows, or the sets under new ids."
+        )
+    if max(census.lattices) > limits.SET_LATTICE:
+        raise InputError(
+            f"A set has {groups.largest:,.0f} rows. The limit for its rows times its count of the "
+            "rarer "
+            f"outcome is {limits.SET_LATTICE:,}. With sets so large, C({sampling.group_name}) in "
+            "place of strata() has next to no bias."
+        )

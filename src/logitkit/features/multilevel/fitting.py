@@ -1,82 +1,83 @@
 """Fit a model with random effects: arrange its groups, maximise, test each term, predict each
 group."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
-from itertools import combinations
 
 import msgspec
 import numpy as np
 
 from logitkit import progress
-from logitkit.engine.blocks.block import Block, join_blocks
-from logitkit.engine.blocks.hashing import scramble_keys
-from logitkit.engine.blocks.runs import arrange_by_group
-from logitkit.engine.blocks.source import OnePart, Source
 from logitkit.engine.linalg import Array
-from logitkit.engine.linalg.columns import Columns
 from logitkit.engine.optimize.maximum_likelihood import Optimum
-from logitkit.engine.optimize.problem import Problem
-from logitkit.errors import InputError, format_list, quote
-from logitkit.features.matched.fitting import maximise_integrated
+from logitkit.errors import InputError, quote
+from logitkit.features.multilevel.arrangement import arrange_by_outermost, count_groupings
+from logitkit.features.multilevel.components import Integration
 from logitkit.features.multilevel.integrated import Integrated
 from logitkit.features.multilevel.likelihood import Multilevel
 from logitkit.features.multilevel.maximisation import maximise_multilevel
 from logitkit.features.multilevel.random_design import RandomDesign
+from logitkit.features.multilevel.single_intercept import maximise_integrated
+from logitkit.features.multilevel.variation import TermTest, Variation
 from logitkit.messages import option
-from logitkit.model.fitting.estimate import Variation
-from logitkit.model.fitting.groups import arrange_groups, check_groups
+from logitkit.model.fitting.dependence import Dependence
+from logitkit.model.fitting.groups import arrange_groups
 from logitkit.model.formula.outcome import Encoded
 from logitkit.model.formula.sorting import sort_labels
 from logitkit.model.formula.terms import INTERCEPT
 from logitkit.model.formula.units import format_ids
 from logitkit.model.groupings import Grouping
 from logitkit.model.preparation.training import Training
-from logitkit.model.results import Groups, Integration
-from logitkit.options import Sampling
+
+_MOST_EFFECTS_BY_QUADRATURE = 3  # of one grouping, past which a product rule has too many nodes
+_LEAST_STARTING_SD = 0.3  # as the gradient of a standard deviation always vanishes at 0
 
 
-@dataclass(frozen=True)
-class Mixed:
-    """The `problem`'s blocks hold whole groups of every grouping. `squares` is the mean of zzᵀ."""
+class RandomEffects(Dependence):
+    """The rows of a group share normal random effects, which are integrated out."""
 
-    problem: Problem
-    design: RandomDesign
-    groups: list[Groups]
-    squares: Array
-    is_crossed: bool
-
-    @classmethod
-    def of(cls, training: Training) -> "Mixed":
-        """Return the rows arranged for their likelihood, or refuse a structure that they cannot
+    def __init__(self, training: Training) -> None:
+        """Arrange the rows for their likelihood, or refuse a structure that they cannot
         identify."""
-        sampling, problem, is_crossed = training.dataset.plan.sampling, training.problem, False
+        super().__init__(training)
+        sampling, problem = training.dataset.plan.sampling, training.problem
+        self.is_crossed = False
         if len(sampling.groupings) == 1:
-            problem, *groups = arrange_groups(training)
+            blocks, groups = arrange_groups(training)
+            self.groups = [groups]
         else:
-            groups, outermost = _take_census(problem.blocks, sampling)
-            is_crossed = outermost is None
-            problem = replace(problem, blocks=_arrange(problem.blocks, outermost))
-        design = RandomDesign.of(training.design, problem, sampling, [g.count for g in groups])
-        problem = replace(problem, blocks=problem.blocks.map(design.attach))
-        squares = design.check_identified(problem) if sampling.is_multilevel else np.ones((1, 1))
-        return cls(problem, design, groups, squares, is_crossed)
+            self.groups, outermost = count_groupings(problem.blocks, sampling)
+            self.is_crossed = outermost is None
+            blocks = arrange_by_outermost(problem.blocks, outermost)
+        problem = replace(problem, blocks=blocks)
+        counts = [groups.count for groups in self.groups]
+        self.design = RandomDesign.of(training.design, problem, sampling, counts)
+        # Its blocks hold whole groups of every grouping, with what each effect multiplies.
+        self.grouped = replace(problem, blocks=blocks.map(self.design.attach))
+        # The mean over the rows of zzᵀ, where z is what the effects multiply.
+        self.mean_squares = np.ones((1, 1))
+        if sampling.is_multilevel:
+            self.mean_squares = self.design.check_identified(self.grouped)
 
     @property
-    def is_exact(self) -> bool:
-        """Return whether the likelihood factors into integrals of few dimensions."""
+    def is_by_quadrature(self) -> bool:
+        """Return whether the likelihood factors into integrals of few dimensions: those of one
+        grouping, or of two nested intercepts."""
         effects = self.design.effects
         if len(self.groups) == 1:
-            return len(effects) <= 3
+            return len(effects) <= _MOST_EFFECTS_BY_QUADRATURE
         return not self.is_crossed and [effect.name for effect in effects] == [INTERCEPT] * 2
 
-    def maximise(self, ordinary: Optimum, held: Array, covariance: bool) -> Optimum:
+    def maximise_whole(self, start: Optimum, held: Array, covariance: bool) -> Optimum:
         """Return the optimum, or refuse a variance that has no finite estimate."""
-        problem, structure = replace(self.problem, held=held), self.design.structure
+        problem, structure = replace(self.grouped, held=held), self.design.structure
         if self.design.sampling.is_multilevel:
-            optimum = maximise_multilevel(problem, ordinary, structure, self.is_exact, covariance)
+            optimum = maximise_multilevel(
+                problem, start, structure, self.is_by_quadrature, covariance
+            )
         else:
-            optimum = maximise_integrated(problem, ordinary, structure)
+            optimum = maximise_integrated(problem, start, structure)
         if optimum.likelihood.is_diverging(optimum.solution.theta):
             largest = np.abs(optimum.likelihood.split(optimum.solution.theta).sds).argmax()
             name = self.groups[structure.groupings[structure.rows[largest]]].name
@@ -88,126 +89,98 @@ class Mixed:
             )
         return optimum
 
-    def describe(
-        self, training: Training, ordinary: Optimum, optimum: Optimum, tested: bool
-    ) -> Variation:
-        """Return the groups' effects, and if they are to be `tested` each random term's gain."""
-        structure, likelihood = self.design.structure, optimum.likelihood
+    def describe(self, start: Optimum, optimum: Optimum, is_tested: bool) -> Variation:
+        """Return the groups' effects, and the test of each random term if it `is_tested`."""
+        sampling, structure = self.design.sampling, self.design.structure
+        likelihood = optimum.likelihood
         factor = structure.build_factor(likelihood.split(optimum.solution.theta).sds)
-        variances = np.bincount(structure.groupings, (factor * (self.squares @ factor)).sum(axis=0))
-        gains, effects = {}, self.design.effects
-        for j in range(len(self.groups)):
-            terms = list(dict.fromkeys(e.term for e in effects if e.grouping == j))
-            for term in [None, *(each for each in terms if each != INTERCEPT and terms[1:])]:
-                kept = np.array([e.grouping != j or term not in (None, e.term) for e in effects])
-                df = len(structure.rows) - len(structure.select(kept).rows)
-                is_known = tested or not kept.any()
-                gains[j, term] = df, self._gain(ordinary, optimum, kept) if is_known else None
+        # A row's log-odds varies by zᵀΛΛᵀz. Its mean is the sum, over Λ's columns, of λᵀ E[zzᵀ] λ.
+        by_column = (factor * (self.mean_squares @ factor)).sum(axis=0)
         integration = None
-        if isinstance(likelihood, Multilevel):
+        if sampling.is_multilevel:
+            assert isinstance(likelihood, Multilevel)
             integration = Integration(likelihood.points, self.is_crossed)
-        groupings = _predict_effects(training, self.design, optimum)
-        return Variation(groupings, self.groups, variances, gains, integration)
+        return Variation(
+            groups=self.groups[sampling.groupings.index(sampling.group)],
+            groupings=_predict_effects(self.training, self.design, optimum),
+            all_groups=self.groups,
+            variances=np.bincount(structure.groupings, by_column),
+            tests=list(self._test_terms(start, optimum, is_tested)),
+            integration=integration,
+        )
 
-    def _gain(self, ordinary: Optimum, optimum: Optimum, kept: Array) -> float | None:
-        """Return the likelihood-ratio statistic against the model with only the `kept` effects,
-        which is integrated in the same way."""
-        structure, theta, without = self.design.structure, optimum.solution.theta, ordinary
-        factor = structure.build_factor(theta[len(ordinary.null) :])
-        if not factor[~kept].any():
-            return 0.0
-        if kept.any():
-            smaller = structure.select(kept)
-            entries = factor[kept][:, kept][smaller.rows, smaller.columns]
-            entries[smaller.is_diagonal & (np.abs(entries) < 0.3)] = 0.3
-            start = np.append((theta[: len(ordinary.null)] + ordinary.solution.theta) / 2, entries)
-            with progress.stage("tests of the random terms"):
-                without = maximise_multilevel(
-                    self.problem, ordinary, smaller, self.is_exact, False, start
+    def _test_terms(self, start: Optimum, optimum: Optimum, is_tested: bool) -> Iterator[TermTest]:
+        """Yield a test of all of each grouping's effects, and then of each of its random slopes."""
+        structure, effects = self.design.structure, self.design.effects
+        for grouping in range(len(self.groups)):
+            terms = list(dict.fromkeys(e.term for e in effects if e.grouping == grouping))
+            slopes = [term for term in terms if term != INTERCEPT and len(terms) > 1]
+            for slope in [None, *slopes]:
+                is_kept = np.array(
+                    [e.grouping != grouping or slope not in (None, e.term) for e in effects]
                 )
-        gain = without.solution.point.loss - optimum.solution.point.loss
-        statistic = max(float(2 * optimum.likelihood.weight * gain), 0)
-        return statistic if without.solution.converged else None
+                df = len(structure.rows) - len(structure.select(is_kept).rows)
+                statistic = None
+                if is_tested or not is_kept.any():  # the model with no effects is already fitted
+                    statistic = self._compare_with_smaller(start, optimum, is_kept)
+                yield TermTest(grouping, slope, df, [statistic])
 
-
-def _take_census(
-    blocks: Source[Block[Columns]], sampling: Sampling
-) -> tuple[list[Groups], int | None]:
-    """Return each grouping's groups, and the place of any grouping that holds all the others."""
-    names, by_block = [":".join(each) for each in sampling.groupings], list(blocks.each(_tally))
-    groups = []
-    for j, name in enumerate(names):
-        keys, sums = (np.concatenate([own[j][k] for own, _ in by_block], axis=-1) for k in (0, 1))
-        at = np.unique(keys, return_inverse=True)[1]
-        sizes, rows, total, squares = (np.bincount(at, each) for each in sums)
-        alike = total**2 == rows * squares
-        figures = float(sizes.min()), float(sizes.max()), int(alike.sum()), int(rows[alike].sum())
-        groups.append(Groups(name, len(sizes), *figures))
-        check_groups(groups[-1], sampling)
-    holds = np.eye(len(names), dtype=bool)
-    for k, (i, j) in enumerate(combinations(range(len(names)), 2)):
-        count = len(np.unique(np.concatenate([pairs[k] for _, pairs in by_block])))
-        holds[i, j], holds[j, i] = count == groups[j].count, count == groups[i].count
-        if holds[i, j] and holds[j, i]:
-            raise InputError(
-                f"{format_list(map(quote, (names[i], names[j])))} make the same groups, so their "
-                "variances cannot be told apart. Keep one."
-            )
-    return groups, next(iter(np.flatnonzero(holds.all(axis=1)).tolist()), None)
-
-
-def _tally(block: Block[Columns]) -> tuple[list[tuple[Array, Array]], list[Array]]:
-    """Return for each grouping its keys with their sums of w, 1, y and y²; and for each two
-    groupings, a key for each pair of groups that meet."""
-    assert block.keys is not None
-    y, tallies = block.y.astype(float), []
-    for of_rows in block.keys.T:
-        keys, at = np.unique(of_rows, return_inverse=True)
-        tallies.append(
-            (keys, np.array([np.bincount(at, v) for v in (block.w, y * 0 + 1, y, y * y)]))
-        )
-    return tallies, [np.unique(scramble_keys(a) + b) for a, b in combinations(block.keys.T, 2)]
-
-
-def _arrange(blocks: Source[Block[Columns]], outermost: int | None) -> Source[Block[Columns]]:
-    if outermost is not None:
-        keyed = blocks.map(
-            lambda block: replace(block, groups=np.asarray(block.keys)[:, outermost])
-        )
-        return arrange_by_group(keyed)
-    if not blocks.in_memory:
-        raise InputError(
-            "Crossed groups tie all the rows together, so they are fitted in memory, and neither "
-            f"streamed nor on Dask. Raise {option('memory')}, or read fewer rows or columns."
-        )
-    whole = join_blocks(list(blocks.each(lambda block: block)))
-    return OnePart(replace(whole, groups=np.zeros(len(whole.y), np.uint64)))
+    def _compare_with_smaller(
+        self, ordinary: Optimum, optimum: Optimum, is_kept: Array
+    ) -> float | None:
+        """Return the likelihood-ratio statistic against the model with only some of the effects,
+        which is integrated in the same way. The `ordinary` model has none."""
+        structure, theta = self.design.structure, optimum.solution.theta
+        fixed, entries = np.split(theta, [len(ordinary.null)])
+        factor = structure.build_factor(entries)
+        if not factor[~is_kept].any():
+            return 0.0
+        smaller = ordinary
+        if is_kept.any():
+            kept = structure.select(is_kept)
+            entries = factor[is_kept][:, is_kept][kept.rows, kept.columns]
+            entries[kept.is_diagonal & (np.abs(entries) < _LEAST_STARTING_SD)] = _LEAST_STARTING_SD
+            start = np.append((fixed + ordinary.solution.theta) / 2, entries)
+            with progress.stage("tests of the random terms"):
+                smaller = maximise_multilevel(
+                    self.grouped, ordinary, kept, self.is_by_quadrature, False, start
+                )
+        if not smaller.solution.converged:
+            return None
+        gain = smaller.solution.point.loss - optimum.solution.point.loss
+        return max(float(2 * optimum.likelihood.weight * gain), 0)
 
 
 def _predict_effects(training: Training, design: RandomDesign, optimum: Optimum) -> list[Grouping]:
-    """Return each grouping with its groups' effects, in the order of their ids."""
+    """Return each grouping with its groups' effects, in the order of their ids.
+
+    The effects are Λu, so their posterior has the mean Λ E[u] and the covariance Λ Cov[u] Λᵀ.
+    """
     likelihood, theta = optimum.likelihood, optimum.solution.theta
     assert isinstance(likelihood, Integrated | Multilevel)
-    model = likelihood.bind(theta)
-    by_block = list(likelihood.blocks.each(model.predict_effects))
+    by_block = likelihood.blocks.each(likelihood.bind(theta).predict_effects)
     groupings = []
-    for j, parts in enumerate(zip(*by_block, strict=True)):
+    for place, parts in enumerate(zip(*by_block, strict=True)):
         keys, means, covariances = map(np.concatenate, zip(*parts, strict=True))
-        grouping, ids = design.describe(j), dict[int, str]()
-        for part in training.rows.each(partial(_read_group_ids, j, grouping.columns)):
-            ids |= part
-        place = {ids[key]: k for k, key in enumerate(keys.tolist())}
-        names, factor = (
-            sort_labels(place, by_numbers=True),
-            grouping.build_factor(likelihood.split(theta).sds),
+        grouping = design.describe(place)
+        id_of_key: dict[int, str] = {}
+        for part in training.rows.each(partial(_read_group_ids, place, grouping.columns)):
+            id_of_key |= part
+        row_of_id = {id_of_key[key]: row for row, key in enumerate(keys.tolist())}
+        ids = sort_labels(row_of_id, by_numbers=True)
+        order = [row_of_id[name] for name in ids]
+        factor = grouping.build_factor(likelihood.split(theta).sds)
+        variances = np.einsum("ai,gij,aj->ga", factor, covariances[order], factor)
+        effects = means[order] @ factor.T + 0.0  # the sum turns −0 into 0
+        groupings.append(
+            msgspec.structs.replace(
+                grouping, ids=ids, estimate=effects, se=np.sqrt(variances.clip(0))
+            )
         )
-        order = [place[name] for name in names]
-        se = np.sqrt(np.einsum("ai,gij,aj->ga", factor, covariances[order], factor).clip(0))
-        found = {"ids": names, "estimate": means[order] @ factor.T + 0.0, "se": se}
-        groupings.append(msgspec.structs.replace(grouping, **found))
     return groupings
 
 
-def _read_group_ids(j: int, columns: tuple[str, ...], rows: Encoded) -> dict[int, str]:
-    keys, first = np.unique(np.asarray(rows.block.keys)[:, j], return_index=True)
-    return dict(zip(keys.tolist(), format_ids(rows.table, columns, first), strict=True))
+def _read_group_ids(place: int, columns: tuple[str, ...], rows: Encoded) -> dict[int, str]:
+    """Return the id, as text, of each key that these rows have in one grouping."""
+    keys, first_rows = np.unique(np.asarray(rows.block.keys)[:, place], return_index=True)
+    return dict(zip(keys.tolist(), format_ids(rows.table, columns, first_rows), strict=True))

@@ -9,8 +9,7 @@ import numpy as np
 from logitkit.engine.likelihoods import Point
 from logitkit.engine.likelihoods.likelihood import Independent, Likelihood
 from logitkit.engine.linalg import Array
-
-GREATEST_SD = 100.0  # past which the likelihood is not worked out
+from logitkit.limits import GREATEST_SD
 
 
 class Structure(NamedTuple):

@@ -1,18 +1,16 @@
 """The sections on a mixed model's groups."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from logitkit.document import Grid, Section
+from logitkit.features.multilevel.components import Random
 from logitkit.formatting import (
     format_estimate,
     format_interval,
     format_odds_ratio,
     format_p_clause,
-    format_percent,
 )
-from logitkit.messages import option
-from logitkit.model.equation import Equation
-from logitkit.model.results import Random, Results, Test
+from logitkit.model.estimates import Test
 
 
 def _make_row(
@@ -56,8 +54,8 @@ def _describe_test(against: str, test: Test) -> str:
         return "This fit has no test of the variance."
     df = f" on {test.df} df" * (test.df > 1)
     return (
-        f"Against {against}: chi-squared {format_estimate(test.statistic)}{df}, "
-        f"{format_p_clause(test.p)} ({test.test})."
+        f"Against {against}: {'F' if test.is_f else 'chi-squared'} "
+        f"{format_estimate(test.statistic)}{df}, {format_p_clause(test.p)} ({test.test})."
     )
 
 
@@ -94,14 +92,10 @@ def _advise_on_boundary(random: Random) -> list[str]:
     return ["The fit is valid. For a simpler one, write || in place of |, or leave out the slope."]
 
 
-def describe_variation(equation: Equation, results: Results) -> Iterator[Section]:
-    kind = "interval" if results.integration else "profile interval"
-    head = ["Measure", "Estimate", f"{format_percent(results.level)} {kind}"]
-    for grouping, random in zip(equation.groupings, (results.random or {}).values(), strict=True):
-        name, grid = grouping.name, Grid(head, list_measures(random)).without_blanks()
-        yield Section(
-            f"Variation between the groups of {name}",
-            [grid, *describe_tests(name, random), *_advise_on_boundary(random)],
-        )
-    if results.random:  # a group may be a person, so none is named here
-        yield Section("", [f"{option('json')} has each group's own effects."])
+def describe_variation(name: str, random: Random, interval: str) -> Section:
+    """Return the summary's section on one grouping. `interval` is the heading of its limits."""
+    grid = Grid(["Measure", "Estimate", interval], list_measures(random)).without_blanks()
+    return Section(
+        f"Variation between the groups of {name}",
+        [grid, *describe_tests(name, random), *_advise_on_boundary(random)],
+    )

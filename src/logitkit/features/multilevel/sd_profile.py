@@ -6,9 +6,24 @@ from math import nan
 import numpy as np
 
 from logitkit import progress
+from logitkit.engine.covariance.distributions import find_critical_value
 from logitkit.engine.optimize.maximum_likelihood import Optimum
 from logitkit.engine.optimize.newton import minimise
 from logitkit.engine.optimize.profile import REFIT_TOLERANCE, find_limits
+from logitkit.features.multilevel.components import Limits
+from logitkit.model.record import keep_finite
+
+
+def profile_sd(
+    optimum: Optimum, se: float, at_zero: float, level: float, is_adjusted: bool
+) -> Limits:
+    """Return the limits of σ, given its standard error and the statistic for σ = 0."""
+    critical = find_critical_value(level)
+    if is_adjusted:
+        low, high = find_adjusted_sd_limits(optimum, se, critical)
+    else:
+        low, high = find_sd_limits(optimum, se, at_zero, critical)
+    return keep_finite(low), keep_finite(high)
 
 
 def find_sd_limits(

@@ -12,7 +12,6 @@ from logitkit.engine.linalg import Array
 from logitkit.engine.linalg.histogram import Histogram
 from logitkit.errors import InputError
 from logitkit.inference.conclusion import count_rows
-from logitkit.model.analysis import Baseline, Described
 from logitkit.model.formula.axes import find_axes
 from logitkit.model.formula.outcome import Outcome
 from logitkit.model.formula.terms import Design, Factor
@@ -20,12 +19,41 @@ from logitkit.model.formula.units import find_incomplete_rows
 from logitkit.model.formula.values import Values
 from logitkit.model.formula.variables import Category, Variable
 from logitkit.model.preparation.dataset import Dataset
-from logitkit.model.results import keep_finite
+from logitkit.model.record import keep_finite
+from logitkit.model.results import Rows
 from logitkit.options import Sampling
 from logitkit.tables.table import Table
 
 # The classes' weights by value, and then their people if those differ; and the people with none.
 _Sums = tuple[Histogram, Array]
+
+
+class Described(NamedTuple):
+    """A variable, in a column for each class and one for all. With `levels`, `figures` counts the
+    people at each, and `shares` is weighted. Else it has the mean, the standard deviation and the
+    three quartiles."""
+
+    name: str
+    levels: list[str] | None
+    figures: Array
+    shares: Array | None
+    gaps: Array
+    dated: bool
+    smd: float | None  # the standardised difference between the classes
+
+
+class Baseline(NamedTuple):
+    """The sample, in the `groups` of the column `by`, if any. `people` counts each, then all."""
+
+    by: str | None
+    groups: list[str]
+    people: Array
+    variables: list[Described]
+    rows: Rows
+    where: str | None
+    sampling_weights: str | None
+    labels: dict[str, str]
+    notes: list[str]
 
 
 class _Quantity(NamedTuple):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from logitkit.document import Grid, Section, make_printable
 from logitkit.errors import InputError
 from logitkit.files import PathLike
+from logitkit.output.report.tables import format_csv
 
 
 class Paper(NamedTuple):
@@ -197,13 +198,6 @@ def _write_csv(tables: list[Paper]) -> bytes:
     records = [record for table in tables for record in table.records]
     names = dict.fromkeys(name for record in records for name in record)
     return format_csv(pa.table({name: [each.get(name) for each in records] for name in names}))
-
-
-def format_csv(table: Any) -> bytes:
-    """Of an Arrow table."""
-    from logitkit.tables.io.writing import format_csv_header, format_csv_rows
-
-    return format_csv_header(table.column_names) + bytes(format_csv_rows(table))
 
 
 _WRITERS: dict[str, Callable[[list[Paper]], str | bytes]] = {

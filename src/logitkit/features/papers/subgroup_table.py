@@ -7,6 +7,7 @@ from logitkit.document import Grid, Section
 from logitkit.errors import format_list
 from logitkit.features.papers.markup import Paper
 from logitkit.features.papers.subgroup_rows import (
+    Subgroup,
     is_joint,
     name_arms,
     split_by_treatment,
@@ -18,7 +19,7 @@ from logitkit.formatting import (
     format_ratio_interval,
     label_level,
 )
-from logitkit.model.results import Results, Subgroup
+from logitkit.model.results import Results
 
 
 def _tabulate(results: Results, rows: list[Subgroup]) -> Grid:
@@ -30,7 +31,7 @@ def _tabulate(results: Results, rows: list[Subgroup]) -> Grid:
         for row in own:
             ratio, risk = format_ratio_interval(*row.odds.with_limits, results.digits), row.risk
             risks = (risk and risk.format_against_first(results.digits)) or ["", ""]
-            counts = (arm.format(bool(results.people)) for arm in row.arms)
+            counts = (arm.format(bool(results.sample.people)) for arm in row.arms)
             level = label_level(labels, variable, row.level)
             lines.append([f"  {level}", *counts, ratio or "not estimable", *risks, ""])
     ratios = [f"Odds ratio {limits}", f"Risk ratio {limits}", f"Risk difference, % {limits}"]
@@ -38,14 +39,14 @@ def _tabulate(results: Results, rows: list[Subgroup]) -> Grid:
     return Grid(head, lines).without_blanks()
 
 
-def _explain(results: Results, rows: list[Subgroup]) -> Iterator[str]:
+def _explain(results: Results, rows: list[Subgroup], is_joint_test: bool) -> Iterator[str]:
     def name(variable: str) -> str:
         return results.labels.get(variable, variable)
 
     treatment = name(rows[0].odds.variable)
     if arms := rows[0].arms:
         counted = "N" if arms[0].events is None else "events/N"
-        yield f"Counts are {counted}{', unweighted' * bool(results.people)}."
+        yield f"Counts are {counted}{', unweighted' * bool(results.sample.people)}."
     yield (
         "Each variable has its own model: the main one, with that variable and its interaction "
         f"with {treatment}."
@@ -54,7 +55,7 @@ def _explain(results: Results, rows: list[Subgroup]) -> Iterator[str]:
     if unknown := format_list(f"{n:,} for {variable}" for variable, n in gaps.items() if n):
         fate = "imputed in the model, and not counted" if rows[0].is_imputed else "left out"
         yield f"Observations whose subgroup or treatment is unknown are {fate}: {unknown}."
-    over = f" over all the levels of {treatment}" * is_joint(results)
+    over = f" over all the levels of {treatment}" * is_joint_test
     yield (
         f"The p-values are from {rows[0].interaction.test} tests{over}, and are not adjusted for "
         "multiplicity."
@@ -80,19 +81,21 @@ def _write_title(results: Results, rows: list[Subgroup]) -> str:
     return f"Effect of {labels.get(variable, variable)} ({compared}) in subgroups"
 
 
-def describe_subgroups(results: Results) -> Iterator[Section]:
+def describe_subgroups(results: Results, subgroups: list[Subgroup]) -> Iterator[Section]:
     """Yield the summary's section for each comparison."""
-    for rows in split_by_treatment(results):
+    for rows in split_by_treatment(subgroups):
         yield Section(
             _write_title(results, rows),
-            [_tabulate(results, rows), " ".join(_explain(results, rows))],
+            [_tabulate(results, rows), " ".join(_explain(results, rows, is_joint(subgroups)))],
         )
 
 
-def tabulate_subgroups(results: Results) -> Iterator[Paper]:
+def tabulate_subgroups(results: Results, subgroups: list[Subgroup]) -> Iterator[Paper]:
     """Yield a paper's table for each comparison."""
-    for rows in split_by_treatment(results):
-        footnote = " ".join(["CI, confidence interval.", *_explain(results, rows)])
+    for rows in split_by_treatment(subgroups):
+        footnote = " ".join(
+            ["CI, confidence interval.", *_explain(results, rows, is_joint(subgroups))]
+        )
         yield Paper(
             _write_title(results, rows),
             _tabulate(results, rows),

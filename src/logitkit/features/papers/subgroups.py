@@ -1,5 +1,6 @@
 """A treatment's effect in each subgroup, from the model with their interaction."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple
@@ -7,26 +8,60 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from logitkit import limits
+from logitkit import limits, progress
 from logitkit.engine.linalg import Array
 from logitkit.errors import InputError, quote
+from logitkit.features.papers.subgroup_rows import Arm, Subgroup
 from logitkit.inference.comparisons import Comparison, Comparisons
 from logitkit.inference.contrasts import estimate_contrasts
 from logitkit.inference.effects import tabulate_risks
 from logitkit.inference.examination import Findings
 from logitkit.inference.hypotheses import run_interaction_test
+from logitkit.inference.procedure import Procedure
 from logitkit.messages import option
 from logitkit.model.equation import Equation
+from logitkit.model.estimates import Change
+from logitkit.model.fitting.equation import build_equation
 from logitkit.model.formula.axes import Axis, find_axes, get_axis
+from logitkit.model.formula.parser import parse
+from logitkit.model.formula.plan import Plan
 from logitkit.model.formula.terms import Design, Factor, list_variables
 from logitkit.model.formula.units import find_incomplete_rows
 from logitkit.model.formula.values import Values
 from logitkit.model.formula.variables import Variable
 from logitkit.model.preparation.dataset import Dataset
-from logitkit.model.results import Arm, Change, Subgroup
+from logitkit.model.preparation.reading import prepare_dataset
+from logitkit.model.preparation.request import Request
 from logitkit.options import Inference, Spec
 from logitkit.options.values import list_texts
 from logitkit.tables.table import Table
+
+
+def fit_subgroups(
+    request: Request, procedure: Procedure, plan: Plan, treatment: str, term: str
+) -> list[Subgroup]:
+    """Return the rows from the fit that also has this term, and its interaction with the treatment.
+    The `plan` is that of the main fit."""
+    ((factor,),) = parse(f"~ {term}").terms
+    if treatment not in plan.variables or treatment in factor.variables:
+        raise InputError(
+            f"{option('subgroups')} needs a term of the formula and then another column, and "
+            f"{quote(treatment)} is not that."
+        )
+    asked = request.spec.inference
+    only_contrasts = dataclasses.replace(asked, crude=False, effects=False, tests=False)
+    spec = dataclasses.replace(request.spec, inference=only_contrasts)
+    procedure = dataclasses.replace(procedure, spec=spec)
+
+    def fit(rows: Dataset) -> SubgroupFit:
+        plan_rows = partial(plan_comparisons, treatment, asked)
+        training, planned, findings = procedure.fit_and_examine(rows, plan_rows)
+        return SubgroupFit(rows, build_equation(training, findings.estimate), planned, findings)
+
+    larger = request.add_terms(f"`{treatment}`*{term}", plan)
+    with progress.stage(f"subgroups of {factor.subject}"), prepare_dataset(larger) as dataset:
+        check_levels(dataset, treatment, factor)
+        return estimate_subgroups(fit(dataset), fit, spec)
 
 
 def check_levels(dataset: Dataset, treatment: str, factor: Factor) -> None:
@@ -92,7 +127,7 @@ def estimate_subgroups(
     rows that are predicted perfectly, which add nothing to the likelihood at its supremum.
     """
     rows = _tabulate(whole, spec.inference)
-    if not whole.findings.separation or spec.method.firth or whole.findings.imputation:
+    if not whole.findings.separation or spec.method.firth or whole.findings.filled:
         return rows
     try:
         without = refit(_drop_separated_cells(whole))
@@ -141,10 +176,12 @@ def _tabulate(fit: SubgroupFit, asked: Inference) -> list[Subgroup]:
     crossed = max(axis.terms, key=lambda k: len(equation.design.terms[k]))
     test = run_interaction_test(estimate, findings.optimum, crossed)
     people, known = dataset.tables.reduce(partial(_count_people, equation, axis, within))
-    is_imputed, risks = dataset.plan.features.missing == "multiple", []
-    if findings.risks and equation.binary:
+    is_imputed, risks = dataset.plan.features.keeps_incomplete_rows, []
+    if findings.measurements.risks and equation.binary:
         wanted = planned.risks * len(within.levels)
-        every = tabulate_risks(findings.risks, wanted, estimate, equation, float(asked.level))
+        every = tabulate_risks(
+            findings.measurements.risks, wanted, estimate, equation, float(asked.level)
+        )
         risks = [risk for risk in every if risk.difference]
     rows = []
     for place, figure in enumerate(odds):

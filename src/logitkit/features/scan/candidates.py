@@ -62,7 +62,7 @@ def choose_candidates(request: Request, each: Any) -> Candidates:
     """Return the columns that `each` holds or matches; with None, all that have no other role."""
     if len(getattr(each, "shape", ())) == 2:
         return _take_matrix(request, each)
-    if request.data == "-" if is_path(request.data) else False:
+    if request.is_from_standard_input:
         raise InputError("A scan reads its data more than once, so save it to a file first.")
     reading = request.spec.reading
     expected = Expected([*filter(None, [request.target]), *request.mentioned])

@@ -1,18 +1,13 @@
-"""The options of a scan: its own, and those of a fit that mean something for each of its fits."""
+"""A scan's own options."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from logitkit.options import Inference, Reading
 from logitkit.options.outputs import Destination
+from logitkit.options.parts import LikelihoodOptions, TermOptions
+from logitkit.options.sampling import DesignOptions, WeightOptions
 from logitkit.options.values import PLOT_FORMAT, Settings, accept_path, accept_text, declare_option
-
-# The command's flags for those, beside the flags for reading.
-OF_EACH_FIT = frozenset({
-    "positive", "categorical", "reference", "levels", "ordinal", "offset", "rare_classes",
-    "file_weights", "case", "where", "intercept", "min_level_count", "frequency_weights",
-    "sampling_weights", "trials", "robust", "cluster", "survey_strata", "replicate_weights",
-    "replicates", "correlation", "firth", "conventional", "ci",
-})  # fmt: skip
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,3 +22,15 @@ class Scanning(Settings):
     out: Destination = declare_option("Output", accept_path("T.csv"), "write the whole table")
     plots: Destination = declare_option("Output", accept_path("DIR"), "write the volcano plot")
     plot_format: str | None = declare_option("Output", PLOT_FORMAT, "(png)")
+
+
+# The options of a fit that mean something for each of a scan's fits. Each of those is unpenalised,
+# drops its own incomplete rows, and runs on this machine.
+OF_EACH_FIT = [
+    *Reading.options(),
+    *TermOptions.options(),
+    *WeightOptions.options(),
+    *DesignOptions.options(),
+    *LikelihoodOptions.options(),
+    *(entry for entry in Inference.options() if entry.name == "ci"),
+]

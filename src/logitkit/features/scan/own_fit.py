@@ -12,7 +12,7 @@ from logitkit.engine.linalg.columns import Columns
 from logitkit.errors import InputError
 from logitkit.inference.hypotheses import run_variable_tests
 from logitkit.inference.intervals import Linear
-from logitkit.model.fitting.maximum_likelihood import fit_maximum_likelihood
+from logitkit.inference.procedure import Procedure
 from logitkit.model.formula.plan import Plan
 from logitkit.model.formula.screening import screen_rows
 from logitkit.model.formula.terms import Factor
@@ -42,10 +42,10 @@ class Row(NamedTuple):
     reason: str | None = None
 
 
-def fit_alone(dataset: Dataset, spec: Spec, name: str, values: Array | None) -> Row:
+def fit_alone(dataset: Dataset, procedure: Procedure, name: str, values: Array | None) -> Row:
     """Return the row for a column of the tables, or for these `values` of one given apart."""
     try:
-        return _fit(_add_column(dataset, spec, name, values), spec, name)
+        return _fit(_add_column(dataset, procedure.spec, name, values), procedure, name)
     except InputError as error:
         return Row(name, reason=error.message)
 
@@ -90,7 +90,9 @@ def _move_column(plan: Plan, name: str, table: Table, values: Array | None) -> T
     return screen_rows(moved, replace(plan, shares=False))
 
 
-def _fit(dataset: Dataset, spec: Spec, name: str) -> Row:
+def _fit(dataset: Dataset, procedure: Procedure, name: str) -> Row:
+    """Return the row for the dataset's last variable, which users know by this `name`."""
+    spec = procedure.spec
     own, tally = dataset.plan.variables[-1], dataset.tally
     assert tally.moments is not None
     if own in tally.spellings:
@@ -104,7 +106,7 @@ def _fit(dataset: Dataset, spec: Spec, name: str) -> Row:
     ) < len(dataset.outcome.classes):
         return Row(name, rows=tally.rows, reason="a class of the outcome is absent from its rows")
     training = Training.of(dataset, spec.method, 1)
-    estimate, optimum = fit_maximum_likelihood(training, spec.method, covariance=True)
+    _, estimate, optimum = procedure.maximise(training, covariance=True)
     layout, row = estimate.layout, Row(name, rows=tally.rows, method=estimate.method)
     at = np.flatnonzero(
         np.isin(layout.columns, layout.design.columns_of(layout.design.terms_with[own]))

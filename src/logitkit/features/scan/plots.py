@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 
 from logitkit.errors import format_count
 from logitkit.output.plots import style
+from logitkit.output.plots.plot import Plot
 from logitkit.output.plots.style import NotApplicable
 
 _NAMED = 8
@@ -50,3 +51,6 @@ def volcano(table: Any, ax: Axes | None = None) -> Axes:
     if "outcome" in getattr(table, "column_names", table):
         title += f": {style.text(str(np.array(table['outcome'])[0]), 45)}"
     return style.finish(ax, title, "Log odds ratio for one unit", "−log₁₀ p", note, "")
+
+
+PLOTS = [Plot(volcano, "The higher a column lies, the stronger the evidence for it.")]

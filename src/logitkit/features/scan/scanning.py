@@ -13,10 +13,10 @@ from logitkit.engine.linalg import Array
 from logitkit.features.scan.candidates import Candidates, choose_candidates
 from logitkit.features.scan.own_fit import Row, fit_alone
 from logitkit.features.scan.together import SharedCovariates
+from logitkit.inference.procedure import Procedure
 from logitkit.messages import spell
 from logitkit.model.equation import Equation
 from logitkit.model.fitting.equation import build_equation
-from logitkit.model.fitting.maximum_likelihood import fit_maximum_likelihood
 from logitkit.model.preparation.dataset import Dataset
 from logitkit.model.preparation.reading import prepare_dataset
 from logitkit.model.preparation.request import Request
@@ -36,7 +36,7 @@ _COLUMNS = {
 }
 
 
-def scan_columns(request: Request, each: Any) -> tuple[list[Row], Equation]:
+def scan_columns(request: Request, procedure: Procedure, each: Any) -> tuple[list[Row], Equation]:
     """Return a row for each of the columns that `each` names or holds, in their order; and the
     equation of the model without any of them."""
     rows: list[Row] = []
@@ -48,11 +48,10 @@ def scan_columns(request: Request, each: Any) -> tuple[list[Row], Equation]:
             with prepare_dataset(replace(request, candidates=read, set_aside=aside)) as dataset:
                 held = replace(dataset, tables=Memory(list(dataset.tables.each(lambda t: t))))
             training = Training.of(held, request.spec.method, 1)
-            estimate, optimum = fit_maximum_likelihood(
-                training, request.spec.method, covariance=False
-            )
+            _, estimate, optimum = procedure.maximise(training, covariance=False)
+            assert optimum is not None
             shared = SharedCovariates.of(training, estimate, optimum, request.spec)
-            for found in _scan_run(request, held, shared, candidates, list(names), runner):
+            for found in _scan_run(procedure, held, shared, candidates, list(names), runner):
                 rows += found
                 progress.report(
                     f"{len(rows):,} of {len(candidates.names):,} columns",
@@ -63,7 +62,7 @@ def scan_columns(request: Request, each: Any) -> tuple[list[Row], Equation]:
 
 
 def _scan_run(
-    request: Request,
+    procedure: Procedure,
     dataset: Dataset,
     shared: SharedCovariates | None,
     candidates: Candidates,
@@ -89,7 +88,7 @@ def _scan_run(
         found = shared.fit(numeric, values) if shared and numeric else {}
         return [
             found.get(name)
-            or fit_alone(dataset, request.spec, name, matrix.read(j, 1)[0] if matrix else None)
+            or fit_alone(dataset, procedure, name, matrix.read(j, 1)[0] if matrix else None)
             for j, name in enumerate(some, start)
         ]
 

@@ -1,7 +1,7 @@
 """Learn the factors of bins() from the training rows."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from logitkit.features.scorecards.evidence import (
     compute_woe,
     is_likely_leak,
 )
+from logitkit.features.scorecards.given_bands import BandRow
 from logitkit.messages import option
 from logitkit.model.formula.levels import regroup_levels
 from logitkit.model.formula.outcome import Outcome
@@ -29,6 +30,18 @@ from logitkit.model.formula.values import Values
 from logitkit.model.formula.variables import Category, Variable
 from logitkit.tables.io.cells import format_level
 from logitkit.tables.table import Table
+
+
+class BandRules(NamedTuple):
+    """What the user has said of the bands, by binned variable."""
+
+    bands: Mapping[str, Sequence[BandRow]]  # the rows of a file of bands
+    signs: Mapping[str, int]  # the direction that the risk must take
+
+    def list_given(self, plan: Plan) -> list[str]:
+        """Return what is in bins() with bands that the user chose, in the formula or in a file."""
+        banded = (factor for factor in plan.factors if factor.learned)
+        return [factor.subject for factor in banded if factor.edges or factor.subject in self.bands]
 
 
 class _Binned(NamedTuple):
@@ -46,6 +59,7 @@ def learn_bins(
     outcome: Outcome,
     variables: dict[str, Variable],
     scale: float,
+    rules: BandRules,
 ) -> tuple[dict[Factor, Factor], dict[Factor, Evidence]]:
     """Return the learned form of each factor of bins(), keyed by the factor as it was written; and
     the evidence of each learned one that is just a main effect, and so has one column.
@@ -73,13 +87,13 @@ def learn_bins(
     for factor, (histogram, missing) in tables.reduce(count_by_class).items() if factors else ():
         variable = variables[factor.variable]
         if isinstance(variable, Category) and not factor.expression:
-            found = _bin_category(factor, variable, *histogram.bins, plan)
+            found = _bin_category(factor, variable, *histogram.bins, plan, rules)
         else:
-            found = _bin_number(factor, variable, *histogram.bins, missing, plan)
+            found = _bin_number(factor, variable, *histogram.bins, missing, plan, rules)
         placed[factor], variables[factor.variable] = found.factor, found.variable
         if plan.intercept and factor not in crossed:
             placed[factor] = replace(found.factor, woe=tuple(compute_woe(found.counts).tolist()))
-            is_given = factor.subject in plan.given_bands
+            is_given = factor.subject in rules.list_given(plan)
             value = compute_information_value(found.counts)
             evidence[placed[factor]] = Evidence(value, found.is_leak, is_given)
     return placed, evidence
@@ -100,11 +114,17 @@ def _compute_binned_values(
 
 
 def _bin_number(
-    factor: Factor, variable: Variable, values: Array, weights: Array, missing: Array, plan: Plan
+    factor: Factor,
+    variable: Variable,
+    values: Array,
+    weights: Array,
+    missing: Array,
+    plan: Plan,
+    rules: BandRules,
 ) -> _Binned:
     """Special codes and missing values stay out of the trend."""
     name, total = factor.subject, weights.sum() + missing.sum()
-    if rows := plan.bands.get(name):
+    if rows := rules.bands.get(name):
         factor = given_bands.read_intervals(factor, rows, variable.type.kind == "date")
     band_of, named = dict(factor.codes), plan.special_codes.get(name, ())
     is_code = np.isin(values, [*band_of, *named])
@@ -113,7 +133,7 @@ def _bin_number(
         values, weights = values[~is_code], weights[:, ~is_code]
     if codes and len(values):
         variable = replace(variable, mean=float(np.average(values, weights=weights.sum(axis=0))))
-    sign, fine = plan.signs.get(name, 0), bins.list_candidate_edges(values, weights.sum(axis=0))
+    sign, fine = rules.signs.get(name, 0), bins.list_candidate_edges(values, weights.sum(axis=0))
     cells, apart = bins.sum_between(fine, values, weights), np.column_stack([of_codes, missing])
     if rows or factor.edges:
         moved = given_bands.settle_edges(factor.edges, values, weights, sign)
@@ -150,14 +170,14 @@ def _bin_number(
 
 
 def _bin_category(
-    factor: Factor, category: Category, codes: Array, weights: Array, plan: Plan
+    factor: Factor, category: Category, codes: Array, weights: Array, plan: Plan, rules: BandRules
 ) -> _Binned:
     """Levels of like risk are merged, the lowest risk first."""
-    category = given_bands.add_named_levels(category, plan.bands.get(category.name, ()))
+    category = given_bands.add_named_levels(category, rules.bands.get(category.name, ()))
     name, count = category.name, len(category.levels)
     if name not in plan.binned:
         raise InputError(f"{factor.label} merges its levels, so no other term can use them.")
-    if factor.edges or name in plan.signs:
+    if factor.edges or name in rules.signs:
         raise InputError(
             f"{quote(name)} is read as categories, so its bands take no edges and no "
             f"{option('sign')}. To merge its levels yourself, give {option('bands')}."
@@ -168,7 +188,7 @@ def _bin_category(
         is_apart[category.missing] = counts[:, category.missing].sum() >= bins.LEAST_ROWS
     is_apart &= not is_apart.all()
     together, band_of = counts[:, ~is_apart], np.zeros(count, int)
-    if rows := plan.bands.get(name):
+    if rows := rules.bands.get(name):
         given = given_bands.read_levels(category, rows, plan.fold)
         order = {band: k for k, band in enumerate(dict.fromkeys(given.values()))}
         band_of[:] = [order[given[k]] if k in given else len(order) for k in range(count)]

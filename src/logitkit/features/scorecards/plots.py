@@ -8,12 +8,13 @@ from logitkit.errors import refuse_unknown
 from logitkit.features.scorecards.evidence import compute_information_value
 from logitkit.model.analysis import Analysis, Evaluated
 from logitkit.output.plots import style
+from logitkit.output.plots.plot import Panels, Plot
 from logitkit.output.plots.style import NotApplicable, text
 
 
 def rank_binned(fit: Analysis) -> dict[str, float]:
     """Return the information value of each variable that has bands, the greatest first."""
-    counts = fit.results.counts
+    counts = fit.results.sample.counts
     names = [name for name in fit.equation.design.binned if name in counts]
     values = {name: compute_information_value(np.array(counts[name])) for name in names}
     return dict(sorted(values.items(), key=lambda pair: -pair[1]))
@@ -25,7 +26,7 @@ def bands(fit: Analysis, ax: Axes | None = None, variable: str | None = None) ->
         raise NotApplicable("This plot needs a model with bins().")
     if (name := variable or next(iter(values))) not in values:
         raise refuse_unknown("banded variable", name, values)
-    factor, counts = fit.equation.design.binned[name], np.array(fit.results.counts[name])
+    factor, counts = fit.equation.design.binned[name], np.array(fit.results.sample.counts[name])
     levels, rows = factor.levels(fit.equation.design.variables[factor.variable]), counts.sum(axis=0)
     rates, places = counts[1] / rows.clip(1e-300), np.arange(len(levels))
     is_special = (places > len(factor.edges)) & (factor.kind == "bands")
@@ -60,7 +61,8 @@ def scores(fit: Analysis | Evaluated, ax: Axes | None = None) -> Axes:
             shares, edges, linewidth=1.6, label=text(fit.equation.classes[k]), **style.line(k)
         )
     ax.yaxis.set_major_formatter(PercentFormatter(1))
-    note = "" if fit.results.ks is None else f"KS {fit.results.ks:.3f}."
+    ks = fit.results.ks if isinstance(fit, Evaluated) else fit.results.validation.ks
+    note = "" if ks is None else f"KS {ks:.3f}."
     share = "Share of each outcome's rows" if has_events else "Share of the rows"
     return style.finish(
         ax,
@@ -70,3 +72,19 @@ def scores(fit: Analysis | Evaluated, ax: Axes | None = None) -> Axes:
         note,
         text(fit.equation.outcome.target.name) if has_events else None,
     )
+
+
+PLOTS = [
+    Plot(scores, "The less the outcomes overlap, the better a cut-off parts them."),
+    Plot(
+        bands,
+        "Each band's event rate, beside the overall one. Special codes are grey.",
+        panels=Panels(
+            lambda fit: [(name,) for name in rank_binned(fit)],
+            most=45,
+            across=3,
+            width=4.2,
+            height=2.9,
+        ),
+    ),
+]

@@ -8,14 +8,18 @@ import numpy as np
 
 from logitkit.document import Grid, Section
 from logitkit.errors import InputError, format_list
-from logitkit.features.scorecards.card import Scorecard
+from logitkit.features.scorecards.card import find_card
 from logitkit.features.scorecards.evidence import compute_information_value, compute_woe
+from logitkit.features.scorecards.fates import Selected
 from logitkit.formatting import format_weight
 from logitkit.messages import option
 from logitkit.model.equation import Equation
 from logitkit.model.formula.axes import Axis, find_categorical_axes
 from logitkit.model.formula.variables import MISSING, OTHER, Category, format_value
-from logitkit.model.results import Cutoff, Results, Selected, keep_finite
+from logitkit.model.points import Points
+from logitkit.model.record import keep_finite
+from logitkit.model.results import Results
+from logitkit.output.report.quality import describe_cutoffs
 from logitkit.tables.io.cells import format_level
 
 _REASONS = {
@@ -36,7 +40,7 @@ _LISTED = 40  # variables that are left out
 def _record_axis(axis: Axis, results: Results) -> list[dict[str, Any]]:
     """Return each band's figures, which a model that was fitted without metrics lacks."""
     levels = axis.levels or []
-    counts = np.array(results.counts.get(axis.name, np.full((2, len(levels)), np.nan)))
+    counts = np.array(results.sample.counts.get(axis.name, np.full((2, len(levels)), np.nan)))
     columns = (
         counts.sum(axis=0),
         counts[1] / counts.sum(axis=0),
@@ -61,7 +65,7 @@ def record_bins(equation: Equation, results: Results) -> list[dict[str, Any]]:
     return [band for axis in _list_binned_axes(equation) for band in _record_axis(axis, results)]
 
 
-def _describe_scale(card: Scorecard) -> str:
+def _describe_scale(card: Points) -> str:
     points, odds, double = map(format_level, vars(card.scale).values())
     return (
         f"{points} points are odds of {odds} to 1 against the event, and {double} more double them"
@@ -73,7 +77,7 @@ def _name_event(equation: Equation) -> str:
     return outcome.target.name + ("" if outcome.trials else f" = {equation.classes[1]}")
 
 
-def record_card(equation: Equation, results: Results, card: Scorecard) -> list[dict[str, Any]]:
+def record_card(equation: Equation, results: Results, card: Points) -> list[dict[str, Any]]:
     """Return a record for each band of the card."""
     about = {"event": _name_event(equation), "scale": _describe_scale(card)}
     return [
@@ -125,10 +129,10 @@ def _compute_shares(equation: Equation, results: Results) -> dict[str, float]:
     over the sum of those."""
     spreads = {}
     for axis in (
-        a for a in _list_binned_axes(equation) if a.factor.woe and a.name in results.counts
+        a for a in _list_binned_axes(equation) if a.factor.woe and a.name in results.sample.counts
     ):
         slope = equation.coefficients[0, equation.design.starts[axis.terms[0]]]
-        rows = np.sum(results.counts[axis.name], axis=0)
+        rows = np.sum(results.sample.counts[axis.name], axis=0)
         spreads[axis.name] = abs(slope) * np.cov(axis.factor.woe, aweights=rows, ddof=0) ** 0.5
     return {name: float(own / (sum(spreads.values()) or 1)) for name, own in spreads.items()}
 
@@ -139,12 +143,14 @@ def _give_reason(each: Selected) -> str:
     )
 
 
-def record_selection(equation: Equation, results: Results) -> list[dict[str, Any]] | None:
+def record_selection(
+    equation: Equation, results: Results, selection: list[Selected] | None
+) -> list[dict[str, Any]] | None:
     """Return a record for each candidate: those that were kept first, by information value."""
-    if results.selection is None:
+    if selection is None:
         return None
     shares = _compute_shares(equation, results)
-    ranked = sorted(results.selection, key=lambda s: (s.fate != "kept", -s.information_value))
+    ranked = sorted(selection, key=lambda s: (s.fate != "kept", -s.information_value))
     rows: list[tuple[Any, ...]] = [
         (
             s.variable,
@@ -156,14 +162,16 @@ def record_selection(equation: Equation, results: Results) -> list[dict[str, Any
         )
         for s in ranked
     ]
-    rows += [(name, False, why, None, None, None) for name, why in results.left_out.items()]
+    rows += [(name, False, why, None, None, None) for name, why in results.sample.left_out.items()]
     names = ("variable", "kept", "reason", "information_value", "share", "vif")
     return [dict(zip(names, row, strict=True)) for row in rows]
 
 
-def describe_bins(equation: Equation, results: Results, is_whole: bool) -> Iterator[Section]:
+def describe_bins(
+    equation: Equation, results: Results, selection: list[Selected] | None, is_whole: bool
+) -> Iterator[Section]:
     """Yield the card, and the record of selection: all of it if it `is_whole`."""
-    card, rows = Scorecard.find(equation) if results.cutoffs else None, []
+    card, rows = find_card(equation) if results.validation.cutoffs else None, []
     bins = record_bins(equation, results)
     bands = record_card(equation, results, card) if card else bins
     values = {b["variable"]: b["information_value"] or 0 for b in bins}
@@ -177,7 +185,7 @@ def describe_bins(equation: Equation, results: Results, is_whole: bool) -> Itera
                 "",
                 "",
                 "",
-                f"{values[name]:.3f}" if name in values and results.selection is None else "",
+                f"{values[name]:.3f}" if name in values and selection is None else "",
             ]
         )
         rows += [
@@ -194,7 +202,7 @@ def describe_bins(equation: Equation, results: Results, is_whole: bool) -> Itera
     if rows:
         grid = Grid(["Band", "Count", "Event rate", "WoE", "Points", "IV"], rows).without_blanks()
         key = "WoE, the weight of evidence, is above 0 where the risk is low."
-        if results.selection is None:
+        if selection is None:
             key += (
                 " IV is the information value: under 0.02, a variable tells next to nothing. Its "
                 "first band is its reference."
@@ -202,15 +210,15 @@ def describe_bins(equation: Equation, results: Results, is_whole: bool) -> Itera
         title = "Bands, from the variable that tells most"
         title = f"Scorecard for the event {_name_event(equation)}" if card else title
         yield Section(title, [grid, f"{_describe_scale(card)}. {key}" if card else key])
-    if selection := record_selection(equation, results):
-        yield _describe_selection(selection, is_whole)
-    if results.cutoffs:
+    if fates := record_selection(equation, results, selection):
+        yield _describe_selection(fates, is_whole)
+    if results.validation.cutoffs:
         of = (
             f"an event rate of {results.event_rate:g}"
             if results.event_rate
             else "the training rows"
         )
-        yield describe_cutoffs(results.cutoffs, f"Cut-offs, for {of}")
+        yield describe_cutoffs(results.validation.cutoffs, f"Cut-offs, for {of}")
 
 
 def _describe_selection(selection: list[dict[str, Any]], is_whole: bool) -> Section:
@@ -241,25 +249,9 @@ def _describe_selection(selection: list[dict[str, Any]], is_whole: bool) -> Sect
     return Section(f"Selection: {len(kept):,} of {len(selection):,} variables", items)
 
 
-def describe_cutoffs(cutoffs: list[Cutoff], title: str) -> Section:
-    """Return the table of what approving from each score up would do."""
-    rows = [
-        [
-            f"{c.points:,}",
-            *(
-                "" if v is None else f"{v:.1%}"
-                for v in (c.approved, c.event_rate, c.events_declined)
-            ),
-        ]
-        for c in cutoffs
-    ]
-    head = ["Points from", "Approved", "Their event rate", "Of all events, declined"]
-    return Section(title, [Grid(head, rows).without_blanks()])
-
-
-def list_leaks(results: Results) -> list[str]:
+def list_leaks(selection: list[Selected] | None) -> list[str]:
     """Return a warning of the variables that all but give the outcome away."""
-    leaks = [each for each in results.selection or () if each.is_leak]
+    leaks = [each for each in selection or () if each.is_leak]
     if not leaks:
         return []
     gone = format_list(each.variable for each in leaks if each.fate == "leak")

@@ -1,6 +1,6 @@
 """Which banded variables go on the card, and why each other one does not."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import numpy as np
 from msgspec.structs import replace
@@ -10,10 +10,10 @@ from logitkit.engine.optimize.basis import Basis
 from logitkit.engine.optimize.problem import Problem
 from logitkit.errors import InputError
 from logitkit.features.scorecards.evidence import Evidence
+from logitkit.features.scorecards.fates import Fate, Selected
 from logitkit.features.scorecards.stepwise import MOST_INFLATION, Stepwise, select_columns
 from logitkit.model.formula.terms import Design, Factor
 from logitkit.model.preparation.dataset import Dataset
-from logitkit.model.results import Fate, Selected
 
 _ALIKE = 0.7  # the correlation from which a variable that adds little is said to repeat another
 
@@ -24,17 +24,21 @@ def select_variables(
     evidence: dict[Factor, Evidence],
     build_problem: Callable[[Design], Problem],
     is_penalised: bool,
+    monotone: Collection[str],
+    most: int | None,
 ) -> tuple[Design, list[Selected]]:
     """Return the design with the weights of evidence that earn a place, and each one's record.
 
     They are judged beside the other terms, unless the fit `is_penalised`, when those may be many.
+    The bands of the `monotone` variables had to follow a sign. At `most` so many variables are
+    kept.
     """
     fates: dict[Factor, tuple[Fate, str, float | None]] = {}
     for factor, own in evidence.items():
         if own.is_leak and not (own.is_given or (len(evidence) == 1 and factor.woe[1:])):
             fates[factor] = "leak", "", None
         elif not np.ptp(factor.woe):
-            fates[factor] = "against" if factor.subject in dataset.plan.signs else "flat", "", None
+            fates[factor] = "against" if factor.subject in monotone else "flat", "", None
     if candidates := [factor for factor in evidence if factor not in fates]:
         if len(candidates) > limits.CANDIDATES:
             raise InputError(
@@ -44,7 +48,9 @@ def select_variables(
         beside = [] if is_penalised else [t for t in design.terms if t[0] not in evidence]
         trial = Design(design.variables, [*beside, *zip(candidates)], offset=design.offset)
         with progress.stage("selection"):
-            fates |= _run_stepwise(dataset, build_problem(trial), candidates, len(evidence))
+            fates |= _run_stepwise(
+                dataset, build_problem(trial), candidates, len(evidence), most or len(candidates)
+            )
     kept = [k for k, t in enumerate(design.terms) if fates.get(t[0], ["kept"])[0] == "kept"]
     records = [
         Selected(factor.subject, *fates[factor], own.information_value, own.is_leak)
@@ -54,7 +60,7 @@ def select_variables(
 
 
 def _run_stepwise(
-    dataset: Dataset, problem: Problem, candidates: list[Factor], tried: int
+    dataset: Dataset, problem: Problem, candidates: list[Factor], tried: int, most: int
 ) -> dict[Factor, tuple[Fate, str, float | None]]:
     """The candidates, of those `tried`, are the problem's last columns. A hurdle allows for each
     band's having been fitted to these rows."""
@@ -63,7 +69,6 @@ def _run_stepwise(
     likelihood, hurdles = problem.likelihood(basis), np.zeros(len(moments.mean) + 1)
     hurdles[-count:] = [len(factor.woe) / 2 for factor in candidates]
     share = dataset.tally.effective_scale(dataset.plan.sampling) / dataset.weight_scale
-    most = dataset.plan.features.max_variables or count
     start, rows = problem.start(basis)[0], share * likelihood.weight
     if not hurdles[free].any():
         return dict.fromkeys(candidates, ("flat", "", None))

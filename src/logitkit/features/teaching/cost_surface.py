@@ -6,8 +6,11 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from logitkit.engine.linalg import Array
-from logitkit.model.analysis import Analysis, Learning
+from logitkit.features.teaching.descent import Learning
+from logitkit.features.teaching.record import DescentRecord
+from logitkit.model.analysis import Analysis
 from logitkit.output.plots import style
+from logitkit.output.plots.plot import Plot
 from logitkit.output.plots.style import NotApplicable
 
 _POINTS = 121  # along each axis
@@ -29,7 +32,8 @@ class Surface(NamedTuple):
     @classmethod
     def of(cls, fit: Analysis) -> "Surface":
         """Return the surface, whose plane also has the direction in which the cost is steepest."""
-        run, descent = fit.learning, fit.results.descent
+        run, record = fit.get_attachment(Learning), fit.results.get_record(DescentRecord)
+        descent = record.descent if record else None
         if not (run and descent and run.thetas.shape[1] > 1):
             raise NotApplicable('This plot needs a fit with solver="gd", of 2 to 500 estimates.')
         end = run.thetas[-1] if run.goal is None else run.goal
@@ -108,3 +112,10 @@ def cost_surface(fit: Analysis, ax: Axes | None = None) -> Axes:
     note = f"Each contour doubles the cost's height above its least. {surface.note}"
     x, y = (style.text(label, 60) for label in surface.labels)
     return style.finish(ax, "Gradient descent over the cost", x, y, note, "")
+
+
+PLOTS = [
+    Plot(
+        cost_surface, "In a narrow valley, steps jump from wall to wall and creep along the floor."
+    )
+]

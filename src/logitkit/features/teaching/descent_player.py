@@ -8,15 +8,18 @@ import numpy as np
 from logitkit.engine.linalg import Array
 from logitkit.features.teaching.boundaries import MOST_CLASSES, Canvas
 from logitkit.features.teaching.cost_surface import Surface
+from logitkit.features.teaching.descent import Learning
 from logitkit.features.teaching.panels import Panel, Player, Scale, Slider
-from logitkit.model.analysis import Analysis, Learning
+from logitkit.features.teaching.record import DescentRecord
+from logitkit.model.analysis import Analysis
 from logitkit.output.plots.slices import Slices
 from logitkit.output.plots.style import NotApplicable
 
 
 def build_descent_player(fit: Analysis) -> Player | None:
     """Return the player; None unless the fit was by gradient descent."""
-    run, descent = fit.learning, fit.results.descent
+    run, record = fit.get_attachment(Learning), fit.results.get_record(DescentRecord)
+    descent = record.descent if record else None
     if not (run and descent and len(run.steps) > 1):
         return None
     slices, panels = Slices(fit), [_draw_costs(fit.costs, run.steps, descent.optimal_cost)]
@@ -34,13 +37,14 @@ def build_descent_player(fit: Analysis) -> Player | None:
         caption += f" Each contour doubles the cost's height above its least. {surface.note}"
     readings = {"Cost": [f"{cost:.4g}" for cost in fit.costs[run.steps].tolist()]}
     slider = Slider("Step", [f"{step:,}" for step in run.steps.tolist()], len(run.steps) - 1)
-    return Player("See it learn", caption, panels, [slider], readings | _read_estimates(fit, run))
+    readings |= _read_estimates(fit, run)
+    return Player("See it learn", caption, panels, [slider], readings, is_leading=True)
 
 
 @np.errstate(all="ignore")
 def _predict(fit: Analysis, coefficients: Array, canvas: Canvas) -> Array:
     equation = msgspec.structs.replace(fit.equation, coefficients=coefficients)
-    plain = Analysis(equation, fit.results, fit.costs, (), fit.sample, None, None, None, (), None)
+    plain = Analysis(equation, fit.results, sample=fit.sample)
     return Slices(plain).probabilities(canvas.points)
 
 

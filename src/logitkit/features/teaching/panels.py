@@ -115,6 +115,7 @@ class Player(NamedTuple):
     panels: list[Panel]
     sliders: list[Slider]
     readings: dict[str, list[str]]
+    is_leading: bool = False  # whether it takes the place of the report's first pictures
 
     @property
     def frames(self) -> dict[str, list[list[str]]]:

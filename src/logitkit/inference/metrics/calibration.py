@@ -18,7 +18,8 @@ from logitkit.model.fitting.undecided import refuse_undecided_separation
 from logitkit.model.formula.terms import Design, Factor
 from logitkit.model.formula.values import Values, build_columns
 from logitkit.model.formula.variables import Number
-from logitkit.model.results import Metrics, keep_finite
+from logitkit.model.record import keep_finite
+from logitkit.model.validation import Metrics
 
 
 def add_calibration(

@@ -7,7 +7,7 @@ from logitkit.engine.linalg import Array
 from logitkit.engine.linalg.histogram import Histogram
 from logitkit.inference.metrics.calibration import group_by_decile
 from logitkit.model.performance import Benefit, Gain, Rate
-from logitkit.model.results import Cutoff
+from logitkit.model.validation import Cutoff
 
 
 def compute_rates(confusion: Array, level: float | None) -> dict[str, Rate]:

@@ -9,7 +9,7 @@ from logitkit.engine.linalg import Array
 from logitkit.engine.linalg.histogram import Histogram
 from logitkit.engine.responses.binary import sigmoid
 from logitkit.engine.responses.response import Distribution
-from logitkit.model.results import Metrics
+from logitkit.model.validation import Metrics
 
 
 class Scores(NamedTuple):

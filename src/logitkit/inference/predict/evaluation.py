@@ -15,7 +15,6 @@ from logitkit.engine.blocks.source import Source
 from logitkit.engine.linalg import Array
 from logitkit.engine.linalg.histogram import Histogram
 from logitkit.errors import InputError, format_count, format_list, quote
-from logitkit.features.scorecards.card import Scorecard
 from logitkit.inference.metrics.calibration import add_calibration, group_by_decile
 from logitkit.inference.metrics.decisions import (
     compute_cutoffs,
@@ -49,7 +48,9 @@ from logitkit.model.formula.values import Values
 from logitkit.model.formula.variables import GAP, UNSEEN
 from logitkit.model.groupings import Grouping
 from logitkit.model.performance import Performance, Segment
-from logitkit.model.results import Metrics, Results
+from logitkit.model.points import Points
+from logitkit.model.results import Results
+from logitkit.model.validation import Metrics
 from logitkit.options import Evaluating, Sampling
 from logitkit.options.values import clean_name
 from logitkit.tables.io.cells import Part
@@ -122,7 +123,7 @@ def _judge(equation: Equation, results: Results, new: NewRows, options: Evaluati
     ]
     if not used or (totals is None and (rows or not counts)):
         raise InputError(" ".join(["There is no row that can be judged.", *notes]))
-    training = {"": results.score_shares, **results.variable_shares}
+    training = {"": results.sample.score_shares, **results.sample.variable_shares}
     sizes: tuple[float, float] = (used, results.rows.used)
     if sampling.frequency_weights or sampling.trials:
         sizes = (counts[""].sum() if counts else used, results.rows.weight)
@@ -138,7 +139,7 @@ def _judge(equation: Equation, results: Results, new: NewRows, options: Evaluati
         for name, shares in training.items()
         if shares
     ]
-    card, points = Scorecard.find(equation), None
+    card, points = results.find_points(equation), None
     if card:
         points = tables.reduce(partial(_tally_points, equation, card, sampling.weights, bool(rows)))
     performance = Performance(
@@ -149,9 +150,9 @@ def _judge(equation: Equation, results: Results, new: NewRows, options: Evaluati
     if totals is None:
         return Evaluated(equation, performance, (), points)
     level = results.level if sampling.independent else None
-    metrics = compute_metrics(totals, level, dispersion=results.inflation)
+    metrics = compute_metrics(totals, level, dispersion=results.uncertainty.inflation)
     figures: dict[str, Any] = {
-        "metrics": add_calibration(metrics, totals, level, results.inflation)
+        "metrics": add_calibration(metrics, totals, level, results.uncertainty.inflation)
     }
     if with_effects:
         figures["with_group_effects"] = compute_metrics(with_effects, None)
@@ -160,15 +161,17 @@ def _judge(equation: Equation, results: Results, new: NewRows, options: Evaluati
             tuple(group) for group in group_by_decile(totals.ranks[0]).tolist()
         ]
     if equation.binary and not sampling.matched:
-        figures["at_threshold"] = compute_rates(totals.confusion / results.inflation, level)
+        figures["at_threshold"] = compute_rates(
+            totals.confusion / results.uncertainty.inflation, level
+        )
         figures |= _tabulate_decisions(totals, metrics.auc, threshold, options)
-    development: Metrics | None = results.cv or results.metrics
+    development: Metrics | None = results.validation.cv or results.validation.metrics
     if development and results.event_rate:  # its other figures are for the sample's rate
         development = Metrics(
             np.nan, np.nan, np.nan, development.auc, development.auc_ci, 0, None, []
         )
     figures |= {"development": development}
-    figures |= {"development_ks": None if results.cv else results.ks}
+    figures |= {"development_ks": None if results.validation.cv else results.validation.ks}
     return Evaluated(
         equation, msgspec.structs.replace(performance, **figures), totals.ranks, points
     )
@@ -186,7 +189,7 @@ def _count_known_rows(grouping: Grouping, table: Table) -> int:
 
 
 def _tally_points(
-    equation: Equation, card: Scorecard, weighted_by: str | None, labelled: bool, table: Table
+    equation: Equation, card: Points, weighted_by: str | None, labelled: bool, table: Table
 ) -> Histogram:
     """Return the points by outcome. Rows that have none count as non-events."""
     table = equation.score(table).table
@@ -226,7 +229,7 @@ def _write_notes(
         yield f"Weighted by {sampling.weights}."
     elif equation.sampling.weights:
         yield f"These rows lack {equation.sampling.weights}, which weighted the training rows."
-    if results.score_shares is None:
+    if results.sample.score_shares is None:
         yield (
             "The model lacks the training distribution, as one of format 1, of a scikit-learn "
             f"estimator or fitted with {option('covariance', False)} does. For the stability of "
@@ -264,14 +267,18 @@ def _measure_stability(
     As in training, a row that one variable loses is in no cell of another.
     """
     scored, counts = equation.score(table := typed(part)), {}
-    losses = [f for f in scored.flags if f.fatal and not (results.imputation and f.kind == MISSING)]
+    losses = [
+        f
+        for f in scored.flags
+        if f.fatal and not (results.uncertainty.imputations and f.kind == MISSING)
+    ]
     lost = Counter[str]()
-    if results.score_shares:
+    if results.sample.score_shares:
         weights = _read_weights(table, [weighted_by, equation.outcome.trials])
         score = compute_score(equation.log_odds(Values.of(scored.table), scored.x))
         kept = weights * find_scorable(losses, len(table))
-        counts = count_new_rows(equation.design, results.variable_shares, table, kept)
-        counts[""] = count_by_bin(results.score_shares, score, weights[scored.fine])
+        counts = count_new_rows(equation.design, results.sample.variable_shares, table, kept)
+        counts[""] = count_by_bin(results.sample.score_shares, score, weights[scored.fine])
         for flag in losses:
             lost += attribute_to_variables(equation.design, {flag.column: len(flag.rows)})
     return FlagCounts.of(scored.flags), len(scored.table), counts, lost

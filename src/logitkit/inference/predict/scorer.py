@@ -10,7 +10,6 @@ import pyarrow as pa
 from logitkit.engine.covariance.distributions import find_critical_value
 from logitkit.engine.linalg import Array
 from logitkit.errors import InputError
-from logitkit.features.scorecards.card import Scorecard
 from logitkit.inference.metrics.scores import classify
 from logitkit.inference.predict.new_rows import NewRows
 from logitkit.inference.predict.reasons import explain_rows
@@ -21,6 +20,7 @@ from logitkit.model.checks import Flag, FlagCounts
 from logitkit.model.equation import Equation, Scored
 from logitkit.model.formula.units import hash_groups
 from logitkit.model.formula.values import Values
+from logitkit.model.points import Points
 from logitkit.model.results import Results
 from logitkit.options import Scoring
 from logitkit.tables.io.cells import Part
@@ -34,11 +34,14 @@ class Scorer:
     quantile: float | None
     explain: int | None
     adverse: bool
-    card: Scorecard | None
+    card: Points | None
     sets: SetTotals | None = None
 
     @classmethod
-    def of(cls, equation: Equation, results: Results, options: Scoring) -> "Scorer":
+    def of(
+        cls, equation: Equation, results: Results, options: Scoring, card: Points | None = None
+    ) -> "Scorer":
+        """Return the scorer for these options, which adds the points of any `card`."""
         equation.require("threshold", options.threshold is not None)
         equation.require("interval", options.interval)
         equation.require("explain", options.explain)
@@ -51,7 +54,7 @@ class Scorer:
                 "withholds some, without robust standard errors."
             )
         z = (
-            find_critical_value(options.level or results.level, results.df)
+            find_critical_value(options.level or results.level, results.uncertainty.df)
             if options.interval
             else None
         )
@@ -61,7 +64,7 @@ class Scorer:
             z,
             options.explain,
             options.adverse,
-            Scorecard.of(equation, options) if options.points else None,
+            card,
         )
 
     def on(self, new: NewRows) -> "Scorer":

@@ -25,7 +25,8 @@ from logitkit.messages import option
 from logitkit.model.formula.units import COPY, get_resampling_unit, hash_resampling_units
 from logitkit.model.preparation.dataset import Dataset
 from logitkit.model.preparation.training import Training
-from logitkit.model.results import Corrected, keep_finite
+from logitkit.model.record import keep_finite
+from logitkit.model.validation import Corrected
 from logitkit.tables.table import Table
 
 Fitter = Callable[[Dataset], Refit]
@@ -127,7 +128,7 @@ def _refit(
     """Return the figures of a whole new fit on its resample, less those on the rows themselves."""
     resample = dataset.fold(dataset.tables.map(partial(_resample, times, copies)))
     refit = fit(replace(resample, plan=replace(resample.plan, resampled=True)))
-    if not (refit.estimate.converged or refit.estimate.descent):
+    if not refit.estimate.is_usable:
         raise InputError("The fit did not converge.")
     (own, _), (whole, unscored) = (_evaluate(refit, rows) for rows in (resample, dataset))
     tally.update(separated=bool(refit.estimate.separation), incomplete=bool(unscored))

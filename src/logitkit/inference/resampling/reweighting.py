@@ -15,7 +15,7 @@ from logitkit.inference.metrics.calibration import fit_calibration_lines
 from logitkit.inference.metrics.scores import compute_metrics, sum_scores
 from logitkit.model.fitting.estimate import Estimate
 from logitkit.model.preparation.training import Training
-from logitkit.model.results import Corrected
+from logitkit.model.validation import Corrected
 from logitkit.tables.table import Table
 
 Times = Callable[[Table], Array]  # how often each row is drawn

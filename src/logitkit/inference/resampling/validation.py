@@ -15,10 +15,13 @@ from logitkit.inference.metrics.held_out import Evaluation, Scorer, evaluate_equ
 from logitkit.inference.metrics.scores import Scores, compute_metrics
 from logitkit.messages import option
 from logitkit.model.equation import Equation
+from logitkit.model.fitting.equation import build_equation
 from logitkit.model.fitting.estimate import Estimate
 from logitkit.model.formula.values import Values
 from logitkit.model.preparation.dataset import Dataset
-from logitkit.model.results import Candidate, HeldOut
+from logitkit.model.preparation.training import Training
+from logitkit.model.results import Candidate
+from logitkit.model.validation import HeldOut
 from logitkit.tables.table import Table
 
 Folds = Iterable[tuple[Dataset, Source[Table]]]
@@ -31,6 +34,12 @@ class Refit(NamedTuple):
     equation: Equation
     estimate: Estimate
     score: Scorer = Equation.score
+
+    @classmethod
+    def of(cls, training: Training, estimate: Estimate) -> "Refit":
+        """Return the fit that scores every row as of a new group, whose outcomes it has not
+        seen."""
+        return cls(build_equation(training, estimate).forget_groups(), estimate)
 
     def evaluate(self, tables: Source[Table]) -> Evaluation:
         """Return the sums behind its metrics on these rows."""

@@ -12,8 +12,6 @@ from logitkit.engine.likelihoods.likelihood import Likelihood
 from logitkit.engine.optimize.basis import Basis
 from logitkit.engine.optimize.maximum_likelihood import Optimum
 from logitkit.errors import InputError, format_list, quote
-from logitkit.features.multilevel.between_within import BetweenWithin
-from logitkit.features.multilevel.marginal import Marginal
 from logitkit.messages import option
 from logitkit.model.fitting.dispersion import estimate_dispersion
 from logitkit.model.fitting.estimate import Estimate
@@ -37,18 +35,7 @@ def estimate_covariance(
     dispersion = estimate_dispersion(training, estimate, optimum)
     if dispersion and dispersion.factor <= 1:
         dispersion = None
-    if not (isinstance(likelihood, Marginal) and estimate.variation):
-        return by_model.scale(*dispersion) if dispersion else by_model
-    rule = BetweenWithin.of(likelihood, root, [each.count for each in estimate.variation.groups])
-    if dispersion is None:
-        return replace(by_model, small_sample=rule)
-    return replace(
-        by_model,
-        root=rule.inflate_within(dispersion.factor, likelihood.random_effects),
-        small_sample=replace(rule, within_df=dispersion.df),
-        dispersion=dispersion.factor,
-        dispersion_df=dispersion.df,
-    )
+    return estimate.dependence.correct_covariance(by_model, likelihood, dispersion)
 
 
 def _estimate_sandwich(

@@ -29,5 +29,5 @@ def build_equation(training: Training, estimate: Estimate) -> Equation:
         id_types={n: plan.types.get(n, ColumnType()) for n in plan.sampling.group_columns},
         nominal=() if layout.ties is None else plan.features.nominal,
         recoding=dataset.recoding,
-        groupings=estimate.variation.groupings if estimate.variation else [],
+        groupings=estimate.dependence.groupings,
     )

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,10 +14,12 @@ from logitkit.engine.optimize.basis import Basis
 from logitkit.engine.optimize.newton import Stop
 from logitkit.engine.optimize.separation import Separation
 from logitkit.engine.responses import Response
+from logitkit.model.fitting.dependence import FittedDependence
 from logitkit.model.formula.origins import uncentre_coefficients
 from logitkit.model.formula.terms import Design
-from logitkit.model.groupings import Grouping
-from logitkit.model.results import Correlation, Descent, Estimator, Groups, Integration, PenaltyUsed
+from logitkit.model.results import Estimator, PenaltyUsed
+
+_INDEPENDENT = FittedDependence()
 
 
 @dataclass(frozen=True)
@@ -110,43 +111,28 @@ class Layout:
         return reported[..., : shape[0] * shape[1]].reshape(*reported.shape[:-1], *shape)
 
 
-class Variation(NamedTuple):
-    """A mixed model's groupings, with the mean variance that each adds to a row's log-odds.
-
-    `gains` has the degrees of freedom and the likelihood-ratio statistic of a random term, by its
-    grouping's place and a slope's label, or None for all that grouping's effects.
-    """
-
-    groupings: list[Grouping]
-    groups: list[Groups]
-    variances: Array
-    gains: dict[tuple[int, str | None], tuple[int, float | None]]
-    integration: Integration | None
-
-
 @dataclass(frozen=True)
 class Estimate:
-    """`loss` is the mean log-loss without any penalty, and `costs` the objective at each step.
-    It is plain data, with no rows and no solver."""
+    """A fit as plain data, with no rows and no solver."""
 
-    theta: Array
+    theta: Array  # the parameters, (parameters,), whose meaning the `layout` gives
     layout: Layout
     method: Estimator
     converged: bool
-    loss: float
-    costs: Array
+    loss: float  # the mean log-loss, without any penalty
+    costs: Array  # the objective at each step
     covariance: Covariance | None = None
     separation: Separation | None = None
     penalty: PenaltyUsed | None = None
-    descent: Descent | None = None
-    trace: dict[int, Array] | None = None  # gradient descent's own parameters, by step
-    goal: Array | None = None  # and those at the optimum
     first_class: Array | None = None  # its own coefficients, under a multinomial penalty
     held: Array | None = None  # under sign constraints, the columns that those keep at 0
-    stopped: Stop | None = None
-    groups: Groups | None = None
-    correlation: Correlation | None = None
-    variation: Variation | None = None
+    stopped: Stop | None = None  # the limit on effort that ended the fit early
+    dependence: FittedDependence = _INDEPENDENT
+
+    @property
+    def is_usable(self) -> bool:
+        """Return whether this is the estimate that its method defines."""
+        return self.converged
 
     @property
     def root(self) -> Array | None:

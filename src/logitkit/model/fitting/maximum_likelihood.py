@@ -9,23 +9,19 @@ from logitkit import progress
 from logitkit.engine.likelihoods.likelihood import Likelihood
 from logitkit.engine.linalg import Array
 from logitkit.engine.optimize.maxima import is_firth_slow
-from logitkit.engine.optimize.maximum_likelihood import Optimum, apply_firth, maximise_likelihood
+from logitkit.engine.optimize.maximum_likelihood import Optimum, apply_firth
 from logitkit.engine.optimize.newton import EXACT, Effort
 from logitkit.engine.optimize.partial_odds import maximise_partial_odds
-from logitkit.engine.optimize.problem import Problem
 from logitkit.errors import InputError, format_list, quote
-from logitkit.features.gee.fitting import solve_estimating_equations
-from logitkit.features.matched.fitting import maximise_conditional
-from logitkit.features.multilevel.fitting import Mixed
 from logitkit.messages import option
 from logitkit.model.fitting.covariance import estimate_covariance
+from logitkit.model.fitting.dependence import Dependence
 from logitkit.model.fitting.estimate import Estimate, Layout
-from logitkit.model.fitting.groups import arrange_groups
 from logitkit.model.fitting.signs import find_column_signs, find_held
 from logitkit.model.fitting.undecided import refuse_undecided_separation
 from logitkit.model.formula.estimability import mark_inestimable
 from logitkit.model.preparation.training import Training
-from logitkit.model.results import Estimator, Infinite, Separated
+from logitkit.model.results import Infinite, Separated
 from logitkit.options import Method
 
 
@@ -33,70 +29,65 @@ from logitkit.options import Method
 def fit_maximum_likelihood(
     training: Training,
     method: Method,
+    kind: type[Dependence],
     covariance: bool,
     effort: Effort = EXACT,
-    tested: bool = True,
+    is_tested: bool = True,
 ) -> tuple[Estimate, Optimum]:
-    """Return the estimate, and the optimum from which it can be refitted. `tested` asks for the
-    test of each random term."""
-    problem, dataset, design = training.problem, training.dataset, training.design
-    sampling, signs = dataset.plan.sampling, find_column_signs(training, method.signs)
-    grouped, groups = arrange_groups(training) if sampling.matched else (problem, None)
-    mixed = Mixed.of(training) if sampling.random_terms else None
-    held = np.empty(0, int)
+    """Return the estimate under a kind of dependence, and the optimum from which it can be
+    refitted. With a `covariance`, the dependence itself `is_tested` unless that is False."""
+    dataset, design, dependence = training.dataset, training.design, kind(training)
+    signs = find_column_signs(training, method.signs)
+    held = np.empty(0, int)  # the columns that sign constraints keep at 0
     while True:
-        ordinary, optimum = _optimise(training, grouped, mixed, held, method, covariance, effort)
-        if signs is None or not len(more := find_held(optimum, signs, method.firth)):
+        start, optimum = _optimise(dependence, held, method, covariance, effort)
+        if signs is None or not len(newly_held := find_held(optimum, signs, method.firth)):
             break
-        held = np.union1d(held, more)
-    kind: Estimator = "firth" if ordinary.search else "mle"
-    correlation = None
-    if sampling.correlation:
-        optimum, correlation = solve_estimating_equations(problem, optimum, sampling)
-        kind = "gee"
-    if dataset.plan.features.nominal and problem.response.classes > 2:
+        held = np.union1d(held, newly_held)
+    if dataset.plan.features.nominal and training.problem.response.classes > 2:
         optimum = _free_slopes(training, optimum)
     if len(optimum.basis.aliased):
         design = mark_inestimable(design, dataset.tables)
     solution, likelihood = optimum.solution, optimum.likelihood
-    variation = None
-    if mixed and likelihood.random_effects:
-        groups = mixed.groups[sampling.groupings.index(sampling.group)]
-        variation = mixed.describe(training, ordinary, optimum, tested and covariance)
     estimate = Estimate(
-        solution.theta,
-        Layout(
+        theta=solution.theta,
+        layout=Layout(
             design,
             likelihood.response,
             optimum.basis,
-            True,
-            likelihood.random_effects,
-            likelihood.ties,
+            scaled=True,
+            random_effects=likelihood.random_effects,
+            ties=likelihood.ties,
         ),
-        kind,
-        solution.converged,
-        optimum.point.loss * (likelihood.weight / problem.counts.sum()),
-        np.array(solution.costs),
+        method=dependence.estimator or ("firth" if start.search else "mle"),
+        converged=solution.converged,
+        # A likelihood may leave out rows that tell it nothing. This is the mean over all of them.
+        loss=optimum.point.loss * (likelihood.weight / training.problem.counts.sum()),
+        costs=np.array(solution.costs),
         separation=optimum.separation,
         held=None if signs is None else held,
         stopped=effort.find_stop(solution),
-        groups=groups,
-        correlation=correlation,
-        variation=variation,
     )
-    refused = _refuses_separation(training, method)
-    if refused and (finding := describe_separation(estimate, optimum, dataset.outcome.classes)):
-        takes_penalty = not (sampling.group or dataset.plan.features.nominal)
+    if _refuses_separation(training, method):
+        _refuse_any_separation(training, estimate, optimum)
+    described = dependence.describe(start, optimum, is_tested and covariance)
+    estimate = replace(estimate, dependence=described)
+    if covariance and solution.converged:
+        estimated = estimate_covariance(training, estimate, optimum, method.conventional)
+        estimate = replace(estimate, covariance=estimated)
+    return estimate, optimum
+
+
+def _refuse_any_separation(training: Training, estimate: Estimate, optimum: Optimum) -> None:
+    """Raise InputError if the data are separated, and name the terms that separate them."""
+    plan, classes = training.dataset.plan, training.dataset.outcome.classes
+    if finding := describe_separation(estimate, optimum, classes):
+        takes_penalty = not (plan.sampling.group or plan.features.nominal)
         or_penalty = f", or add {option('penalty', 'l2')}" if takes_penalty else ""
         raise InputError(
-            f"{finding.sentences(problem.response.classes, sampling.matched)} Leave out "
-            f"{option('on_separation', 'error')} to get Firth's "
-            f"estimate{or_penalty}."
+            f"{finding.sentences(len(classes), plan.sampling.matched)} Leave out "
+            f"{option('on_separation', 'error')} to get Firth's estimate{or_penalty}."
         )
-    if not (covariance and solution.converged):
-        return estimate, optimum
-    found = estimate_covariance(training, estimate, optimum, method.conventional)
-    return replace(estimate, covariance=found), optimum
 
 
 def _free_slopes(training: Training, ordinary: Optimum) -> Optimum:
@@ -119,32 +110,22 @@ def _refuses_separation(training: Training, method: Method) -> bool:
 
 
 def _optimise(
-    training: Training,
-    grouped: Problem,
-    mixed: Mixed | None,
-    held: Array,
-    method: Method,
-    covariance: bool,
-    effort: Effort,
+    dependence: Dependence, held: Array, method: Method, covariance: bool, effort: Effort
 ) -> tuple[Optimum, Optimum]:
-    """Return the optimum without any random effects, and that of the whole model."""
-    sampling = training.dataset.plan.sampling
-    problem, grouped = replace(training.problem, held=held), replace(grouped, held=held)
-    if not len(grouped.varying):
+    """Return the optimum that the whole model starts from, and that of the whole model."""
+    training = dependence.training
+    if len(held) and not len(replace(dependence.problem, held=held).varying):
         raise InputError(
             f"Every term is held at 0 by {option('sign')}, so there is nothing to estimate."
         )
-    if sampling.matched:
-        ordinary = maximise_conditional(grouped, training.precision)
-    else:
-        ordinary = maximise_likelihood(problem, training.precision, covariance, effort)
+    start = dependence.maximise_start(held, covariance, effort)
     # Under sign constraints, the separation may yet be found to lie beyond a bound.
-    if ordinary.separation and _refuses_separation(training, method) and not method.signs:
-        return ordinary, ordinary
-    if (method.firth or ordinary.separation) and not method.by_descent:
-        _warn_if_slow(ordinary.likelihood, training)
-        ordinary = apply_firth(ordinary)
-    return ordinary, mixed.maximise(ordinary, held, covariance) if mixed else ordinary
+    if start.separation and _refuses_separation(training, method) and not method.signs:
+        return start, start
+    if method.firth or (start.separation and method.remedies_separation):
+        _warn_if_slow(start.likelihood, training)
+        start = apply_firth(start)
+    return start, dependence.maximise_whole(start, held, covariance)
 
 
 def _warn_if_slow(likelihood: Likelihood, training: Training) -> None:

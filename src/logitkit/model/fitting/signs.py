@@ -17,12 +17,13 @@ def find_column_signs(training: Training, signs: Mapping[str, int]) -> Array | N
     """Return the sign that each column's coefficient must keep to, or 0; None if none has one.
     More evidence against the event must lower its odds."""
     design = training.design
-    if not (signs or training.selection):
+    supervised = training.dataset.supervised
+    if not (signs or any(factor.woe for factor in design.factors)):
         return None
     by_column = np.zeros(design.width)
     by_column[design.columns_of([k for k, term in enumerate(design.terms) if term[0].woe])] = -1
     for name, sign in signs.items():
-        if name in training.dataset.plan.signs:  # its bands keep to it
+        if supervised and name in supervised.monotone:
             continue
         if name not in design.variables:
             raise refuse_unknown("variable", name, design.variables)

@@ -10,9 +10,6 @@ from logitkit.engine.blocks.source import Source
 from logitkit.engine.linalg.histogram import Histogram
 from logitkit.engine.linalg.moments import Moments
 from logitkit.errors import InputError, format_count, format_list, quote, refuse_unknown
-from logitkit.features.scorecards import binning as bins
-from logitkit.features.scorecards.evidence import Evidence
-from logitkit.features.scorecards.learning import learn_bins
 from logitkit.messages import option
 from logitkit.model.formula import levels
 from logitkit.model.formula.origins import centre_variables
@@ -21,11 +18,12 @@ from logitkit.model.formula.parser import add_monomials
 from logitkit.model.formula.plan import Plan
 from logitkit.model.formula.recoding import find_compared_labels
 from logitkit.model.formula.sorting import parse_float
+from logitkit.model.formula.supervised import Candidates, SupervisedLearner
 from logitkit.model.formula.tally import Tally, count_trials, locate
 from logitkit.model.formula.terms import Design, Factor, Term
 from logitkit.model.formula.units import find_incomplete_rows
 from logitkit.model.formula.values import Values
-from logitkit.model.formula.variables import OTHER, Category, Number, Numbers, Variable
+from logitkit.model.formula.variables import Category, Number, Numbers, Variable
 from logitkit.model.formula.words import is_reference
 from logitkit.options.values import parse_pairs
 from logitkit.tables.io.names import find_positions
@@ -36,10 +34,16 @@ _OUTER_KNOTS = {3: 0.1, 4: 0.05, 5: 0.05, 6: 0.05}  # Harrell's quantiles; 0.025
 
 
 def learn_design(
-    tables: Source[Table], tally: Tally, plan: Plan, outcome: Outcome, degree: int, origins: str
-) -> tuple[Design, list[str], dict[Factor, Evidence]]:
-    """Return the design, notes for the user on what was done to the data, and the evidence of each
-    factor that is a weight of evidence.
+    tables: Source[Table],
+    tally: Tally,
+    plan: Plan,
+    outcome: Outcome,
+    degree: int,
+    origins: str,
+    supervised: SupervisedLearner | None,
+) -> tuple[Design, list[str], Candidates]:
+    """Return the design, notes for the user on what was done to the data, and any factors that
+    were learned from the outcome and are still to be selected.
 
     `origins` says which variables may be centred: "none", "all", or otherwise those far from zero.
     """
@@ -76,7 +80,7 @@ def learn_design(
         )
         terms = [*terms, *((Factor(name, "gap"),) for name in with_indicator)]
     learned = numbers | {
-        name: _learn_category(name, tally, plan, notes) for name in plan.categories
+        name: _learn_category(name, tally, plan, supervised, notes) for name in plan.categories
     }
     variables: dict[str, Variable] = {name: learned[name] for name in plan.variables}
     _check_levels(plan, variables)
@@ -88,22 +92,23 @@ def learn_design(
     placed |= {
         f: _finish_cut(f, histograms[f.subject], variables[f.variable], plan, notes) for f in cuts
     }
-    banded, evidence = learn_bins(
-        tables, plan, outcome, variables, tally.effective_scale(plan.sampling)
-    )
-    placed |= banded
+    candidates: Candidates = {}
+    if supervised:
+        effective_scale = tally.effective_scale(plan.sampling)
+        shaped, candidates = supervised.learn(tables, plan, outcome, variables, effective_scale)
+        placed |= shaped
     if plan.categories or not plan.simple:
         terms = [tuple(placed.get(f) or f.over(variables) for f in term) for term in terms]
         terms = _apply_contrasts(terms, plan.intercept, variables)
         _check_logs(tables, terms, variables)
     design = _check_width(Design(variables, terms, plan.intercept, _learn_offset(tally, plan)))
     if design.plain or origins == "none":
-        return design, notes, evidence
+        return design, notes, candidates
     spreads = tally.moments.sd[find_positions(plan.position, plan.numbers)]
     far = [
         n.name for n, sd in zip(numbers.values(), spreads, strict=True) if not abs(n.mean) < 2 * sd
     ]
-    return centre_variables(design, numbers if origins == "all" else far), notes, evidence
+    return centre_variables(design, numbers if origins == "all" else far), notes, candidates
 
 
 def _learn_offset(tally: Tally, plan: Plan) -> Number | None:
@@ -124,7 +129,9 @@ def _describe_imputation(
     return f"Filled missing values with the median, and added a term that marks them: {filled}."
 
 
-def _learn_category(name: str, tally: Tally, plan: Plan, notes: list[str]) -> Category:
+def _learn_category(
+    name: str, tally: Tally, plan: Plan, supervised: SupervisedLearner | None, notes: list[str]
+) -> Category:
     """Return a category with its levels pooled and ordered, and append to `notes`."""
     seen, features = tally.spellings[name], plan.features
     order = plan.orders.get(name, [])
@@ -132,14 +139,10 @@ def _learn_category(name: str, tally: Tally, plan: Plan, notes: list[str]) -> Ca
     if len(learned.levels) == 2 and name not in plan.ordered:
         first, later = learned.levels
         learned = levels.set_reference(learned, 1) if is_reference(later, first) else learned
-    fewest = bins.choose_min_level_count(sum(learned.counts)) if name in plan.binned else 0
-    is_kept = np.array(learned.counts) >= max(features.min_level_count, fewest)
-    if codes := plan.special_codes.get(name):
-        is_kept |= np.isin(list(map(parse_float, learned.levels)), codes)
-    if given := {row.value for row in plan.bands.get(name, ())}:
-        is_kept = np.isin(range(len(is_kept)), list(map(learned.find, given))) | (
-            OTHER not in given
-        )
+    if supervised and name in plan.binned:
+        is_kept = supervised.choose_levels(learned, plan)
+    else:
+        is_kept = np.array(learned.counts) >= features.min_level_count
     category = levels.pool_levels(learned, np.flatnonzero(is_kept).tolist())
     notes += levels.describe_merges(category, seen)
     if category.other is not None:
@@ -147,7 +150,7 @@ def _learn_category(name: str, tally: Tally, plan: Plan, notes: list[str]) -> Ca
         notes.append(
             f"In {name}, pooled {format_count(count, 'rare level')} as {category.levels[-1]}."
         )
-    if features.missing != "multiple":
+    if not features.keeps_incomplete_rows:
         category = levels.add_missing_level(category, sum(seen.gaps.values()))
     if name in features.level_orders:
         category = levels.reorder_levels(category, features.level_orders[name])

@@ -4,7 +4,6 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from logitkit.features.scorecards.given_bands import BandRow
 from logitkit.model.formula.terms import Factor, Term, list_variables
 from logitkit.options import Features, Sampling
 from logitkit.tables.io.names import exclude_names
@@ -28,8 +27,6 @@ class Plan:
         resampled: Whether this is a resample, which has some rows twice.
         candidates: The columns that a scan will add in turn, whose missing values drop no row yet.
         special_codes: The numbers that have bands of their own, by binned variable.
-        bands: The rows of a file of bands, by binned variable.
-        signs: The direction that the risk must take, by binned variable.
     """
 
     target: str
@@ -50,8 +47,6 @@ class Plan:
     resampled: bool = False
     candidates: frozenset[str] = frozenset()
     special_codes: Mapping[str, Sequence[float]] = field(default_factory=dict)
-    bands: Mapping[str, Sequence[BandRow]] = field(default_factory=dict)
-    signs: Mapping[str, int] = field(default_factory=dict)
 
     @cached_property
     def categories(self) -> list[str]:
@@ -74,12 +69,6 @@ class Plan:
     def binned(self) -> set[str]:
         """Return the variables used only as bins(x), which may have special codes."""
         return find_binned(self.factors)
-
-    @cached_property
-    def given_bands(self) -> list[str]:
-        """Return what is in bins() with bands that the user chose, in the formula or in a file."""
-        banded = (factor for factor in self.factors if factor.learned)
-        return [f.subject for f in banded if f.edges or f.subject in self.bands]
 
     @cached_property
     def keeps_missing(self) -> set[str]:

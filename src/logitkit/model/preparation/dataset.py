@@ -14,6 +14,7 @@ from logitkit.model.formula.recoding import Recoding
 from logitkit.model.formula.screening import EXCLUDED, ZERO_WEIGHT
 from logitkit.model.formula.tally import Tally, tally_table
 from logitkit.model.formula.units import Units
+from logitkit.model.preparation.supervised import SupervisedTerms
 from logitkit.tables.io.cells import format_location
 from logitkit.tables.table import Table
 
@@ -36,6 +37,7 @@ class Dataset:
     notes: list[str]
     units: Units | None  # where there are clusters or strata
     index: Any = None  # of a pandas frame
+    supervised: SupervisedTerms | None = None  # if the formula has terms that the outcome shapes
 
     def fold(self, tables: Source[Table]) -> "Dataset":
         """Some of the rows. The outcome stays, so that its classes have the same codes."""

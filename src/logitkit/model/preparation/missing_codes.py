@@ -13,7 +13,6 @@ from logitkit.engine.blocks.source import Source
 from logitkit.engine.linalg import Array
 from logitkit.engine.linalg.histogram import Histogram
 from logitkit.errors import InputError, format_count, format_list, quote
-from logitkit.features.scorecards.binning import LEAST_ROWS
 from logitkit.messages import option
 from logitkit.model.formula.outcome import Outcome
 from logitkit.model.formula.plan import Plan
@@ -34,6 +33,7 @@ from logitkit.tables.types import ColumnType
 
 _MOST_ANSWERS = 12  # classes of a question, past which "unknown" may well be a class like any other
 
+_RECURRING = 20  # rows, from which the negative values of a count are taken to be codes
 _NEAR = 0.75  # the share of a suspect count that the other counts must reach for it to be real
 
 
@@ -228,7 +228,7 @@ def _find_negative_codes(column: Ends) -> set[float]:
     if not (negative and column.others) or column.others[0] < 0:
         return set()
     is_one_sided = max(*column.others, *column.codes) > -2 * max(negative) * len(negative)
-    recur = sum(column.codes[code] for code in negative) >= LEAST_ROWS
+    recur = sum(column.codes[code] for code in negative) >= _RECURRING
     return negative if is_one_sided and recur else set()
 
 

@@ -7,7 +7,6 @@ from functools import partial
 import msgspec
 
 from logitkit.errors import InputError, quote, refuse_unknown
-from logitkit.features.scorecards.bands_file import read_bands
 from logitkit.messages import option
 from logitkit.model.formula.expression_types import (
     Rankings,
@@ -21,7 +20,7 @@ from logitkit.model.formula.expressions import Expression
 from logitkit.model.formula.parser import Formula, parse
 from logitkit.model.formula.plan import Plan
 from logitkit.model.formula.terms import Factor, list_variables, make_main_effects
-from logitkit.model.preparation.request import Request, list_subgroup_columns
+from logitkit.model.preparation.request import Request
 from logitkit.options.values import clean_name, list_texts
 from logitkit.tables.census import Census
 from logitkit.tables.io.cells import Input, ValueLabels
@@ -40,10 +39,6 @@ def choose_formula(request: Request, table: Input) -> Formula:
         if name not in known and name not in vectors:
             raise _advise_stata_users(name) or refuse_unknown("column", name, table.names)
     roles = request.roles
-    if twice := set(request.spec.features.auxiliary_columns).intersection(request.mentioned):
-        raise InputError(
-            f"{quote(min(twice))} is in the formula, so leave it out of {option('auxiliary')}."
-        )
     _check_weights(request, table)
     not_terms = {*roles, *request.set_aside} - {
         request.spec.sampling.time
@@ -65,10 +60,7 @@ def choose_formula(request: Request, table: Input) -> Formula:
         if formula.nominal != request.spec.features.nominal:
             raise InputError("nominal() takes no dot and no column of lists. Name each variable.")
     mentioned = make_name_set(formula.mentioned)
-    taken, subgroups = (
-        {target, *roles, *request.sources},
-        list_subgroup_columns(request.spec.inference),
-    )
+    taken = {target, *roles, *request.sources}
     for name in vectors:
         if name in taken or name in request.categorical or name in mentioned:
             raise InputError(
@@ -77,7 +69,7 @@ def choose_formula(request: Request, table: Input) -> Formula:
             )
     for name in [*request.categorical, *request.spec.reading.na_by_column]:
         if name and not any(
-            name in each for each in (taken, mentioned, request.set_aside, subgroups)
+            name in each for each in (taken, mentioned, request.set_aside, request.later_columns)
         ):
             raise InputError(
                 f"The column {quote(name)} is not in the model, so {option('categorical')}, "
@@ -198,16 +190,8 @@ def make_plan(
         features=spec.features,
         sampling=spec.sampling,
         candidates=frozenset(request.candidates),
+        special_codes=request.special_codes,
     )
-    if formula.binned:
-        written = [factor for term in formula.terms for factor in term if factor.learned]
-        subjects, path = {factor.subject for factor in written}, spec.features.bands
-        plan = replace(
-            plan,
-            special_codes=request.special_codes,
-            bands={} if path is None else read_bands(path, subjects),
-            signs={name: sign for name, sign in spec.method.signs.items() if name in subjects},
-        )
     _check(plan, census, _find_counted(request, target), table.sparse)
     for name in spec.method.shrinkage.factors if spec.method.shrinkage else ():
         if name not in variables:

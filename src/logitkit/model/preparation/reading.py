@@ -123,6 +123,8 @@ def _build_dataset(
             parts, of_candidates, counts.rows, ["too many levels"] * pooling
         )
         left_out |= {name: why for name, why in unusable.items() if why != "mostly missing"}
+    make_supervised = request.make_supervised_terms
+    supervised = make_supervised(request.spec, formula) if make_supervised else None
     plan = make_plan(request, table, formula, census, left_out, counts.single > 0)
     if plan.sampling.trials and parts.reduce(partial(_note_fractions, target, plan.types[target])):
         plan = replace(plan, shares=True)
@@ -172,6 +174,7 @@ def _build_dataset(
         notes=table.notes + remarks + on_outcome,
         units=_count_units(plan, parts, tables),
         index=get_pandas_index(request.data),
+        supervised=supervised,
     )
 
 

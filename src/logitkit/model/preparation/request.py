@@ -1,7 +1,6 @@
 """A call's arguments, with the columns that were given apart from the data put under names."""
 
-import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import isfinite
@@ -13,7 +12,9 @@ from logitkit.model.formula.expressions import Expression, parse_condition
 from logitkit.model.formula.parser import Formula, parse
 from logitkit.model.formula.plan import Plan, find_binned
 from logitkit.model.formula.tokens import has_full_width_signs, narrow_signs
-from logitkit.options import Features, Inference, Reading, Sampling, Spec
+from logitkit.model.preparation.supervised import SupervisedTerms
+from logitkit.options import Features, Reading, Sampling, Spec
+from logitkit.options.feature_options import FeatureOptions
 from logitkit.options.values import clean_name, list_texts, parse_pairs, select_options
 from logitkit.tables.io.arrays import list_column_names
 from logitkit.tables.io.layout import Expected
@@ -43,9 +44,20 @@ class Request:
     candidates: Sequence[str] = ()
     set_aside: Collection[str] = ()
     special_codes: dict[str, list[float]] = field(default_factory=dict)
+    # What makes the learner of any terms that are learned from the outcome, such as bins().
+    make_supervised_terms: "Callable[[Spec, Formula], SupervisedTerms] | None" = None
 
     @classmethod
-    def of(cls, data: Any, formula: Any, y: Any, keywords: dict[str, Any]) -> "Request":
+    def of(
+        cls,
+        data: Any,
+        formula: Any,
+        y: Any,
+        keywords: dict[str, Any],
+        feature_kinds: tuple[type[FeatureOptions], ...],
+    ) -> "Request":
+        """Return the request for a call's arguments. The `keywords` may be the core's options or
+        those of the `feature_kinds`."""
         if y is None and not isinstance(formula, str) and hasattr(formula, "__len__"):
             formula, y = None, formula
         keywords, beside = dict(keywords), {}
@@ -69,7 +81,7 @@ class Request:
                 "matched": parsed.matched,
                 "random_terms": parsed.random_terms,
             }
-        spec = Spec.of(keywords, implied)
+        spec = Spec.of(keywords, implied, feature_kinds)
         targets = {
             parsed and parsed.target,
             spec.features.target,
@@ -91,33 +103,15 @@ class Request:
         computed = parsed.computed if parsed else {}
         return cls(data, formula, beside, target, mentioned, dotted, spec, computed, where)
 
-    @classmethod
-    def of_description(
-        cls,
-        data: Any,
-        columns: str | Sequence[str] | None,
-        by: str | None,
-        keywords: dict[str, Any],
-    ) -> "Request":
-        """Return the request to read these columns, with `by` as the target, and drop no row for a
-        missing value in them. With no `by`, the target is a constant."""
-        terms = (
-            columns if isinstance(columns, str | None) else " + ".join(map("`{}`".format, columns))
-        )
-        if terms and "~" in re.sub("`.*?`", "", terms):
-            raise InputError(
-                f"Name the columns as in 'age + sex', with no ~. Give the groups as {option('by')}."
-            )
-        target = " " if by is None else clean_name(by)
-        request = cls.of(data, terms and f"~ {terms}", None, keywords | {"missing": "impute"})
-        spec = replace(request.spec, features=replace(request.spec.features, only_describes=True))
-        constant = {target: Expression("number", value=1)} if by is None else {}
-        return replace(request, target=target, spec=spec, computed=constant)
-
     @cached_property
     def is_table(self) -> bool:
         """Return whether the data is a file or has named columns, and is not just an array."""
         return is_path(self.data) or bool(list_column_names(self.data))
+
+    @property
+    def is_from_standard_input(self) -> bool:
+        """Return whether the data can be read only once."""
+        return is_path(self.data) and str(self.data) == "-"
 
     @property
     def expressions(self) -> list[Expression]:
@@ -131,8 +125,7 @@ class Request:
 
     @cached_property
     def roles(self) -> list[str]:
-        features = self.spec.features
-        named = [*filter(None, [features.offset]), *features.auxiliary_columns]
+        named = [*filter(None, [self.spec.features.offset]), *self.spec.role_columns]
         return [*named, *self.spec.sampling.columns, *self.candidates]
 
     def match_columns(self, names: Sequence[str]) -> "Request":
@@ -194,6 +187,11 @@ class Request:
         plain = set(self.needed) <= set(self.beside) and not self.spec.reading.has_gap_codes
         return self.target in self.beside and plain and not self.spec.sampling.replicates
 
+    @property
+    def later_columns(self) -> list[str]:
+        """Return the columns of the terms that a feature will add for fits of its own."""
+        return [name for term in self.spec.later_terms for name in parse(f"~ {term}").mentioned]
+
     @cached_property
     def needed(self) -> list[str]:
         named = [
@@ -202,7 +200,7 @@ class Request:
             *self.roles,
             *self.sources,
             *self.categorical,
-            *list_subgroup_columns(self.spec.inference),
+            *self.later_columns,
             *self.spec.reading.na_by_column,
         ]
         return [name for name in named if name and name not in self.computed]
@@ -229,11 +227,6 @@ def _read_full_width_signs(data: Any, formula: Any, keywords: dict[str, Any]) ->
     formula = plain.pop("formula", formula)
     keywords |= plain
     return formula
-
-
-def list_subgroup_columns(inference: Inference) -> list[str]:
-    """Return the columns that subgroups are made from."""
-    return [name for _, term in inference.subgroup_pairs for name in parse(f"~ {term}").mentioned]
 
 
 def _find_free_name(name: str, taken: Iterable[str]) -> str:

@@ -12,17 +12,15 @@ from logitkit.engine.linalg import Array
 from logitkit.engine.optimize.problem import Problem
 from logitkit.engine.responses import Response, choose_unordered
 from logitkit.engine.responses.ordinal import Ordinal
-from logitkit.errors import InputError, format_count, format_list, quote
-from logitkit.features.scorecards.evidence import Evidence
-from logitkit.features.scorecards.selection import select_variables
-from logitkit.features.scorecards.shared_bands import count_shared_bands_once
+from logitkit.errors import InputError, format_count, quote
 from logitkit.messages import option
+from logitkit.model.feature_record import FeatureRecord
 from logitkit.model.formula.learning import learn_design
 from logitkit.model.formula.outcome import Encoded, Outcome, encode
 from logitkit.model.formula.parser import label_slope
-from logitkit.model.formula.terms import Design, Factor
+from logitkit.model.formula.supervised import Candidates
+from logitkit.model.formula.terms import Design
 from logitkit.model.preparation.dataset import Dataset
-from logitkit.model.results import Selected
 from logitkit.options import Method, Sampling
 from logitkit.options.support import name_family
 
@@ -37,29 +35,19 @@ class Training:
     rows: Source[Encoded]
     problem: Problem
     notes: list[str]
-    selection: list[Selected] | None = None
+    selection: FeatureRecord | None = None  # of any terms that were learned from the outcome
 
     @classmethod
     def of(cls, dataset: Dataset, method: Method, degree: int) -> "Training":
         """Return the rows under a design that is learned from them."""
-        design, response, notes, evidence = learn_model(dataset, method, degree)
-        selection = None
+        design, response, notes, candidates = learn_model(dataset, method, degree)
+        if dataset.supervised is None:
+            return cls.on(dataset, degree, design, response, notes)
 
         def build_problem(trial: Design) -> Problem:
             return cls.on(dataset, degree, trial, response, []).problem
 
-        if evidence:
-            is_penalised = method.shrinkage is not None
-            design, selection = select_variables(
-                dataset, design, evidence, build_problem, is_penalised
-            )
-            design, sharing = count_shared_bands_once(dataset, design, build_problem)
-            if sharing:
-                notes.append(
-                    f"The same rows have a special code or a missing value in "
-                    f"{format_list(sharing)}. The weights of evidence of those bands are adjusted, "
-                    "so that this counts once."
-                )
+        design, selection = dataset.supervised.select(dataset, design, candidates, build_problem)
         return replace(cls.on(dataset, degree, design, response, notes), selection=selection)
 
     def with_design(self, design: Design) -> "Training":
@@ -96,21 +84,21 @@ class Training:
 
 def learn_model(
     dataset: Dataset, method: Method, degree: int
-) -> tuple[Design, Response, list[str], dict[Factor, Evidence]]:
+) -> tuple[Design, Response, list[str], Candidates]:
     """Return these rows' design and response, notes on what the design does to them, and the
-    evidence of the banded variables that are still to be selected."""
+    factors that are still to be selected."""
     plan, outcome = dataset.plan, dataset.outcome
     classes = len(outcome.classes)
     response = Ordinal(classes) if plan.features.ordinal else choose_unordered(classes)
     family = name_family(response.name, plan.sampling.family)
-    design, notes, evidence = learn_design(
-        dataset.tables, dataset.tally, plan, outcome, degree, method.origins
+    design, notes, candidates = learn_design(
+        dataset.tables, dataset.tally, plan, outcome, degree, method.origins, dataset.supervised
     )
     _check_slopes(design, plan.sampling)
     if method.shrinkage is None:
-        _check_size(dataset, design, response, len(evidence))
+        _check_size(dataset, design, response, len(candidates))
         notes += _note_small_levels(dataset, design) if family == "binomial" else []
-    return design, response, notes, evidence
+    return design, response, notes, candidates
 
 
 def _check_slopes(design: Design, sampling: Sampling) -> None:

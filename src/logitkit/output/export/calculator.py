@@ -164,7 +164,7 @@ def _describe_interval(equation: Equation, results: Results) -> dict[str, Any] |
     response = equation.response
     return {
         "root": np.linalg.qr(root).R.tolist(),
-        "quantile": find_critical_value(results.level, results.df),
+        "quantile": find_critical_value(results.level, results.uncertainty.df),
         "level": f"{100 * results.level:g}%",
         "cuts": response.cuts.tolist() if isinstance(response, CumulativeLogit) else None,
     }

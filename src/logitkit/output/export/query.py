@@ -5,6 +5,7 @@ from collections import Counter
 from logitkit.errors import InputError, refuse_unknown
 from logitkit.messages import option
 from logitkit.model.equation import Equation
+from logitkit.model.points import Points
 from logitkit.options import Explaining
 from logitkit.output.export import algebra
 from logitkit.output.export.algebra import Node
@@ -17,7 +18,9 @@ _MOST_JOINED = 63  # tables beside the data's, in SQLite
 _TERMS_PER_GROUP = 100  # databases limit how deep an expression may be
 
 
-def to_sql(equation: Equation, dialect: str, table: str, options: Explaining) -> str:
+def to_sql(
+    equation: Equation, dialect: str, table: str, options: Explaining, card: Points | None
+) -> str:
     """Return a SELECT statement that adds the log-odds, probabilities, points and reasons to
     `table`.
 
@@ -29,7 +32,7 @@ def to_sql(equation: Equation, dialect: str, table: str, options: Explaining) ->
     sql = Sql(equation, DIALECTS[dialect.lower()])
     sums = [_write_sum(sql, terms) for terms in algebra.list_addends(equation, sql)]
     names = [f"logitkit_log_odds{f'_{c + 1}' * bool(sums[1:])}" for c in range(len(sums))]
-    why = explain_in_sql(equation, sql, options)
+    why = explain_in_sql(equation, sql, options, card)
     parts, ranks = (_write_select_list(sql, [*e.values()], [*e], "    ") for e in why[:2])
     inputs = _write_select_list(sql, list(sql.staged), list(sql.staged.values()), "    ")
     if sql.dialect.name == "sqlite":

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from logitkit import limits
 from logitkit.errors import InputError
-from logitkit.features.scorecards.card import Scorecard
 from logitkit.inference.predict.reasons import LEAST_ADVERSE, divide_among_variables
 from logitkit.messages import option
 from logitkit.model.equation import Equation
+from logitkit.model.points import Points
 from logitkit.options import Explaining
 from logitkit.output.export import algebra
 from logitkit.output.export.algebra import Node
@@ -23,11 +23,12 @@ class Explanation(NamedTuple):
     outputs: dict[str, str]
 
 
-def explain_in_sql(equation: Equation, sql: Sql, options: Explaining) -> Explanation:
-    """Return the SQL for whichever of the points and the reasons are asked for."""
+def explain_in_sql(
+    equation: Equation, sql: Sql, options: Explaining, card: Points | None
+) -> Explanation:
+    """Return the SQL for the points of any `card`, and for any reasons that are asked for."""
     found = Explanation({}, {}, {})
-    if options.points:
-        card = Scorecard.of(equation, options)
+    if card:
         addends = [_express_points(sql, card, k) for k in range(len(card.axes))]
         found.parts["points"] = "\n      + ".join(sql.text(node.value) for node in addends)
         found.outputs["points"] = sql.convert_to_integer(f"c.{sql.quoted('points')}")
@@ -36,7 +37,7 @@ def explain_in_sql(equation: Equation, sql: Sql, options: Explaining) -> Explana
     return found
 
 
-def _express_points(sql: Sql, card: Scorecard, k: int) -> Node:
+def _express_points(sql: Sql, card: Points, k: int) -> Node:
     factor, points, variables = card.axes[k].factor, card.points[k].tolist(), card.design.variables
     if factor.has_levels:
         return sql.by_code(factor, variables, points)

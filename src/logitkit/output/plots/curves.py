@@ -27,7 +27,7 @@ def list_curved(fit: Analysis) -> dict[str, Axis]:
 def _choose_range(fit: Analysis, number: Number) -> tuple[Array, float, Array]:
     """Return the values to draw, a round one near the median, and some that were observed."""
     seen = np.concatenate([[], *(table.number(number.name) for table in fit.sample)])
-    seen, shares = seen[~np.isnan(seen)], fit.results.variable_shares.get(number.name)
+    seen, shares = seen[~np.isnan(seen)], fit.results.sample.variable_shares.get(number.name)
     low, middle, high = number.low, number.mean, number.high
     if len(seen):
         low, middle, high = np.quantile(seen, [0.01, 0.5, 0.99])
@@ -59,7 +59,7 @@ def curve(
     grid, middle, seen = _choose_range(fit, axis.variable)
     asked = [
         c.change.values[1]
-        for c in results.contrasts or ()
+        for c in results.estimates.get("contrasts", [])
         if c.variable == name and c.change.values
     ]
     if reference is None:
@@ -114,5 +114,9 @@ def curve(
 
 def _find_quantile(fit: Analysis, name: str) -> float:
     """Return the critical value at the fewest degrees of freedom of the variable's odds ratios."""
-    own = [each.df for each in fit.results.odds_ratios if each.variable == name and each.df]
-    return find_critical_value(fit.results.level, min(own, default=fit.results.df))
+    own = [
+        each.df
+        for each in fit.results.estimates.get("odds_ratios", [])
+        if each.variable == name and each.df
+    ]
+    return find_critical_value(fit.results.level, min(own, default=fit.results.uncertainty.df))

@@ -1,22 +1,13 @@
 """The odds ratios as a forest, with their figures beside it."""
 
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from logitkit import formatting
-from logitkit.features.papers.subgroup_rows import (
-    is_joint,
-    name_arms,
-    split_by_treatment,
-    split_by_variable,
-)
-from logitkit.messages import option
 from logitkit.model.analysis import Analysis
 from logitkit.model.odds import Odds, format_odds, list_odds_ratios, outline
-from logitkit.model.results import Subgroup
 from logitkit.output.plots import style
 from logitkit.output.plots.fonts import cover
 from logitkit.output.plots.style import NotApplicable, text
@@ -24,7 +15,7 @@ from logitkit.output.plots.style import NotApplicable, text
 RATIOS = 25  # in a forest
 
 
-class _Line(NamedTuple):
+class Line(NamedTuple):
     words: str
     odds: Odds | None
     is_heading: bool
@@ -37,7 +28,7 @@ def size(fit: Analysis) -> tuple[float, float]:
     return 5.4 + 0.07 * max(longest, 14), 1.7 + 0.25 * len(lines) + 0.5 * fit.equation.by_class
 
 
-def _list_lines(fit: Analysis) -> tuple[list[_Line], int]:
+def _list_lines(fit: Analysis) -> tuple[list[Line], int]:
     """Those of the strongest ratios, and the count of all the ratios."""
     equation, results = fit.equation, fit.results
     rows = [
@@ -56,7 +47,7 @@ def _list_lines(fit: Analysis) -> tuple[list[_Line], int]:
     ]
     shown.sort(key=lambda row: names.index(row.variable))
     lines = [
-        _Line("    " * (not is_heading) + text(words, 56), row, is_heading)
+        Line("    " * (not is_heading) + text(words, 56), row, is_heading)
         for words, row, is_heading in outline(shown, results.labels)
     ]
     return lines, max(len(ratios), (len(results.coefficients.terms) - 1) * equation.design.plain)
@@ -72,7 +63,7 @@ def odds(fit: Analysis, ax: Axes | None = None) -> Axes:
     ]
     if not drawn:
         raise NotApplicable("The model has no terms but the intercept.")
-    ax, logs = style.axes(ax, size(fit)), np.array([(r.estimate, r.low, r.high) for *_, r in drawn])
+    ax, logs = style.axes(ax, size(fit)), np.array([r.figures.with_limits for *_, r in drawn])
     extent = np.nanmax(logs, initial=0) - np.nanmin(logs, initial=0)
     scale = np.exp if extent < 25 else np.asarray
     places, classes = np.array([each[:2] for each in drawn]).T
@@ -103,9 +94,13 @@ def odds(fit: Analysis, ax: Axes | None = None) -> Axes:
     if scale is np.exp:
         ax.set_xscale("log")
         style.mark_ratios(ax.xaxis, extent)
-    _write_names(ax, lines)
-    head = f"OR ({formatting.format_percent(results.level)} CI)" if results.errors else "OR"
-    _write_column(ax, 8, head, [format_odds(line.odds, results.digits) for line in lines])
+    write_names(ax, lines)
+    head = (
+        f"OR ({formatting.format_percent(results.level)} CI)"
+        if results.uncertainty.errors
+        else "OR"
+    )
+    write_column(ax, 8, head, [format_odds(line.odds, results.digits) for line in lines])
     target = equation.outcome.target.name
     name = text(results.labels.get(target, target))
     event = formatting.label_level(results.labels, target, equation.classes[1])
@@ -114,13 +109,15 @@ def odds(fit: Analysis, ax: Axes | None = None) -> Axes:
         if equation.ordinal
         else f"Of {name} = {text(event)}." * (not equation.by_class)
     )
-    note += f" The {len(drawn)} strongest of {count:,}." * (len(drawn) + len(results.held) < count)
+    note += f" The {len(drawn)} strongest of {count:,}." * (
+        len(drawn) + len(results.restrictions.held) < count
+    )
     label = "Odds ratio (log scale)" if scale is np.exp else "Log of the odds ratio"
     legend = f"Against {text(equation.classes[0])}" if equation.by_class else None
     return style.finish(ax, "Odds ratios", label, "", note, legend)
 
 
-def _write_names(ax: Axes, lines: list[_Line]) -> None:
+def write_names(ax: Axes, lines: list[Line]) -> None:
     ax.set_ylim(len(lines) - 0.4, -0.6)
     ax.set_yticks(range(len(lines)), [line.words for line in lines], fontsize=9, ha="left")
     ticks = ax.get_yticklabels()
@@ -133,7 +130,7 @@ def _write_names(ax: Axes, lines: list[_Line]) -> None:
     ax.spines["left"].set_visible(False)
 
 
-def _write_column(ax: Axes, offset: float, head: str, cells: list[str]) -> float:
+def write_column(ax: Axes, offset: float, head: str, cells: list[str]) -> float:
     """Write figures so many points to the right of the forest. Return where the next may start."""
     place, look = (
         (ax.get_yaxis_transform(), "offset points"),
@@ -149,84 +146,4 @@ def _write_column(ax: Axes, offset: float, head: str, cells: list[str]) -> float
     style.cover_all(ax)
     return (
         offset + 14 + max(each.get_window_extent().width for each in written) * 72 / ax.figure.dpi
-    )
-
-
-def _list_subgroups(fit: Analysis) -> tuple[list[_Line], list[Subgroup | None]]:
-    """Return the lines, and the subgroup of each that is no heading."""
-    labels, comparisons = fit.results.labels, split_by_treatment(fit.results)
-    lines, rows = list[_Line](), list[Subgroup | None]()
-    for own in (own for each in comparisons for own in split_by_variable(each)):
-        name, odds = own[0].variable, own[0].odds
-        compared = f": {odds.change.relabel(labels, odds.variable).label}" * bool(comparisons[1:])
-        lines.append(_Line(text(labels.get(name, name) + compared, 56), None, True))
-        levels = (text(formatting.label_level(labels, name, row.level)) for row in own)
-        lines += [
-            _Line(f"    {level}", Odds.of(row.odds), False)
-            for level, row in zip(levels, own, strict=True)
-        ]
-        rows += [None, *own]
-    return lines, rows
-
-
-def size_subgroups(fit: Analysis) -> tuple[float, float]:
-    """In inches, for every line to have room."""
-    lines = _list_subgroups(fit)[0]
-    return 8.6 + 0.075 * max((len(line.words) for line in lines), default=0), 1.7 + 0.26 * len(
-        lines
-    )
-
-
-def subgroups(fit: Analysis, ax: Axes | None = None) -> Axes:
-    """A forest of the treatment's odds ratio in each subgroup, beside its overall one."""
-    (lines, rows), results = _list_subgroups(fit), fit.results
-    if not (known := [row for row in rows if row]):
-        raise NotApplicable(f"This plot needs a fit with {option('subgroups')}.")
-    first, ax = known[0].odds, style.axes(ax, size_subgroups(fit))
-    is_one = len({(row.odds.variable, row.odds.compared) for row in known}) == 1
-    overall = [
-        row for row in list_odds_ratios(fit.equation, results, 0)
-        if is_one and (row.variable, row.compared, row.at) == (first.variable, first.compared, {})
-    ]  # fmt: skip
-    lines, rows = (
-        [*(_Line("Overall", row, True) for row in overall), *lines],
-        [*[None] * len(overall), *rows],
-    )
-    drawn = [
-        (y, line.odds) for y, line in enumerate(lines) if line.odds and line.odds.kind == "ratio"
-    ]
-    for y, row in drawn:
-        middle, low, high = np.exp(np.clip([row.estimate, row.low, row.high], -30, 30))
-        ax.hlines(y, low, high, color=style.colour(0))
-        ax.plot(middle, y, "D" if y < len(overall) else "s", color=style.colour(0), markersize=5.5)
-        if y < len(overall):
-            ax.axvline(middle, color=style.colour(0), linewidth=0.6, linestyle="--", alpha=0.6)
-    ax.axvline(1, color="black", linewidth=0.8)
-    ax.set_xscale("log")
-    style.mark_ratios(ax.xaxis, float(np.ptp(np.log(ax.get_xlim()))))
-    _write_names(ax, lines)
-    offset = 10.0
-    for k, heading in enumerate(name_arms(results, known[0])):
-        counted = "N" if known[0].arms[k].events is None else "events/N"
-        name = text(heading, 24) if is_one else ("Compared", "Reference")[k]
-        cells = [
-            row.arms[k].format(bool(results.people)) if row and row.arms else "" for row in rows
-        ]
-        offset = _write_column(ax, offset, f"{name}\n{counted}", cells)
-    cells = [format_odds(line.odds, results.digits) for line in lines]
-    offset = _write_column(
-        ax, offset, f"Odds ratio\n({formatting.format_percent(results.level)} CI)", cells
-    )
-    cells = [
-        formatting.format_p(b.interaction.p) if b and not a else ""
-        for a, b in pairwise([*rows, None])
-    ]
-    _write_column(ax, offset, "p for\ninteraction", cells)
-    return style.finish(
-        ax,
-        "",
-        "Odds ratio"
-        + f",\n{text(first.change.relabel(results.labels, first.variable).label, 44)}" * is_one,
-        "",
-        "Each p-value is over all the levels of the treatment." * is_joint(results),
     )

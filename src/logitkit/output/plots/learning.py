@@ -6,7 +6,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
 from logitkit.engine.linalg import Array
-from logitkit.model.analysis import Analysis
+from logitkit.model.analysis import Analysis, CostRemark
 from logitkit.output.plots import style
 from logitkit.output.plots.style import NotApplicable
 
@@ -18,26 +18,28 @@ def cost(fit: Analysis | ArrayLike, ax: Axes | None = None) -> Axes:
         raise NotApplicable("This plot needs the fit: a saved model keeps no costs.")
     results = fit.results if isinstance(fit, Analysis) else None
     costs = fit.costs if isinstance(fit, Analysis) else _convert_to_costs(fit)
-    ax, run = style.axes(ax), results and results.descent
+    ax = style.axes(ax)
+    remark = fit.get_attachment(CostRemark) if isinstance(fit, Analysis) else None
     if len(costs) <= 2_000:
         ax.plot(costs, color=style.colour(0), marker="o" if len(costs) <= 40 else "", markersize=4)
     else:  # the range within each run of steps, as any thinner sample would hide a swing
         starts = np.unique(np.append(0, np.geomspace(1, len(costs) - 1, 1_000)).astype(int))
         low, high = np.minimum.reduceat(costs, starts), np.maximum.reduceat(costs, starts)
         ax.fill_between(starts[1:], low[1:], high[1:], color=style.colour(0), linewidth=1.3)
-    if run and run.optimal_cost is not None:
-        ax.axhline(run.optimal_cost, color=style.GREY, linestyle="--", linewidth=1, label="optimum")
+    if remark and remark.optimal_cost is not None:
+        ax.axhline(
+            remark.optimal_cost, color=style.GREY, linestyle="--", linewidth=1, label="optimum"
+        )
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     if len(costs) > 2_000:
         ax.set_xscale("log")
     if costs.min() > 0 and costs.max() > 100 * costs.min():
         ax.set_yscale("log")
-    ax.ticklabel_format(axis="y", useOffset=False) if ax.get_yscale() == "linear" else None
-    note = (
-        f"Gradient descent at rate {run.rate:.3g}: {run.behaviour}."
-        if run
-        else "It starts from a fit to a sample." * bool(results and results.rows.used > 10_000)
-    )
+    else:
+        ax.ticklabel_format(axis="y", useOffset=False)
+    note = remark.text if remark else ""
+    if results and not remark and results.rows.used > 10_000:
+        note = "It starts from a fit to a sample."
     extra = results and (results.penalty or results.method == "firth")
     label = "Mean log-loss" + " plus the penalty" * bool(extra) if results else "Cost"
     return style.finish(ax, "Cost at each step", "Iteration", label, note, "")

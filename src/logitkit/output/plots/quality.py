@@ -11,7 +11,7 @@ from logitkit.formatting import label_level
 from logitkit.inference.metrics.calibration import fit_calibration_curve, group_by_decile
 from logitkit.inference.metrics.decisions import compute_decision_curve
 from logitkit.model.analysis import Analysis, Evaluated
-from logitkit.model.results import Metrics
+from logitkit.model.validation import Metrics
 from logitkit.output.plots import style
 from logitkit.output.plots.style import NotApplicable, text
 
@@ -63,7 +63,10 @@ def roc(fit: Analysis | Evaluated, ax: Axes | None = None) -> Axes:
 def calibration(fit: Analysis | Evaluated, ax: Axes | None = None) -> Axes:
     """The share of events against the probability: a smooth curve, and a point for each tenth."""
     classes, ax, top = _name_classes(fit), style.axes(ax), 0.0
-    banded = bool(fit.results.metrics and fit.results.metrics.auc_ci)  # both need independent rows
+    own_metrics = (
+        fit.results.validation.metrics if isinstance(fit, Analysis) else fit.results.metrics
+    )
+    banded = bool(own_metrics and own_metrics.auc_ci)  # both need independent rows
     for k, name, ranks in classes:
         (_, expected, seen), smooth = (
             group_by_decile(ranks).T,
@@ -86,7 +89,7 @@ def calibration(fit: Analysis | Evaluated, ax: Axes | None = None) -> Axes:
             top,
             [label_level(labels, target, c) for c in fit.equation.classes],
         )
-    metrics = fit.results.cv if isinstance(fit, Analysis) else fit.results.metrics
+    metrics = fit.results.validation.cv if isinstance(fit, Analysis) else fit.results.metrics
     if metrics and (lines := list(_describe_calibration(metrics))):
         ax.text(0.03, 0.97, "\n".join(lines), transform=ax.transAxes, va="top", fontsize=9)
     band = f", with its {100 * fit.results.level:g}% band" * banded

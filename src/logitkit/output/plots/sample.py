@@ -9,7 +9,7 @@ import numpy as np
 
 from logitkit.engine.linalg import Array
 from logitkit.errors import refuse_unknown
-from logitkit.inference.training_pass import describe
+from logitkit.inference.training_pass import pass_over_rows
 from logitkit.model.formula.outcome import Outcome
 from logitkit.model.formula.terms import Design
 from logitkit.model.formula.variables import Number, Variable
@@ -34,10 +34,12 @@ class Sample:
     @staticmethod
     def of(data: Any, formula: str | None, y: Any, options: dict[str, Any]) -> "Sample":
         """Read as for a fit, which is not made. Naming a penalty lets a table be of any width."""
-        request = Request.of(data, formula, y, options | {"penalty": "l2"})
+        request = Request.of(data, formula, y, options | {"penalty": "l2"}, ())
+        if request.spec.features.binned:
+            raise NotApplicable("This plot shows variables as they are, so leave out bins().")
         with prepare_dataset(request) as dataset:
             training = Training.of(dataset, request.spec.method, 1)
-            seen = describe(training, None)
+            seen = pass_over_rows(training, None)
         return Sample(
             training.design, dataset.outcome, seen.sample, dataset.tally.rows, seen.counts
         )

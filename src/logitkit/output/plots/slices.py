@@ -52,7 +52,7 @@ class Slices(Sample):
             self.equation.outcome,
             fit.sample,
             results.rows.used,
-            results.counts,
+            results.sample.counts,
         )
 
     @cached_property
@@ -106,14 +106,16 @@ class Slices(Sample):
     def band(self, given: dict[str, Any]) -> Array | None:
         """(low and high, classes, points), where the fit has valid errors."""
         results = self.fit.results
-        withheld = np.count_nonzero(np.isnan(results.coefficients.se)) - len(results.held)
+        withheld = np.count_nonzero(np.isnan(results.coefficients.se)) - len(
+            results.restrictions.held
+        )
         if self.equation.root is None or withheld:
             return None
         z, x, at = self._along(given)
         full = np.tile(self._typical_row, (z.shape[1], 1))
         full[:, at] = x.matrix().array(slice(None))[:, 1:]
         return self.equation.interval(
-            Columns(full[:, 1:]), z, find_critical_value(results.level, results.df)
+            Columns(full[:, 1:]), z, find_critical_value(results.level, results.uncertainty.df)
         )
 
     def held(self, shown: list[str]) -> str:

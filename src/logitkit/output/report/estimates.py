@@ -17,8 +17,10 @@ from logitkit.formatting import (
 )
 from logitkit.messages import option
 from logitkit.model.equation import Equation
+from logitkit.model.estimates import Coefficients, EstimateRow
+from logitkit.model.formula.terms import INTERCEPT
 from logitkit.model.odds import Odds, has_contrasts, list_odds_ratios, outline
-from logitkit.model.results import Coefficients, Figure, Results
+from logitkit.model.results import Results
 from logitkit.output.report import findings
 
 _ALL_UP_TO, LARGEST = 200, 30  # terms shown
@@ -30,7 +32,9 @@ def describe_estimates(equation: Equation, results: Results) -> Iterator[Section
         has_contrasts(results) or bool(equation.nominal),
         findings.describe_direction(equation),
     )
-    if results.cutoffs and not results.contrasts:  # the card has each band's part
+    if results.validation.cutoffs and not results.estimates.get(
+        "contrasts"
+    ):  # the card has each band's part
         yield Section("Coefficients, in log-odds", [*_describe_coefficients(results, 0, False)])
         return
     for c in equation.compared:
@@ -79,15 +83,15 @@ def _describe_odds(equation: Equation, results: Results, c: int) -> Iterator[str
         : None if len(every) <= _ALL_UP_TO else LARGEST
     ][-1:]
     shown = [row for row in every if row.strength >= least[0]][:_ALL_UP_TO]
-    some = 0 < sum(row.profiled for row in shown) < sum(row.kind == "ratio" for row in shown)
+    some = 0 < sum(row.is_profiled for row in shown) < sum(row.kind == "ratio" for row in shown)
 
     def figures_of(row: Odds | None) -> list[str]:
-        return list(format_ratios(row.estimate, row.low, row.high)) if row else ["", ""]
+        return list(format_ratios(*row.figures.with_limits)) if row else ["", ""]
 
     rows = []
     for words, row, is_heading in outline(shown, {}):
-        name = "  " * (not is_heading) + words + " *" * bool(some and row and row.profiled)
-        p, crude = (format_p(row.p), row.crude) if row else ("", None)
+        name = "  " * (not is_heading) + words + " *" * bool(some and row and row.is_profiled)
+        p, crude = (format_p(row.figures.p), row.crude) if row else ("", None)
         rows.append([name, *figures_of(row), p, *figures_of(crude)])
     interval = f"{format_percent(results.level)} interval"
     yield Grid(
@@ -122,42 +126,38 @@ def _choose_shown(results: Results, c: int) -> Array:
     return np.argsort(-sizes, kind="stable")[: LARGEST + 1]
 
 
-def _format_df(results: Results, df: float) -> str:
+def _format_df(results: Results, df: float | None) -> str:
     """Return an estimate's own degrees of freedom, where they are few enough to matter."""
-    return f"{df:.1f}" if results.small_sample and df != results.df and df < 1_000 else ""
+    errors = results.uncertainty
+    is_shown = errors.small_sample and df is not None and df != errors.df and df < 1_000
+    return f"{df:.1f}" if is_shown else ""
+
+
+def _format_limits(row: EstimateRow) -> str:
+    """Return an interval on the scale of its estimate."""
+    return format_interval(*map(format_estimate, row.ci or (None, None)))
 
 
 def _describe_coefficients(results: Results, c: int, as_ratios: bool) -> Iterator[str | Grid]:
+    """Yield the table of one predictor's coefficients, and its notes. Its intervals are of the odds
+    ratios if it shows them `as_ratios`, and otherwise of the coefficients."""
     table, shown = results.coefficients, _choose_shown(results, c)
     mixed = table.profiled.any() and not table.profiled.all()
     rows = []
-    for j in shown:
-        name, b = table.terms[j], table.estimate[c, j]
-        odds = list(format_ratios(b, table.low[c, j], table.high[c, j]))
-        limits = [
-            "",
-            format_interval(format_estimate(table.low[c, j]), format_estimate(table.high[c, j])),
+    for row in table.list_rows(c, shown):
+        if not as_ratios:
+            ratio, limits = "", _format_limits(row)
+        elif row.term in (INTERCEPT, *results.restrictions.confounded):
+            ratio, limits = "", ""
+        else:
+            ratio, limits = format_ratios(*row.with_limits)
+        name = f"{row.term} *" if mixed and row.interval == "profile" else row.term
+        figures = [
+            format_estimate(row.estimate),
+            format_estimate(row.se),
+            _format_df(results, row.df),
         ]
-        marked = name + " *" if mixed and table.profiled[c, j] else name
-        figures_ = [
-            format_estimate(b),
-            format_estimate(table.se[c, j]),
-            _format_df(results, table.df[c, j]),
-            format_p(table.p[c, j]),
-        ]
-        rows.append(
-            [
-                marked,
-                *figures_,
-                *(
-                    limits
-                    if not as_ratios
-                    else ["", ""]
-                    if name in ("Intercept", *results.confounded)
-                    else odds
-                ),
-            ]
-        )
+        rows.append([name, *figures, format_p(row.p), ratio, limits])
     head = [
         "Term",
         "Estimate",
@@ -172,7 +172,7 @@ def _describe_coefficients(results: Results, c: int, as_ratios: bool) -> Iterato
         zeros = int((table.estimate[c] == 0).sum())
         largest = len(shown) + zeros < len(table.terms)
         which = (
-            "largest" + (" in standard errors" if results.errors else "")
+            "largest" + (" in standard errors" if results.uncertainty.errors else "")
             if largest
             else "that are not 0"
         )
@@ -193,17 +193,8 @@ def _describe_coefficients(results: Results, c: int, as_ratios: bool) -> Iterato
 
 def _describe_thresholds(table: Coefficients, level: float) -> Section:
     rows = [
-        [
-            name,
-            format_estimate(value),
-            format_estimate(se),
-            format_interval(format_estimate(low), format_estimate(high)),
-        ]
-        for name, value, se, low, high in zip(
-            table.terms,
-            *(each[0] for each in (table.estimate, table.se, table.low, table.high)),
-            strict=True,
-        )
+        [row.term, format_estimate(row.estimate), format_estimate(row.se), _format_limits(row)]
+        for row in table.list_rows(0)
     ]
     grid = Grid(["Cut", "Threshold", "Std err", f"{format_percent(level)} interval"], rows)
     return Section(
@@ -218,13 +209,13 @@ def describe_effects(results: Results) -> Section:
             f"{effect.term} on {effect.of_class}" if effect.of_class else effect.term,
             *map(format_estimate, (effect.estimate, effect.se)),
             format_p(effect.p),
-            format_interval(*map(format_estimate, effect.ci or (None, None))),
+            _format_limits(effect),
         ]
-        for effect in results.effects or []
+        for effect in results.estimates.get("effects", [])
     ]
     head = ["Variable", "Effect", "Std err", "p", f"{format_percent(results.level)} interval"]
     items: list[str | Grid] = [Grid(head, rows).without_blanks()]
-    if any(effect.estimate is None for effect in results.effects or []):
+    if any(effect.estimate is None for effect in results.estimates.get("effects", [])):
         items.append(
             "Blank: a term that the effect needs is collinear; or the variable is also in bands "
             f"or a condition, whose steps a slope would miss. {option('risks')} compares its "
@@ -234,7 +225,7 @@ def describe_effects(results: Results) -> Section:
 
 
 def describe_risks(results: Results) -> Section:
-    def with_limits(figure: Figure | None, as_ratio: bool = False) -> list[str]:
+    def with_limits(figure: EstimateRow | None, as_ratio: bool = False) -> list[str]:
         if figure is None or figure.estimate is None:
             return ["", ""]
         if as_ratio:
@@ -243,7 +234,7 @@ def describe_risks(results: Results) -> Section:
         return [value, format_interval(*limits)]
 
     risks, changes = [], []
-    for risk in results.risks or []:
+    for risk in results.estimates.get("risks", []):
         name = f"{risk.term}: {risk.of_class}" if risk.of_class else risk.term
         risks.append([name, *with_limits(risk)])
         if risk.difference:

@@ -5,14 +5,13 @@ from collections.abc import Iterator
 from logitkit import formatting
 from logitkit.document import Grid, Section
 from logitkit.errors import format_count
-from logitkit.features.scorecards.report import describe_cutoffs
 from logitkit.formatting import format_estimate, format_interval, format_percent
 from logitkit.messages import option
 from logitkit.model.equation import Equation
 from logitkit.model.performance import Drift, PairedAucs, Performance, Segment
-from logitkit.model.results import HeldOut, Metrics
+from logitkit.model.validation import HeldOut, Metrics
 from logitkit.output.report import findings
-from logitkit.output.report.quality import tabulate_metrics
+from logitkit.output.report.quality import describe_cutoffs, tabulate_metrics
 
 _MOST_DRIFTS, _MOST_EXPLAINED = 30, 6
 

@@ -7,15 +7,17 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from html import escape
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from logitkit.document import Grid, Section, make_printable
 from logitkit.errors import InputError
-from logitkit.messages import option
 from logitkit.model.analysis import Analysis, Evaluated
 from logitkit.model.equation import Equation
 from logitkit.model.results import Results
 from logitkit.output.report import evaluation, findings, methods, summary
+
+if TYPE_CHECKING:
+    from logitkit.output.plots.gallery import Gallery
 
 
 class Page(str):
@@ -97,36 +99,23 @@ def render_calculator(equation: Equation, results: Results) -> Page:
     )
 
 
-def _build_players(fit: Analysis, explorer: bool) -> list[Any]:
-    from logitkit.features.teaching.descent_player import build_descent_player
-    from logitkit.features.teaching.overfitting_player import build_overfitting_player
-
-    players = [build_descent_player(fit), build_overfitting_player(fit) if explorer else None]
-    return [player for player in players if player]
-
-
-def render_players(fit: Analysis, explorer: bool = True) -> Page:
-    """Return the sliders alone: those of gradient descent, and with `explorer` of overfitting."""
-    players = _build_players(fit, explorer)
-    if explorer and not players:
-        raise InputError(
-            f"There is nothing to slide. Give {option('solver', 'gd')}, or fit one or two numeric "
-            "variables."
-        )
+def render_players(players: list[Any]) -> Page:
+    """Return a page of just these animations."""
     return _render("players_page.html", 570 * len(players), title="logitkit", players=players)
 
 
-def render_page(subject: Analysis | Evaluated) -> str:
+def render_page(subject: Analysis | Evaluated, gallery: "Gallery", players: list[Any]) -> str:
     """Return the report. It opens with what matters most, and folds the rest away."""
-    from logitkit.output.plots.gallery import choose_leading, figures
+    from logitkit.output.plots.gallery import choose_leading, choose_plots
 
     pictures = {}
-    for name, caption, figure in figures(subject):
+    for plot, figure in gallery.draw_each(subject, choose_plots(subject)):
+        name = plot.name
         if name != "odds" and figure.get_figwidth() <= 8:  # so that its words are read at any width
             figure.set_size_inches(*0.8 * figure.get_size_inches())
         figure.savefig(png := io.BytesIO(), format="png", dpi=160)
         encoded = base64.b64encode(png.getvalue()).decode()
-        pictures[name] = _Picture(caption, encoded, figure.get_figwidth() > 8)
+        pictures[name] = _Picture(plot.caption, encoded, figure.get_figwidth() > 8)
     if isinstance(subject, Evaluated):
         urgent, first, main, *rest = (
             *evaluation.describe_evaluation(subject.equation, subject.results),
@@ -140,9 +129,9 @@ def render_page(subject: Analysis | Evaluated) -> str:
         }
         content["folded"] = [section for section in rest if section]
     else:
-        content = _describe_fit(subject)
+        content = _describe_fit(subject) | {"players": players}
     # A player takes the place of the pictures that it sets in motion.
-    moving = isinstance(subject, Analysis) and subject.learning
+    moving = any(player.is_leading for player in players)
     leading = [] if moving else choose_leading(pictures)
     return _render(
         "report.html",
@@ -158,7 +147,7 @@ def _describe_fit(fit: Analysis) -> dict[str, Any]:
 
     equation, results, calculator = fit.equation, fit.results, None
     urgent, first = summary.write_opening(equation, results)
-    said = [*interpret(fit), *findings.describe_quality(results)]
+    said = [*interpret(fit), *findings.describe_quality(equation, results)]
     main, *rest = (
         section for section in summary.write_body(equation, results, True) if section.items
     )
@@ -170,7 +159,6 @@ def _describe_fit(fit: Analysis) -> dict[str, Any]:
         "urgent": urgent,
         "figures": list_key_figures(equation, results),
         "opening": [Section("Findings", [*said])],
-        "players": _build_players(fit, explorer=True),
         "calculator": calculator,
         "target": results.labels.get(name := equation.outcome.target.name, name),
         "main": main,

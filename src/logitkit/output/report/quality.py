@@ -6,7 +6,8 @@ from logitkit.document import Grid, Section
 from logitkit.errors import format_count
 from logitkit.formatting import format_estimate, format_interval, format_percent
 from logitkit.model.equation import Equation
-from logitkit.model.results import Corrected, Metrics, Results
+from logitkit.model.results import Results
+from logitkit.model.validation import Corrected, Cutoff, Metrics
 from logitkit.output.report import findings
 
 
@@ -61,31 +62,42 @@ def tabulate_metrics(
 
 
 def describe_quality(equation: Equation, results: Results) -> Section:
-    columns: dict[str, Metrics] = {"Training rows": results.metrics} if results.metrics else {}
-    columns |= {f"Held out, {results.cv.folds} folds": results.cv} if results.cv else {}
+    columns: dict[str, Metrics] = (
+        {"Training rows": results.validation.metrics} if results.validation.metrics else {}
+    )
+    columns |= (
+        {f"Held out, {results.validation.cv.folds} folds": results.validation.cv}
+        if results.validation.cv
+        else {}
+    )
     shown: dict[str, Metrics | Corrected] = {**columns}
-    shown |= {"Corrected": results.bootstrap} if results.bootstrap else {}
-    ks = [results.ks] if results.cutoffs else None
+    shown |= {"Corrected": results.validation.bootstrap} if results.validation.bootstrap else {}
+    ks = [results.validation.ks] if results.validation.cutoffs else None
     classifies = not (ks or findings.is_for_paper(results))
     items: list[str | Grid] = (
         [tabulate_metrics(equation, shown, results.level, ks, classifies)] if shown else []
     )
-    items += [_describe_resamples(results.bootstrap)] if results.bootstrap else []
+    items += (
+        [_describe_resamples(results.validation.bootstrap)] if results.validation.bootstrap else []
+    )
     aic = "" if results.aic is None else f", AIC {format_estimate(results.aic)}"
-    if results.imputation:
-        own = " of the training rows" * bool(results.cv or results.bootstrap)
+    if results.uncertainty.imputations:
+        own = " of the training rows" * bool(results.validation.cv or results.validation.bootstrap)
         items.append(f"Each measure{own} is a mean over the completed tables.")
         if own:
             items.append("Rows that judge a fit are imputed without their outcome.")
     elif results.loglik is not None:
         items.append(f"Log-likelihood {format_estimate(results.loglik)}{aic}.")
-    if results.dispersion is not None:
-        items.append(f"Dispersion {results.dispersion:.2f}: Pearson's chi-squared over its df.")
-    if results.random and columns:
-        items.append("Rows are judged as if their group were new.")
-    if results.cv and results.cv.unscored:
+    if results.uncertainty.dispersion is not None:
         items.append(
-            f"{format_count(results.cv.unscored, 'held-out row')} not scored, for an unseen level."
+            f"Dispersion {results.uncertainty.dispersion:.2f}: Pearson's chi-squared over its df."
+        )
+    if equation.groupings and columns:
+        items.append("Rows are judged as if their group were new.")
+    if results.validation.cv and results.validation.cv.unscored:
+        items.append(
+            f"{format_count(results.validation.cv.unscored, 'held-out row')} not scored, for an "
+            "unseen level."
         )
     if error := max((column.auc_error for column in columns.values()), default=0):
         items.append(f"The AUC is from a histogram, and is within {error:.1g} of the exact one.")
@@ -100,3 +112,19 @@ def _describe_resamples(figures: Corrected) -> str:
     }
     notable = "".join(f"; {count:,} {words}" for words, count in counts.items() if count)
     return f"Corrected for optimism by {format_count(figures.resamples, 'resample')}{notable}."
+
+
+def describe_cutoffs(cutoffs: list[Cutoff], title: str) -> Section:
+    """Return the table of what approving from each score up would do."""
+    rows = [
+        [
+            f"{c.points:,}",
+            *(
+                "" if v is None else f"{v:.1%}"
+                for v in (c.approved, c.event_rate, c.events_declined)
+            ),
+        ]
+        for c in cutoffs
+    ]
+    head = ["Points from", "Approved", "Their event rate", "Of all events, declined"]
+    return Section(title, [Grid(head, rows).without_blanks()])

@@ -34,14 +34,13 @@ def interpret(fit: Analysis) -> list[str]:
         sentences += _list_caveats(equation, results)
     sentences += findings.describe_failed_assumption(results)
     sentences += findings.advise_on_failed_assumption(results)
-    if results.held:
-        sentences.append(f"A sign constraint holds {format_list(results.held)} at no effect.")
-    return sentences + [
-        f"Between two rows that differ only in their {name}, the median odds ratio is "
-        f"{formatting.format_odds_ratio(random.median_log_ratio_of(random.sd))}."
-        for name, random in (results.random or {}).items()
-        if random.sd and not random.slopes
-    ]
+    if results.restrictions.held:
+        sentences.append(
+            f"A sign constraint holds {format_list(results.restrictions.held)} at no effect."
+        )
+    for record in results.records:
+        sentences += record.interpret(equation, results)
+    return sentences
 
 
 def _list_caveats(equation: Equation, results: Results) -> list[str]:
@@ -66,19 +65,25 @@ def list_key_figures(equation: Equation, results: Results) -> list[tuple[str, st
             else f"{equation.outcome.target.name} = {equation.classes[1]}"
         )
         figures.append((name, f"{counts[1] / sum(counts):.1%}"))
-    if groups := results.groups:
+    if groups := results.sample.groups:
         figures.append(
             ("Matched sets" if equation.sampling.matched else "Groups", f"{groups.count:,}")
         )
-    judged = results.cv or results.bootstrap or results.metrics
-    rows = "held out" if results.cv else "corrected" if results.bootstrap else "training"
+    judged = results.validation.cv or results.validation.bootstrap or results.validation.metrics
+    rows = (
+        "held out"
+        if results.validation.cv
+        else "corrected"
+        if results.validation.bootstrap
+        else "training"
+    )
     if judged and judged.auc is not None:
         measure = "Concordance" if equation.sampling.matched else "AUC"
         figures.append((f"{measure}, {rows}", f"{judged.auc:.3f}"))
-    if results.cutoffs and judged and judged.auc and results.ks:
+    if results.validation.cutoffs and judged and judged.auc and results.validation.ks:
         ranking = [
             (f"Gini, {rows}", f"{2 * judged.auc - 1:.3f}"),
-            ("KS, training", f"{results.ks:.3f}"),
+            ("KS, training", f"{results.validation.ks:.3f}"),
         ]
         return [*figures, *ranking, ("Variables", f"{len(equation.design.terms):,}")]
     # Accuracy says little where nearly every row is of one class.
@@ -142,9 +147,8 @@ def _interpret_variable(fit: Analysis, axis: Axis, by_class: list[list[Odds]]) -
     of += f" of a higher {labels.get(target, target)}" * equation.ordinal
 
     def ratio(each: Odds) -> str:
-        value, limits = formatting.format_ratios(
-            step * each.estimate, step * each.low, step * each.high
-        )
+        estimate, low, high = (step * figure for figure in each.figures.with_limits)
+        value, limits = formatting.format_ratios(estimate, low, high)
         limits = limits and f" ({formatting.format_percent(results.level)} interval {limits})"
         return f"{value} times as high{limits}"
 
@@ -153,7 +157,7 @@ def _interpret_variable(fit: Analysis, axis: Axis, by_class: list[list[Odds]]) -
     if turn and len(alike) > 1:  # no one ratio would tell it
         return f"{turn}Its shape depends on the other variables."
     if len(alike) > 1:
-        first, *_, last = sorted(alike, key=lambda each: each.estimate)
+        first, *_, last = sorted(alike, key=lambda each: each.figures.estimate or 0)
         said = f"{of} are {ratio(first)} {change} where {first.held(labels)}"
         said += f", and {ratio(last)} where {last.held(labels)}"
     elif row.at:

@@ -1,213 +1,149 @@
-"""Results for programs: as strict JSON values, and as tables."""
+"""Results for programs: as strict JSON values, and as the rows of tables."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
-import numpy as np
 
-from logitkit.features.papers.odds_table import record_odds
-from logitkit.features.papers.subgroup_table import flatten_subgroup
-from logitkit.features.scorecards.report import record_bins, record_selection
+from logitkit.messages import spell
 from logitkit.model.equation import Equation
+from logitkit.model.estimates import Coefficients, EstimateRow, Test
 from logitkit.model.performance import Performance
-from logitkit.model.results import Coefficients, Figure, Results, Subgroup, Test, keep_finite
+from logitkit.model.results import EstimateKind, Results
 from logitkit.output.report import findings
+from logitkit.output.report.odds_lines import record_odds
+
+Rows = list[dict[str, Any]]
+
+# The fields that each kind of estimate shows.
+_FIGURES = ("estimate", "se", "p", "ci", "df")
+_COEFFICIENT = ("estimate", "se", "p", "ci", "interval", "df")
+_CONTRAST = ("term", "variable", "compared", "at", *_COEFFICIENT)
+_KEYS: dict[EstimateKind, tuple[str, ...]] = {
+    "odds_ratios": _CONTRAST,
+    "contrasts": _CONTRAST,
+    "crude": _CONTRAST,
+    "effects": ("term", *_FIGURES),
+    "risks": ("term", "estimate", "se", "ci", "df"),
+}
+_TEST = ("term", "df", "statistic", "p", "test", "denominator_df")
+# The results that are only for logitkit's own use.
+_NOT_SHOWN = (
+    "counts", "people", "score_shares", "variable_shares", "term_inflation", "is_overdispersed",
+    "imputations",
+)  # fmt: skip
 
 
 def convert_to_json(value: Any) -> Any:
-    """Dicts, lists and numbers, where one that does not exist is None."""
+    """Return dicts, lists and numbers, where one that does not exist is None."""
     return msgspec.json.decode(msgspec.json.encode(value))
 
 
-_KEYS = {
-    "effects": ("term", "estimate", "se", "p", "ci", "df"),
-    "risks": ("term", "estimate", "se", "ci", "df"),
-    "contrasts": (
-        "term",
-        "variable",
-        "compared",
-        "at",
-        "estimate",
-        "se",
-        "p",
-        "ci",
-        "interval",
-        "df",
-    ),
-    "tests": ("term", "df", "statistic", "p", "test", "denominator_df"),
-}
-_KINDS = {"effects": "effects", "risks": "risks"}
-_KINDS |= dict.fromkeys(("contrasts", "crude", "odds_ratios"), "contrasts")
-_KINDS |= dict.fromkeys(("tests", "term_tests", "goodness_of_fit", "proportional_odds"), "tests")
-
-
-def _record(row: Figure | Test, keys: tuple[str, ...]) -> dict[str, Any]:
+def record_estimate(row: EstimateRow, keys: Iterable[str]) -> dict[str, Any]:
     """Return these of a row's fields, and any class or comparison with a first level."""
-    record: dict[str, Any] = convert_to_json({key: getattr(row, key) for key in keys})
-    if isinstance(row, Figure):
-        for name, figure in (("difference", row.difference), ("log_ratio", row.log_ratio)):
-            record |= {name: _record(figure, _KEYS["effects"][1:])} if figure else {}
-        record |= {} if row.of_class is None else {"class": row.of_class}
+    record = {key: getattr(row, key) for key in keys}
+    if row.difference and row.log_ratio:
+        record["difference"] = record_estimate(row.difference, _FIGURES)
+        record["log_ratio"] = record_estimate(row.log_ratio, _FIGURES)
+    if row.of_class is not None:
+        record["class"] = row.of_class
     return record
 
 
-def _record_subgroup(row: Subgroup) -> dict[str, Any]:
-    """Return a row like a coefficient's, with the arms and any risks."""
-    keys = ("term", "estimate", "se", "p", "ci", "interval", "df", "compared")
-    record = _record(row.odds, keys) | {"variable": row.variable, "level": row.level}
-    record |= {"treatment": row.odds.variable, "interaction_p": row.interaction.p}
-    return (
-        record | {"arms": convert_to_json(row.arms)} | (_record(row.risk, ()) if row.risk else {})
-    )
+def _record_test(test: Test) -> dict[str, Any]:
+    return {key: getattr(test, key) for key in _TEST}
 
 
-def _drop_class(rows: list[dict[str, Any]] | None) -> list[dict[str, Any]] | None:
-    return rows and [
-        {k: v for k, v in row.items() if k != "class" or v is not None} for row in rows
-    ]
-
-
-def record_coefficients(equation: Equation, table: Coefficients) -> list[dict[str, Any]]:
+def _record_coefficients(equation: Equation, table: Coefficients) -> Rows:
     """Return a record for each estimate. One that the cuts share has one, with no `cut`."""
     records, by_cut = [], equation.nominal_terms
-    arrays = [table.estimate, table.se, table.p, table.low, table.high, table.profiled, table.df]
-    for c, figures in enumerate(np.stack(arrays, axis=-1).tolist()):
-        of_class: dict[str, str | None] = (
-            {"class": equation.classes[c + 1]} if equation.by_class else {}
-        )
-        for term, row in zip(table.terms, figures, strict=True):
-            if by_cut:
-                of_class = {
-                    "cut": "|".join(equation.classes[c : c + 2]) if term in by_cut else None
-                }
-                if c and term not in by_cut:
-                    continue
-            estimate, se, p, low, high, profiled, df = map(keep_finite, row)
-            ci = None if low is None and high is None else [low, high]
-            kind = ci and ("profile" if profiled else "wald")
-            records.append(
-                {
-                    "term": term,
-                    **of_class,
-                    "estimate": estimate,
-                    "se": se,
-                    "p": p,
-                    "ci": ci,
-                    "interval": kind,
-                    "df": df,
-                }
-            )
+    for predictor in range(len(table.estimate)):
+        for row in table.list_rows(predictor):
+            names: dict[str, str | None] = {"term": row.term}
+            if equation.by_class:
+                names["class"] = equation.classes[predictor + 1]
+            elif row.term in by_cut:
+                names["cut"] = "|".join(equation.classes[predictor : predictor + 2])
+            elif predictor:
+                continue
+            elif by_cut:
+                names["cut"] = None
+            records.append(names | record_estimate(row, _COEFFICIENT))
     return records
 
 
-def record_intercepts(equation: Equation) -> list[dict[str, Any]] | None:
-    """Return a row for each random effect of each group."""
-    return [
-        {"group": name, "estimate": estimate, "se": se, "grouping": grouping.name, "term": term}
-        for grouping in equation.groupings
-        for k, term in enumerate(grouping.effects)
-        for name, estimate, se in zip(
-            grouping.ids, grouping.estimate[:, k].tolist(), grouping.se[:, k].tolist(), strict=True
-        )
-    ] or None
-
-
 def record_fit(equation: Equation, results: Results) -> dict[str, Any]:
-    record = convert_to_json(
-        msgspec.structs.asdict(results) | {"coefficients": None, "thresholds": None}
-    )
-    del record["counts"], record["people"], record["score_shares"], record["variable_shares"]
-    del record["rows"]["checksum"], record["term_inflation"]
-    if record["separation"]:
-        record["separation"]["infinite"] = _drop_class(record["separation"]["infinite"])
-    return {
+    """Return what `fit --json` prints."""
+    record = {
         "target": equation.outcome.target.name,
         "family": equation.family_name,
         "classes": list(equation.classes),
         "positive": equation.classes[1] if equation.binary else None,
-        **record,
-        "coefficients": record_coefficients(equation, results.coefficients),
-        "thresholds": results.thresholds and record_coefficients(equation, results.thresholds),
-        **{
-            name: [_record(row, _KEYS[kind]) for row in getattr(results, name)]
-            for name, kind in _KINDS.items()
-            if getattr(results, name)
-        },
-        "notes": findings.list_warnings(equation, results) + findings.list_notes(equation, results),
-        "bins": record_bins(equation, results) or (results.selection and []),
-        "subgroups": results.subgroups and list(map(_record_subgroup, results.subgroups)),
-        "selection": record_selection(equation, results),
-        "intercepts": record_intercepts(equation),
     }
+    flat: dict[str, Any] = record | results.flatten(with_records=False)
+    flat["coefficients"] = _record_coefficients(equation, results.coefficients)
+    flat["thresholds"] = results.thresholds and _record_coefficients(equation, results.thresholds)
+    for kind, rows in results.estimates.items():
+        flat[kind] = [record_estimate(row, _KEYS[kind]) for row in rows]
+    for name, tests in results.hypotheses.items():
+        flat[name] = list(map(_record_test, tests))
+    notes = findings.list_warnings(equation, results) + findings.list_notes(equation, results)
+    flat["notes"] = list(map(spell, notes))
+    for each in results.records:
+        flat |= each.to_json(equation, results)
+    shown: dict[str, Any] = convert_to_json({k: v for k, v in flat.items() if k not in _NOT_SHOWN})
+    del shown["rows"]["checksum"]
+    for infinite in shown["separation"]["infinite"] if results.separation else ():
+        if infinite["class"] is None:
+            del infinite["class"]
+    return shown
 
 
-def build_tables(equation: Equation, results: Results) -> dict[str, Any]:
+def list_tables(equation: Equation, results: Results) -> dict[str, Rows]:
+    """Return the rows of every table that the fit has, by name."""
     record = record_fit(equation, results)
-    as_they_are = (
-        "coefficients",
-        "thresholds",
-        "effects",
-        "intercepts",
-        "bins",
-        "selection",
-        "cutoffs",
-    )
-    tests = ("proportional_odds", "tests", "term_tests", "goodness_of_fit")
-    named = {name: record[name] for name in (*as_they_are, *tests)}
-    named["contrasts"] = [
-        {k: v for k, v in row.items() if k != "at"} for row in record["contrasts"] or ()
+    tables = {name: record[name] for name in ("coefficients", "thresholds", "effects")}
+    for each in results.records:
+        tables |= each.tabulate(equation, results)
+    for name in ("cutoffs", "proportional_odds", "tests", "term_tests", "goodness_of_fit"):
+        tables[name] = record[name]
+    tables["contrasts"] = [
+        {key: value for key, value in row.items() if key != "at"}
+        for row in record["contrasts"] or ()
     ]
-    named["risks"] = list(map(_flatten_risk, record["risks"] or ()))
-    named["subgroups"] = list(map(flatten_subgroup, results.subgroups or ()))
-    named["odds_ratios"] = record_odds(equation, results)
-    named |= {
-        name: (record["diagnostics"] or {}).get(name) for name in ("inflation", "influential")
-    }
-    named |= {name: (record["penalty"] or {}).get(name) for name in ("strengths", "degrees")}
+    tables["risks"] = list(map(_flatten_risk, record["risks"] or ()))
+    tables["odds_ratios"] = record_odds(equation, results)
+    for name in ("inflation", "influential"):
+        tables[name] = (record["diagnostics"] or {}).get(name)
+    for name in ("strengths", "degrees"):
+        tables[name] = (record["penalty"] or {}).get(name)
+    tables["metrics"] = _list_metrics(record)
+    return {name: rows for name, rows in tables.items() if rows}
+
+
+def _list_metrics(record: dict[str, Any]) -> Rows:
+    """Return a row of metrics for each way in which the model was judged."""
     judged = {
         "training": record["metrics"],
         "held out": record["cv"],
         "corrected": record["bootstrap"],
     }
-    named["metrics"] = [
-        {
-            "rows": rows,
-            **{
-                name: figures.get(name)
-                for name in record["metrics"] or figures
-                if name != "confusion"
-            },
-        }
-        for rows, figures in judged.items()
-        if figures
-    ]
-    return {name: build_arrow_table(records) for name, records in named.items() if records}
+    rows = []
+    for which, figures in judged.items():
+        if figures:
+            names = (name for name in record["metrics"] or figures if name != "confusion")
+            rows.append({"rows": which} | {name: figures.get(name) for name in names})
+    return rows
 
 
 def _flatten_risk(row: dict[str, Any]) -> dict[str, Any]:
+    """Return a risk with its difference and its log ratio in columns of their own."""
     for name in ("difference", "log_ratio"):
-        figure = row.pop(name, {})
-        row |= {
-            name: figure.get("estimate"),
-            f"{name}_se": figure.get("se"),
-            f"{name}_ci": figure.get("ci"),
-        }
+        figures = row.pop(name, {})
+        row[name] = figures.get("estimate")
+        row[f"{name}_se"] = figures.get("se")
+        row[f"{name}_ci"] = figures.get("ci")
     return row
-
-
-def build_arrow_table(records: list[dict[str, Any]]) -> Any:
-    """Return the records as a table, in which an interval becomes two columns."""
-    import pyarrow as pa
-
-    columns = {}
-    for name in dict.fromkeys(name for record in records for name in record):
-        values = [record.get(name) for record in records]
-        if name == "ci" or name.endswith("_ci"):
-            for side, end in enumerate(("low", "high")):
-                columns[f"{name}_{end}"] = pa.array([v and v[side] for v in values], "float64")
-        else:
-            columns[name] = pa.array(values, "float64" if all(v is None for v in values) else None)
-    return pa.table(columns)
 
 
 def record_evaluation(performance: Performance) -> dict[str, Any]:

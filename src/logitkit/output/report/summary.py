@@ -5,20 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from logitkit.document import Grid, Section
-from logitkit.errors import format_list
-from logitkit.features.multilevel.report import describe_variation
-from logitkit.features.papers.subgroup_table import describe_subgroups
-from logitkit.features.scorecards.report import describe_bins
 from logitkit.formatting import format_estimate, format_p
 from logitkit.messages import option
 from logitkit.model.equation import Equation
-from logitkit.model.results import (
-    Diagnostics,
-    Imputation,
-    PenaltyUsed,
-    Results,
-    Test,
-)
+from logitkit.model.estimates import Test
+from logitkit.model.feature_record import Place
+from logitkit.model.results import PenaltyUsed, Results
+from logitkit.model.validation import Diagnostics
 from logitkit.output.report import estimates, findings
 from logitkit.output.report.quality import describe_quality
 
@@ -27,7 +20,7 @@ def write_opening(equation: Equation, results: Results) -> list[Section]:
     """Return the warnings, and what was fitted to which rows."""
     basics = [
         findings.describe_rows(equation, results),
-        *findings.describe_groups(equation, results),
+        *(line for record in results.records for line in record.describe_rows(equation, results)),
         findings.describe_method(results),
         *findings.describe_references(equation),
     ]
@@ -43,40 +36,48 @@ def write_opening(equation: Equation, results: Results) -> list[Section]:
 
 def write_body(equation: Equation, results: Results, is_whole: bool = False) -> Iterator[Section]:
     """Yield the other sections. Unless it `is_whole`, a long record of selection is cut short."""
-    yield from describe_bins(equation, results, is_whole)
+
+    def of_features(place: Place) -> Iterator[Section]:
+        for record in results.records:
+            if record.place == place:
+                yield from record.write_sections(equation, results, is_whole)
+
+    yield from of_features("before the estimates")
     yield from estimates.describe_estimates(equation, results)
-    if results.proportional_odds:
+    if results.hypotheses.get("proportional_odds"):
         yield _describe_proportional_odds(results)
     elif (
-        results.proportional_odds is None
-        and results.errors
+        results.hypotheses.get("proportional_odds") is None
+        and results.uncertainty.errors
         and equation.ordinal
         and equation.classes[2:]
         and equation.design.terms
     ):
         why = "random effects" if equation.groupings else "so many terms and classes"
         yield Section("", [f"Proportional odds are not tested, with {why}."])
-    if results.imputation:
-        yield _describe_missing(results.imputation, results.rows.used)
-    yield from describe_variation(equation, results)
-    if results.tests is not None:
-        yield describe_tests(results.tests, "Tests of each variable, with every term that it is in")
-    if results.term_tests:
+    yield from of_features("after the estimates")
+    if results.hypotheses.get("tests") is not None:
         yield describe_tests(
-            results.term_tests, "Tests of interactions, and of curves against lines", "Term"
+            results.hypotheses["tests"], "Tests of each variable, with every term that it is in"
         )
-    if results.goodness_of_fit:
-        yield _describe_goodness(results.goodness_of_fit)
-    if results.effects is not None:
+    if results.hypotheses.get("term_tests"):
+        yield describe_tests(
+            results.hypotheses["term_tests"],
+            "Tests of interactions, and of curves against lines",
+            "Term",
+        )
+    if results.hypotheses.get("goodness_of_fit"):
+        yield _describe_goodness(results.hypotheses["goodness_of_fit"])
+    if results.estimates.get("effects") is not None:
         yield estimates.describe_effects(results)
-    if results.risks:
+    if results.estimates.get("risks"):
         yield estimates.describe_risks(results)
-    yield from describe_subgroups(results)
+    yield from of_features("after the tests")
     if results.penalty:
         yield from _describe_choices(results.penalty)
     yield describe_quality(equation, results)
-    if results.diagnostics:
-        yield from _describe_diagnostics(results.diagnostics, equation.ordinal)
+    if results.validation.diagnostics:
+        yield from _describe_diagnostics(results.validation.diagnostics, equation.ordinal)
 
 
 def describe_tests(
@@ -96,23 +97,6 @@ def describe_tests(
     return Section(f"{title} ({results[0].test})" if results else title, items)
 
 
-def _describe_missing(imputation: Imputation, used: int) -> Section:
-    rows = [
-        [
-            each.term,
-            f"{each.gaps:,}",
-            f"{each.gaps / used:.1%}",
-            "" if each.fmi is None else f"{each.fmi:.2f}",
-        ]
-        for each in imputation.variables
-    ]
-    grid = Grid(["Variable", "Missing", "Of the rows", "Missing information"], rows)
-    known = format_list(["the model's other columns", *imputation.auxiliary], 20)
-    assumed = f"This assumes that {known} explain which values are missing."
-    items: list[str | Grid] = [grid, assumed, *findings.describe_cluster_level(imputation, {})]
-    return Section(f"Missing values, imputed {imputation.count} times", items)
-
-
 def _describe_goodness(results: list[Test]) -> Section:
     rows = [
         [f"{t.term} ({t.test})", str(t.df), format_estimate(t.statistic), format_p(t.p)]
@@ -124,7 +108,7 @@ def _describe_goodness(results: list[Test]) -> Section:
 
 def _describe_proportional_odds(results: Results) -> Section:
     section = describe_tests(
-        results.proportional_odds or [],
+        results.hypotheses.get("proportional_odds", []),
         "Is each odds ratio the same at every cut?",
         blank="separated, collinear or too finely divided to test",
     )

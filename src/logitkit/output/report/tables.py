@@ -17,6 +17,11 @@ class Table:
     def __init__(self, arrow: Any, index: Any = None) -> None:
         self.arrow, self._index = arrow, index
 
+    @classmethod
+    def of_records(cls, records: list[dict[str, Any]]) -> "Table":
+        """Return the table that has a row for each record."""
+        return cls(_build_arrow_table(records))
+
     def to_pandas(self, *arguments: Any, **keywords: Any) -> Any:
         """Return a pandas frame. Predictions for the rows of a pandas frame keep its index."""
         frame = self.arrow.to_pandas(*arguments, **keywords)
@@ -77,3 +82,25 @@ def _format_cell(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
     return "" if value is None else str(value)
+
+
+def format_csv(table: Any) -> bytes:
+    """Return an Arrow table as the content of a CSV file."""
+    from logitkit.tables.io.writing import format_csv_header, format_csv_rows
+
+    return format_csv_header(table.column_names) + bytes(format_csv_rows(table))
+
+
+def _build_arrow_table(records: list[dict[str, Any]]) -> Any:
+    """Return the records as a table, in which an interval becomes two columns."""
+    import pyarrow as pa
+
+    columns = {}
+    for name in dict.fromkeys(name for record in records for name in record):
+        values = [record.get(name) for record in records]
+        if name == "ci" or name.endswith("_ci"):
+            for side, end in enumerate(("low", "high")):
+                columns[f"{name}_{end}"] = pa.array([v and v[side] for v in values], "float64")
+        else:
+            columns[name] = pa.array(values, "float64" if all(v is None for v in values) else None)
+    return pa.table(columns)

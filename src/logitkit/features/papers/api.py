@@ -1,0 +1,178 @@
+"""The functions that users call for a paper's tables."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from os import PathLike as AnyPath
+from typing import Any, Protocol
+
+from logitkit import files, progress
+from logitkit.errors import InputError
+from logitkit.features import catalogue
+from logitkit.features.papers import baseline_table, markup
+from logitkit.features.papers.baseline import Baseline, describe_baseline
+from logitkit.features.papers.odds_table import tabulate_models, tabulate_odds
+from logitkit.features.papers.options import Describing
+from logitkit.files import PathLike
+from logitkit.messages import option
+from logitkit.model.analysis import Analysis
+from logitkit.model.equation import Equation
+from logitkit.model.formula.axes import list_names, name_levels
+from logitkit.model.formula.expressions import Expression
+from logitkit.model.formula.learning import learn_design
+from logitkit.model.preparation.reading import prepare_dataset
+from logitkit.model.preparation.request import Request
+from logitkit.model.results import Results
+from logitkit.options import PARTS, Reading, Wording
+from logitkit.options.arguments import Column
+from logitkit.options.signatures import take_arguments
+from logitkit.options.values import Pairs, clean_name, select_options
+from logitkit.output.report.shown import Shown, Summary
+
+_NO_GROUPS = " "  # the name of a constant target, which no column can have
+
+
+class FitOrModel(Protocol):
+    """A `Fit` or a `Model`."""
+
+    @property
+    def equation(self) -> Equation: ...
+
+    @property
+    def results(self) -> Results: ...
+
+    @property
+    def inputs(self) -> files.Inputs: ...
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Description(Shown):
+    """A sample, variable by variable."""
+
+    sample: Baseline
+    inputs: files.Inputs = ()
+
+    def summary(self) -> Summary:
+        return Summary.of(baseline_table.describe_sample(self.sample))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return what `--json` prints."""
+        return baseline_table.record_sample(self.sample)
+
+    def save_table(self, path: PathLike) -> None:
+        """Write the table for a paper, as .md, .csv, .tex or .docx."""
+        content = markup.write_tables([baseline_table.tabulate_sample(self.sample)], path)
+        files.write(path, content, self.inputs)
+
+
+@dataclass(frozen=True)
+class _DescribeArguments(Describing, Reading):
+    data: Any
+    columns: str | Sequence[str] | None = None
+    _: KW_ONLY
+    where: str | None = None
+    categorical: Sequence[str] | str = ()
+    levels: Pairs = ()
+    case: str | None = None
+    min_level_count: int = 0
+    file_weights: bool = True
+    frequency_weights: Column = None
+    sampling_weights: Column = None
+    label: Pairs = ()
+
+
+@take_arguments(_DescribeArguments)
+def describe(data: Any, columns: str | Sequence[str] | None = None, **options: Any) -> Description:
+    """Return a paper's Table 1: these `columns`, as in "age + sex", in each group of the column
+    `by`, with their missing values and standardised differences."""
+    asked, inputs = Describing.of(select_options(options, Describing)), files.identify_inputs(data)
+    files.check_outputs([asked.table], inputs)
+    if asked.table is not None:
+        markup.choose_table_format(asked.table)
+    request = _make_request(data, columns, asked.by, select_options(options, *PARTS))
+    result = Description(_describe_rows(request), inputs)
+    if asked.table is not None:
+        result.save_table(asked.table)
+    return result
+
+
+def _make_request(
+    data: Any, columns: str | Sequence[str] | None, by: str | None, keywords: dict[str, Any]
+) -> Request:
+    """Return the request to read these columns, with `by` as the target, and to drop no row for a
+    missing value in them. With no `by`, the target is a constant."""
+    terms = columns if isinstance(columns, str | None) else " + ".join(map("`{}`".format, columns))
+    if terms and "~" in re.sub("`.*?`", "", terms):
+        raise InputError(
+            f"Name the columns as in 'age + sex', with no ~. Give the groups as {option('by')}."
+        )
+    request = catalogue.make_request(
+        data, terms and f"~ {terms}", None, keywords | {"missing": "impute"}
+    )
+    spec = replace(request.spec, features=replace(request.spec.features, only_describes=True))
+    if by is not None:
+        return replace(request, target=clean_name(by), spec=spec, computed={})
+    constant = {_NO_GROUPS: Expression("number", value=1)}
+    return replace(request, target=_NO_GROUPS, spec=spec, computed=constant)
+
+
+def _describe_rows(request: Request) -> Baseline:
+    """Return the request's variables by its target, with their missing values left as they are."""
+    with progress.stage("describing"), prepare_dataset(request) as dataset:
+        plan, outcome = dataset.plan, dataset.outcome
+        design, _, _ = learn_design(
+            dataset.tables, dataset.tally, plan, outcome, 1, "none", dataset.supervised
+        )
+        known = [plan.target, *name_levels(plan.target, outcome.classes), *list_names(design)]
+        labels = dataset.labels | request.spec.wording.labels(known)
+        return describe_baseline(dataset, design, labels)
+
+
+@dataclass(frozen=True)
+class _TabulateArguments(Wording):
+    models: Mapping[str, FitOrModel | PathLike]
+    table: PathLike | None = None
+
+
+@take_arguments(_TabulateArguments)
+def tabulate(
+    models: Mapping[str, FitOrModel | PathLike], table: PathLike | None = None, **options: Any
+) -> Summary:
+    """Return the odds ratios of some named models side by side, and write them to any `table`."""
+    if not (isinstance(models, Mapping) and models):
+        raise InputError(
+            "Give the models by their columns' names, as in {'Crude': a, 'Adjusted': b}."
+        )
+    wording, by_name, inputs = Wording.of(options), {}, files.identify_inputs(*models.values())
+    for name, model in models.items():
+        if isinstance(model, str | AnyPath):
+            by_name[str(name)] = catalogue.load_model(model)
+        else:
+            by_name[str(name)] = model.equation, model.results
+            inputs += model.inputs
+    labels = wording.labels([name for equation, _ in by_name.values() for name in equation.names])
+    paper = tabulate_models(
+        {
+            name: (equation, results.reword(labels, wording.digits))
+            for name, (equation, results) in by_name.items()
+        }
+    )
+    if table is not None:
+        files.write(table, markup.write_tables([paper], table), inputs)
+    return Summary.of([paper.section])
+
+
+def save_table(
+    equation: Equation, results: Results, path: PathLike, wording: Wording, inputs: files.Inputs
+) -> None:
+    """Write one model's odds ratios, and any risks and subgroups."""
+    known = results.list_names(equation) if wording.label else ()
+    results = results.reword(wording.labels(known), wording.digits)
+    files.write(path, markup.write_tables(tabulate_odds(equation, results), path), inputs)
+
+
+def save_description(fit: Analysis, path: PathLike, inputs: files.Inputs) -> None:
+    """Write the sample by outcome, which a fit keeps if it was asked to."""
+    if (sample := fit.get_attachment(Baseline)) is None:
+        raise InputError("The sample is described only by a fit that is given describe=PATH.")
+    Description(sample._replace(labels=fit.results.labels), inputs).save_table(path)

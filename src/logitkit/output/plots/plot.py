@@ -1,0 +1,31 @@
+"""How a plot is declared."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from matplotlib.axes import Axes
+
+from logitkit.model.analysis import Analysis
+
+
+class Panels(NamedTuple):
+    """How a plot of one thing is repeated in a file, once for each thing that it can show."""
+
+    list_arguments: Callable[[Analysis], list[Any]]  # for each panel, those after the axes
+    most: int
+    across: int = 2
+    width: float = 5.25  # of each panel, in inches
+    height: float = 4.2
+
+
+class Plot(NamedTuple):
+    """A plot, whose name is that of its function."""
+
+    draw: Callable[..., Axes]  # takes a fit and axes, and raises NotApplicable if it cannot
+    caption: str  # how to read it
+    measure: Callable[[Analysis], tuple[float, float]] | None = None  # its size, in inches
+    panels: Panels | None = None
+
+    @property
+    def name(self) -> str:
+        return self.draw.__name__
