@@ -1,5 +1,6 @@
 """Seeded data, and references that share no code with logitkit."""
 
+import tempfile
 from pathlib import Path
 
 import mpmath
@@ -122,3 +123,10 @@ def glm(formula, data, fit=None, **keywords):
     """statsmodels' fit of the column y."""
     x = model_matrix(formula, data).to_numpy(float)
     return sm.GLM(data.y, x, sm.families.Binomial(), **keywords).fit(tol=1e-13, **fit or {})
+
+
+def render_page(fit):
+    """Return the text of a fit's report."""
+    with tempfile.TemporaryDirectory() as folder:
+        fit.save_report(Path(folder, "report.html"))
+        return Path(folder, "report.html").read_text("utf-8")

@@ -37,7 +37,7 @@ class FeatureRecord(Record, frozen=True):
         """Return the sentences that change how all the rest must be read."""
         return []
 
-    def list_notes(self, equation: "Equation", results: "Results") -> list[str]:
+    def list_notes(self, results: "Results") -> list[str]:
         """Return sentences on what was done to the data, or left undone."""
         return []
 

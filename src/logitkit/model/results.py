@@ -223,6 +223,10 @@ class Results(Record, frozen=True, kw_only=True):
         """Return the model as a sum of points, if it was meant as one."""
         return next(filter(None, (each.find_points(equation) for each in self.records)), None)
 
+    def list_notes(self) -> list[str]:
+        """Return the notes that were made during the fit, and those of its features."""
+        return [*self.messages, *(note for each in self.records for note in each.list_notes(self))]
+
     def list_names(self, equation: "Equation") -> list[str]:
         """Return every variable and level that can be given a label."""
         return [*equation.names, *(name for record in self.records for name in record.names)]
@@ -241,10 +245,10 @@ class Results(Record, frozen=True, kw_only=True):
         flat |= dict.fromkeys([*get_args(EstimateKind), *get_args(TestKind)])
         flat["odds_ratios"] = []
         flat |= flat.pop("estimates") | flat.pop("hypotheses")
-        flat["notes"] = list(map(spell, flat.pop("messages")))
+        flat["notes"] = list(map(spell, self.list_notes()))
         for kind in FeatureRecord.__subclasses__():
             flat |= kind.make_blank_json()
-        del flat["features"]
+        del flat["features"], flat["messages"]
         for record in self.records if with_records else ():
             flat |= msgspec.structs.asdict(record)
         return flat

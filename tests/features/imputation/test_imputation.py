@@ -23,7 +23,7 @@ DATA = FULL.assign(
 @pytest.fixture
 def completed(monkeypatch):
     """The tables that a fit completes, as data frames."""
-    frames, complete = [], Imputations._complete
+    frames, complete = [], Imputations.complete
 
     def spying(self, k):
         training = complete(self, k)
@@ -32,7 +32,7 @@ def completed(monkeypatch):
         frames.append(FULL.assign(a=table.number("a"), flag=table.number("flag"), g=g))
         return training
 
-    monkeypatch.setattr(Imputations, "_complete", spying)
+    monkeypatch.setattr(Imputations, "complete", spying)
     return frames
 
 

@@ -5,12 +5,11 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from support import close, may_separate, outcomes, study
+from support import close, may_separate, outcomes, render_page, study
 
 import logitkit
 from logitkit.features.scorecards.evidence import compute_woe
 from logitkit.output.report.methods import write_paragraph
-from logitkit.output.report.page import render_page
 from logitkit.output.report.readings import interpret
 
 

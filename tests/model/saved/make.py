@@ -12,6 +12,7 @@ sys.path.insert(0, str(HERE.parent.parent))
 from support import study  # noqa: E402
 
 import logitkit  # noqa: E402
+from logitkit.messages import enter_by  # noqa: E402
 from logitkit.model.storage import VERSION  # noqa: E402
 
 DATA, NEW = study(3, 240), study(4, 14)

@@ -7,10 +7,9 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.preprocessing import PolynomialFeatures, scale
-from support import EXAMPLES, HOSTILE, close, may_stop_short, numbers, refused
+from support import EXAMPLES, HOSTILE, close, may_stop_short, numbers, refused, render_page
 
 import logitkit
-from logitkit.output.report.page import render_page
 
 OVERFLOW = "document.documentElement.scrollWidth - document.documentElement.clientWidth"
 MOVING = "[...document.querySelectorAll('.moving')].map(path => path.getAttribute('d'))"

@@ -2,7 +2,6 @@
 
 from typing import ClassVar
 
-from logitkit.model.equation import Equation
 from logitkit.model.feature_record import FeatureRecord
 from logitkit.model.record import Record
 from logitkit.model.results import Results
@@ -20,7 +19,7 @@ class GeeRecord(FeatureRecord, frozen=True):
 
     correlation: Correlation
 
-    def list_notes(self, equation: Equation, results: Results) -> list[str]:
+    def list_notes(self, results: Results) -> list[str]:
         if self.correlation.estimate is not None:
             return []
         return [

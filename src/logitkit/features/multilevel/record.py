@@ -26,7 +26,7 @@ class MultilevelRecord(FeatureRecord, frozen=True):
     def check(self, equation: Equation) -> bool:
         return [grouping.name for grouping in equation.groupings] == list(self.random)
 
-    def list_notes(self, equation: Equation, results: Results) -> list[str]:
+    def list_notes(self, results: Results) -> list[str]:
         errors = results.uncertainty
         if errors.conventional or not errors.is_overdispersed:
             return []

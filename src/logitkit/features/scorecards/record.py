@@ -25,7 +25,7 @@ class ScorecardRecord(FeatureRecord, frozen=True):
     def list_warnings(self, results: Results) -> list[str]:
         return report.list_leaks(self.selection)
 
-    def list_notes(self, equation: Equation, results: Results) -> list[str]:
+    def list_notes(self, results: Results) -> list[str]:
         if not self.sharing:
             return []
         return [

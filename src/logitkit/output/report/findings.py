@@ -34,7 +34,8 @@ _REPLICATION = {
 
 def list_warnings(equation: Equation, results: Results) -> list[str]:
     """Return why the estimates are not the plain optimum, and whatever a feature warns of."""
-    warnings = []
+    leading = [record for record in results.records if record.place == "before the estimates"]
+    warnings = [each for record in leading for each in record.list_warnings(results)]
     is_iterated_freely = results.method == "gradient_descent"  # which says why it stopped itself
     if results.separation:
         finding = results.separation.sentences(len(equation.classes), equation.sampling.matched)
@@ -55,7 +56,8 @@ def list_warnings(equation: Equation, results: Results) -> list[str]:
             "The fit did not converge, so these estimates are not the optimum and have no standard "
             f"errors. Look for extreme values or offsets, or {remedy}."
         )
-    return warnings + [each for record in results.records for each in record.list_warnings(results)]
+    later = [record for record in results.records if record.place != "before the estimates"]
+    return warnings + [each for record in later for each in record.list_warnings(results)]
 
 
 def list_notes(equation: Equation, results: Results) -> list[str]:
@@ -126,8 +128,7 @@ def list_notes(equation: Equation, results: Results) -> list[str]:
         )
     if aliased and any(factor.coded for factor in equation.design.binned.values()):
         said.append("Where variables share a band's rows, its points and reasons go to the first.")
-    of_features = (note for each in results.records for note in each.list_notes(equation, results))
-    return [*said, *results.messages, *of_features]
+    return said + results.list_notes()
 
 
 def describe_event(equation: Equation, labels: dict[str, str]) -> str:
