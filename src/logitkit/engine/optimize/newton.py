@@ -1,4 +1,11 @@
-"""Newton's method with a line search: the one loop behind every exact fit."""
+"""Newton's method with a line search: the one loop behind every exact fit.
+
+At parameters θ, with gradient g and Hessian H, Newton's step is s = −H⁻¹g. The slope of the loss
+along it is gᵀs, which is minus the squared Newton decrement. A line search shortens the step until
+the loss falls.
+
+`minimise` is that loop. `HessianSchedule` decides which H it uses, and `StoppingRule` when it ends.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,16 +23,19 @@ from logitkit.engine.optimize.iterative import Curvature, Iterative
 
 Stop = Literal["tol", "max_iter"]
 
-TOLERANCE = 1e-8  # of the last step, which is then still taken
-ITERATIONS = 1_000
-_ROUNDING = 1e-6  # a step under this that an exact Hessian no longer shrinks is rounding error
+TOLERANCE = 1e-8  # the default limit on the relative distance that is left to the optimum
+ITERATIONS = 1_000  # the default limit on the number of steps
+_TINY = 1e-300  # keeps a denominator from being 0
 
 
 @dataclass(frozen=True)
 class Effort:
-    """When to stop: at this `tolerance`, or after so many steps on all the rows.
+    """The user's settings for a solver.
 
-    `start` has coefficients of the design's columns, for every class, to begin from.
+    Attributes:
+        tolerance: The relative distance from the optimum at which to stop.
+        iterations: The most steps to take on all the rows. Steps on samples do not count.
+        start: Coefficients of the design's columns to begin from, shape (classes, columns).
     """
 
     tolerance: float = TOLERANCE
@@ -36,7 +46,9 @@ class Effort:
         """Return the limit, if it was the user's, that ended a fit before the optimum."""
         if solution.converged:
             return "tol" if solution.is_rough else None
-        return "max_iter" if ITERATIONS != self.iterations < len(solution.costs) else None
+        is_users_limit = self.iterations != ITERATIONS
+        is_used_up = len(solution.costs) > self.iterations
+        return "max_iter" if is_users_limit and is_used_up else None
 
 
 EXACT = Effort()
@@ -44,14 +56,23 @@ EXACT = Effort()
 
 @dataclass(frozen=True)
 class Solution:
-    """`point` is the last one evaluated, and `step` the one that Newton's method takes from it."""
+    """Where a solver stopped.
+
+    Attributes:
+        point: The last point that was evaluated.
+        step: Newton's step from that point, shape (parameters,).
+        curvature: The Hessian that gave the step, which may be that of an earlier point.
+        converged: Whether the stopping rule was met.
+        costs: The loss at the start and after each step.
+        is_rough: Whether it converged only to a looser tolerance than the default.
+    """
 
     point: Point
     step: Array
     curvature: Curvature | None
     converged: bool
     costs: list[float]
-    is_rough: bool = False  # converged only to a looser tolerance than the usual
+    is_rough: bool = False
 
     @property
     def theta(self) -> Array:
@@ -71,131 +92,290 @@ def minimise(
     give_up: Callable[[Solution], bool] | None = None,
     is_enough: Callable[[Point], bool] | None = None,
 ) -> Solution:
-    """Return the minimum from `theta`, reusing `curvature` while that is cheaper than a new
-    Hessian.
+    """Minimise an objective by Newton's method with a backtracking line search.
 
-    It stops on the size of the step, never on the change in the loss: each parameter's step must
-    be small beside the parameter, or too small to move any row's log-odds. With `exact`, the last
-    point has its own Hessian. The linear functions `fixed` keep the values that they start with.
-    `give_up` is asked at each point, and so is whether it `is_enough` by some bound.
+    Args:
+        objective: The function to minimise.
+        theta: The starting parameters.
+        curvature: A Hessian from a similar problem, to use while that is cheaper than a new one.
+        tolerance: The relative distance from the optimum at which to stop.
+        iterations: The most steps to take.
+        exact: Whether the last point must have its own Hessian, as standard errors need.
+        fixed: Linear functions of the parameters, as rows, that keep their starting values.
+        give_up: A test at each point. If it is true, the fit ends without converging.
+        is_enough: A test at each point. If it is true, the fit ends there as converged.
     """
-    cost, units = objective.hessian_cost, 1 / objective.magnitudes
-    point = objective.at(theta, hessian=curvature is None or not cost)
-    costs, gains, size, age = [point.loss], list[float](), inf, 0
+    hessians = HessianSchedule(objective, curvature, fixed)
+    stopping = StoppingRule(objective, tolerance, exact)
+    point = objective.at(theta, hessian=curvature is None or not hessians.cost)
+    costs = [point.loss]
     while True:
-        if fresh := point.hessian is not None:
-            curvature, age = (
-                _prepare_curvature(point.hessian, curvature, objective, fixed, gains),
-                0,
-            )
-        assert curvature is not None
+        curvature = hessians.choose(point)
         if is_enough and is_enough(point):
-            return Solution(point, 0 * theta, curvature, True, costs)
-        step, slope, solved = _find_step(point, curvature, objective.kinks)
-        previous, size = size, float(np.max(abs(step) / (abs(point.theta) + units)))
-        gains.append(abs(slope) + 1e-300)
-        rate = _estimate_convergence_rate(gains[-min(age, 2) - 1 :])
-        # The step is taken, so what remains is the next one. That is worth knowing if it costs.
-        remaining = size * (min(max(rate, 0.05), 1) if cost and (fresh or rate) else 1)
-        if isinstance(curvature, Iterative) and previous < inf:
-            remaining = size * min(max(size / (previous + 1e-300), 3 * curvature.accuracy), 1)
-        settled = remaining <= tolerance or (fresh and previous / 2 < size <= _ROUNDING)
-        if settled and solved and point.loss < inf and (fresh or not exact):
-            return Solution(point, step, curvature, True, costs, TOLERANCE < remaining <= tolerance)
-        so_far = Solution(point, step, curvature, False, costs)
+            return Solution(point, 0 * theta, curvature, converged=True, costs=costs)
+
+        step, slope, is_whole_step = _find_step(point, curvature, objective.kinks)
+        hessians.record_slope(slope)
+        stopping.record_step(point, step, hessians)
+        if is_whole_step and stopping.is_met:
+            return Solution(
+                point, step, curvature, converged=True, costs=costs, is_rough=stopping.is_rough
+            )
+        so_far = Solution(point, step, curvature, converged=False, costs=costs)
         if len(costs) > iterations or point.loss == inf or (give_up and give_up(so_far)):
             return so_far
-        left = _count_steps_left(rate, size / tolerance)
-        ending = settled or (exact and age > 0 and left <= 1.8)  # so the next point may be the last
-        new = _search_line(
-            objective, point, step, slope, size, not cost or ending or left > cost + 3
-        )
-        if new and isinstance(curvature, Iterative) and objective.kinks is None:
-            new = _lengthen_step(objective, point, new)
-        if new is None and fresh:
-            return Solution(point, step, curvature, solved and size <= _ROUNDING, costs)
-        new = new or objective.at(point.theta, hessian=True)
-        curvature.learn(new.theta - point.theta, new.gradient - point.gradient)
-        point, age = new, age + 1
+
+        with_hessian = hessians.is_due(stopping)
+        next_point = _search_line(objective, point, step, slope, stopping.step_size, with_hessian)
+        if next_point is None:
+            if hessians.is_fresh:  # not even this point's own Hessian gives a step that helps
+                converged = is_whole_step and stopping.step_size <= stopping.ROUNDING
+                return Solution(point, step, curvature, converged=converged, costs=costs)
+            next_point = objective.at(point.theta, hessian=True)
+        elif isinstance(curvature, Iterative) and objective.kinks is None:
+            next_point = _lengthen_step(objective, point, next_point)
+
+        curvature.learn(next_point.theta - point.theta, next_point.gradient - point.gradient)
+        point = next_point
         costs.append(point.loss)
+
+
+class StoppingRule:
+    """Decides when Newton's method has converged.
+
+    It looks at the step and never at the loss, which one far outlier can flatten long before the
+    optimum. The size of a step s is the greatest |sⱼ| / (|θⱼ| + 1 / magnitudeⱼ). So it is small if
+    each parameter's step is small beside the parameter, or too small to move any row's log-odds.
+
+    Attributes:
+        step_size: The size of the latest step.
+        remaining: The estimated distance to the optimum once that step is taken.
+        is_settled: Whether that distance is within the tolerance, or the step is rounding error.
+        is_met: Whether the fit may end at the latest point.
+    """
+
+    # A step under this size is rounding error if a fresh Hessian has not even halved it.
+    ROUNDING = 1e-6
+    # The next step is never assumed to be smaller than this share of the latest.
+    FASTEST_RATE = 0.05
+    # Under conjugate gradients, that share is this multiple of the accuracy that they solve to.
+    ACCURACY_MARGIN = 3
+
+    def __init__(self, objective: Objective, tolerance: float, exact: bool) -> None:
+        self.tolerance = tolerance
+        self.exact = exact
+        self._units = 1 / objective.magnitudes  # the steps that move some row's log-odds by 1
+        self.step_size = inf
+        self.remaining = inf
+        self.is_settled = False
+        self.is_met = False
+
+    def record_step(self, point: Point, step: Array, hessians: "HessianSchedule") -> None:
+        """Measure Newton's step from `point`, and judge whether the fit may end with it.
+
+        The step will be taken, so the distance that remains is about the size of the next one.
+        Predicting that size can save an iteration, which is worthwhile only if Hessians are costly.
+        """
+        previous_size = self.step_size
+        size = float(np.max(abs(step) / (abs(point.theta) + self._units)))
+        if isinstance(hessians.curvature, Iterative) and previous_size < inf:
+            fastest_rate = self.ACCURACY_MARGIN * hessians.curvature.accuracy
+            shrinkage = min(max(size / (previous_size + _TINY), fastest_rate), 1)
+        elif hessians.cost and (hessians.is_fresh or hessians.rate):
+            shrinkage = min(max(hessians.rate, self.FASTEST_RATE), 1)
+        else:
+            shrinkage = 1
+        self.step_size = size
+        self.remaining = size * shrinkage
+
+        is_rounding_error = hessians.is_fresh and previous_size / 2 < size <= self.ROUNDING
+        self.is_settled = self.remaining <= self.tolerance or is_rounding_error
+        lacks_hessian = self.exact and not hessians.is_fresh
+        self.is_met = self.is_settled and point.loss < inf and not lacks_hessian
+
+    @property
+    def is_rough(self) -> bool:
+        """Return whether the tolerance is met, but the default one would not be."""
+        return TOLERANCE < self.remaining <= self.tolerance
+
+
+class HessianSchedule:
+    """Decides when to compute a new Hessian, and when to go on with an old one.
+
+    An old Hessian with BFGS updates needs more steps, but each costs only a gradient. So it is kept
+    while the steps that it still needs cost less than a new Hessian and the steps after that.
+
+    Attributes:
+        cost: The cost of a Hessian, in gradients. At 0, every point gets its own.
+        curvature: The Hessian in use.
+        is_fresh: Whether it is the latest point's own.
+        age: The number of steps since it was computed or handed in.
+        rate: The factor by which its steps have been shrinking; 0 until it has given two.
+    """
+
+    # The steps that are assumed to be needed even after a new Hessian.
+    STEPS_AFTER_NEW_HESSIAN = 3
+    # With no more than this many steps predicted, the next point may well be the last.
+    FINAL_STEPS = 1.8
+    # The rate is averaged over at most this many steps.
+    RATE_WINDOW = 2
+    # A Hessian that is only approximate inherits this many of the latest BFGS updates.
+    INHERITED_UPDATES = 8
+    # Conjugate gradients reduce their residual by this factor at first,
+    LOOSEST_ACCURACY = 0.2
+    # and by this one near the optimum.
+    TIGHTEST_ACCURACY = 0.003
+
+    def __init__(
+        self, objective: Objective, curvature: Curvature | None, fixed: Array | None
+    ) -> None:
+        self._objective = objective
+        self._fixed = fixed
+        self._squared_decrements: list[float] = []  # |gᵀs| at each point so far
+        self.cost = objective.hessian_cost
+        self.curvature = curvature
+        self.is_fresh = False
+        self.age = -1  # so that it is 0 at the first point
+        self.rate = 0.0
+
+    def choose(self, point: Point) -> Curvature:
+        """Return the Hessian for a new point: its own if it has one, or else the one in use."""
+        old = self.curvature
+        self.is_fresh = point.hessian is not None
+        self.age = 0 if self.is_fresh else self.age + 1
+        if isinstance(point.hessian, HessianProduct):
+            self.curvature = Iterative(point.hessian, self._choose_accuracy(), earlier=old)
+        elif point.hessian is not None:
+            self.curvature = Factored(point.hessian, self._fixed)
+            if isinstance(old, Factored) and not self._objective.exact_hessian:
+                self.curvature.steps = old.steps[-self.INHERITED_UPDATES :]
+        assert self.curvature is not None
+        return self.curvature
+
+    def _choose_accuracy(self) -> float:
+        """Return the factor by which conjugate gradients should reduce their residual.
+
+        It falls with the Newton decrement. Far from the optimum the quadratic model is poor, and
+        solving it exactly would be wasted work.
+        """
+        squares = self._squared_decrements
+        if not squares:
+            return self.LOOSEST_ACCURACY
+        decrement_ratio: float = (squares[-1] / squares[0]) ** 0.5
+        return min(max(decrement_ratio, self.TIGHTEST_ACCURACY), self.LOOSEST_ACCURACY)
+
+    def record_slope(self, slope: float) -> None:
+        """Update `rate` from the slope of the loss along the latest step.
+
+        The slope is quadratic in the step's length, so the ratio of two lengths is the square root
+        of the ratio of their slopes. The rate is the geometric mean of the latest such ratios.
+        """
+        squares = self._squared_decrements
+        squares.append(abs(slope) + _TINY)
+        steps = min(self.age, self.RATE_WINDOW)
+        self.rate = float((squares[-1] / squares[-1 - steps]) ** (0.5 / steps)) if steps else 0.0
+
+    def is_due(self, stopping: StoppingRule) -> bool:
+        """Return whether the next point should be evaluated with its Hessian."""
+        if not self.cost or stopping.is_settled:
+            return True
+        steps_left = self._predict_steps_left(stopping.step_size / stopping.tolerance)
+        if stopping.exact and self.age > 0 and steps_left <= self.FINAL_STEPS:
+            return True  # the last point needs one, and fetching it afterwards costs another pass
+        return steps_left > self.cost + self.STEPS_AFTER_NEW_HESSIAN
+
+    def _predict_steps_left(self, factor: float) -> float:
+        """Return the n at which rateⁿ = 1 / `factor`, or 0 while the rate is not known."""
+        if self.rate >= 1:
+            return inf
+        if not self.rate:
+            return 0
+        return log(max(factor, 1)) / -log(self.rate)
 
 
 def _find_step(
     point: Point, curvature: Curvature, kinks: Array | None
 ) -> tuple[Array, float, bool]:
-    """Return the step, the loss's slope along it, and whether it is the whole of Newton's step."""
+    """Return the step, the loss's slope along it, and whether it is the whole of Newton's step.
+
+    Under a lasso or bounds the step is found by an inner iteration, which may stop short.
+    """
     if kinks is None:
         step = -curvature.solve(point.gradient)
         return step, float(point.gradient @ step), True
     return find_proximal_step(point.theta, point.gradient, kinks, curvature)
 
 
-def _prepare_curvature(
-    hessian: Array | HessianProduct | None,
-    old: Curvature | None,
-    objective: Objective,
-    fixed: Array | None,
-    gains: list[float],
-) -> Curvature:
-    if isinstance(hessian, HessianProduct):  # solve more exactly as the quadratic model gets better
-        accuracy = min(max((gains[-1] / gains[0]) ** 0.5, 0.003), 0.2) if gains else 0.2
-        return Iterative(hessian, accuracy, old)
-    assert hessian is not None
-    new = Factored(hessian, fixed)
-    if isinstance(old, Factored) and not objective.exact_hessian:
-        new.steps = old.steps[-8:]
-    return new
-
-
-def _estimate_convergence_rate(gains: list[float]) -> float:
-    """By what factor steps have been shrinking, from the falls in the loss that they promised."""
-    return float((gains[-1] / gains[0]) ** (0.5 / (len(gains) - 1))) if len(gains) > 1 else 0.0
-
-
-def _count_steps_left(rate: float, factor: float) -> float:
-    """Return how many steps will shrink the step by `factor`. A rate of 0 is one that is not known
-    yet."""
-    return inf if rate >= 1 else log(max(factor, 1)) / -log(rate) if rate else 0
+_MOST_TRIALS = 80  # the step lengths that a line search tries before it fails
+_SUFFICIENT_DECREASE = 1e-4  # Armijo's rule: the share of the slope's promise that must be kept
+_LOSS_ROUNDING = 1e-9  # a change in the loss under this share of it may be rounding error
+_MOST_SLOPE_CHANGE = 1.5  # as a multiple of the first slope; at the minimum along the line it is 1
+_NEGLIGIBLE_SLOPE = 1e-20  # a slope under this is too small for its change to be measured
+_DEEPEST_CUT = 0.1  # a failed step is cut to no less than this share of its length,
+_MILDEST_CUT = 0.5  # and to no more than this share,
+_CUT_AFTER_OVERFLOW = 0.01  # or to this share if the parabola's minimum is not a number
+_LONGEST_RETRY = 1e3  # the greatest size of a step after a failure, as a multiple of 1 + |loss|
 
 
 @np.errstate(all="ignore")
 def _search_line(
-    objective: Objective, start: Point, step: Array, slope: float, size: float, hessian: bool
+    objective: Objective,
+    start: Point,
+    step: Array,
+    slope: float,
+    step_size: float,
+    with_hessian: bool,
 ) -> Point | None:
-    """Shorten the step until the loss falls. It has no cap, as a far outlier needs long ones.
+    """Return the first point along `step` where the loss falls enough, or None if none is found.
 
-    Near the optimum the fall is lost in rounding, and the slope must show it instead.
+    The whole step is tried first, however long it is, as a far outlier needs long ones. Near the
+    optimum the fall is lost in rounding. There, a step is accepted if the loss has not clearly
+    risen and the slope shows that it has not gone far past the minimum.
     """
-    step_length, rounding = 1.0, 1e-9 * abs(start.loss) + start.noise
-    for _ in range(80):
-        new = objective.at(start.theta + step_length * step, hessian and step_length == 1)
-        rise = new.loss - start.loss
-        flatter = (new.gradient - start.gradient) @ step <= 1.5 * abs(slope)
-        if rise <= 1e-4 * step_length * slope or (
-            rise <= rounding and (flatter or abs(slope) < 1e-20)
-        ):
-            return objective.at(new.theta, True) if hessian and new.hessian is None else new
-        lowest = (
-            -slope * step_length / (2 * (rise - slope * step_length))
-        )  # of the parabola through both
-        step_length *= min(max(lowest, 0.1), 0.5) if np.isfinite(lowest) else 0.01
-        step_length = min(
-            step_length, 1e3 * (1 + abs(start.loss)) / size
-        )  # where curvature has underflowed
+    length = 1.0
+    rounding = _LOSS_ROUNDING * abs(start.loss) + start.noise
+    for _ in range(_MOST_TRIALS):
+        # Only the whole step is likely enough to be accepted to compute its Hessian in advance.
+        trial = objective.at(start.theta + length * step, with_hessian and length == 1)
+        rise = trial.loss - start.loss
+        slope_change = (trial.gradient - start.gradient) @ step
+        falls_enough = rise <= _SUFFICIENT_DECREASE * length * slope
+        is_near_minimum = (
+            slope_change <= _MOST_SLOPE_CHANGE * abs(slope) or abs(slope) < _NEGLIGIBLE_SLOPE
+        )
+        if falls_enough or (rise <= rounding and is_near_minimum):
+            if with_hessian and trial.hessian is None:
+                return objective.at(trial.theta, True)
+            return trial
+
+        # The minimum of the parabola through both losses with the first slope, over `length`.
+        parabola_minimum = -slope * length / (2 * (rise - slope * length))
+        if np.isfinite(parabola_minimum):
+            length *= min(max(parabola_minimum, _DEEPEST_CUT), _MILDEST_CUT)
+        else:
+            length *= _CUT_AFTER_OVERFLOW
+        # Where the curvature has underflowed, the step is too vast for those cuts to bring back.
+        length = min(length, _LONGEST_RETRY * (1 + abs(start.loss)) / step_size)
     return None
 
 
-def _lengthen_step(objective: Objective, start: Point, new: Point) -> Point:
+_STILL_STEEP = 0.15  # a step is lengthened if more than this share of the slope is left at its end
+_EXTENSION = 3  # it grows by this multiple of that share of itself, but at most doubles
+
+
+def _lengthen_step(objective: Objective, start: Point, end: Point) -> Point:
     """Lengthen a step that leaves the loss falling steeply, as where the classes are nearly apart.
 
-    That pays when a step costs many passes.
+    Each trial costs one pass over the rows. That pays under conjugate gradients, where finding a
+    new step costs many.
     """
     while True:
-        step = new.theta - start.theta
-        share = (new.gradient @ step) / min(start.gradient @ step, -1e-300)
-        if not 0.15 < share < 1:
-            return new
-        far = objective.at(new.theta + min(3 * share, 1) * step, hessian=True)
-        if not far.loss < new.loss:
-            return new
-        new = far
+        step = end.theta - start.theta
+        slope_ratio = (end.gradient @ step) / min(start.gradient @ step, -_TINY)
+        if not _STILL_STEEP < slope_ratio < 1:
+            return end
+        extension = min(_EXTENSION * slope_ratio, 1)
+        farther = objective.at(end.theta + extension * step, hessian=True)
+        if not farther.loss < end.loss:
+            return end
+        end = farther
