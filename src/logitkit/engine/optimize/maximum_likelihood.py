@@ -11,7 +11,7 @@ from logitkit.engine.linalg import Array
 from logitkit.engine.optimize import rank
 from logitkit.engine.optimize.basis import Basis
 from logitkit.engine.optimize.curvature import Factored
-from logitkit.engine.optimize.margins import LOOSE, Margins
+from logitkit.engine.optimize.margins import LOOSE_TIE, Margins
 from logitkit.engine.optimize.maxima import Search, maximise_firth
 from logitkit.engine.optimize.newton import EXACT, Effort, Solution, minimise
 from logitkit.engine.optimize.problem import Problem
@@ -25,14 +25,28 @@ from logitkit.engine.optimize.separation import (
 from logitkit.engine.optimize.warm import find_warm_start, start_small
 from logitkit.engine.penalties.penalized import Penalised, make_reference_basis
 
-_PATIENCE = 25  # Newton steps, after which separation is looked for
-_FLAT = 1e-5  # or a promised gain in the log-likelihood, below which it is
-_STRICT = 1e-13  # a tie, while Newton's method may yet show that the rows overlap by a hair
+_PATIENCE = 25  # separation is looked for after this many Newton steps,
+_FLAT_GAIN = 1e-5  # or once a step promises less gain than this in the log-likelihood,
+_LONG_STEP = 0.5  # and yet may move some row's log-odds by more than this
+_STRICT_TIE = 1e-13  # a tied margin, while Newton's method may yet show a very slight overlap
+_TIE_PRECISION_DIVISOR = 30  # a tie may be off by the stored values' precision divided by this
 
 
 @dataclass(frozen=True)
 class Optimum:
-    """`objective` is the likelihood, or Firth's. `point` is of the likelihood in either case."""
+    """The result of maximising a likelihood, with or without Firth's penalty.
+
+    Attributes:
+        basis: The solver's columns, in which all the parameters here are expressed.
+        likelihood: The likelihood, without any penalty.
+        objective: What was minimised: the likelihood's loss, or Firth's.
+        solution: Where Newton's method stopped on that objective.
+        point: The likelihood's loss and derivatives there, without any penalty.
+        proof: The proof that the classes are separated, if they are.
+        null: The fit of the intercept alone, shape (parameters,). With an offset it is only rough.
+        search: Under Firth's penalty, the search for higher maxima.
+        plain: Under Firth's penalty, the parameters that the unpenalised fit had reached.
+    """
 
     basis: Basis
     likelihood: Likelihood
@@ -40,25 +54,27 @@ class Optimum:
     solution: Solution
     point: Point
     proof: Proof | None
-    null: Array  # the fit of the intercept alone, but for any offset
-    search: Search | None = None  # for higher maxima, under Firth's penalty
-    plain: Array | None = None  # where the likelihood alone had led, before that penalty
+    null: Array
+    search: Search | None = None
+    plain: Array | None = None
 
     @property
     def separation(self) -> Separation | None:
+        """Return the separation, if one was proved."""
         return self.proof.separation if self.proof else None
 
     @property
     def coefficients(self) -> Array:
-        """Return those of the design's columns, shape (predictors, columns)."""
+        """Return the coefficients of the design's columns, shape (predictors, columns)."""
         theta = self.solution.theta.reshape(self.likelihood.response.predictors, -1)
         return self.basis.coefficients(theta)
 
     @property
     def information_root(self) -> Array:
         """Return R, (parameters, parameters), where RᵀR is the inverse of the information."""
-        hessian, curvature = self.point.hessian, self.solution.curvature
+        hessian = self.point.hessian
         assert isinstance(hessian, np.ndarray)
+        curvature = self.solution.curvature  # the solver may have factored this Hessian already
         if not (isinstance(curvature, Factored) and curvature.hessian is hessian):
             curvature = Factored(hessian)
         return np.asarray(curvature.root / np.sqrt(self.likelihood.weight))
@@ -72,77 +88,116 @@ def maximise_likelihood(
     `precision` is the relative error of each column's stored values. With `exact`, the optimum
     comes with its Hessian.
     """
-    samples = problem.samples()
-    basis, likelihood, smaller, gram = drop_collinear(problem, samples, precision)
-    theta = null = problem.start(basis).ravel()
-    curvature = None
+    basis, likelihood, samples, gram = drop_collinear(problem, problem.samples(), precision)
+    null = problem.start(basis).ravel()
+
+    theta = null
+    sample_hessian = None  # there is one only if a sample proves that the classes overlap
     if effort.start is not None and not len(basis.replaced):
-        theta = basis.parameters(effort.start[1:] - effort.start[0]).ravel()
-    elif smaller:
-        count, shares = problem.response.predictors, problem.counts / problem.counts.sum()
-        spread, none = make_reference_basis(count + 1), np.zeros(len(theta) // count)
-        objectives = (Penalised(sample, spread, none) for sample in smaller)
-        steering = gram.for_classes(shares) if count == len(shares) - 1 else None
-        theta = find_warm_start(objectives, theta, steering)
-        theta, curvature = _prove_overlap(smaller[-1], theta)
-    if curvature is None:
+        against_first_class = effort.start[1:] - effort.start[0]
+        theta = basis.parameters(against_first_class).ravel()
+    elif samples:
+        theta = _fit_samples(problem, samples, gram, null)
+        theta, sample_hessian = _prove_overlap(samples[-1], theta)
+
+    if sample_hessian is None:
         solution, proof = check_separation(basis, likelihood, theta, precision, effort)
-    else:  # rows that overlap in a sample overlap in the whole
+    else:  # classes that overlap in a sample overlap in the whole
         solution = minimise(
             likelihood,
             theta,
-            curvature,
+            sample_hessian,
             tolerance=effort.tolerance,
             iterations=effort.iterations,
             exact=exact,
         )
         proof = None
-    return Optimum(basis, likelihood, likelihood, solution, solution.point, proof, null)
+    return Optimum(
+        basis=basis,
+        likelihood=likelihood,
+        objective=likelihood,
+        solution=solution,
+        point=solution.point,
+        proof=proof,
+        null=null,
+    )
+
+
+def _fit_samples(problem: Problem, samples: list[Likelihood], gram: Factored, null: Array) -> Array:
+    """Return a rough fit to the largest of the samples, starting from the null model.
+
+    At the null model every row has the same probabilities. So if each class but the first has its
+    own linear predictor, the first Hessian follows from the `gram` matrix with no pass over rows.
+    """
+    predictors = problem.response.predictors
+    class_shares = problem.counts / problem.counts.sum()
+    spread = make_reference_basis(predictors + 1)
+    no_ridge = np.zeros(len(null) // predictors)
+    objectives = (Penalised(sample, spread, no_ridge) for sample in samples)
+    null_hessian = gram.for_classes(class_shares) if predictors == len(class_shares) - 1 else None
+    return find_warm_start(objectives, null, null_hessian)
 
 
 def minimise_until_flat(likelihood: Likelihood, theta: Array, effort: Effort = EXACT) -> Solution:
-    """Return where Newton's method converges, or starts the long steps with next to no gain that
-    mark separation."""
+    """Run Newton's method until it converges, or until separation is worth looking for.
 
-    def flattens(so_far: Solution) -> bool:
+    The mark of separation is a long step that gains next to nothing.
+    """
+
+    def is_flat(so_far: Solution) -> bool:
         point, step = so_far.point, so_far.step
         gain = abs(point.gradient @ step) * likelihood.weight
-        long = abs(step) @ likelihood.magnitudes > 0.5
-        return bool(point.hessian is not None and gain < _FLAT and long)
+        is_long = abs(step) @ likelihood.magnitudes > _LONG_STEP
+        return bool(point.hessian is not None and gain < _FLAT_GAIN and is_long)
 
-    steps, tolerance = min(_PATIENCE, effort.iterations), effort.tolerance
-    theta, taken = start_small(likelihood, 0.0, theta, effort)
+    theta, earlier_costs = start_small(likelihood, 0.0, theta, effort)
     solution = minimise(
-        likelihood, theta, tolerance=tolerance, iterations=steps, exact=True, give_up=flattens
+        likelihood,
+        theta,
+        tolerance=effort.tolerance,
+        iterations=min(_PATIENCE, effort.iterations),
+        exact=True,
+        give_up=is_flat,
     )
-    return replace(solution, costs=taken + solution.costs)
+    return replace(solution, costs=earlier_costs + solution.costs)
 
 
 def check_separation(
     basis: Basis, likelihood: Likelihood, theta: Array, precision: Array, effort: Effort = EXACT
 ) -> tuple[Solution, Proof | None]:
-    """Return a solution that is converged only if it is proved finite, or the proof that none
-    is."""
-    solution, proof = minimise_until_flat(likelihood, theta, effort), None
-    if len(solution.costs) > effort.iterations and not solution.converged:
+    """Fit from `theta`, and return the solution and any proof that the classes are separated.
+
+    The solution counts as converged only if it is proved finite. Classes that overlap very slightly
+    look separated until Newton's method has gone a long way. So the first search for separation
+    allows only strict ties, and looser ones are allowed once Newton's method has run to its end.
+    """
+    solution = minimise_until_flat(likelihood, theta, effort)
+    is_out_of_steps = len(solution.costs) > effort.iterations and not solution.converged
+    if is_out_of_steps or _is_proved_finite(likelihood, solution):
         return solution, None
-    for tolerance in (_STRICT, LOOSE):
-        if _is_finite(likelihood, solution):
+
+    try:
+        proof = _look_for_separation(basis, likelihood, solution.theta, precision, _STRICT_TIE)
+    except Undecided:
+        proof = None
+    if proof is None:
+        continued = minimise(likelihood, solution.theta, exact=True)
+        solution = replace(continued, costs=solution.costs + continued.costs[1:])
+        if _is_proved_finite(likelihood, solution):
             return solution, None
-        with progress.stage("looking for separation"):
-            rounding = np.abs(basis.mixture) @ _bound_rounding(basis, precision / 30, basis.centre)
-            point = likelihood.at(solution.theta, hessian=True)
-            try:
-                proof = find_separation(Margins(likelihood, rounding), point, tolerance)
-            except Undecided:
-                if tolerance == LOOSE:
-                    raise
-        if proof:
-            break
-        if tolerance == _STRICT:
-            more = minimise(likelihood, solution.theta, exact=True)
-            solution = replace(more, costs=solution.costs + more.costs[1:])
+        proof = _look_for_separation(basis, likelihood, solution.theta, precision, LOOSE_TIE)
     return replace(solution, converged=False), proof
+
+
+def _look_for_separation(
+    basis: Basis, likelihood: Likelihood, theta: Array, precision: Array, tolerance: float
+) -> Proof | None:
+    """Return any separation that can be found from `theta`, with ties within `tolerance`."""
+    with progress.stage("looking for separation"):
+        tie_precision = precision / _TIE_PRECISION_DIVISOR
+        rounding = np.abs(basis.mixture) @ _bound_rounding(basis, tie_precision, basis.centre)
+        point = likelihood.at(theta, hessian=True)
+        return find_separation(Margins(likelihood, rounding), point, tolerance)
 
 
 def apply_firth(optimum: Optimum) -> Optimum:
@@ -165,30 +220,44 @@ def apply_firth(optimum: Optimum) -> Optimum:
 def drop_collinear(
     problem: Problem, samples: list[Problem], precision: Array
 ) -> tuple[Basis, Likelihood, list[Likelihood], Factored]:
-    """Return a basis without aliased columns, the likelihoods in it, and a Gram matrix.
+    """Find a basis without aliased columns.
 
-    Columns that are clearly independent in a sample are so in the whole.
+    Return it, the likelihood of all the rows in it, the likelihoods of the samples, and the mean
+    Gram matrix of its free columns, which may be a sample's. Columns that are clearly independent
+    in a sample are so in the whole, so the smallest sample is tried first.
     """
     moments = problem.moments
     basis = replace(Basis.robust(moments, problem.intercept, problem.varying), held=problem.held)
-    *smaller, whole = (each.likelihood(basis) for each in [*samples, problem])
-    for likelihood in [*smaller, whole]:
-        if (gram := Factored(rank.compute_mean_gram(likelihood))).least_pivot > rank.DOUBTFUL:
-            return basis, whole, smaller, gram
-    rounding = _bound_rounding(basis, precision, np.hypot(moments.mean, moments.sd))
-    while better := rank.orthogonalise(basis, gram.hessian, rounding, problem.rows):
-        basis, whole = better, problem.likelihood(better)
+    sample_likelihoods = [sample.likelihood(basis) for sample in samples]
+    whole = problem.likelihood(basis)
+    for likelihood in [*sample_likelihoods, whole]:
+        gram = Factored(rank.compute_mean_gram(likelihood))
+        if gram.least_pivot > rank.DOUBTFUL:
+            return basis, whole, sample_likelihoods, gram
+
+    root_mean_squares = np.hypot(moments.mean, moments.sd)
+    rounding = _bound_rounding(basis, precision, root_mean_squares)
+    while better_basis := rank.orthogonalise(basis, gram.hessian, rounding, problem.rows):
+        basis = better_basis
+        whole = problem.likelihood(basis)
         gram = Factored(rank.compute_mean_gram(whole))
     return basis, whole, [sample.likelihood(basis) for sample in samples], gram
 
 
-def _bound_rounding(basis: Basis, precision: Array, sizes: Array) -> Array:
-    return np.asarray(precision * np.append(1, np.abs(sizes) / basis.scale))
+def _bound_rounding(basis: Basis, precision: Array, typical_values: Array) -> Array:
+    """Return the error that each scaled column carries from its stored digits, shape (columns,).
+
+    A stored value's error is relative to its size before centring, and is then scaled with it.
+    """
+    return np.asarray(precision * np.append(1, np.abs(typical_values) / basis.scale))
 
 
 def _prove_overlap(sample: Likelihood, theta: Array) -> tuple[Array, Factored | None]:
-    """Return a step further and the sample's Hessian, if it proves that the sample is not
-    separated."""
+    """Try to prove, from a rough fit `theta`, that the classes overlap in a sample.
+
+    If they do, return the parameters one Newton step further on, and the sample's Hessian.
+    Otherwise return `theta` and None.
+    """
     point = sample.at(theta, hessian=True)
     assert isinstance(point.hessian, np.ndarray)
     curvature = Factored(point.hessian)
@@ -197,6 +266,6 @@ def _prove_overlap(sample: Likelihood, theta: Array) -> tuple[Array, Factored | 
     return theta, None
 
 
-def _is_finite(likelihood: Likelihood, solution: Solution) -> bool:
+def _is_proved_finite(likelihood: Likelihood, solution: Solution) -> bool:
     assert isinstance(solution.curvature, Factored)
     return solution.converged and is_finite(likelihood, solution.point, solution.curvature)

@@ -1,4 +1,7 @@
-"""Firth's objective: the log-loss, less half the log-determinant of the Fisher information."""
+"""Firth's objective: the log-loss, less half the log-determinant of the Fisher information.
+
+With information I and the rows' total weight W, the loss is (−log L − ½ log det I) / W.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,15 +13,31 @@ from logitkit.engine.likelihoods.likelihood import Likelihood
 from logitkit.engine.linalg import Array
 from logitkit.engine.linalg.cholesky import invert_cholesky
 
+# A model of the work in one evaluation, counted in multiplications.
+_WORK_PER_STORED_NUMBER = 90  # for each number in a row, beyond its products with the others
+_WORK_PER_ROW = 800  # for each row, whatever its length
+_WORK_PER_PAIR = 6e5  # for each pair of classes, whatever the number of rows
+_WORK_PER_EVALUATION = 3e6  # whatever the size of the problem
+_WORK_PER_CUBE = 2.5  # times the cube of the number of parameters, to factor and invert I
+_WORK_PER_SQUARE = 300  # times their square, to handle matrices of that size
+_OUT_OF_MEMORY_FACTOR = 4  # a pass costs this many times as much if the rows are not in memory
+_MOST_EXPLICIT_WORK = 1.5e8  # with rows × columns² under this, a matrix is counted as dense
+_MARGINAL_FACTOR = 12  # a marginal likelihood costs this many times as much as independent rows
+
 
 @dataclass
 class Firth:
-    """Its Hessian is the information, plus an approximation to that of the penalty."""
+    """Firth's objective. Its Hessian is the information, plus an approximation to the penalty's.
+
+    Attributes:
+        likelihood: The likelihood that is penalised.
+        work_done: The `work` of all its evaluations so far, by which searches keep to a budget.
+    """
 
     likelihood: Likelihood
-    done: float = 0.0  # work, in all its evaluations so far
+    work_done: float = 0.0
 
-    hessian_cost = 0.0
+    hessian_cost = 0.0  # the loss itself needs the information, so a Hessian costs nothing more
     exact_hessian = False
     kinks = None
 
@@ -29,37 +48,55 @@ class Firth:
     @cached_property
     def work(self) -> float:
         """Return the multiplications in one evaluation. A core does about 2e10 in a second."""
-        base = self.likelihood
-        count, stored = base.response.predictors, base.size / base.rows
-        pairs = count * (count + 1) / 2 + len(base.response.thresholds) / 2
-        small = base.rows * base.width**2 < 1.5e8  # and so written out in full
-        by_row = 2 * (base.width if small else stored) ** 2 + 90 * stored + 800
-        passes = pairs * (base.rows * by_row + 6e5) * (1 if base.blocks.in_memory else 4)
+        likelihood = self.likelihood
+        predictors = likelihood.response.predictors
+        class_pairs = predictors * (predictors + 1) / 2 + len(likelihood.response.thresholds) / 2
+
+        stored_per_row = likelihood.size / likelihood.rows
+        is_explicit = likelihood.rows * likelihood.width**2 < _MOST_EXPLICIT_WORK
+        row_length = likelihood.width if is_explicit else stored_per_row
+        # A row takes two products with itself: for the information, and for its leverage.
+        row_work = 2 * row_length**2 + _WORK_PER_STORED_NUMBER * stored_per_row + _WORK_PER_ROW
+        pass_work = class_pairs * (likelihood.rows * row_work + _WORK_PER_PAIR)
+        if not likelihood.blocks.in_memory:
+            pass_work *= _OUT_OF_MEMORY_FACTOR
+
+        parameters = len(likelihood.magnitudes)
         return float(
-            passes
-            + base.overhead
-            + 3e6
-            + 2.5 * len(base.magnitudes) ** 3
-            + 300 * len(base.magnitudes) ** 2
+            pass_work
+            + likelihood.overhead
+            + _WORK_PER_EVALUATION
+            + _WORK_PER_CUBE * parameters**3
+            + _WORK_PER_SQUARE * parameters**2
         )
 
     def at(self, theta: Array, hessian: bool = False) -> Point:
-        """Return the penalised loss, its gradient and its approximate Hessian (Firth, 1993)."""
-        base, total = self.likelihood, self.likelihood.weight
-        self.done += self.work
-        plain = base.at(theta, hessian=True, expected=True)
-        assert isinstance(plain.hessian, np.ndarray)
+        """Return the penalised loss, its gradient and its approximate Hessian (Firth, 1993).
+
+        The loss is infinite where the information is singular.
+        """
+        self.work_done += self.work
+        likelihood = self.likelihood
+        weight = likelihood.weight
+        unpenalised = likelihood.at(theta, hessian=True, expected=True)
+        assert isinstance(unpenalised.hessian, np.ndarray)
         try:
-            root = invert_cholesky(plain.hessian * total)
+            root = invert_cholesky(unpenalised.hessian * weight)
         except np.linalg.LinAlgError:
-            return plain._replace(loss=np.inf)
-        of_block = base.bind_jeffreys(theta, base.pad(root.T @ root))
-        gradient, curvature = base.blocks.reduce(of_block)
+            return unpenalised._replace(loss=np.inf)
+
+        # The root F is triangular and I⁻¹ = FᵀF, so −½ log det I = Σ log Fⱼⱼ.
+        penalty = np.log(root.diagonal()).sum()
+        differentiate_block = likelihood.bind_jeffreys(theta, likelihood.pad(root.T @ root))
+        penalty_gradient, penalty_hessian = likelihood.blocks.reduce(differentiate_block)
+        curvature = unpenalised.hessian
+        if penalty_hessian is not None:
+            curvature = curvature + likelihood.restrict(penalty_hessian) / weight
         return Point(
             theta,
-            plain.loss + np.log(root.diagonal()).sum() / total,
-            plain.gradient + base.restrict(gradient) / total,
-            plain.hessian + (0 if curvature is None else base.restrict(curvature) / total),
+            loss=unpenalised.loss + penalty / weight,
+            gradient=unpenalised.gradient + likelihood.restrict(penalty_gradient) / weight,
+            hessian=curvature,
         )
 
 
@@ -69,20 +106,29 @@ class FixedFirth(Firth):
 
     @cached_property
     def work(self) -> float:
-        return 12 * Firth(self.likelihood.by_rows).work + self.likelihood.overhead
+        """Return the multiplications in one evaluation."""
+        return _MARGINAL_FACTOR * Firth(self.likelihood.by_rows).work + self.likelihood.overhead
 
     def at(self, theta: Array, hessian: bool = False) -> Point:
-        self.done += self.work
-        point, rows = self.likelihood.at(theta, hessian=True), self.likelihood.by_rows
-        fixed, padding = theta[: len(rows.magnitudes)], (0, self.likelihood.random_effects)
-        plain, penalised = rows.at(fixed, hessian=True, expected=True), Firth(rows).at(fixed)
-        if plain.loss == np.inf:
-            return point
-        added = np.asarray(penalised.hessian) - np.asarray(plain.hessian)
+        """Return the marginal loss and its derivatives, with the penalty's added.
+
+        The penalty is Firth's objective for independent rows, less their loss without it.
+        """
+        self.work_done += self.work
+        marginal = self.likelihood.at(theta, hessian=True)
+        independent = self.likelihood.by_rows
+        fixed_effects = theta[: len(independent.magnitudes)]
+        unpenalised = independent.at(fixed_effects, hessian=True, expected=True)
+        penalised = Firth(independent).at(fixed_effects)
+        if unpenalised.loss == np.inf:  # the penalty would be ∞ − ∞
+            return marginal
+        penalty_gradient = penalised.gradient - unpenalised.gradient
+        penalty_hessian = np.asarray(penalised.hessian) - np.asarray(unpenalised.hessian)
+        padding = (0, self.likelihood.random_effects)  # the penalty does not depend on these
         return Point(
             theta,
-            point.loss + penalised.loss - plain.loss,
-            point.gradient + np.pad(penalised.gradient - plain.gradient, padding),
-            np.asarray(point.hessian) + np.pad(added, padding),
-            point.noise,
+            loss=marginal.loss + penalised.loss - unpenalised.loss,
+            gradient=marginal.gradient + np.pad(penalty_gradient, padding),
+            hessian=np.asarray(marginal.hessian) + np.pad(penalty_hessian, padding),
+            noise=marginal.noise,
         )
