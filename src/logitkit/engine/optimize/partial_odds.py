@@ -1,4 +1,9 @@
-"""The optimum of the partial proportional-odds model (Peterson and Harrell, 1990)."""
+"""The optimum of the partial proportional-odds model (Peterson and Harrell, 1990).
+
+Each cut between adjacent classes has its own linear predictor. Only the intercept and the *nominal*
+columns may have different coefficients at different cuts. The coefficients that obey this form a
+subspace, and the solver's parameters are coordinates in it.
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -13,31 +18,52 @@ from logitkit.engine.optimize.newton import minimise
 from logitkit.engine.optimize.problem import Problem
 from logitkit.engine.responses.partial_ordinal import PartialOrdinal
 
+_ITERATIONS = 60  # the most Newton steps from the proportional-odds fit
+
 
 def find_ties(basis: Basis, cuts: int, nominal: list[int]) -> Array:
-    """Return an orthonormal basis, as columns, of the solver's coefficients at every cut in which
-    only the intercept and the design's `nominal` columns differ between the cuts."""
+    """Return an orthonormal basis of that subspace, shape (cuts × free columns, parameters).
+
+    It is the null space of one constraint for each pair of adjacent cuts and each of the design's
+    columns that is not `nominal`: that the column's two coefficients are equal.
+    """
     from scipy.linalg import null_space
 
-    shared = np.delete(basis.coefficients(np.eye(len(basis.free))), [0, *nominal], axis=1).T
+    # Each row gives one shared coefficient of the design, as a function of the solver's.
+    to_design = basis.coefficients(np.eye(len(basis.free)))
+    shared = np.delete(to_design, [0, *nominal], axis=1).T
     lengths = np.linalg.norm(shared, axis=1, keepdims=True)
-    constraints = np.kron(np.diff(np.eye(cuts), axis=0), shared / np.where(lengths > 0, lengths, 1))
+    adjacent_differences = np.diff(np.eye(cuts), axis=0)
+    constraints = np.kron(adjacent_differences, shared / np.where(lengths > 0, lengths, 1))
+    # A row of zeros keeps the matrix from being empty when every column is nominal.
     return np.asarray(null_space(np.pad(constraints, ((0, 1), (0, 0)))))
 
 
 def maximise_partial_odds(problem: Problem, ordinary: Optimum, nominal: list[int]) -> Optimum:
-    """Return the optimum with separate slopes for the `nominal` columns, starting from the
-    `ordinary` one, of proportional odds."""
-    basis, response = ordinary.basis, PartialOrdinal(problem.response.classes)
+    """Return the optimum with separate slopes at each cut for the `nominal` columns.
+
+    It starts from the `ordinary` optimum, that of proportional odds.
+    """
+    basis = ordinary.basis
+    response = PartialOrdinal(problem.response.classes)
     ties = find_ties(basis, response.predictors, nominal)
     likelihood = replace(problem, response=response).likelihood(basis, partial(Tied, ties=ties))
 
-    def spread(theta: Array) -> Array:
-        b, thresholds = np.split(theta, [len(basis.free)])
-        by_cut = b - np.append(0, thresholds)[:, None] * np.eye(1, len(b))
+    def convert_proportional_odds(theta: Array) -> Array:
+        """Return the same model's parameters here: each cut's intercept is less its threshold."""
+        coefficients, thresholds = np.split(theta, [len(basis.free)])
+        intercept_only = np.eye(1, len(coefficients))
+        by_cut = coefficients - np.append(0, thresholds)[:, None] * intercept_only
         return np.asarray(by_cut.ravel() @ ties)
 
-    solution = minimise(likelihood, spread(ordinary.solution.theta), exact=True, iterations=60)
+    start = convert_proportional_odds(ordinary.solution.theta)
+    solution = minimise(likelihood, start, exact=True, iterations=_ITERATIONS)
     return Optimum(
-        basis, likelihood, likelihood, solution, solution.point, None, spread(ordinary.null)
+        basis=basis,
+        likelihood=likelihood,
+        objective=likelihood,
+        solution=solution,
+        point=solution.point,
+        proof=None,
+        null=convert_proportional_odds(ordinary.null),
     )

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,12 +17,27 @@ from logitkit.engine.optimize.basis import Basis
 from logitkit.engine.responses import Response
 
 THINNING = 8  # each sample has one in this many of the rows of the next
+_LEAST_SAMPLE_ROWS = 2_000  # a sample has at least this many rows,
+_LEAST_ROWS_PER_PARAMETER = 20  # and at least this many for each parameter
+_OUTLYING_SDS = 20  # a value is outlying only beyond this many standard deviations from the mean
+_RARITY = 16  # a class is rare if it is this many times smaller than the average class
 
 
 @dataclass(frozen=True)
 class Problem:
-    """`counts` has each class's weight, and `size` the count of the numbers stored. The
-    coefficients of the columns `held` stay at 0."""
+    """The rows to fit, with their totals.
+
+    Attributes:
+        blocks: The rows, with the design's columns but not the intercept's.
+        response: The distribution of the outcome.
+        intercept: Whether the model has one.
+        moments: Each column's range, mean and spread.
+        counts: The total weight of each class, shape (classes,).
+        rows: The number of rows.
+        size: The count of the numbers that the blocks' matrices store.
+        offset: The mean of the rows' offsets.
+        held: The columns whose coefficients are fixed at 0, with the intercept's as column 0.
+    """
 
     blocks: Source[Block[Columns]]
     response: Response
@@ -30,37 +46,48 @@ class Problem:
     counts: Array
     rows: int
     size: int
-    offset: float  # the mean
+    offset: float
     held: Array = field(default_factory=lambda: np.empty(0, int))
 
     @classmethod
     def of(cls, blocks: Source[Block[Columns]], response: Response, intercept: bool) -> "Problem":
         """Return the problem, from one pass over the blocks."""
-        moments, counts, rows, size, offset = blocks.reduce(partial(_sum_block, response.classes))
-        assert moments is not None
-        return cls(blocks, response, intercept, moments, counts, rows, size, offset / max(rows, 1))
+        totals = blocks.reduce(partial(_sum_block, response.classes))
+        assert totals.moments is not None
+        return cls(
+            blocks=blocks,
+            response=response,
+            intercept=intercept,
+            moments=totals.moments,
+            counts=totals.counts,
+            rows=totals.rows,
+            size=totals.size,
+            offset=totals.offset / max(totals.rows, 1),
+        )
 
     @property
     def varying(self) -> Array:
-        """Return the columns that can have a coefficient: without an intercept, a constant one
-        can."""
+        """Return the columns that can have a coefficient, with the intercept's as column 0.
+
+        A constant column can have one only if there is no intercept, and a column of zeros never.
+        """
         low, high = self.moments.low, self.moments.high
-        useful = low < high if self.intercept else (low != 0) | (high != 0)
-        useful[self.held - 1] = False
-        return np.flatnonzero(np.append(self.intercept, useful))
+        is_estimable = low < high if self.intercept else (low != 0) | (high != 0)
+        is_estimable[self.held - 1] = False
+        return np.flatnonzero(np.append(self.intercept, is_estimable))
 
     def likelihood(self, basis: Basis, kind: Callable[..., Likelihood] = Independent) -> Likelihood:
         """Return a likelihood of this `kind`, over the columns of a basis."""
-        blocks, weight = self.blocks.map(basis.block), float(self.counts.sum())
+        cells = self.rows * len(basis.scale)
         return kind(
-            blocks,
-            self.response,
-            weight,
-            basis.free,
-            basis.magnitudes,
-            self.size + self.rows,
-            self.rows,
-            2 * self.size >= self.rows * len(basis.scale),
+            blocks=self.blocks.map(basis.block),
+            response=self.response,
+            weight=float(self.counts.sum()),
+            free=basis.free,
+            column_magnitudes=basis.magnitudes,
+            size=self.size + self.rows,  # with the column of ones
+            rows=self.rows,
+            dense=2 * self.size >= cells,
         )
 
     def select_columns(self, at: Array) -> Source[Block[Columns]]:
@@ -72,66 +99,123 @@ class Problem:
         return replace(self, blocks=self.select_columns(at), moments=self.moments.select(at))
 
     def start(self, basis: Basis) -> Array:
-        """Return the fit of the intercept alone, shape (predictors, free columns + thresholds)."""
-        theta = np.zeros(
-            (self.response.predictors, len(basis.free) + len(self.response.thresholds))
-        )
+        """Return the fit of the intercept alone, shape (predictors, free columns + thresholds).
+
+        An offset is allowed for only by its mean. If a class is empty, all parameters are 0.
+        """
+        columns = len(basis.free)
+        theta = np.zeros((self.response.predictors, columns + len(self.response.thresholds)))
         if self.intercept and self.counts.all():
-            start = self.response.start(self.counts)
-            theta[:, 0], theta[:, len(basis.free) :] = start[:, 0] - self.offset, start[:, 1:]
+            null = self.response.start(self.counts)
+            theta[:, 0] = null[:, 0] - self.offset
+            theta[:, columns:] = null[:, 1:]
         return theta
 
     def samples(self) -> list["Problem"]:
-        """Return weighted subsamples, smallest first, each with at least 20 rows for each
-        parameter."""
-        samples, last = list[Problem](), self
+        """Return nested, weighted subsamples, smallest first. A small problem has none."""
         parameters = self.response.predictors * len(self.varying) + len(self.response.thresholds)
-        if self.rows < THINNING * max(20 * parameters, 2_000):
-            return samples
-        moments = self.moments
-        farthest = np.maximum(moments.high - moments.mean, moments.mean - moments.low)
-        tailed = np.flatnonzero(farthest > 20 * moments.sd)
-        # By Chebyshev's inequality, no more than an eighth of the rows are this far out.
-        far = max(20, np.sqrt(8 * len(tailed))) * moments.sd[tailed]
-        rare = self.counts < self.counts.sum() / (16 * len(self.counts))
-        while last.rows >= THINNING * max(20 * parameters, 2_000):
-            thin = partial(_subsample, tailed, moments.mean[tailed], far, rare)
-            rows, size = last.rows // THINNING, last.size // THINNING
-            last = replace(last, blocks=last.blocks.map(thin).keep(), rows=rows, size=size)
-            samples.insert(0, last)
+        least_rows = max(_LEAST_ROWS_PER_PARAMETER * parameters, _LEAST_SAMPLE_ROWS)
+        if self.rows < THINNING * least_rows:
+            return []
+        subsample = partial(_subsample, self._define_unusual_rows())
+        samples: list[Problem] = []
+        smallest = self
+        while smallest.rows >= THINNING * least_rows:
+            smallest = replace(
+                smallest,
+                blocks=smallest.blocks.map(subsample).keep(),
+                rows=smallest.rows // THINNING,
+                size=smallest.size // THINNING,
+            )
+            samples.insert(0, smallest)
         return samples
 
+    def _define_unusual_rows(self) -> "_UnusualRows":
+        """Return the rule for the rows that every sample keeps."""
+        moments = self.moments
+        farthest = np.maximum(moments.high - moments.mean, moments.mean - moments.low)
+        columns = np.flatnonzero(farthest > _OUTLYING_SDS * moments.sd)
+        # By Chebyshev's inequality, at most 1 / k² of the rows are k standard deviations out in one
+        # column. So with this k, no more than an eighth are that far out in any of the columns.
+        sds_out = max(_OUTLYING_SDS, np.sqrt(8 * len(columns)))
+        return _UnusualRows(
+            columns=columns,
+            means=moments.mean[columns],
+            distances=sds_out * moments.sd[columns],
+            is_rare_class=self.counts < self.counts.sum() / (_RARITY * len(self.counts)),
+        )
 
-def _sum_block(
-    classes: int, block: Block[Columns]
-) -> tuple[Moments | None, Array, int, int, float]:
+
+class _Totals(NamedTuple):
+    """A block's part in the fields of a `Problem`. Here `offset` is a sum, so that parts add up."""
+
+    moments: Moments | None
+    counts: Array
+    rows: int
+    size: int
+    offset: float
+
+
+def _sum_block(classes: int, block: Block[Columns]) -> _Totals:
     if classes == 2 and block.weights is None:
         events = np.count_nonzero(block.y)
         counts = np.array([len(block.y) - events, events], float)
     else:
         counts = np.bincount(block.y, block.weights, classes).astype(float)
-    offset = 0.0 if block.offset is None else float(block.offset.sum())
-    return block.x.moments(block.weights), counts, len(block.y), block.x.size, offset
+    return _Totals(
+        moments=block.x.moments(block.weights),
+        counts=counts,
+        rows=len(block.y),
+        size=block.x.size,
+        offset=0.0 if block.offset is None else float(block.offset.sum()),
+    )
 
 
-def _subsample(
-    tailed: Array, means: Array, far: Array, rare: Array, block: Block[Columns]
-) -> Block[Columns]:
-    """Return one row at random from each run of rows, so that no order or period in the data
-    misleads.
+class _UnusualRows(NamedTuple):
+    """The rule for the rows that no other could stand for in a sample.
 
-    Rows that nothing else could stand for are all kept: those far out in a column, as in a column
-    that is nearly always 0, and those of a rare class.
+    They are those of a rare class, and those far out in a densely stored column, such as one that
+    is nearly always 0.
+
+    Attributes:
+        columns: The columns that have outlying values.
+        means: Their means, shape (columns,).
+        distances: How far from its mean each one's outlying values are, shape (columns,).
+        is_rare_class: A flag for each class, shape (classes,).
+    """
+
+    columns: Array
+    means: Array
+    distances: Array
+    is_rare_class: Array
+
+    def flag(self, block: Block[Columns]) -> Array:
+        """Return whether each of a block's rows is unusual, shape (rows,)."""
+        if self.is_rare_class.any():
+            is_unusual: Array = self.is_rare_class[block.y]
+        else:
+            is_unusual = np.zeros(len(block.y), bool)
+        _, places_in_rule, places_in_dense = np.intersect1d(
+            self.columns, block.x.stored_densely, return_indices=True
+        )
+        for k, j in zip(places_in_rule, places_in_dense, strict=True):
+            is_unusual |= np.abs(block.x.dense[:, j] - self.means[k]) > self.distances[k]
+        return is_unusual
+
+
+def _subsample(unusual: _UnusualRows, block: Block[Columns]) -> Block[Columns]:
+    """Return every unusual row, and one row at random from each run of THINNING rows.
+
+    Drawing within runs means that no order or period in the data misleads. An ordinary row that is
+    drawn stands for its run, so its weight is multiplied by THINNING.
     """
     rows = len(block.y)
-    random = np.random.default_rng([rows, *block.lines[:1]])
-    chosen = np.arange(0, rows, THINNING)
-    chosen += random.integers(THINNING, size=len(chosen))
-    chosen = chosen[chosen < rows]
-    kept = rare[block.y] if rare.any() else np.zeros(rows, bool)
-    _, places, dense = np.intersect1d(tailed, block.x.stored_densely, return_indices=True)
-    for k, j in zip(places, dense, strict=True):
-        kept |= np.abs(block.x.dense[:, j] - means[k]) > far[k]
-    chosen = np.union1d(chosen, np.flatnonzero(kept)) if kept.any() else chosen
-    sample = take(block, chosen)
-    return replace(sample, weights=sample.w * np.where(kept[chosen], 1, THINNING))
+    random = np.random.default_rng([rows, *block.lines[:1]])  # a block always gives the same sample
+    drawn = np.arange(0, rows, THINNING)
+    drawn += random.integers(THINNING, size=len(drawn))
+    drawn = drawn[drawn < rows]
+    is_unusual = unusual.flag(block)
+    if is_unusual.any():
+        drawn = np.union1d(drawn, np.flatnonzero(is_unusual))
+    sample = take(block, drawn)
+    return replace(sample, weights=sample.w * np.where(is_unusual[drawn], 1, THINNING))

@@ -13,22 +13,39 @@ from logitkit.engine.optimize.newton import Effort, minimise
 from logitkit.engine.penalties.penalized import Penalised
 from logitkit.engine.responses.binary import Binary
 
+# Fits to samples.
+_SAMPLE_TOLERANCE = 0.01  # Newton's tolerance for a sample
+_SAMPLE_ITERATIONS = 30  # the most steps on a sample
+_PRIOR_VARIANCE = 100  # of the log-odds that a coefficient adds at its column's farthest value
+_GREATEST_MAGNITUDE = 30  # caps that value, so that an outlier does not make the ridge strong
+
+# Plain steps on a small problem.
+_SMALL_SIZE = 20_000  # a problem is small if it stores fewer numbers than this
+_MOST_PLAIN_STEPS = 8  # the full method takes over after this many
+_CONVERGED_SQUARED_STEP = 1e-9  # or after a step whose squared length is under this
+# Plain steps ignore the user's limits, so they are taken only if those allow for a full fit:
+_LOOSEST_TOLERANCE = 1e-5  # a tolerance no looser than this,
+_FEW_ITERATIONS = 20  # and more steps than this
+
 
 def find_warm_start(
     samples: Iterable[Penalised], theta: Array, curvature: Curvature | None
 ) -> Array:
-    """Fit each sample roughly, from where the smaller one ended.
+    """Fit each sample roughly, from where the smaller one ended, and return the last fit.
 
-    A sample may be separated where the data is not, so it gets a ridge that is felt only by a
-    coefficient that moves some row's log-odds by ten or more.
+    A sample may be separated where the data is not. So it gets a weak ridge: a normal prior that
+    is felt only by a coefficient that moves some row's log-odds by ten or more.
     """
     for sample in samples:
-        base = sample.likelihood
-        ridge = sample.ridge + base.magnitudes[: len(sample.ridge)].clip(max=30) ** 2 / (
-            100 * base.rows
-        )
+        likelihood = sample.likelihood
+        magnitudes = likelihood.magnitudes[: len(sample.ridge)].clip(max=_GREATEST_MAGNITUDE)
+        weak_ridge = magnitudes**2 / (_PRIOR_VARIANCE * likelihood.rows)
         solution = minimise(
-            replace(sample, ridge=ridge), theta, curvature, tolerance=0.01, iterations=30
+            replace(sample, ridge=sample.ridge + weak_ridge),
+            theta,
+            curvature,
+            tolerance=_SAMPLE_TOLERANCE,
+            iterations=_SAMPLE_ITERATIONS,
         )
         theta, curvature = solution.theta, solution.curvature
     return theta
@@ -41,37 +58,49 @@ def start_small(
     """Return where plain Newton steps lead a small binary fit, and the costs before each step.
 
     On a few hundred rows the calls cost more than the arithmetic, and this makes a quarter as many
-    as the full method. It stops at the first step that needs any of that method's care.
+    as the full method. Any other kind of fit gets `theta` back, with no costs.
     """
-    small = (
-        likelihood.size < 20_000
-        and likelihood.blocks.in_memory
-        and effort.tolerance <= 1e-5
-        and effort.iterations > 20
-    )
-    if not (small and isinstance(likelihood.response, Binary) and type(likelihood) is Independent):
+    is_small = likelihood.size < _SMALL_SIZE and likelihood.blocks.in_memory
+    is_full_fit = effort.tolerance <= _LOOSEST_TOLERANCE and effort.iterations > _FEW_ITERATIONS
+    is_binary = isinstance(likelihood.response, Binary) and type(likelihood) is Independent
+    if not (is_small and is_full_fit and is_binary):
         return theta, []
-    block, *others = likelihood.blocks.each(lambda block: block)
-    if others or block.offset is not None or not isinstance(block.x, Explicit):
+    block, *other_blocks = likelihood.blocks.each(lambda block: block)
+    if other_blocks or block.offset is not None or not isinstance(block.x, Explicit):
         return theta, []
-    w, costs, best = block.w / likelihood.weight, list[float](), theta
-    signed = block.x.values.T[likelihood.free] * (1.0 - 2.0 * block.y)
-    diagonal = np.diag(ridge + 0 * theta)
-    for _ in range(8):
-        odds, pull = np.exp(theta @ signed), ridge * theta  # of the other class
-        cost = float(w @ np.log1p(odds) + pull @ theta / 2)
+    signed_columns = block.x.values.T[likelihood.free] * (1.0 - 2.0 * block.y)
+    return _take_plain_steps(signed_columns, block.w / likelihood.weight, ridge, theta)
+
+
+def _take_plain_steps(
+    signed_columns: Array, weights: Array, ridge: Array | float, theta: Array
+) -> tuple[Array, list[float]]:
+    """Take whole Newton steps for as long as each lowers the cost, with no line search.
+
+    `signed_columns`, shape (columns, rows), is negated in the events' rows. So θ times it is each
+    row's log-odds against its observed class, and the row's loss is log(1 + odds).
+    """
+    costs: list[float] = []
+    best_theta = theta
+    ridge_hessian = np.diag(ridge + np.zeros(len(theta)))
+    for _ in range(_MOST_PLAIN_STEPS):
+        odds_against = np.exp(theta @ signed_columns)
+        ridge_gradient = ridge * theta
+        cost = float(weights @ np.log1p(odds_against) + ridge_gradient @ theta / 2)
         if not cost < (costs[-1] if costs else np.inf):
             break
         costs.append(cost)
-        best, own = theta, 1 / (1 + odds)
-        residuals = w * odds * own
+        best_theta = theta
+
+        observed_probability = 1 / (1 + odds_against)
+        residuals = weights * odds_against * observed_probability
+        gradient = signed_columns @ residuals + ridge_gradient
+        information = signed_columns * (residuals * observed_probability) @ signed_columns.T
         try:
-            step = np.linalg.solve(
-                signed * (residuals * own) @ signed.T + diagonal, signed @ residuals + pull
-            )
+            step = np.linalg.solve(information + ridge_hessian, gradient)
         except np.linalg.LinAlgError:
             break
         theta = theta - step
-        if step @ step < 1e-9:
+        if step @ step < _CONVERGED_SQUARED_STEP:
             return theta, costs
-    return best, costs[:-1]
+    return best_theta, costs[:-1]  # the full method records the cost at its start
