@@ -11,8 +11,16 @@ if TYPE_CHECKING:
 
 
 class Point(NamedTuple):
-    """`gradient` and `hessian` are of the smooth part of `loss`, which may be off by its
-    `noise`."""
+    """An objective, evaluated at some parameters.
+
+    Attributes:
+        theta: The parameters, shape (parameters,).
+        loss: The objective's value.
+        gradient: The gradient of its smooth part, shape (parameters,).
+        hessian: The Hessian of its smooth part, if it was asked for, as an array of shape
+            (parameters, parameters) or as a product.
+        noise: The error that the loss may have, where the likelihood is only approximated.
+    """
 
     theta: Array
     loss: float
@@ -26,8 +34,7 @@ class Objective(Protocol):
 
     @property
     def magnitudes(self) -> Array:
-        """Return for each parameter the most that a change of 1 in it can move any row's
-        log-odds."""
+        """Return the most that a change of 1 in each parameter can move any row's log-odds."""
 
     @property
     def hessian_cost(self) -> float:
@@ -39,8 +46,11 @@ class Objective(Protocol):
 
     @property
     def kinks(self) -> Array | None:
-        """Return the loss's part that is not smooth, if any: the weight of each |parameter| where
-        it is positive, and where it is negative, shape (2, parameters). A lasso's two are equal."""
+        """Return the slopes of any part of the loss that is not smooth, shape (2, parameters).
+
+        That part is Σ kinks[0] × θ over the positive parameters, plus Σ kinks[1] × |θ| over the
+        negative ones. For a lasso the two rows are equal.
+        """
 
     def at(self, theta: Array, hessian: bool = False) -> Point:
         """Return the loss and its gradient at `theta`, and its Hessian if asked."""

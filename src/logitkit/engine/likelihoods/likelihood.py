@@ -1,4 +1,10 @@
-"""The mean negative log-likelihood of a response over blocks of rows."""
+"""The mean negative log-likelihood of a response over blocks of rows.
+
+Parameters are laid out in two ways. The *full* layout has each predictor's coefficients of every
+column, and then the rest of the `Parameters`. Blocks compute their gradients and Hessians in it. A
+solver's `theta` leaves out the columns that are not free. `split` and `pad` go from the solver's
+layout to the full one, and `select` and `restrict` go back.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -18,16 +24,30 @@ from logitkit.engine.responses import Response
 from logitkit.engine.responses.response import Sums
 
 T = TypeVar("T")
-OfBlock = Callable[[Block[Matrix]], T]  # it holds no rows, so that it can be sent to a worker
+# A function of one block. It holds no rows itself, so that it can be sent to a worker.
+OfBlock = Callable[[Block[Matrix]], T]
+
+# A model of the cost of a Hessian, counted in gradients.
+_NEGLIGIBLE_HESSIAN_WORK = 2e6  # multiplications that cost less than the calls of a pass do
+_LEAST_GRAM_COST = 4  # a Gram matrix costs this many binary gradients,
+_ROW_LENGTH_PER_GRADIENT = 24  # and one more for each this many numbers stored in a row
+_FACTORING_SPEED = 40  # factoring takes as long as parameters³ / this of a gradient's products
 
 
 @dataclass(frozen=True)
 class Likelihood(ABC):
-    """A response, with the dependence between rows. The parameters `theta` are each predictor's
-    coefficients of the `free` columns, and then the rest of the `Parameters`.
+    """A response, with the dependence between rows. It is an `Objective`.
 
-    `weight` is the sum of the weights of the `rows`, and `size` the count of the numbers stored,
-    which if `dense` are most of them.
+    Attributes:
+        blocks: The rows, in the solver's columns.
+        response: The distribution of a row's outcome.
+        weight: The sum of the rows' weights, by which the loss is divided.
+        free: The indexes of the columns that are fitted. The intercept's column is 0.
+        column_magnitudes: The greatest absolute value in each column, free or not: (columns,).
+        size: The count of the numbers that the blocks' matrices store.
+        rows: The number of rows.
+        dense: Whether at least half of the matrices' cells are stored.
+        ties: For a `Tied` likelihood, the matrix that turns its parameters into coefficients.
     """
 
     blocks: Source[Block[Matrix]]
@@ -38,24 +58,32 @@ class Likelihood(ABC):
     size: int
     rows: int
     dense: bool = True
-    ties: Array | None = field(default=None, kw_only=True)  # see `Tied`
+    ties: Array | None = field(default=None, kw_only=True)
 
     exact_hessian = True
     kinks = None
 
     @abstractmethod
     def bind_sums(self, theta: Array, hessian: bool, expected: bool) -> OfBlock[Sums]:
-        """Return the function that gives a block's loss, gradient and Hessian at `theta`."""
+        """Return the function that gives a block's loss, gradient and any Hessian at `theta`.
+
+        If `expected`, the Hessian is Fisher's information, and otherwise the observed information.
+        """
 
     @abstractmethod
     def bind_scores(self, theta: Array) -> OfBlock[Array]:
-        """Return the function that gives a block's scores at `theta`, for unit weights. The scores
-        of a group's rows add up to that group's."""
+        """Return the function that gives a block's scores at `theta`, for unit weights.
+
+        Where rows depend on each other, the scores of a group's rows add up to that group's.
+        """
 
     def bind_jeffreys(self, theta: Array, covariance: Array) -> OfBlock[tuple[Array, Array | None]]:
-        """Return the function that gives a block's part in the derivatives of Firth's penalty."""
-        response, b = self.unpack(theta)
-        return partial(response.jeffreys, b, covariance)
+        """Return the function that gives a block's part in the derivatives of Firth's penalty.
+
+        `covariance` is the inverse of the information, in the full layout.
+        """
+        response, coefficients = self.unpack(theta)
+        return partial(response.jeffreys, coefficients, covariance)
 
     @property
     def random_effects(self) -> int:
@@ -74,16 +102,17 @@ class Likelihood(ABC):
 
     @cached_property
     def _all_magnitudes(self) -> Array:
-        return np.concatenate(
-            [*[self.column_magnitudes] * self.response.predictors, np.ones(self.ancillary)]
-        )
+        """Return the magnitudes in the full layout. A parameter with no column has 1."""
+        by_predictor = [self.column_magnitudes] * self.response.predictors
+        return np.concatenate([*by_predictor, np.ones(self.ancillary)])
 
     @cached_property
     def positions(self) -> Array:
-        """Return where the parameters are among those of all the columns."""
-        count = self.response.predictors
-        by_column = self.free + self.width * np.arange(count)[:, None]
-        return np.append(by_column, np.arange(count * self.width, len(self._all_magnitudes)))
+        """Return the index of each of the solver's parameters in the full layout."""
+        predictors = self.response.predictors
+        of_coefficients = self.free + self.width * np.arange(predictors)[:, None]
+        of_ancillary = np.arange(predictors * self.width, len(self._all_magnitudes))
+        return np.append(of_coefficients, of_ancillary)
 
     @cached_property
     def magnitudes(self) -> Array:
@@ -91,11 +120,15 @@ class Likelihood(ABC):
 
     @property
     def hessian_cost(self) -> float:
+        """Return about how many gradients it costs to form a Hessian and to factor it."""
         classes = self.response.predictors + 1
-        if not self.blocks.in_memory or self.size * len(self.positions) * classes < 2e6:
+        parameters = len(self.positions)
+        if not self.blocks.in_memory or self.size * parameters * classes < _NEGLIGIBLE_HESSIAN_WORK:
             return 0  # a pass costs more than any arithmetic that is done in it
-        factoring = len(self.positions) ** 3 / (40 * self.size * classes)
-        return classes / 2 * (4 + self.size / self.rows / 24) + factoring
+        # There is a Gram matrix for each pair of classes, which is classes / 2 for each predictor.
+        gram_cost = _LEAST_GRAM_COST + self.size / self.rows / _ROW_LENGTH_PER_GRADIENT
+        factoring_cost = parameters**3 / (_FACTORING_SPEED * self.size * classes)
+        return classes / 2 * gram_cost + factoring_cost
 
     @cached_property
     def single(self) -> "Likelihood":
@@ -108,7 +141,8 @@ class Likelihood(ABC):
         import scipy.sparse
 
         parts = list(self.blocks.each(lambda block: block.x.by_row()))
-        matrix = (scipy.sparse.vstack(parts, "csr") if parts[1:] else parts[0]).tocsc()
+        by_row = scipy.sparse.vstack(parts, "csr") if len(parts) > 1 else parts[0]
+        matrix = by_row.tocsc()
         return matrix if len(self.free) == self.width else matrix[:, self.free]
 
     @property
@@ -127,7 +161,7 @@ class Likelihood(ABC):
         return 0.0
 
     def adjust_start(self, theta: Array, fixed: Array) -> Array:
-        """Return a point near `theta` from which to refit with the functions `fixed` held."""
+        """Return a point near `theta` from which to refit with these functions `fixed`."""
         return theta
 
     def is_diverging(self, theta: Array) -> bool:
@@ -169,7 +203,8 @@ class Likelihood(ABC):
     def at(self, theta: Array, hessian: bool = False, expected: bool = False) -> Point:
         """Return the mean loss and its derivatives, from one pass over the blocks."""
         loss, gradient, curvature = self.blocks.reduce(self.bind_sums(theta, hessian, expected))
-        curvature = None if curvature is None else self.restrict(curvature) / self.weight
+        if curvature is not None:
+            curvature = self.restrict(curvature) / self.weight
         return Point(theta, loss / self.weight, self.restrict(gradient) / self.weight, curvature)
 
 
@@ -177,20 +212,24 @@ class Independent(Likelihood):
     """Independent rows, whose log-likelihoods add up."""
 
     def bind_sums(self, theta: Array, hessian: bool, expected: bool) -> OfBlock[Sums]:
-        response, b = self.unpack(theta)
-        return partial(response.sum_block, b, hessian, expected)
+        response, coefficients = self.unpack(theta)
+        return partial(response.sum_block, coefficients, hessian, expected)
 
     def bind_scores(self, theta: Array) -> OfBlock[Array]:
-        response, b = self.unpack(theta)
-        return partial(response.score_rows, b)
+        response, coefficients = self.unpack(theta)
+        return partial(response.score_rows, coefficients)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Tied(Independent):
-    """Independent rows, whose predictors share some coefficients: those of the free columns are
-    `ties` times the parameters."""
+    """Independent rows, whose predictors share some coefficients.
 
-    ties: Array = field()
+    The free columns' coefficients are Tθ, where T is `ties`, shape (predictors × free columns,
+    parameters). So a gradient g becomes Tᵀg, a Hessian H becomes TᵀHT, and a covariance V of the
+    parameters becomes TVTᵀ.
+    """
+
+    ties: Array = field()  # declared with no default, so that it is required
 
     hessian_cost = 0.0
 

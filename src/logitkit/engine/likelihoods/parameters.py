@@ -7,9 +7,14 @@ from logitkit.engine.responses import Response
 
 
 class Parameters(NamedTuple):
-    """`coefficients` is (…, predictors, columns). `thresholds` are an ordinal response's, and `sds`
-    the entries of the Cholesky factor of the random effects' covariance, which for one intercept is
-    its standard deviation. Each is (…, count), where the count may be 0."""
+    """A parameter vector, or a stack of them, split by meaning. The last two blocks may be empty.
+
+    Attributes:
+        coefficients: Each linear predictor's coefficients, shape (…, predictors, columns).
+        thresholds: An ordinal response's thresholds, shape (…, thresholds).
+        sds: The entries of the Cholesky factor of the random effects' covariance, shape
+            (…, entries). For one random intercept, that is its standard deviation.
+    """
 
     coefficients: Array
     thresholds: Array

@@ -1,8 +1,19 @@
 """Matched sets: the likelihood of which rows are the events, given how many each set has.
 
-The denominator sums over every choice of that many rows. Gail, Lubin and Rubinstein's recursion
-builds it row by row, here in logs. Read backwards, it is a walk that takes or skips each row, and
-every moment of the sum of the chosen rows is a sum over that walk's states, with no cancellation.
+For a set with log-odds z and m events, the loss is log B − Σ z over the events. The denominator B
+sums exp(Σ z) over every choice of m rows. Gail, Lubin and Rubinstein's recursion builds it row by
+row. If B(j, k) is the sum for k events among the rows up to j, then
+
+    B(j, k) = B(j − 1, k) + exp(zⱼ) B(j − 1, k − 1).
+
+Read backwards from the last row, this is a random *walk*. In the *state* (j, k) it has k events
+still to place. It *takes* row j as an event, or *skips* it, with probabilities in proportion to
+those two terms. The rows that it takes follow the conditional model.
+
+Let T be the sum of the taken rows' x. The derivatives of log B are the cumulants of T, and each is
+a sum over the states, with no cancellation. Say that a state is visited with probability v, takes
+with probability p and skips with probability q. Let d be the mean of T if it takes, less the mean
+if it skips. Then the information is Var T = Σ vpq ddᵀ.
 """
 
 from collections.abc import Iterator
@@ -18,146 +29,224 @@ from logitkit.engine.linalg.columns import Columns
 from logitkit.engine.linalg.matrix import Matrix
 from logitkit.engine.responses.response import Sums, compute_log_odds
 
-_NEVER, _PADDING = -1e200, -1e100  # logs of an impossible count, and of a row that is not there
+# These stand for −∞, whose differences would be NaN.
+_LOG_IMPOSSIBLE = -1e200  # log B for more events than there are rows
+_PADDING_LOG_ODDS = -1e100  # the log-odds of a row that only pads a set to the length of others
+
+# Sets are walked in batches, whose size is limited in two ways.
+_NUMBERS_PER_ROW = 2**17  # columns × events × sets: the size of the arrays for one row of the walk
+_NUMBERS_PER_BATCH = 2**24  # the same, summed over all the rows of the walk
 
 
 @np.errstate(over="ignore", invalid="ignore")  # a trial step may be far too long
 def sum_block(b: Array, hessian: bool, block: Block[Matrix]) -> Sums:
     """Return the conditional loss of a block of whole sets, its gradient and any Hessian."""
-    x, z = block.x, compute_log_odds(block, b)[0]
-    loss, p, information = -z @ block.y, np.empty(len(z)), np.zeros((x.width, x.width))
-    for walk in _make_walks(z, block, x.width):
+    x = block.x
+    log_odds = compute_log_odds(block, b)[0]
+    loss = -log_odds @ block.y
+    inclusion = np.empty(len(log_odds))
+    information = np.zeros((x.width, x.width))
+    for walk in _make_walks(log_odds, block, x.width):
         loss += walk.log_denominators.sum()
-        p[walk.batch.span] = walk.inclusion
-        for j, differences in enumerate(walk.mean_differences(x) if hessian else ()):
-            information += _compute_gram(differences, walk.variances[j])
-    gradient = x.transposed_times((p - block.y)[None])[0]
+        inclusion[walk.batch.span] = walk.inclusion
+        if hessian:
+            for j, differences in enumerate(walk.compute_mean_differences(x)):
+                information += _compute_gram(differences, walk.variances[j])
+    gradient = x.transposed_times((inclusion - block.y)[None])[0]
     return float(loss), gradient, information if hessian else None
 
 
 def score_rows(b: Array, block: Block[Matrix]) -> Array:
     """Return each row's conditional probability less its outcome, shape (1, rows)."""
-    return np.asarray(compute_inclusion(compute_log_odds(block, b)[0], block)[1] - block.y)[None]
+    _, inclusion = compute_inclusion(compute_log_odds(block, b)[0], block)
+    return np.asarray(inclusion - block.y)[None]
 
 
 @np.errstate(over="ignore", invalid="ignore")
 def differentiate_jeffreys(
     b: Array, covariance: Array, block: Block[Matrix]
 ) -> tuple[Array, Array | None]:
-    """Return the gradient of Firth's penalty, from the third cumulants, and about its Hessian.
+    """Return the gradient of Firth's penalty, and an approximation to its Hessian.
 
-    `drift` is how far the walk's sum is expected to end from its
-    mean, among the walks through a state, times the chance of that state."""
+    With V the `covariance` and U = T − E[T], the gradient of −½ log det I is −½ E[(UᵀVU) U]. Each
+    choice of the walk changes the expected T, by qd if it takes and by −pd if it skips, and U is
+    the sum of those changes. A state's *drift* r is v times the mean of the changes made before it.
+    In that expectation, a state then adds
+
+        pq (dᵀVd) r + (2pq dᵀVr + vpq (q − p) dᵀVd) d.
+
+    The Hessian treats each state as a binary row with leverage h = vpq dᵀVd, and is Σ h pq ddᵀ.
+    """
     x = block.x
-    gradient, curvature = np.zeros(x.width), np.zeros((x.width, x.width))
+    gradient = np.zeros(x.width)
+    curvature = np.zeros((x.width, x.width))
     for walk in _make_walks(compute_log_odds(block, b)[0], block, x.width):
-        drift = np.zeros((x.width, *walk.takes.shape[1:]))
-        for j, differences in reversed(list(enumerate(walk.mean_differences(x)))):
-            k = differences.shape[1]
-            takes = walk.takes[j, :k]
-            skips = walk.skips[j, :k]
-            variances = walk.variances[j, :k]
-            whitened, here = np.tensordot(covariance, differences, 1), drift[:, :k]
-            lengths, crossed = (whitened * differences).sum(axis=0), (whitened * here).sum(axis=0)
-            along = 2 * takes * skips * crossed + variances * (skips - takes) * lengths
-            third = np.tensordot(here, takes * skips * lengths) + np.tensordot(differences, along)
-            gradient -= third / 2
-            curvature += _compute_gram(differences, variances * takes * skips * lengths.clip(0))
-            taken = takes * here + variances * differences
-            drift[:, :k] -= taken
-            drift[:, : k - 1] += taken[:, 1:]
+        drifts = np.zeros((x.width, *walk.takes.shape[1:]))  # of the states at the current row
+        for j, differences in reversed(list(enumerate(walk.compute_mean_differences(x)))):
+            states = differences.shape[1]
+            takes = walk.takes[j, :states]
+            skips = walk.skips[j, :states]
+            variances = walk.variances[j, :states]
+            drift = drifts[:, :states]
+
+            scaled = np.tensordot(covariance, differences, 1)  # Vd
+            squared_lengths = (scaled * differences).sum(axis=0)  # dᵀVd
+            drift_products = (scaled * drift).sum(axis=0)  # dᵀVr
+            drift_weights = takes * skips * squared_lengths
+            difference_weights = (
+                2 * takes * skips * drift_products + variances * (skips - takes) * squared_lengths
+            )
+            third_moment = np.tensordot(drift, drift_weights)
+            third_moment += np.tensordot(differences, difference_weights)
+            gradient -= third_moment / 2
+            curvature_weights = variances * takes * skips * squared_lengths.clip(0)
+            curvature += _compute_gram(differences, curvature_weights)
+
+            # Walks that take the row carry their drift, and the change that it makes, to the state
+            # with one event fewer. The rest of the drift stays with the walks that skip it.
+            carried = takes * drift + variances * differences
+            drifts[:, :states] -= carried
+            drifts[:, : states - 1] += carried[:, 1:]
     return gradient, curvature
 
 
 class _Walk:
-    """Arrays of (rows, events still to place − 1, sets). At each state the walk `takes` the row as
-    an event or `skips` it; `variances` is the chance of the state, times both of those."""
+    """The walks of a batch of sets, which are padded to the same number of rows.
 
-    def __init__(self, z: Array, events: Array, batch: Batch) -> None:
-        self.batch, most = batch, int(events.max())
-        z = np.where(batch.real, z[batch.rows], _PADDING).T
-        self.takes, self.skips, visits = np.zeros((3, len(z), most, len(events)))
-        logs = np.full((most + 1, len(events)), _NEVER)
-        logs[0] = 0
-        for j, row in enumerate(z):
-            k = min(j + 1, most)
-            taken, skipped = logs[:k] + row, logs[1 : k + 1]
-            both = np.maximum(taken, skipped) + np.log1p(np.exp(-np.abs(taken - skipped)))
-            self.takes[j, :k], self.skips[j, :k] = np.exp(taken - both), np.exp(skipped - both)
-            logs[1 : k + 1] = both
-        self.log_denominators = logs[events, np.arange(len(events))]
-        visits[-1] = np.arange(1, most + 1)[:, None] == events
-        for j in range(len(z) - 1, 0, -1):
+    An array by state has shape (rows of a set, most events, sets). Its entry [j, k − 1] is for the
+    state at row j with k events still to place. With none left to place, a walk has no choice.
+
+    Attributes:
+        batch: The sets.
+        takes: By state, the probability p of taking the row as an event.
+        skips: By state, the probability q of skipping it.
+        variances: By state, vpq, where v is the probability of visiting the state.
+        log_denominators: Each set's log B, shape (sets,).
+        inclusion: The probability that each of the batch's rows is taken, shape (rows,).
+    """
+
+    def __init__(self, log_odds: Array, events: Array, batch: Batch) -> None:
+        self.batch = batch
+        most_events = int(events.max())
+        sets = len(events)
+        by_row = np.where(batch.real, log_odds[batch.rows], _PADDING_LOG_ODDS).T
+        self.takes, self.skips, visits = np.zeros((3, len(by_row), most_events, sets))
+
+        # Forwards, the recursion in logs. After row j, log_sums[k] is log B(j, k).
+        log_sums = np.full((most_events + 1, sets), _LOG_IMPOSSIBLE)
+        log_sums[0] = 0
+        for j, row_log_odds in enumerate(by_row):
+            states = min(j + 1, most_events)
+            if_taken = log_sums[:states] + row_log_odds
+            if_skipped = log_sums[1 : states + 1]
+            gap = np.abs(if_taken - if_skipped)
+            either = np.maximum(if_taken, if_skipped) + np.log1p(np.exp(-gap))
+            self.takes[j, :states] = np.exp(if_taken - either)
+            self.skips[j, :states] = np.exp(if_skipped - either)
+            log_sums[1 : states + 1] = either
+        self.log_denominators = log_sums[events, np.arange(sets)]
+
+        # Backwards, the walk. It starts at the last row with all of its set's events to place.
+        visits[-1] = np.arange(1, most_events + 1)[:, None] == events
+        for j in range(len(by_row) - 1, 0, -1):
             visits[j - 1] = visits[j] * self.skips[j]
             visits[j - 1, :-1] += visits[j, 1:] * self.takes[j, 1:]
-        visits *= self.takes
-        self.inclusion, self.variances = visits.sum(axis=1).T[batch.real], visits * self.skips
+        visits_that_take = np.multiply(visits, self.takes, out=visits)
+        self.inclusion = visits_that_take.sum(axis=1).T[batch.real]
+        self.variances = visits_that_take * self.skips
 
-    def mean_differences(self, x: Matrix) -> Iterator[Array]:
-        """Yield for each row the mean sum if it is taken, less that if it is not, shape (columns,
-        states, sets)."""
-        span, (_, most, sets) = self.batch.span, self.takes.shape
-        columns, means = x.array(span).T, np.zeros((x.width, most + 1, sets))
+    def compute_mean_differences(self, x: Matrix) -> Iterator[Array]:
+        """Yield d for the states at each row in turn, shape (columns, states, sets).
+
+        If M(j, k) is the mean sum of k events among the rows up to j, then in the state (j, k),
+        d = xⱼ + M(j − 1, k − 1) − M(j − 1, k), and M(j, k) = M(j − 1, k) + pd.
+        """
+        span = self.batch.span
+        _, most_events, sets = self.takes.shape
+        columns = x.array(span).T
+        means = np.zeros((x.width, most_events + 1, sets))
         for j, rows in enumerate(self.batch.rows.T - span.start):
-            k = min(j + 1, most)
-            differences = means[:, :k] - means[:, 1 : k + 1]
+            states = min(j + 1, most_events)
+            differences = means[:, :states] - means[:, 1 : states + 1]
             differences += columns.take(rows, axis=1)[:, None]
-            means[:, 1 : k + 1] += self.takes[j, :k] * differences
+            means[:, 1 : states + 1] += self.takes[j, :states] * differences
             yield differences
 
 
 def _compute_gram(differences: Array, weights: Array) -> Array:
-    weighted = (differences * np.sqrt(weights[: differences.shape[1]])).reshape(
-        len(differences), -1
-    )
+    """Return Σ weight × ddᵀ over the states at one row of every set, shape (columns, columns)."""
+    columns, states, _ = differences.shape
+    weighted = (differences * np.sqrt(weights[:states])).reshape(columns, -1)
     return np.asarray(weighted @ weighted.T)
 
 
-def _make_walks(z: Array, block: Block[Any], width: int) -> Iterator[_Walk]:
-    runs = Runs.of(block)
-    events = runs.sums(block.y).astype(int)
-    cells = max(2**17 // width * int(runs.sizes.max(initial=1)), 1)
-    for batch in runs.batches(events, min(cells, 2**24 // width)):
-        yield _Walk(z, events[batch.groups], batch)
+def _make_walks(log_odds: Array, block: Block[Any], width: int) -> Iterator[_Walk]:
+    """Yield the walks of a block's sets, in batches that suit a matrix with `width` columns."""
+    sets = Runs.of(block)
+    events = sets.sums(block.y).astype(int)
+    longest_set = int(sets.sizes.max(initial=1))
+    most_states = min(max(_NUMBERS_PER_ROW // width * longest_set, 1), _NUMBERS_PER_BATCH // width)
+    for batch in sets.batches(events, most_states):
+        yield _Walk(log_odds, events[batch.groups], batch)
 
 
 def compute_inclusion(z: Array, block: Block[Any]) -> tuple[float, Array]:
-    """Return the sets' loss, and each row's probability of being one of its set's events."""
-    turned = _find_flipped_rows(block)
-    z, block = np.where(turned, -z, z), replace(block, y=block.y ^ turned)
-    loss, p = -z @ block.y, np.empty(len(z))
-    for walk in _make_walks(z, block, 1):
+    """Return the sets' loss, and each row's probability of being one of its set's events.
+
+    `z` has the rows' log-odds, shape (rows,).
+    """
+    is_flipped = _find_flipped_rows(block)
+    log_odds = np.where(is_flipped, -z, z)
+    block = replace(block, y=block.y ^ is_flipped)
+    loss = -log_odds @ block.y
+    inclusion = np.empty(len(log_odds))
+    for walk in _make_walks(log_odds, block, width=1):
         loss += walk.log_denominators.sum()
-        p[walk.batch.span] = walk.inclusion
-    return float(loss), np.where(turned, 1 - p, p)
+        inclusion[walk.batch.span] = walk.inclusion
+    return float(loss), np.where(is_flipped, 1 - inclusion, inclusion)
 
 
 def _find_flipped_rows(block: Block[Any]) -> Array:
-    """Return the rows of sets where events are the commoner. There the walk is for the
-    non-events."""
-    runs = Runs.of(block)
-    return np.asarray(2 * runs.sums(block.y) > runs.sizes).repeat(runs.sizes)
+    """Return whether each row is in a set with more events than non-events.
+
+    Choosing such a set's non-events, with the log-odds negated, has the same likelihood and needs
+    fewer states.
+    """
+    sets = Runs.of(block)
+    return np.asarray(2 * sets.sums(block.y) > sets.sizes).repeat(sets.sizes)
 
 
 def keep_informative_sets(block: Block[Columns]) -> Block[Columns]:
-    """Return the sets that have both outcomes, like ones together, with a row for each copy."""
-    runs = Runs.of(block)
-    sizes, events = runs.sums(block.w), runs.sums(block.weighted(block.y))
-    kept = np.flatnonzero(rarer := np.minimum(events, sizes - events))
-    rows = runs.rows(kept[np.lexsort((rarer[kept], classify_sizes(sizes[kept])))])
+    """Return only the sets that have both outcomes, as the others have a likelihood of 1.
+
+    They are sorted by size and then by the count of their rarer outcome, so that sets which can
+    share a batch are neighbours. A row with a frequency weight is repeated that many times.
+    """
+    sets = Runs.of(block)
+    sizes = sets.sums(block.w)
+    events = sets.sums(block.weighted(block.y))
+    rarer_counts = np.minimum(events, sizes - events)
+    informative = np.flatnonzero(rarer_counts)
+    order = np.lexsort((rarer_counts[informative], classify_sizes(sizes[informative])))
+    rows = sets.rows(informative[order])
     if block.weights is not None:
         rows = rows.repeat(block.weights[rows].astype(int))
     return replace(take(block, rows), weights=None)
 
 
 def centre_within_sets(block: Block[Columns]) -> Block[Columns]:
-    """Return a block with the same likelihood: each row less the first of its set, so that a column
-    that was matched on is exactly 0, and with each set's rarer outcome as the event."""
-    runs = Runs.of(block)
-    first, turned = runs.starts.repeat(runs.sizes), _find_flipped_rows(block)
-    x, signs = block.x.less(first), 1.0 - 2 * turned
+    """Return a block with the same conditional likelihood, in a form that is better to fit.
+
+    Each row has the first row of its set subtracted, so a column that was matched on is exactly 0.
+    Where events are the commoner outcome, the outcomes are swapped and the rows negated.
+    """
+    sets = Runs.of(block)
+    first_rows = sets.starts.repeat(sets.sizes)
+    is_flipped = _find_flipped_rows(block)
+    signs = 1.0 - 2 * is_flipped
+    x = block.x.less(first_rows)
     x.dense[...] *= signs[:, None]
     if x.sparse is not None:
         x.sparse.data *= signs.repeat(np.diff(x.sparse.indptr))
-    offset = None if block.offset is None else (block.offset - block.offset[first]) * signs
-    return replace(block, x=x, y=block.y ^ turned, offset=offset)
+    offset = None if block.offset is None else (block.offset - block.offset[first_rows]) * signs
+    return replace(block, x=x, y=block.y ^ is_flipped, offset=offset)

@@ -12,13 +12,22 @@ BARRIER = 1e100  # a slope that no gradient outweighs
 
 
 def find_kinks(signs: Array) -> Array:
-    """Return the `Objective.kinks` that keep each parameter to its sign: 1, −1, or 0 for either."""
+    """Return the `Objective.kinks` that keep each parameter to its sign: 1, −1, or 0 for either.
+
+    A parameter that must be negative has a barrier on its positive side, and the reverse.
+    """
     return np.asarray(BARRIER * np.array([signs < 0, signs > 0]))
 
 
 @dataclass(frozen=True)
 class Bounded:
-    """A smooth objective of `transform` times the parameters, which must keep to their `signs`."""
+    """A smooth objective, in other parameters that must keep to their signs.
+
+    Attributes:
+        objective: The smooth objective.
+        transform: The matrix T that gives its parameters as Tθ, shape (its parameters, these).
+        signs: The sign that each of these must keep to, or 0 for either, shape (parameters,).
+    """
 
     objective: Objective
     transform: Array
@@ -36,7 +45,10 @@ class Bounded:
         return find_kinks(self.signs)
 
     def at(self, theta: Array, hessian: bool = False) -> Point:
-        """Return the loss and its derivatives, at parameters that are within their bounds."""
+        """Return the loss and its derivatives, at parameters that are within their bounds.
+
+        The penalty is 0 there. By the chain rule, the gradient is Tᵀg and the Hessian TᵀHT.
+        """
         transform = self.transform
         point = self.objective.at(transform @ theta, hessian=True)
         curvature = transform.T @ np.asarray(point.hessian) @ transform
