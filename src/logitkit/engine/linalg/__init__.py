@@ -5,4 +5,4 @@ from typing import Any
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-Rows = slice | Array
+Rows = slice | Array  # a choice of rows: a slice, their positions or a mask

@@ -20,6 +20,7 @@ class _Cache(FunctionCache):  # type: ignore[misc]
     """numba's cache, changed so that a full disk or a damaged cache file cannot stop a fit."""
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        """Return the cached kernel, or None to have it compiled. A damaged cache is emptied."""
         try:
             kernel = super().load_overload(signature, context)
         except Exception:  # a damaged pickle can raise anything
@@ -31,11 +32,17 @@ class _Cache(FunctionCache):  # type: ignore[misc]
         return kernel
 
     def save_overload(self, signature: Any, kernel: Any) -> None:
-        with suppress(Exception):  # it reads the index again
+        """Save the kernel if that is possible."""
+        with suppress(Exception):  # saving reads the index again, which may be damaged too
             super().save_overload(signature, kernel)
 
 
 def _compile(function: Function, flags: set[str]) -> Function:
+    """Return the function as a cached kernel that releases the GIL, with LLVM's fast-math `flags`.
+
+    "contract" allows fused multiply-adds, "reassoc" reordering, and "nsz" ignoring the sign of 0.
+    None of them assumes that values are finite, so NaN and infinity still propagate.
+    """
     kernel = numba.njit(nogil=True, error_model="numpy", fastmath=flags)(function)
     with suppress(RuntimeError):  # nowhere to cache: a read-only install, and no home folder
         kernel._cache = _Cache(function)
@@ -64,9 +71,9 @@ def compile_inline(function: Function) -> Function:
 def guard_kernel(writes: str, requires: Callable[..., object]) -> Callable[[Function], Function]:
     """Return a decorator that checks the arguments of a kernel that is called from Python.
 
-    Compiled code checks no bounds. `writes` names the output arguments, which must already be
-    contiguous; any other array is made contiguous. `requires` takes the arguments, and returns
-    whether their shapes and types are those that the kernel assumes.
+    Compiled code checks no bounds. `writes` names the output arguments, separated by spaces. They
+    must already be contiguous; any other array is made contiguous. `requires` takes the arguments,
+    and returns whether their shapes and types are those that the kernel assumes.
     """
 
     def guard(kernel: Function) -> Function:
@@ -85,7 +92,10 @@ def guard_kernel(writes: str, requires: Callable[..., object]) -> Callable[[Func
 
 
 def _pack(argument: Any, is_output: bool) -> Any:
-    """Return an array as contiguous, aligned and native numbers, and anything else as it is."""
+    """Return an array as contiguous, aligned and native numbers, and anything else as it is.
+
+    An output is never copied, because the kernel would then write to the copy.
+    """
     if type(argument) is Csr:
         return Csr._make(_pack(each, is_output) for each in argument)
     if not isinstance(argument, np.ndarray):
@@ -94,6 +104,6 @@ def _pack(argument: Any, is_output: bool) -> Any:
     is_packed = flags.c_contiguous and flags.aligned and argument.dtype.isnative
     if is_output and not (is_packed and flags.writeable):
         raise ValueError("A kernel's output must be contiguous, aligned and writeable.")
-    return (
-        argument if is_packed else np.array(argument, argument.dtype.newbyteorder("="), order="C")
-    )
+    if is_packed:
+        return argument
+    return np.array(argument, argument.dtype.newbyteorder("="), order="C")

@@ -8,7 +8,14 @@ from logitkit.engine.linalg import Array
 
 
 class Csr(NamedTuple):
-    """Row i stores `values[starts[i]:starts[i + 1]]`, in the columns that `indices` has there."""
+    """Row i stores `values[starts[i]:starts[i + 1]]`, in the columns that `indices` has there.
+
+    Attributes:
+        starts: Where each row's entries start, and then where the last ends, shape (rows + 1,).
+        indices: Each entry's column, shape (entries,).
+        values: Each entry's value, shape (entries,).
+        width: The number of columns.
+    """
 
     starts: Array
     indices: Array
@@ -28,5 +35,5 @@ class Csr(NamedTuple):
 
     def has_shape(self, rows: int, columns: int) -> bool:
         """Return whether it is rows × columns, and stores as many values as its rows claim."""
-        stored = len(self.values) == len(self.indices) >= self.starts[-1]
-        return bool(stored and (len(self.starts) - 1, self.width) == (rows, columns))
+        has_entries = len(self.values) == len(self.indices) >= self.starts[-1]
+        return bool(has_entries and (len(self.starts) - 1, self.width) == (rows, columns))

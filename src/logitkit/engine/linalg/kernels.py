@@ -1,6 +1,10 @@
 """The compiled loops over the rows of a dense matrix.
 
-Unless stated otherwise, `x` is a flat array whose rows, or columns, start `lead` items apart.
+Unless stated otherwise, `x` is a flat array whose rows, or columns, start `lead` items apart. For
+each row, `z` is its log-odds, `y` its outcome (0 or 1), `w` its weight and `r` its residual p − y.
+
+Several loops take two or four rows, or columns, at a time, so that they share each load of the
+other operands. Where too few remain, the last one is read again and its repeat counts for 0.
 """
 
 import math
@@ -15,14 +19,45 @@ from numba.extending import intrinsic
 from logitkit.engine.linalg import Array
 from logitkit.engine.linalg.compiler import compile_in_order, compile_vectorised, guard_kernel
 
-_EXP_SERIES = np.array([1 / math.factorial(k) for k in range(13, -1, -1)])
-_ATANH_SERIES = np.array([2 / (2 * k + 1) for k in range(16, -1, -1)])
-_LOG2_HIGH, _LOG2_LOW = 0.6931471803691238, 1.9082149292705877e-10
-_CHUNK = 64  # rows of a row-major matrix that are still in L1 cache when they are read again
+# exp(t) = Σ tᵏ / k! needs this many terms for float64's precision, where |t| ≤ log(2) / 2.
+_EXP_TERMS = 14
+# Its coefficients, from the highest power down, for Horner's rule.
+_EXP_SERIES = np.array([1 / math.factorial(k) for k in reversed(range(_EXP_TERMS))])
+# 2 atanh(s) = s Σ 2s²ᵏ / (2k + 1) needs this many terms, where s ≤ 1/3.
+_ATANH_TERMS = 17
+# Its coefficients, from the highest power down.
+_ATANH_SERIES = np.array([2 / (2 * k + 1) for k in reversed(range(_ATANH_TERMS))])
+# The leading bits of log(2), so few that a product with a float64's exponent is exact.
+_LOG2_HIGH = 0.6931471803691238
+# The rest of log(2).
+_LOG2_LOW = 1.9082149292705877e-10
+# From this margin on, exp(−margin) is about to be a subnormal number, and is taken as 0.
+_MAX_MARGIN = 708.0
+# A float64's exponent is stored with this added.
+_EXPONENT_BIAS = 1023
+# The exponent lies above this many bits of fraction.
+_FRACTION_BITS = 52
+
+# A 64-byte cache line holds this many float64 values.
+_VALUES_PER_LINE = 8
+# This many rows of a row-major matrix are still in the L1 cache when they are read again.
+_CHUNK = 64
+# A column-major matrix is narrow if it has at most this many columns.
+_NARROW = 100
+# A narrow one is read this many rows at a time.
+_NARROW_CHUNK = 1024
+# A wider one is read this many rows at a time.
+_WIDE_CHUNK = 4096
+# The binomial kernels' residuals end with this many zeros, for a last group of under four rows.
+RESIDUAL_PADDING = 3
+# A column's extremes are kept as this many running values, as a single one would not be vectorised.
+_RUNNING_EXTREMES = 256
 
 
 @intrinsic  # type: ignore[untyped-decorator]
 def _float_from_bits(context: Any, bits: Any) -> Any:
+    """Return the float64 that has the same bits as an int64."""
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.bitcast(arguments[0], context.get_value_type(types.float64))
 
@@ -35,11 +70,13 @@ def prefetch(context: Any, array: Any, index: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         data = context.make_array(array)(context, builder, arguments[0]).data
-        pointer, int32 = ir.IntType(8).as_pointer(), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [pointer, int32, int32, int32])
+        pointer = ir.IntType(8).as_pointer()
+        int32 = ir.IntType(32)
+        function_type = ir.FunctionType(ir.VoidType(), [pointer, int32, int32, int32])
         address = builder.bitcast(builder.gep(data, [arguments[1]]), pointer)
-        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
-        builder.call(function, [address, int32(0), int32(2), int32(1)])  # read, keep, data
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], function_type)
+        for_reading, moderate_locality, data_cache = int32(0), int32(2), int32(1)
+        builder.call(function, [address, for_reading, moderate_locality, data_cache])
         return context.get_dummy_value()
 
     return types.void(array, types.intp), generate
@@ -47,33 +84,41 @@ def prefetch(context: Any, array: Any, index: Any) -> Any:
 
 @compile_vectorised
 def _fetch_rows(x: Array, lead: int, first: int, columns: int) -> None:
-    """Prefetch two rows, so that loading them overlaps with computation."""
-    for j in range(0, columns + 7, 8):
+    """Prefetch two rows from `first`, so that loading them overlaps with computation."""
+    for j in range(0, columns + _VALUES_PER_LINE - 1, _VALUES_PER_LINE):
         prefetch(x, first * lead + j)
         prefetch(x, (first + 1) * lead + j)
 
 
 @compile_in_order
 def _compute_row_losses(z: Array, y: Array, loss: Array, residual: Array) -> None:
-    """Write each row's log-loss to `loss` and p − y to `residual`, from e = exp(−|z|).
+    """Write each row's log-loss to `loss` and p − y to `residual`.
 
-    The library's exp and log1p are function calls, which stop the loop from being vectorised. These
-    series are as accurate: exp on a range reduced by powers of 2, and log1p(e) = 2 atanh(e / (2 +
-    e)).
+    The margin m is the log-odds of the observed class. With e = exp(−|m|), which cannot overflow,
+    the loss is log1p(e) − min(m, 0), and the other class's probability is e / (1 + e) if m > 0, or
+    else 1 / (1 + e).
+
+    The library's exp and log1p are function calls, which stop the loop from being vectorised. The
+    two series here are as accurate.
     """
     for i in range(len(z)):
         sign = 2.0 * y[i] - 1.0
         margin = sign * z[i]
-        size = abs(margin) if abs(margin) < 708.0 else 708.0
+        size = abs(margin) if abs(margin) < _MAX_MARGIN else _MAX_MARGIN
+
+        # exp(−size) = exp(rest) / 2^halvings, where |rest| ≤ log(2) / 2.
         halvings = np.int32(size * (1 / math.log(2)) + 0.5)
         rest = (halvings * _LOG2_HIGH - size) + halvings * _LOG2_LOW
         e = 0.0
-        for k in range(14):
+        for k in range(_EXP_TERMS):
             e = e * rest + _EXP_SERIES[k]
-        e *= _float_from_bits((1023 - np.int64(halvings)) << 52) if size < 708.0 else 0.0
+        power_bits = (_EXPONENT_BIAS - np.int64(halvings)) << _FRACTION_BITS
+        e *= _float_from_bits(power_bits) if size < _MAX_MARGIN else 0.0
+
+        # log1p(e) = 2 atanh(s), where s = e / (2 + e).
         s = e / (2 + e)
         series = 0.0
-        for k in range(17):
+        for k in range(_ATANH_TERMS):
             series = series * (s * s) + _ATANH_SERIES[k]
         loss[i] = s * series - (0.0 if margin > 0 else margin)
         residual[i] = -sign * (e if margin > 0 else 1.0) / (1 + e)
@@ -83,22 +128,25 @@ def _compute_row_losses(z: Array, y: Array, loss: Array, residual: Array) -> Non
 def sum_log_loss(z: Array, y: Array, w: Array, scratch: Array, r: Array) -> tuple[float, float]:
     """Return the sums of the weighted log-losses and of the weighted residuals p − y.
 
-    The weighted residuals are written to `r`. An empty `w` means unit weights.
+    The weighted residuals are written to `r`, and the weighted losses to `scratch`. An empty
+    `w` means unit weights.
     """
     _compute_row_losses(z, y, scratch, r)
     for i in range(len(w)):
         scratch[i] *= w[i]
         r[i] *= w[i]
-    loss = total = 0.0
+    loss = residual_sum = 0.0
     for i in range(len(z)):
         loss += scratch[i]
-        total += r[i]
-    return loss, total
+        residual_sum += r[i]
+    return loss, residual_sum
 
 
 def _is_large_enough(x: Array, lead: int, count: int, length: int) -> bool:
     """Return whether `x` has this many rows, or columns, of this length."""
-    return not (count and length) or (lead >= 0 and len(x) >= (count - 1) * lead + length)
+    if count == 0 or length == 0:
+        return True
+    return lead >= 0 and len(x) >= (count - 1) * lead + length
 
 
 def _make_shape_check(by_rows: bool) -> Callable[..., bool]:
@@ -109,10 +157,11 @@ def _make_shape_check(by_rows: bool) -> Callable[..., bool]:
         gradient: Array,
     ) -> bool:  # fmt: skip
         rows, columns = len(z), len(b)
+        count, length = (rows, columns) if by_rows else (columns, rows)
         return (
-            _is_large_enough(x, lead, *((rows, columns) if by_rows else (columns, rows)))
+            _is_large_enough(x, lead, count, length)
             and len(centre) == len(gradient) == columns
-            and len(y) == len(r) - 3 == rows
+            and len(y) == len(r) - RESIDUAL_PADDING == rows
             and len(w) in (0, rows)
         )
 
@@ -128,11 +177,15 @@ def evaluate_binomial_by_rows(
     """Return the summed loss and the summed residuals, for a row-major matrix.
 
     It adds (X − centre) b to `z`, writes the weighted residuals to `r`, and adds (X − centre)ᵀ r to
-    `gradient`. Four rows share each load of `b`, so `r` must end with three extra zeros.
+    `gradient`. Four rows share each load of `b`, so `r` must end with RESIDUAL_PADDING zeros.
+
+    Each chunk of rows is read twice while it is in the cache: for the log-odds, and then for the
+    gradient. Every four rows of either reading prefetch two of the next chunk.
     """
     rows, columns = len(z), len(b)
-    scratch, products = np.empty(_CHUNK), np.empty(_CHUNK + 3)
-    loss = total = 0.0
+    scratch = np.empty(_CHUNK)
+    products = np.empty(_CHUNK + RESIDUAL_PADDING)
+    loss = residual_sum = 0.0
     for start in range(0, rows, _CHUNK):
         stop = min(start + _CHUNK, rows)
         last = stop - 1
@@ -148,13 +201,16 @@ def evaluate_binomial_by_rows(
                 z3 += _subtract(x3[j], centre[j]) * b[j]
             k = i - start
             products[k], products[k + 1], products[k + 2], products[k + 3] = z0, z1, z2, z3
+
         chunk = z[start:stop]
         for k in range(len(chunk)):
             chunk[k] += products[k]
-        chunk_loss, chunk_total = sum_log_loss(
+        chunk_loss, chunk_residual_sum = sum_log_loss(
             chunk, y[start:stop], w[start:stop], scratch, r[start:]
         )
-        loss, total = loss + chunk_loss, total + chunk_total
+        loss += chunk_loss
+        residual_sum += chunk_residual_sum
+
         for i in range(start, stop, 4):
             x0, x1 = x[i * lead :], x[min(i + 1, last) * lead :]
             x2, x3 = x[min(i + 2, last) * lead :], x[min(i + 3, last) * lead :]
@@ -165,12 +221,15 @@ def evaluate_binomial_by_rows(
                 gradient[j] += (_subtract(x0[j], c) * r0 + _subtract(x1[j], c) * r1) + (
                     _subtract(x2[j], c) * r2 + _subtract(x3[j], c) * r3
                 )
-    return loss, total
+    return loss, residual_sum
 
 
 @compile_in_order
 def _subtract(value: float, centre: float) -> float:
-    """Return value − centre, which the compiler may not reorder past a product."""
+    """Return value − centre, which the compiler may not reorder past a product.
+
+    Expanding (value − centre) × b would lose the digits that centring is meant to keep.
+    """
     return value - centre
 
 
@@ -182,20 +241,23 @@ def evaluate_binomial_by_columns(
 ) -> tuple[float, float]:  # fmt: skip
     """Return the same as `evaluate_binomial_by_rows`, for a column-major matrix.
 
-    It takes four columns at a time. A column whose slope is 0 is read only for the gradient.
+    It takes four columns at a time. A column whose slope is 0 is read only for the gradient. The
+    gradient goes through the columns backwards, to start with those that are still in the cache.
     """
-    step = 1024 if len(b) <= 100 else 4096
-    scratch, used, count = np.empty(step), np.empty(len(b), np.intp), 0
+    step = _NARROW_CHUNK if len(b) <= _NARROW else _WIDE_CHUNK
+    scratch = np.empty(step)
+    nonzero = np.empty(len(b), np.intp)  # its first `count` are the columns whose slopes are not 0
+    count = 0
     for j in range(len(b)):
-        used[count] = j
+        nonzero[count] = j
         count += b[j] != 0
-    loss = total = 0.0
+    loss = residual_sum = 0.0
     for start in range(0, len(z), step):
         stop = start + step
         chunk, residuals = z[start:stop], r[start:stop]
         for k in range(0, count, 4):
-            j0, j1 = used[k], used[min(k + 1, count - 1)]
-            j2, j3 = used[min(k + 2, count - 1)], used[min(k + 3, count - 1)]
+            j0, j1 = nonzero[k], nonzero[min(k + 1, count - 1)]
+            j2, j3 = nonzero[min(k + 2, count - 1)], nonzero[min(k + 3, count - 1)]
             x0, x1 = x[j0 * lead + start :], x[j1 * lead + start :]
             x2, x3 = x[j2 * lead + start :], x[j3 * lead + start :]
             c0, c1, c2, c3 = centre[j0], centre[j1], centre[j2], centre[j3]
@@ -204,10 +266,12 @@ def evaluate_binomial_by_columns(
                 chunk[i] += (_subtract(x0[i], c0) * b0 + _subtract(x1[i], c1) * b1) + (
                     _subtract(x2[i], c2) * b2 + _subtract(x3[i], c3) * b3
                 )
-        chunk_loss, chunk_total = sum_log_loss(
+        chunk_loss, chunk_residual_sum = sum_log_loss(
             chunk, y[start:stop], w[start:stop], scratch, residuals
         )
-        loss, total = loss + chunk_loss, total + chunk_total
+        loss += chunk_loss
+        residual_sum += chunk_residual_sum
+
         for j0 in range(len(b) - 1, -1, -4):
             j1, j2, j3 = max(j0 - 1, 0), max(j0 - 2, 0), max(j0 - 3, 0)
             x0, x1 = x[j0 * lead + start :], x[j1 * lead + start :]
@@ -223,57 +287,70 @@ def evaluate_binomial_by_columns(
             gradient[j1] += g1 * (j1 < j0)
             gradient[j2] += g2 * (j2 < j1)
             gradient[j3] += g3 * (j3 < j2)
-    return loss, total
+    return loss, residual_sum
 
 
 @guard_kernel(
     "out",
-    lambda x, lead, start, centre, inverse, factors, out: (
+    lambda x, lead, start, centre, inverse_scale, factors, out: (
         _is_large_enough(x, lead, start + len(factors), len(centre))
-        and len(inverse) == len(centre)
+        and len(inverse_scale) == len(centre)
         and len(out) >= len(factors) * len(centre)
     ),
 )
 @compile_in_order
 def write_tile_by_rows(
-    x: Array, lead: int, start: int, centre: Array, inverse: Array, factors: Array, out: Array
+    x: Array, lead: int, start: int, centre: Array, inverse_scale: Array, factors: Array, out: Array
 ) -> None:
-    """Write the rows from `start` to `out`, row-major, as (x − centre) × inverse × factor."""
+    """Write (x − centre) × inverse_scale × factor to `out`, row-major, for the rows from `start`.
+
+    `factors` has one for each row of the tile.
+    """
     for i in range(len(factors)):
-        row, target, factor = x[(start + i) * lead :], out[i * len(centre) :], factors[i]
+        row = x[(start + i) * lead :]
+        target = out[i * len(centre) :]
+        factor = factors[i]
         for j in range(len(centre)):
-            target[j] = (row[j] - centre[j]) * inverse[j] * factor
+            target[j] = (row[j] - centre[j]) * inverse_scale[j] * factor
 
 
 @guard_kernel(
     "out",
-    lambda x, lead, start, centre, inverse, factors, out: (
+    lambda x, lead, start, centre, inverse_scale, factors, out: (
         _is_large_enough(x, lead, len(centre), start + len(factors))
-        and len(inverse) == len(centre)
+        and len(inverse_scale) == len(centre)
         and len(out) >= len(factors) * len(centre)
     ),
 )
 @compile_in_order
 def write_tile_by_columns(
-    x: Array, lead: int, start: int, centre: Array, inverse: Array, factors: Array, out: Array
+    x: Array, lead: int, start: int, centre: Array, inverse_scale: Array, factors: Array, out: Array
 ) -> None:
     """Write the same tile as `write_tile_by_rows`, where `x` and `out` are column-major."""
     for j in range(len(centre)):
-        column, target, c, s = x[j * lead + start :], out[j * len(factors) :], centre[j], inverse[j]
+        column = x[j * lead + start :]
+        target = out[j * len(factors) :]
+        shift, multiplier = centre[j], inverse_scale[j]
         for i in range(len(factors)):
-            target[i] = (column[i] - c) * s * factors[i]
+            target[i] = (column[i] - shift) * multiplier * factors[i]
 
 
-@guard_kernel(
-    "out",
-    lambda x, down, across, start, centre, inverse, out: (
-        _is_large_enough(x, down, len(out) and start + len(out), (len(centre) - 1) * across + 1)
-        and len(centre) == len(inverse) == out.shape[1] - 1
-    ),
-)
+def _check_standardised_shapes(
+    x: Array, down: int, across: int, start: int, centre: Array, inverse_scale: Array, out: Array
+) -> bool:
+    """Return whether the arguments of `write_standardised` have matching shapes."""
+    rows_needed = start + len(out) if len(out) else 0
+    row_span = (len(centre) - 1) * across + 1
+    return (
+        _is_large_enough(x, down, rows_needed, row_span)
+        and len(centre) == len(inverse_scale) == out.shape[1] - 1
+    )
+
+
+@guard_kernel("out", _check_standardised_shapes)
 @compile_in_order
 def write_standardised(
-    x: Array, down: int, across: int, start: int, centre: Array, inverse: Array, out: Array
+    x: Array, down: int, across: int, start: int, centre: Array, inverse_scale: Array, out: Array
 ) -> None:
     """Fill each row of `out` with a one, then a centred and scaled row of `x`.
 
@@ -285,10 +362,10 @@ def write_standardised(
         target = out[i, 1:]
         if across == 1:  # which the compiler then vectorises
             for j in range(len(centre)):
-                target[j] = (row[j] - centre[j]) * inverse[j]
+                target[j] = (row[j] - centre[j]) * inverse_scale[j]
         else:
             for j in range(len(centre)):
-                target[j] = (row[np.uintp(j * across)] - centre[j]) * inverse[j]
+                target[j] = (row[np.uintp(j * across)] - centre[j]) * inverse_scale[j]
 
 
 @guard_kernel("out", lambda x, w, v, out: x.shape == (len(w), len(v)) and out.shape == v.shape)
@@ -297,7 +374,8 @@ def add_gram_times(x: Array, w: Array, v: Array, out: Array) -> None:
     """Add Xᵀ diag(w) X v to `out`, two rows at a time. Here `x` has shape (rows, width)."""
     zero = np.float32(0)
     for i in range(0, len(w), 2):
-        x0, x1, z0, z1 = x[i], x[min(i + 1, len(w) - 1)], zero, zero
+        x0, x1 = x[i], x[min(i + 1, len(w) - 1)]
+        z0 = z1 = zero
         for j in range(len(v)):
             z0 += x0[j] * v[j]
             z1 += x1[j] * v[j]
@@ -319,19 +397,21 @@ def sum_by_rows(x: Array, lead: int, pivot: Array, w: Array, out: Array) -> None
 
     `x` is row-major. `out` has shape (4, columns), and must start as (pivot, pivot, 0, 0).
     """
-    low, high, first, second = out[0], out[1], out[2], out[3]
+    low, high, sums, squares = out[0], out[1], out[2], out[3]
     for i in range(0, len(w), 2):
         paired = i + 1 < len(w)
         x0, x1 = x[i * lead :], x[(i + paired) * lead :]
-        w0, w1 = w[i], w[i + 1] if paired else 0.0
+        w0 = w[i]
+        w1 = w[i + 1] if paired else 0.0
         for j in range(len(pivot)):
-            a, b = np.float64(x0[j]), np.float64(x1[j])
-            least, most = (a if a < b else b), (a if a > b else b)
+            v0, v1 = np.float64(x0[j]), np.float64(x1[j])
+            least = v0 if v0 < v1 else v1
+            most = v0 if v0 > v1 else v1
             low[j] = least if least < low[j] else low[j]
             high[j] = most if most > high[j] else high[j]
-            da, db = _subtract(a, pivot[j]), _subtract(b, pivot[j])
-            first[j] += w0 * da + w1 * db
-            second[j] += w0 * da * da + w1 * db * db
+            d0, d1 = _subtract(v0, pivot[j]), _subtract(v1, pivot[j])
+            sums[j] += w0 * d0 + w1 * d1
+            squares[j] += w0 * d0 * d0 + w1 * d1 * d1
 
 
 @guard_kernel(
@@ -342,26 +422,26 @@ def sum_by_rows(x: Array, lead: int, pivot: Array, w: Array, out: Array) -> None
 )
 @compile_vectorised
 def sum_by_columns(x: Array, lead: int, pivot: Array, w: Array, out: Array) -> None:
-    """Compute the same as `sum_by_rows`, where `x` is column-major.
-
-    It keeps 256 running minima and maxima, as a single one would not be vectorised.
-    """
-    low, high = np.empty(256), np.empty(256)
+    """Compute the same as `sum_by_rows`, where `x` is column-major."""
+    low, high = np.empty(_RUNNING_EXTREMES), np.empty(_RUNNING_EXTREMES)
     for j in range(len(pivot)):
-        c, first, second = pivot[j], 0.0, 0.0
-        low[:], high[:] = c, c
-        for start in range(0, len(w), 256):
-            column, weights = x[j * lead + start :], w[start : start + 256]
+        centre = pivot[j]
+        sums = squares = 0.0
+        low[:], high[:] = centre, centre
+        for start in range(0, len(w), _RUNNING_EXTREMES):
+            column = x[j * lead + start :]
+            weights = w[start : start + _RUNNING_EXTREMES]
             for i in range(len(weights)):
-                a = np.float64(column[i])
-                low[i] = a if a < low[i] else low[i]
-                high[i] = a if a > high[i] else high[i]
-                d = _subtract(a, c)
-                first += weights[i] * d
-                second += weights[i] * d * d
-        for i in range(256):
-            out[0, j], out[1, j] = min(out[0, j], low[i]), max(out[1, j], high[i])
-        out[2, j], out[3, j] = first, second
+                value = np.float64(column[i])
+                low[i] = value if value < low[i] else low[i]
+                high[i] = value if value > high[i] else high[i]
+                deviation = _subtract(value, centre)
+                sums += weights[i] * deviation
+                squares += weights[i] * deviation * deviation
+        for i in range(_RUNNING_EXTREMES):
+            out[0, j] = min(out[0, j], low[i])
+            out[1, j] = max(out[1, j], high[i])
+        out[2, j], out[3, j] = sums, squares
 
 
 @guard_kernel(
@@ -377,28 +457,30 @@ def run_gradient_descent(
 ) -> int:  # fmt: skip
     """Run gradient descent in place, and return the number of steps with a finite cost.
 
-    `x` has shape (columns, rows). The cost after each step is written to `costs`.
+    `x` has shape (columns, rows). The cost after each step is written to `costs`. A step is
+    copied to `theta` only once its cost is known to be finite. Round 0 evaluates the start.
     """
-    z, scratch, r, new = np.empty(len(y)), np.empty(len(y)), np.empty(len(y)), np.empty(len(x))
+    z, scratch, r = np.empty(len(y)), np.empty(len(y)), np.empty(len(y))
+    trial = np.empty(len(x))
     for j in range(len(x)):
-        new[j] = theta[j]
+        trial[j] = theta[j]
     for step in range(len(costs) + 1):
         cost = 0.0
         for i in range(len(y)):
             z[i] = offset[i]
         for j in range(len(x)):
-            cost += ridge[j] * new[j] * new[j] / 2
+            cost += ridge[j] * trial[j] * trial[j] / 2
             for i in range(len(y)):
-                z[i] += x[j, i] * new[j]
+                z[i] += x[j, i] * trial[j]
         cost += sum_log_loss(z, y, w, scratch, r)[0]
         if not cost < np.inf:
             return max(step - 1, 0)
         if step:
             costs[step - 1] = cost
         for j in range(len(x)):
-            derivative = ridge[j] * new[j]
+            derivative = ridge[j] * trial[j]
             for i in range(len(y)):
                 derivative += x[j, i] * r[i]
-            theta[j] = new[j]
-            new[j] -= rate * derivative
+            theta[j] = trial[j]
+            trial[j] -= rate * derivative
     return len(costs)

@@ -1,4 +1,7 @@
-"""The four products that every method needs from a block's design matrix."""
+"""The four products that every method needs from a block's design matrix.
+
+They are X b, Xᵀ r, Xᵀ diag(w) X and each row's xᵀ c x. Each way of storing X implements them.
+"""
 
 from abc import ABC, abstractmethod
 from typing import Any
@@ -9,12 +12,27 @@ from logitkit.engine.linalg import Array, Rows
 
 Fused = tuple[float, Array, Array, Array]  # the loss, its gradient, the log-odds, the residuals
 
+# A float32 copy is made from about this many cells at a time, so that no float64 copy is needed.
+_COPY_CHUNK_CELLS = 2**16
+# The diagonal of a Gram matrix is summed from about this many cells at a time.
+_DIAGONAL_CHUNK_CELLS = 2**18
+# A Gram matrix is summed from about this many cells at a time, so the weighted copy stays small.
+_GRAM_CHUNK_CELLS = 2**17
+# Each such chunk has at least this many rows, as matrix products are slow on fewer.
+_MIN_GRAM_CHUNK_ROWS = 1024
+
 
 class Matrix(ABC):
     """A design matrix X, shape (rows, width), centred and scaled, with ones in column 0.
 
     The methods take k vectors at once, one for each class. They are stacked as rows, so that each
     is contiguous in memory.
+
+    Attributes:
+        rows: The number of rows.
+        width: The number of columns, with the intercept's.
+        fuses: Whether `fused` is implemented.
+        dtype: The precision in which products are computed.
     """
 
     rows: int
@@ -59,8 +77,10 @@ class Matrix(ABC):
 
         It is used to find search directions, and never to test convergence.
         """
-        values, step = np.empty((self.rows, self.width), np.float32), max(2**16 // self.width, 1)
-        for rows in (slice(start, start + step) for start in range(0, self.rows, step)):
+        values = np.empty((self.rows, self.width), np.float32)
+        step = max(_COPY_CHUNK_CELLS // self.width, 1)
+        for start in range(0, self.rows, step):
+            rows = slice(start, start + step)
             values[rows] = self.array(rows)
         return Explicit(values)
 
@@ -72,17 +92,19 @@ class Matrix(ABC):
 
     def gram_diagonals(self, w: Array) -> Array:
         """Return the diagonals of `grams`, shape (k, width), without forming those matrices."""
-        step = max(2**18 // self.width, 1)
+        step = max(_DIAGONAL_CHUNK_CELLS // self.width, 1)
         chunks = (slice(start, start + step) for start in range(0, self.rows, step))
-        empty, w = np.zeros((len(w), self.width)), w.astype(self.dtype, copy=False)
-        return sum((w[:, rows] @ self.array(rows) ** 2 for rows in chunks), empty)
+        w = w.astype(self.dtype, copy=False)
+        zeros = np.zeros((len(w), self.width))
+        return sum((w[:, rows] @ self.array(rows) ** 2 for rows in chunks), zeros)
 
 
 class Explicit(Matrix):
     """A matrix that is small enough to hold as one dense array. It needs only NumPy."""
 
     def __init__(self, values: Array) -> None:
-        self.values, self.dtype = values, values.dtype
+        self.values = values
+        self.dtype = values.dtype
         self.rows, self.width = values.shape
 
     def times(self, b: Array) -> Array:
@@ -98,7 +120,8 @@ class Explicit(Matrix):
 
     def grams(self, w: Array) -> Array:
         """Return Xᵀ diag(w) X, shape (k, width, width)."""
-        result, step = np.zeros((len(w), self.width, self.width)), max(2**17 // self.width, 1024)
+        result = np.zeros((len(w), self.width, self.width))
+        step = max(_GRAM_CHUNK_CELLS // self.width, _MIN_GRAM_CHUNK_ROWS)
         for gram, roots in zip(result, np.sqrt(w), strict=True):
             for start in range(0, self.rows, step):
                 weighted = self.values[start : start + step].T * roots[start : start + step]
@@ -115,47 +138,59 @@ class Explicit(Matrix):
 
 
 class Replaced(Matrix):
-    """A matrix with the columns `at` replaced by combinations of its columns.
+    """A matrix with some columns replaced by combinations of its columns.
 
     A Gram matrix squares the condition number. Forming a nearly dependent column's residual
     row by row, before any product, keeps the digits that squaring would lose.
+
+    Attributes:
+        base: The matrix before any column is replaced.
+        positions: The columns that are replaced, shape (replaced,).
+        replacements: The new columns, base × combinationsᵀ, stacked as rows: (replaced, rows).
+        is_kept: 1 for each column that is left as it is, and 0 for the others, shape (width,).
     """
 
     def __init__(self, base: Matrix, at: Array, combinations: Array) -> None:
-        self.base, self.at, self.combinations = base, at, combinations
+        self.base = base
+        self.positions = at
         self.rows, self.width = base.rows, base.width
-        self.new = base.times(combinations)
-        self.others = np.ones(self.width)
-        self.others[at] = 0
+        self.replacements = base.times(combinations)
+        self.is_kept = np.ones(self.width)
+        self.is_kept[at] = 0
 
     def times(self, b: Array) -> Array:
         """Return X b, shape (k, rows)."""
-        return np.asarray(self.base.times(b * self.others) + b[:, self.at] @ self.new)
+        of_kept = self.base.times(b * self.is_kept)
+        return np.asarray(of_kept + b[:, self.positions] @ self.replacements)
 
     def transposed_times(self, r: Array) -> Array:
         """Return Xᵀ r, shape (k, width)."""
         result = self.base.transposed_times(r)
-        result[:, self.at] = r @ self.new.T
+        result[:, self.positions] = r @ self.replacements.T
         return result
 
     def grams(self, w: Array) -> Array:
         """Return Xᵀ diag(w) X, shape (k, width, width)."""
         result = self.base.grams(w)
         for gram, weights in zip(result, w, strict=True):
-            gram[self.at] = crossed = self.transposed_times(self.new * weights)
-            gram[:, self.at] = crossed.T
+            new_rows = self.transposed_times(self.replacements * weights)
+            gram[self.positions] = new_rows
+            gram[:, self.positions] = new_rows.T
         return result
 
     def quadratic(self, c: Array) -> Array:
-        """Return xᵀ c x for each row x, shape (rows,)."""
-        crossed = self.times(c[self.at] * (1 + self.others))
-        old = self.base.quadratic(c * np.outer(self.others, self.others))
-        return np.asarray(old + (self.new * crossed).sum(axis=0))
+        """Return xᵀ c x for each row x, shape (rows,).
+
+        With a row's kept part u and its new part v, that is uᵀ c u + vᵀ c (v + 2u).
+        """
+        of_kept = self.base.quadratic(c * np.outer(self.is_kept, self.is_kept))
+        cross_terms = self.times(c[self.positions] * (1 + self.is_kept))
+        return np.asarray(of_kept + (self.replacements * cross_terms).sum(axis=0))
 
     def array(self, rows: Rows) -> Array:
         """Return a copy of the chosen rows, shape (chosen, width)."""
         result = self.base.array(rows).copy()
-        result[:, self.at] = self.new[:, rows].T
+        result[:, self.positions] = self.replacements[:, rows].T
         return result
 
 
@@ -179,10 +214,12 @@ class Augmented(Matrix):
 
     def grams(self, w: Array) -> Array:
         """Return Xᵀ diag(w) X, shape (k, width, width)."""
-        split, result = self.left.width, np.empty((len(w), self.width, self.width))
+        split = self.left.width
+        result = np.empty((len(w), self.width, self.width))
         result[:, :split, :split] = self.left.grams(w)
         for gram, weights in zip(result, w, strict=True):
-            gram[split:] = right_rows = self.transposed_times(self.right.values.T * weights)
+            right_rows = self.transposed_times(self.right.values.T * weights)
+            gram[split:] = right_rows
             gram[:, split:] = right_rows.T
         return result
 

@@ -6,13 +6,23 @@ import numpy as np
 
 from logitkit.engine.linalg import Array
 
+# Medians and spreads are kept for only this many parts, so that merging takes bounded memory.
+_MAX_PARTS = 31
+
 
 @dataclass(frozen=True)
 class Moments:
-    """Summary statistics by column. `squares` is the weighted sum of squares about the mean.
+    """Summary statistics by column.
 
-    `middles` and `spreads` have one row for each merged part, up to 31: the median and the median
-    absolute deviation of a sample of that part's rows. They are robust to outliers.
+    Attributes:
+        weight: The sum of the rows' weights.
+        low: The minimum, shape (columns,).
+        high: The maximum, shape (columns,).
+        mean: The weighted mean, shape (columns,).
+        squares: The weighted sum of squares about the mean, shape (columns,).
+        middles: For each of the first parts that were merged, the median of a sample of its rows,
+            shape (parts, columns). Unlike the mean, it is robust to outliers.
+        spreads: The median absolute deviation of the same samples, shape (parts, columns).
     """
 
     weight: float
@@ -29,15 +39,17 @@ class Moments:
         This is the pairwise update of Chan, Golub and LeVeque (1979), which avoids cancellation.
         """
         weight = self.weight + other.weight
-        share, delta = other.weight / weight, other.mean - self.mean
+        share = other.weight / weight
+        delta = other.mean - self.mean
+        room = _MAX_PARTS - len(self.middles)
         return Moments(
-            weight,
-            np.minimum(self.low, other.low),
-            np.maximum(self.high, other.high),
-            self.mean + share * delta,
-            self.squares + other.squares + delta * delta * share * self.weight,
-            np.vstack([self.middles, other.middles[: 31 - len(self.middles)]]),
-            np.vstack([self.spreads, other.spreads[: 31 - len(self.spreads)]]),
+            weight=weight,
+            low=np.minimum(self.low, other.low),
+            high=np.maximum(self.high, other.high),
+            mean=self.mean + share * delta,
+            squares=self.squares + other.squares + delta * delta * share * self.weight,
+            middles=np.vstack([self.middles, other.middles[:room]]),
+            spreads=np.vstack([self.spreads, other.spreads[:room]]),
         )
 
     def select(self, columns: Array) -> "Moments":
@@ -53,4 +65,6 @@ class Moments:
 
 def find_lower_median(values: Array) -> Array:
     """Return each column's lower median, shape (columns,), which is always one of its values."""
-    return np.asarray(values[0] if len(values) == 1 else np.sort(values, 0)[(len(values) - 1) // 2])
+    if len(values) == 1:
+        return np.asarray(values[0])
+    return np.asarray(np.sort(values, axis=0)[(len(values) - 1) // 2])

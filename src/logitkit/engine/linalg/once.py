@@ -18,5 +18,7 @@ class once(Generic[Value]):
     def __get__(self, instance: Any, owner: type) -> Value:
         if instance is None:
             return self  # type: ignore[return-value]
-        value = vars(instance)[self.compute.__name__] = self.compute(instance)
+        value = self.compute(instance)
+        # With no __set__ here, the instance's own attribute is found first from now on.
+        vars(instance)[self.compute.__name__] = value
         return value

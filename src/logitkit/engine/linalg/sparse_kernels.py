@@ -1,5 +1,7 @@
 """The compiled loops over the rows of a CSR matrix.
 
+An *entry* is the position of a stored value in `values` and `indices`.
+
 Indices are made unsigned, which spares the test for a negative one at every use.
 """
 
@@ -17,24 +19,29 @@ from logitkit.engine.linalg.compiler import (
 from logitkit.engine.linalg.csr import Csr
 from logitkit.engine.linalg.lanes import make_simd_product
 
-_16_lanes, _8_lanes, _4_lanes, _2_lanes, _1_lane = map(make_simd_product, (16, 8, 4, 2, 1))
+# Each multiplies one sparse row by this many vectors at once, and returns that number.
+_16_lanes = make_simd_product(16)
+_8_lanes = make_simd_product(8)
+_4_lanes = make_simd_product(4)
+_2_lanes = make_simd_product(2)
+_1_lane = make_simd_product(1)
 
 
 @compile_inline
 def multiply_row(first: Any, last: Any, indices: Array, values: Array, b: Array, total: Any) -> Any:
-    """Return `total` plus the dot product of one sparse row with `b`.
+    """Return `total` plus the dot product of `b` with the entries from `first` up to `last`.
 
     Four separate sums are quicker than the gather instructions that the compiler would emit.
     """
     second = third = fourth = values.dtype.type(0)
-    fours = last - (last - first) % uintp(4)
-    for a in range(first, fours, uintp(4)):
-        total += values[a] * b[uintp(indices[a])]
-        second += values[a + uintp(1)] * b[uintp(indices[a + uintp(1)])]
-        third += values[a + uintp(2)] * b[uintp(indices[a + uintp(2)])]
-        fourth += values[a + uintp(3)] * b[uintp(indices[a + uintp(3)])]
-    for a in range(fours, last):
-        total += values[a] * b[uintp(indices[a])]
+    end_of_fours = last - (last - first) % uintp(4)
+    for entry in range(first, end_of_fours, uintp(4)):
+        total += values[entry] * b[uintp(indices[entry])]
+        second += values[entry + uintp(1)] * b[uintp(indices[entry + uintp(1)])]
+        third += values[entry + uintp(2)] * b[uintp(indices[entry + uintp(2)])]
+        fourth += values[entry + uintp(3)] * b[uintp(indices[entry + uintp(3)])]
+    for entry in range(end_of_fours, last):
+        total += values[entry] * b[uintp(indices[entry])]
     return (total + second) + (third + fourth)
 
 
@@ -54,8 +61,8 @@ def add_transposed_times(x: Csr, r: Array, out: Array) -> None:
     starts, indices, values, _ = x
     for i in range(len(r)):
         factor = r[i]
-        for a in range(uintp(starts[i]), uintp(starts[i + 1])):
-            out[uintp(indices[a])] += values[a] * factor
+        for entry in range(uintp(starts[i]), uintp(starts[i + 1])):
+            out[uintp(indices[entry])] += values[entry] * factor
 
 
 @guard_kernel(
@@ -68,9 +75,10 @@ def add_gram_times(x: Csr, w: Array, v: Array, z: Array, out: Array) -> None:
     starts, indices, values, _ = x
     for i in range(len(z)):
         first, last = uintp(starts[i]), uintp(starts[i + 1])
-        z[i] = total = w[i] * multiply_row(first, last, indices, values, v, z[i])
-        for a in range(first, last):
-            out[uintp(indices[a])] += values[a] * total
+        total = w[i] * multiply_row(first, last, indices, values, v, z[i])
+        z[i] = total
+        for entry in range(first, last):
+            out[uintp(indices[entry])] += values[entry] * total
 
 
 def _check_many_times_shapes(x: Csr, transposed: bool, v: Array, out: Array) -> bool:
@@ -83,12 +91,16 @@ def _check_many_times_shapes(x: Csr, transposed: bool, v: Array, out: Array) -> 
 @guard_kernel("out", _check_many_times_shapes)
 @compile_in_order
 def add_many_times(x: Csr, transposed: bool, v: Array, out: Array) -> None:
-    """Add X v, or Xᵀ v if `transposed`, to `out`. The vectors are the columns of `v`."""
+    """Add X v, or Xᵀ v if `transposed`, to `out`. The vectors are the columns of `v`.
+
+    Each row takes them in the widest groups that fit: 13 vectors as 8, then 4, then 1.
+    """
     starts, indices, values, _ = x
     by_column, by_row = (out, v) if transposed else (v, out)
     count = v.shape[1]
     for i in range(len(starts) - 1):
-        first, last, k = starts[i], starts[i + 1], 0
+        first, last = starts[i], starts[i + 1]
+        k = 0
         while k < count:
             row = (indices, values, first, last, transposed, by_column, k, count, by_row, i)
             if count - k >= 16:
@@ -97,8 +109,10 @@ def add_many_times(x: Csr, transposed: bool, v: Array, out: Array) -> None:
                 k += _8_lanes(*row)
             elif count - k >= 4:
                 k += _4_lanes(*row)
+            elif count - k >= 2:
+                k += _2_lanes(*row)
             else:
-                k += _2_lanes(*row) if count - k >= 2 else _1_lane(*row)
+                k += _1_lane(*row)
 
 
 @guard_kernel("sums", lambda x, w, sums: x.has_shape(len(w), len(sums)) and sums.shape[1] == 5)
@@ -110,9 +124,10 @@ def add_sums(x: Csr, w: Array, sums: Array) -> None:
     """
     starts, indices, values, _ = x
     for i in range(len(w)):
-        for a in range(uintp(starts[i]), uintp(starts[i + 1])):
-            j, value = uintp(indices[a]), values[a]
-            sums[j, 0], sums[j, 1] = min(sums[j, 0], value), max(sums[j, 1], value)
+        for entry in range(uintp(starts[i]), uintp(starts[i + 1])):
+            j, value = uintp(indices[entry]), values[entry]
+            sums[j, 0] = min(sums[j, 0], value)
+            sums[j, 1] = max(sums[j, 1], value)
             sums[j, 2] += w[i] * value
             sums[j, 3] += w[i] * value * value
             sums[j, 4] += 1
@@ -140,10 +155,11 @@ def add_products(x: Csr, dense: Array, w: Array, lower: Array, crossed: Array) -
     starts, indices, values, _ = x
     for i in range(len(w)):
         first = uintp(starts[i])
-        for a in range(first, uintp(starts[i + 1])):
-            j, weighted = uintp(indices[a]), w[i] * values[a]
-            for b in range(first, a + uintp(1)):
-                lower[j + uintp(1), uintp(indices[b]) + uintp(1)] += weighted * values[b]
+        for entry in range(first, uintp(starts[i + 1])):
+            j = uintp(indices[entry])
+            weighted = w[i] * values[entry]
+            for other in range(first, entry + uintp(1)):
+                lower[j + uintp(1), uintp(indices[other]) + uintp(1)] += weighted * values[other]
             for k in range(dense.shape[1]):
                 crossed[j, k] += weighted * dense[i, k]
 
@@ -159,12 +175,14 @@ def add_quadratic(x: Csr, dense: Array, c: Array, crossed: Array, out: Array) ->
     """Add xᵀ c x + 2 xᵀ crossed d to `out`, for each sparse row x and its dense row d."""
     starts, indices, values, _ = x
     for i in range(len(out)):
-        first, last, total = uintp(starts[i]), uintp(starts[i + 1]), 0.0
-        for a in range(first, last):
-            for b in range(first, last):
-                total += values[a] * values[b] * c[uintp(indices[a]), uintp(indices[b])]
+        first, last = uintp(starts[i]), uintp(starts[i + 1])
+        total = 0.0
+        for entry in range(first, last):
+            j = uintp(indices[entry])
+            for other in range(first, last):
+                total += values[entry] * values[other] * c[j, uintp(indices[other])]
             for k in range(dense.shape[1]):
-                total += 2 * values[a] * crossed[uintp(indices[a]), k] * dense[i, k]
+                total += 2 * values[entry] * crossed[j, k] * dense[i, k]
         out[i] += total
 
 
@@ -174,5 +192,6 @@ def mirror(scale: Array, gram: Array) -> None:
     """Scale the triangle that `add_products` filled, and copy it to the upper one, in place."""
     for j in range(len(scale)):
         for k in range(j + 1):
-            if gram[j + 1, k + 1] != 0:
-                gram[j + 1, k + 1] = gram[k + 1, j + 1] = gram[j + 1, k + 1] * scale[j] * scale[k]
+            if gram[j + 1, k + 1] != 0:  # most are 0, and a write down a column is slow
+                scaled = gram[j + 1, k + 1] * scale[j] * scale[k]
+                gram[j + 1, k + 1] = gram[k + 1, j + 1] = scaled

@@ -7,7 +7,7 @@ from math import inf, log
 from typing import NamedTuple
 
 from logitkit.engine.likelihoods.likelihood import Likelihood
-from logitkit.engine.linalg.sparse import COMPILED
+from logitkit.engine.linalg.sparse import MIN_COMPILED_VALUES
 from logitkit.engine.optimize.problem import Problem
 
 SWEEPS = 5_000  # after which coordinate descent is crawling, and the active-set method takes over
@@ -147,7 +147,7 @@ def prefers_dual(problem: Problem, stiffness: float) -> bool:
     columns, unless each pulls so hard on its own that they undo one another: the `stiffness` is
     the change in a row's log-odds that its own residual makes."""
     width, blocks = len(problem.moments.mean), problem.blocks
-    large = problem.size * problem.response.predictors > COMPILED
+    large = problem.size * problem.response.predictors > MIN_COMPILED_VALUES
     wide = width > problem.rows * (0.15 if stiffness > 3 else 1)
     if not (large and wide and blocks.in_memory and stiffness < 300):
         return False
