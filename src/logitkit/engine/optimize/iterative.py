@@ -10,25 +10,44 @@ from logitkit.engine.linalg import Array
 from logitkit.engine.optimize.curvature import FLOOR, SLACK, Factored
 from logitkit.engine.optimize.preconditioners import build_preconditioner
 
-Linear = Callable[[Array], Array]
+LinearMap = Callable[[Array], Array]
+
+# A preconditioner may cost this many passes over the rows to build.
+_PRECONDITIONER_BUDGET = 30
+# However cheap it was, it is kept for at least this many products.
+_MIN_PRECONDITIONER_LIFE = 12
+# The most products for one linear system.
+_MAX_PRODUCTS = 2_000
+# The least scale of a gradient, so that one of all zeros can be divided by it.
+_TINY = 1e-300
 
 
 class Iterative:
-    """A solver that iterates until the residual has fallen by the factor `accuracy`.
+    """A solver of H x = gradient that only multiplies by H. It has the methods of `Factored`.
 
-    `rounds` counts the Hessian-vector products so far, each a pass over the rows, including those
-    of the `earlier` Hessian. Its preconditioner is reused until the products made with it have cost
-    as much as a new one.
+    It takes over the count of products and the preconditioner from the solver of the `earlier`
+    Hessian. A preconditioner is reused until the products made with it have cost as much as a new
+    one.
+
+    Attributes:
+        hessian: H.
+        accuracy: The factor by which the residual must fall, in the preconditioner's norm.
+        times: The function that returns H v.
+        rounds: The Hessian-vector products so far, each a pass over the rows.
     """
 
     def __init__(
         self, hessian: HessianProduct, accuracy: float, earlier: "Curvature | None"
     ) -> None:
-        self.hessian, self.accuracy, self.times = hessian, accuracy, hessian.times
-        self.rounds, self._rebuild_at = 0, 0.0
-        self._precondition: Linear | None = None
+        self.hessian = hessian
+        self.accuracy = accuracy
+        self.times = hessian.times
+        self.rounds = 0
+        self._rebuild_at = 0.0  # the value of `rounds` at which the preconditioner expires
+        self._precondition: LinearMap | None = None
         if isinstance(earlier, Iterative):
-            self.rounds, self._rebuild_at = earlier.rounds, earlier._rebuild_at
+            self.rounds = earlier.rounds
+            self._rebuild_at = earlier._rebuild_at
             if earlier.hessian.dtype == hessian.dtype:
                 self._precondition = earlier._precondition
 
@@ -48,41 +67,59 @@ class Iterative:
     def solve(self, gradient: Array) -> Array:
         """Return an approximation to H⁻¹ gradient, shape (parameters,)."""
         if self._precondition is None or self.rounds >= self._rebuild_at:
-            self._precondition, cost, _ = build_preconditioner(self.hessian, 30)
-            self._rebuild_at = self.rounds + max(cost, 12)
-        return self._run_conjugate_gradients(self._precondition, gradient, 0)
+            preconditioner = build_preconditioner(self.hessian, _PRECONDITIONER_BUDGET)
+            self._precondition = preconditioner.solve
+            self._rebuild_at = self.rounds + max(preconditioner.cost, _MIN_PRECONDITIONER_LIFE)
+        return self._run_conjugate_gradients(self._precondition, gradient, damping=None)
 
     def solve_within(self, active: Array, gradient: Array) -> Array:
-        """Return H⁻¹ gradient over the `active` parameters and 0 elsewhere: (parameters,)."""
-        inverse, slack = active / self.diagonal, SLACK * self.diagonal
-        return self._run_conjugate_gradients(lambda v: inverse * v, gradient * active, slack)
+        """Return H⁻¹ gradient over the `active` parameters and 0 elsewhere: (parameters,).
+
+        The preconditioner is the diagonal's inverse with 0 for the other parameters, so no search
+        direction ever moves them.
+        """
+        inverse_diagonal = active / self.diagonal
+        return self._run_conjugate_gradients(
+            lambda v: inverse_diagonal * v, gradient * active, damping=SLACK * self.diagonal
+        )
 
     def _run_conjugate_gradients(
-        self, precondition: Linear, gradient: Array, slack: Array | float
+        self, precondition: LinearMap, gradient: Array, damping: Array | None
     ) -> Array:
-        """Return the solution of (H + diag(slack)) x = gradient."""
-        scale = max(gradient.max(), -gradient.min(), 1e-300)
+        """Return the solution of (H + diag(damping)) x = gradient.
+
+        The gradient is scaled to a greatest entry of 1, so that its squares stay within range.
+        """
+        scale = max(gradient.max(), -gradient.min(), _TINY)
         residual = gradient / scale
-        result, direction = np.zeros_like(residual), precondition(residual).astype(float)
+        solution = np.zeros_like(residual)
+        direction = precondition(residual).astype(float)
         initial_squared_norm = squared_norm = float(residual @ direction)
-        for _ in range(2_000):
-            if not squared_norm > self.accuracy**2 * initial_squared_norm:
+        for _ in range(_MAX_PRODUCTS):
+            if not squared_norm > self.accuracy**2 * initial_squared_norm:  # or it is NaN
                 break
             product = self.times(direction)
-            if np.ndim(slack):
-                product += slack * direction
+            if damping is not None:
+                product += damping * direction
             self.rounds += 1
-            if not (curvature := float(direction @ product)) > 0:
-                result = result if result.any() else direction
+
+            curvature = float(direction @ product)
+            if not curvature > 0:
+                # No step length exists. If this is the first direction, it still leads downhill.
+                if not solution.any():
+                    solution = direction
                 break
-            result += squared_norm / curvature * direction
-            product *= squared_norm / curvature
+            length = squared_norm / curvature
+            solution += length * direction
+            product *= length
             residual -= product
+
             preconditioned = precondition(residual)
-            squared_norm, previous = float(residual @ preconditioned), squared_norm
-            direction *= squared_norm / previous
+            previous_squared_norm = squared_norm
+            squared_norm = float(residual @ preconditioned)
+            direction *= squared_norm / previous_squared_norm
             direction += preconditioned
-        return np.asarray(result * scale)
+        return np.asarray(solution * scale)
 
 
 Curvature = Factored | Iterative

@@ -15,38 +15,60 @@ from logitkit.engine.optimize.shrinkage import Shrinkage
 
 
 class Shrunk(NamedTuple):
-    """A penalised fit, as plain data. `by_class` has the design's coefficients for every class, the
-    first included, and `costs` the objective at each step."""
+    """A penalised fit, as plain data.
+
+    Attributes:
+        by_class: The design's coefficients for every class, the first included, shape (classes,
+            columns).
+        thresholds: An ordinal response's parameters for its thresholds; otherwise empty.
+        loss: The mean log-loss, without the penalty.
+        converged: Whether the solver met its stopping rule.
+        costs: The penalised objective at each step.
+        stopped: The user's limit that ended the fit before the optimum, if one did.
+        held: The columns that a sign constraint keeps at 0; None if there are no constraints.
+    """
 
     by_class: Array
     thresholds: Array
-    loss: float  # without the penalty
+    loss: float
     converged: bool
     costs: list[float]
     stopped: Stop | None
-    held: Array | None  # the columns that a sign constraint keeps at 0
+    held: Array | None
 
 
 def follow_path(
     shrinkage: Shrinkage, strengths: Sequence[float] | Array, effort: Effort = EXACT
 ) -> Iterator[Shrunk]:
     """Yield the penalised fit at each of the strengths, which must not rise."""
-    smaller: Reduction | RowSpace | None
-    if costs.prefers_row_space(shrinkage.problem) and shrinkage.penalises_every_column:
-        smaller, effort = RowSpace(shrinkage), replace(effort, start=None)
-    elif (smaller := Reduction.of(shrinkage)) and effort.start is not None:
-        effort = replace(effort, start=smaller.narrow(effort.start))
-    shrinkage = smaller.shrinkage if smaller else shrinkage
-    walk = follow_lasso if shrinkage.l1_ratio else follow_ridge
-    fits = walk(shrinkage, list(map(float, strengths)), effort)
+    smaller, effort = _find_smaller_problem(shrinkage, effort)
+    if smaller:
+        shrinkage = smaller.shrinkage
+    follow = follow_lasso if shrinkage.l1_ratio else follow_ridge
+    fits = follow(shrinkage, list(map(float, strengths)), effort)
     for strength, (theta, objective, solution) in zip(strengths, fits, strict=True):
         by_class = shrinkage.basis.coefficients(shrinkage.spread @ theta)
         yield Shrunk(
-            smaller.widen(by_class) if smaller else by_class,
-            theta[0, len(shrinkage.basis.free) :].copy(),
-            solution.point.loss - objective.penalty(solution.point.theta),
-            solution.converged,
-            solution.costs,
-            effort.find_stop(solution),
-            shrinkage.find_held(theta, strength),
+            by_class=smaller.widen(by_class) if smaller else by_class,
+            thresholds=theta[0, len(shrinkage.basis.free) :].copy(),
+            loss=solution.point.loss - objective.penalty(solution.point.theta),
+            converged=solution.converged,
+            costs=solution.costs,
+            stopped=effort.find_stop(solution),
+            held=shrinkage.find_held(theta, strength),
         )
+
+
+def _find_smaller_problem(
+    shrinkage: Shrinkage, effort: Effort
+) -> tuple[Reduction | RowSpace | None, Effort]:
+    """Return an equivalent problem in fewer columns, if one pays, and the `effort` for it.
+
+    The effort's start is put in the smaller problem's columns. A fit in the row space drops it.
+    """
+    if costs.prefers_row_space(shrinkage.problem) and shrinkage.penalises_every_column:
+        return RowSpace(shrinkage), replace(effort, start=None)
+    reduction = Reduction.of(shrinkage)
+    if reduction and effort.start is not None:
+        effort = replace(effort, start=reduction.narrow(effort.start))
+    return reduction, effort

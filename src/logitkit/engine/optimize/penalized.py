@@ -1,8 +1,8 @@
 """Newton's method under a penalty, with the Hessian as a product for as long as that pays."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,36 +13,58 @@ from logitkit.engine.optimize.iterative import Curvature, Iterative
 from logitkit.engine.optimize.newton import Effort, Solution, minimise
 from logitkit.engine.penalties.penalized import Penalised
 
-VIOLATION = 1e-5  # of the conditions for a minimum, that a large sparse lasso is allowed
+# A large lasso that is fitted by sweeps stops once no gradient breaks the conditions for a minimum
+# by more than this share of its weight in the penalty.
+_ALLOWED_VIOLATION = 1e-5
 
-# The fit at each strength: its parameters, (groups, columns), its objective and its solution.
-Walk = Iterator[tuple[Array, Penalised, Solution]]
+
+class PathFit(NamedTuple):
+    """The fit at one strength, in the solver's columns.
+
+    Attributes:
+        theta: All the parameters, shape (groups, free columns + thresholds).
+        objective: What was minimised. A lasso's has only the working set's columns.
+        solution: The solver's result, in the parameters of `objective`.
+    """
+
+    theta: Array
+    objective: Penalised
+    solution: Solution
 
 
 def minimise_penalised(
     objective: Penalised, start: Array, curvature: Curvature | None, effort: Effort
 ) -> Solution:
-    """Return the minimum. A Hessian that takes too many products is written out, and stays so along
-    the path."""
+    """Return the minimum, from `start` and the last fit's `curvature`.
+
+    A Hessian that takes too many products is written out. It stays so along the path, because the
+    next fit is handed a `Factored` curvature. If coordinate descent takes too many sweeps, the
+    result is unconverged, and the caller must change method.
+    """
     written_out = replace(objective, implicit=False)
-    solved = partial(minimise, tolerance=effort.tolerance, iterations=effort.iterations)
+    run_newton = partial(minimise, tolerance=effort.tolerance, iterations=effort.iterations)
     if isinstance(curvature, Factored) or not objective.implicit:
-        return solved(written_out, start, curvature)
+        return run_newton(written_out, start, curvature)
+
     if objective.swept and costs.is_certified(objective.likelihood, lasso=True):
-        allowed = max(VIOLATION, effort.tolerance)
-        solved = partial(solved, is_enough=lambda at: objective.measure_violation(at) < allowed)
-    patience = (
-        costs.SWEEPS if objective.swept else costs.limit_products(objective.likelihood, len(start))
-    )
-    slow = partial(_has_taken, patience + (curvature.rounds if curvature else 0))
-    solution = solved(objective, start, curvature, give_up=slow)
-    if solution.converged or objective.swept or patience == np.inf:
+        allowed = max(_ALLOWED_VIOLATION, effort.tolerance)
+        run_newton = partial(
+            run_newton, is_enough=lambda point: objective.measure_violation(point) < allowed
+        )
+    max_products: float = costs.MAX_SWEEPS
+    if not objective.swept:
+        max_products = costs.limit_products(objective.likelihood, len(start))
+    earlier_products = curvature.rounds if curvature else 0
+    is_too_slow = partial(_has_exceeded, max_products + earlier_products)
+    solution = run_newton(objective, start, curvature, give_up=is_too_slow)
+    if solution.converged or objective.swept or max_products == np.inf:
         return solution
-    rest = solved(
-        written_out, solution.theta, iterations=effort.iterations + 1 - len(solution.costs)
-    )
+
+    steps_taken = len(solution.costs) - 1
+    rest = run_newton(written_out, solution.theta, iterations=effort.iterations - steps_taken)
     return replace(rest, costs=solution.costs[:-1] + rest.costs)
 
 
-def _has_taken(products: float, so_far: Solution) -> bool:
+def _has_exceeded(products: float, so_far: Solution) -> bool:
+    """Return whether the solver has made more than this many products, or sweeps."""
     return isinstance(so_far.curvature, Iterative) and so_far.curvature.rounds > products

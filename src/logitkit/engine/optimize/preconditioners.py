@@ -1,4 +1,16 @@
-"""Cheap approximations to the inverse of a ridge's Hessian, which steer the iterative methods."""
+"""Cheap approximations to the inverse of a ridge's Hessian, which steer the iterative methods.
+
+The Hessian has a block Xᵀ diag(hₖ) X + ridge for each class k, where hₖ has the rows' second
+derivatives. All the approximations ignore the blocks between classes, and start from G, the mean of
+these blocks: the *shared Gram matrix*. From the cheapest to the best, they invert
+
+- the diagonal of G, as if the columns were centred;
+- G itself, as G⁻¹ = FᵀF, where the *root* F is the inverse of its Cholesky factor;
+- G rescaled towards each class's own diagonal, for sparse columns;
+- G plus each class's own most curved rows, for dense ones.
+
+A vector of parameters is in groups, which `hessian.spread` turns into classes and back.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -12,10 +24,30 @@ from logitkit.engine.linalg.cholesky import invert_cholesky
 from logitkit.engine.optimize import costs
 from logitkit.engine.optimize.curvature import FLOOR, Factored
 
+# The diagonal preconditioner takes about this many passes over the rows to build.
+_DIAGONAL_COST = 3
+# G's diagonal is raised by this many rounding errors, so that it stays positive definite.
+_GRAM_ROUNDINGS = 30
+# The power of the ratio of the diagonals that rescales G on each side. At 0.5 they would match.
+_CLASS_SCALING_POWER = 0.4
+# Centring leaves a column at least this share of its curvature, as the rest may be rounding error.
+_MIN_CENTRED_SHARE = 1e-6
+# A column's curvature counts for half when it is this many times its ridge, and for less below.
+_RIDGE_DOMINANCE = 3
+# The diagonal of UUᵀ in Woodbury's identity is multiplied by this, to outweigh float32's rounding.
+_WOODBURY_INFLATION = 1 + 1e-5
+# The threads share the classes' corrections in tasks of up to about this many rows.
+_ROWS_PER_TASK = 1_500
+
 
 class Preconditioner(NamedTuple):
-    """`solve` takes and gives a vector of parameters. Building it `cost` so many passes. One
-    that `is_rough` may be out by a common factor."""
+    """An approximate inverse of the Hessian.
+
+    Attributes:
+        solve: The function that multiplies a vector, shape (parameters,), by it.
+        cost: The passes over the rows that it took to build.
+        is_rough: Whether it may be out by a common factor, which L-BFGS must then estimate.
+    """
 
     solve: Callable[[Array], Array]
     cost: float
@@ -23,50 +55,66 @@ class Preconditioner(NamedTuple):
 
 
 def build_preconditioner(hessian: HessianProduct, budget: float) -> Preconditioner:
-    """Return the one that the cost model picks, to cost at most about `budget` passes."""
+    """Return the preconditioner that the cost model picks, for at most about `budget` passes."""
     plan = costs.choose_gram(hessian.likelihood, budget)
     if plan is None:
-        return Preconditioner(_invert_diagonal(hessian), 3, is_rough=True)
-    curved = hessian.find_most_curved(plan.rank) if plan.rank else None
-    gram: Array = hessian.shared_gram(plan.rows, curved).astype(hessian.dtype)
-    gram[np.diag_indices_from(gram)] *= 1 + 30 * np.finfo(hessian.dtype).eps
-    root, width = np.asarray(Factored(gram).root, gram.dtype), len(gram)
-    if curved is not None:
-        return Preconditioner(_correct_by_class(hessian, root, *curved), plan.cost)
+        return Preconditioner(_invert_diagonal(hessian), _DIAGONAL_COST, is_rough=True)
+
+    most_curved = hessian.find_most_curved(plan.rank) if plan.rank else None
+    gram: Array = hessian.shared_gram(plan.rows, most_curved).astype(hessian.dtype)
+    gram[np.diag_indices_from(gram)] *= 1 + _GRAM_ROUNDINGS * np.finfo(hessian.dtype).eps
+    root = np.asarray(Factored(gram).root, gram.dtype)
+    width = len(gram)
+
+    if most_curved is not None:
+        rows, weights = most_curved
+        return Preconditioner(_correct_by_class(hessian, root, rows, weights), plan.cost)
     if hessian.likelihood.dense or len(hessian.spread) == 1:
         return Preconditioner(lambda v: (v.reshape(-1, width) @ root.T @ root).ravel(), plan.cost)
     return Preconditioner(_scale_by_class(hessian, gram, root), plan.cost, is_rough=True)
 
 
 def _scale_by_class(hessian: HessianProduct, gram: Array, root: Array) -> Callable[[Array], Array]:
-    """Return the inverse of the shared Gram matrix, scaled most of the way to each class's own
-    diagonal, as a sparse column may be common in one class and absent from another."""
-    ratios = gram.diagonal() / (hessian.diagonals(shared=False) + hessian.ridge + FLOOR)
-    scales, spread = (each.astype(root.dtype) for each in (ratios**0.4, hessian.spread))
-    inverse = root.T @ root
+    """Return the product with Sₖ G⁻¹ Sₖ for each class k, where Sₖ is diagonal.
+
+    Sₖ scales G most of the way to the class's own diagonal, as a sparse column may be common in one
+    class and absent from another.
+    """
+    class_diagonals = hessian.diagonals(shared=False) + hessian.ridge + FLOOR
+    scales = ((gram.diagonal() / class_diagonals) ** _CLASS_SCALING_POWER).astype(root.dtype)
+    spread = hessian.spread.astype(root.dtype)
+    inverse_gram = root.T @ root
 
     def solve(v: Array) -> Array:
         by_class = spread @ v.reshape(-1, len(root)) * scales
-        return np.asarray(spread.T @ (by_class @ inverse * scales)).ravel()
+        return np.asarray(spread.T @ (by_class @ inverse_gram * scales)).ravel()
 
     return solve
 
 
 def _invert_diagonal(hessian: HessianProduct) -> Callable[[Array], Array]:
-    """Return the inverse of the diagonal that the classes share, as if the columns were centred,
-    which removes their correlation with the intercept."""
-    diagonal, (weight, means) = hessian.diagonals(shared=True)[0], hessian.centre()
-    diagonal = (diagonal - weight * means**2).clip(1e-6 * diagonal)
+    """Return the product with the inverse of G's diagonal, as if the columns were centred.
+
+    Centring removes their correlation with the intercept, which a diagonal cannot express.
+    """
+    uncentred = hessian.diagonals(shared=True)[0]
+    intercept_curvature, means = hessian.centre()
+    centred = (uncentred - intercept_curvature * means**2).clip(_MIN_CENTRED_SHARE * uncentred)
     # Columns that the ridge outweighs share one eigenvalue, which their diagonal would scatter.
-    diagonal = hessian.ridge + diagonal * (diagonal / (diagonal + 3 * hessian.ridge + FLOOR))
-    inverse = 1 / np.maximum(diagonal, FLOOR)
+    counted_share = centred / (centred + _RIDGE_DOMINANCE * hessian.ridge + FLOOR)
+    inverse = 1 / np.maximum(hessian.ridge + centred * counted_share, FLOOR)
     return partial(_solve_centred, means.astype(hessian.dtype), inverse.astype(hessian.dtype))
 
 
-def _solve_centred(means: Array, inverse: Array, v: Array) -> Array:
+def _solve_centred(means: Array, inverse_diagonal: Array, v: Array) -> Array:
+    """Return T diag(inverse_diagonal) Tᵀ v, for each group of parameters in `v`.
+
+    T turns the coefficients of centred columns into those of the columns as they are: it takes
+    meansᵀ slopes from the intercept.
+    """
     by_group = v.reshape(-1, len(means))
     result = by_group - by_group[:, :1] * means
-    result *= inverse
+    result *= inverse_diagonal
     result[:, 0] -= result @ means
     return np.asarray(result.ravel())
 
@@ -74,25 +122,35 @@ def _solve_centred(means: Array, inverse: Array, v: Array) -> Array:
 def _correct_by_class(
     hessian: HessianProduct, root: Array, rows: Array, weights: Array
 ) -> Callable[[Array], Array]:
-    """Return the inverse of the shared Gram matrix plus each class's own most curved `rows`, by
-    Woodbury's identity. `rows` and their `weights` are (classes, rank)."""
-    blocks, spread = hessian.blocks, hessian.spread.astype(root.dtype)
+    """Return the product with the inverse of G plus each class's own most curved `rows`.
+
+    `rows` and their `weights` have shape (classes, rank), and G was built without them. For one
+    class let U = diag(√weights) X[rows] Fᵀ. By Woodbury's identity, the inverse is
+
+        Fᵀ (I + UᵀU)⁻¹ F = Fᵀ (I − CᵀC) F,  where CᵀC = Uᵀ (I + UUᵀ)⁻¹ U,
+
+    so only a matrix of shape (rank, rank) is factored for each class.
+    """
+    spread = hessian.spread.astype(root.dtype)
     whitened = hessian.multiply_rows(root)
 
-    def factor(classes: Array) -> Array:
-        own = whitened[rows[classes]]
-        own *= np.sqrt(weights[classes])[..., None]
-        small = own @ own.swapaxes(1, 2)
-        np.einsum("kii->ki", small)[:] *= 1 + 1e-5
-        np.einsum("kii->ki", small)[:] += 1
-        return np.asarray(invert_cholesky(small) @ own)
+    def compute_corrections(classes: Array) -> Array:
+        """Return C for each of these classes, shape (classes, rank, columns)."""
+        u = whitened[rows[classes]]
+        u *= np.sqrt(weights[classes])[..., None]
+        capacitance = u @ u.swapaxes(1, 2)
+        diagonals = np.einsum("kii->ki", capacitance)  # a view
+        diagonals *= _WOODBURY_INFLATION
+        diagonals += 1
+        return np.asarray(invert_cholesky(capacitance) @ u)
 
-    chunks = np.array_split(np.arange(len(rows)), min(len(rows), 2 + rows.size // 1_500))
-    factors = np.concatenate(list(blocks.share(factor, chunks)))
+    task_count = min(len(rows), 2 + rows.size // _ROWS_PER_TASK)
+    tasks = np.array_split(np.arange(len(rows)), task_count)
+    corrections = np.concatenate(list(hessian.blocks.share(compute_corrections, tasks)))
 
     def solve(v: Array) -> Array:
         by_class = spread @ v.reshape(-1, len(root)) @ root.T
-        by_class -= ((factors @ by_class[..., None]).swapaxes(1, 2) @ factors)[:, 0]
+        by_class -= ((corrections @ by_class[..., None]).swapaxes(1, 2) @ corrections)[:, 0]
         return np.asarray(spread.T @ by_class @ root).ravel()
 
     return solve

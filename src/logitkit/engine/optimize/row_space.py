@@ -1,4 +1,12 @@
-"""A ridge's optimum is a combination of the rows. With few rows, fit the combination."""
+"""A ridge's optimum is a combination of the rows. With few rows, fit the combination.
+
+Let Z be the columns, centred and in units where the ridge is the same for each, and let ZZᵀ = LLᵀ,
+where L is square. The slopes β = ZᵀL⁻ᵀγ then have
+
+    Zβ = Lγ  and  ‖β‖ = ‖γ‖.
+
+So a ridge on the columns of L, of which there is one for each row, has the same minimum.
+"""
 
 import numpy as np
 
@@ -10,41 +18,69 @@ from logitkit.engine.linalg.columns import Columns
 from logitkit.engine.optimize.problem import Problem
 from logitkit.engine.optimize.shrinkage import Shrinkage
 
-_CELLS = 2**16  # of a run of columns, which then stays in the cache
+# Z is formed one panel of columns at a time. A panel of this many cells stays in the cache.
+_PANEL_CELLS = 2**16
+# However many rows there are, a panel has at least this many columns.
+_MIN_PANEL_COLUMNS = 512
+# ZZᵀ may be singular, so this share of its trace is added to its diagonal before it is factored.
+_JITTER = 1e-12
 
 
 class RowSpace:
-    """`shrinkage` is the same ridge, on a factor of XXᵀ in place of the columns, which must be
-    dense and all penalised."""
+    """The same ridge on the columns of L. The original columns must be dense, and all penalised.
+
+    Attributes:
+        whole: The original problem.
+        blocks: Its blocks of rows.
+        units: What each centred column is multiplied by to give Z, shape (columns,).
+        panels: The slices of the columns that are read at one time.
+        inverse_factor: L⁻¹, shape (rows, rows).
+        shrinkage: The problem in the columns of L.
+    """
 
     def __init__(self, whole: Shrinkage) -> None:
         problem, basis = whole.problem, whole.basis
-        self.whole, self.blocks = whole, list(problem.blocks.each(lambda block: block))
-        # In these units the ridge is the same for every column, and so for any rotation of them.
-        units = np.zeros(len(basis.magnitudes))
-        units[basis.free] = np.sqrt(whole.inverse_ridge[: len(basis.free)])
-        self.units, step = units[1:] / basis.scale, max(_CELLS // problem.rows, 512)
-        self.runs = [slice(start, start + step) for start in range(0, len(self.units), step)]
-        gram = np.asarray(sum(problem.blocks.share(self._multiply_run, self.runs)))
-        self.root = invert_cholesky(gram + 1e-12 * np.trace(gram) * np.eye(len(gram)))
-        empty = [block.with_x(Columns(block.x.dense[:, :0])) for block in self.blocks]
-        rotated = OnePart(join_blocks(empty).with_x(Columns(gram @ self.root.T)))
-        small = Problem.of(rotated, problem.response, problem.intercept)
-        self.shrinkage = Shrinkage(small, 0, False, np.ones(len(gram) + 1))
+        self.whole = whole
+        self.blocks = list(problem.blocks.each(lambda block: block))
+        inverse_roots = np.zeros(len(basis.magnitudes))
+        inverse_roots[basis.free] = np.sqrt(whole.inverse_ridge[: len(basis.free)])
+        self.units = inverse_roots[1:] / basis.scale
+        width = max(_PANEL_CELLS // problem.rows, _MIN_PANEL_COLUMNS)
+        self.panels = [slice(start, start + width) for start in range(0, len(self.units), width)]
 
-    def _read_run(self, run: slice) -> Array:
-        x = np.concatenate([block.x.dense[:, run] for block in self.blocks], dtype=float)
-        x -= self.whole.basis.centre[run]
-        x *= self.units[run]
-        return x
+        gram = np.asarray(sum(problem.blocks.share(self._multiply_panel, self.panels)))
+        self.inverse_factor = invert_cholesky(gram + _JITTER * np.trace(gram) * np.eye(len(gram)))
+        factor = gram @ self.inverse_factor.T
 
-    def _multiply_run(self, run: slice) -> Array:
-        x = self._read_run(run)
-        return np.asarray(x @ x.T)
+        # The rows keep their outcomes, weights and offsets, and are joined without their columns.
+        without_columns = [block.with_x(Columns(block.x.dense[:, :0])) for block in self.blocks]
+        rotated = OnePart(join_blocks(without_columns).with_x(Columns(factor)))
+        self.shrinkage = Shrinkage(
+            Problem.of(rotated, problem.response, problem.intercept),
+            l1_ratio=0,
+            standardize=False,
+            factors=np.ones(len(gram) + 1),
+        )
+
+    def _read_panel(self, panel: slice) -> Array:
+        """Return these columns of Z, shape (rows, panel's columns)."""
+        z = np.concatenate([block.x.dense[:, panel] for block in self.blocks], dtype=float)
+        z -= self.whole.basis.centre[panel]
+        z *= self.units[panel]
+        return z
+
+    def _multiply_panel(self, panel: slice) -> Array:
+        """Return these columns' part of ZZᵀ, shape (rows, rows)."""
+        z = self._read_panel(panel)
+        return np.asarray(z @ z.T)
 
     def widen(self, by_class: Array) -> Array:
-        """Return each class's coefficients of the design, from those of the factor."""
-        shares, share = by_class[:, 1:] @ self.root, self.whole.problem.blocks.share
-        slopes = np.hstack(list(share(lambda run: shares @ self._read_run(run), self.runs)))
+        """Return the design's coefficients, (classes, columns), from those of the columns of L."""
+        row_coefficients = by_class[:, 1:] @ self.inverse_factor
+        by_panel = self.whole.problem.blocks.share(
+            lambda panel: row_coefficients @ self._read_panel(panel), self.panels
+        )
+        slopes = np.hstack(list(by_panel))
         slopes *= self.units
-        return np.column_stack([by_class[:, 0] - slopes @ self.whole.basis.centre, slopes])
+        intercepts = by_class[:, 0] - slopes @ self.whole.basis.centre
+        return np.column_stack([intercepts, slopes])
