@@ -22,10 +22,20 @@ from logitkit.tables.io.layout import Expected, make_default_names, resolve_colu
 from logitkit.tables.io.names import join_names
 from logitkit.tables.io.vectors import measure_vectors
 
+# The template for the location of a row in memory.
 ROW = "row {}"
+# A table with up to this many cells is one part.
+_MOST_CELLS_UNSPLIT = 600_000
+# A larger one is halved, and halved again until its parts have fewer cells than this,
+_CELLS_PER_PART = 3_200_000
+# but no part has fewer rows than this.
+_FEWEST_ROWS_PER_PART = 1000
+# A sparse matrix has 32-bit indices, which take half the memory, if its sizes are within this.
+_LARGEST_INT32 = 2**31 - 1
 
 
 def is_from(library: str, data: object) -> bool:
+    """Return whether the data's class, or a base of it, is a library's, without importing that."""
     return any(kind.__module__.startswith(library) for kind in type(data).__mro__)
 
 
@@ -36,11 +46,12 @@ def get_pandas_index(data: Any) -> Any:
 
 def list_column_names(data: Any) -> list[Any]:
     """Return the column names of a frame or a dict, and an empty list for other data."""
-    if hasattr(type(data), "collect_schema"):
+    # Attributes are looked up on the type, as a pandas frame has one for each of its columns.
+    if hasattr(type(data), "collect_schema"):  # Polars
         return list(data.collect_schema())
     if isinstance(data, list) and data and isinstance(data[0], Mapping):
         return list(data[0])
-    if hasattr(type(data), "column_names"):
+    if hasattr(type(data), "column_names"):  # Arrow
         return list(data.column_names)
     return list(data if isinstance(data, Mapping) else getattr(data, "columns", ()))
 
@@ -53,17 +64,35 @@ def open_object(
     `beside` has columns given apart, such as y. With `whole`, an array stays one matrix.
     """
     data = _as_named_columns(data, expected)
-    check_aligned({**(data if isinstance(data, Mapping) else {"the data": data}), **beside})
     if isinstance(data, Mapping):
-        values = [v if isinstance(v, list) or np.ndim(v) else [v] for v in data.values()]
-        keys, columns = (
-            resolve_column_names(list(data), options, expected),
-            map(convert_column, values),
-        )
-        return _open_columns(dict(zip(keys, columns, strict=True)), beside)
-    data = data.to_frame() if hasattr(type(data), "to_frame") else data
+        check_aligned({**data, **beside})
+        return _open_mapping(data, beside, options, expected)
+    check_aligned({"the data": data, **beside})
+    if hasattr(type(data), "to_frame"):  # a series
+        data = data.to_frame()
     if hasattr(type(data), "columns"):
         return _open_frame(data, beside, options, expected)
+    return _open_array(data, beside, options, expected, whole)
+
+
+def _open_mapping(
+    data: Mapping[Any, Any], beside: Mapping[str, Any], options: Reading, expected: Expected
+) -> tuple[Part, Sequence[str]]:
+    """Open a dict of columns, in which a single value is a column of one row."""
+    values = [
+        value if isinstance(value, list) or np.ndim(value) else [value] for value in data.values()
+    ]
+    names = resolve_column_names(list(data), options, expected)
+    return _open_columns(dict(zip(names, map(convert_column, values), strict=True)), beside)
+
+
+def _open_array(
+    data: Any, beside: Mapping[str, Any], options: Reading, expected: Expected, whole: bool
+) -> tuple[Part, Sequence[str]]:
+    """Open a sparse matrix, or anything that NumPy can make an array of.
+
+    A sparse matrix always stays whole. An array can do so only if it has numbers and no mask.
+    """
     sparse = hasattr(data, "tocsr")
     array = data if sparse else _as_array(data)
     if array.ndim == 1 and not sparse:  # one row to score, or one feature
@@ -84,9 +113,8 @@ def open_object(
         names = make_default_names(width, expected)
     if sparse or (whole and array.dtype.kind in "biuf" and not np.ma.isMaskedArray(array)):
         lines = np.arange(1, array.shape[0] + 1)
-        return Part(
-            _convert_extra_columns(beside, len(lines), names), lines, ROW, as_columns(array)
-        ), names
+        extra_columns = _convert_extra_columns(beside, len(lines), names)
+        return Part(extra_columns, lines, ROW, matrix=as_columns(array)), names
     array = array.astype(np.uint8) if array.dtype.kind == "b" else array
     return _open_columns({name: from_numpy(array[:, j]) for j, name in enumerate(names)}, beside)
 
@@ -116,7 +144,10 @@ def _as_array(data: Any) -> Array:
 
 
 def convert_column(values: Any) -> Cells:
-    """Return the cells of a series, an array or a list."""
+    """Return the cells of a series, an array or a list.
+
+    Data with several values in each row becomes a nested column.
+    """
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return from_arrow(values)
     if hasattr(values, "to_frame") or hasattr(values, "columns"):
@@ -135,6 +166,7 @@ def convert_column(values: Any) -> Cells:
 
 
 def _convert_frame(frame: Any) -> dict[Any, Cells]:
+    """Return the cells of each column of any frame that narwhals knows, computing a lazy one."""
     import narwhals
 
     try:
@@ -144,7 +176,8 @@ def _convert_frame(frame: Any) -> dict[Any, Cells]:
     wrapped = wrapped.collect() if isinstance(wrapped, narwhals.LazyFrame) else wrapped
     in_order = find_declared_orders(frame.schema) if isinstance(frame, pa.Table) else set()
     return {
-        each.name: _convert_series(each, each.name in in_order) for each in wrapped.iter_columns()
+        series.name: _convert_series(series, series.name in in_order)
+        for series in wrapped.iter_columns()
     }
 
 
@@ -153,19 +186,21 @@ def _convert_series(series: Any, in_order: bool) -> Cells:
     can see it and may have chosen it."""
     import narwhals
 
-    native, kind = series.to_native(), series.dtype
-    if kind == narwhals.Float64:
+    native = series.to_native()
+    dtype = series.dtype
+    if dtype == narwhals.Float64:
         return from_numpy(series.to_numpy())
-    if kind in (narwhals.Categorical, narwhals.Enum) and is_from("pandas", native):
+    if dtype in (narwhals.Categorical, narwhals.Enum) and is_from("pandas", native):
         in_order = hasattr(native, "cat")  # which a column that holds Arrow's dictionary lacks
         if in_order and native.cat.categories.dtype.kind == "O":  # as pd.cut's intervals are
             series = narwhals.from_native(native.cat.rename_categories(str), series_only=True)
-    elif kind == narwhals.Categorical and is_from("polars", native):
+    elif dtype == narwhals.Categorical and is_from("polars", native):
+        # Only an Enum has a chosen order in Polars, so these levels are encoded afresh.
         return from_arrow(series.cast(narwhals.String).to_arrow().dictionary_encode())
-    if not (kind == narwhals.Object and is_from("polars", native)):  # Arrow would get addresses
+    if not (dtype == narwhals.Object and is_from("polars", native)):  # Arrow would get addresses
         with suppress(pa.ArrowException, TypeError, OverflowError):  # objects of several types
-            cells = from_arrow(series.to_arrow(), in_order or kind == narwhals.Enum)
-            ranked = kind == narwhals.Enum and cells.kind == "category"
+            cells = from_arrow(series.to_arrow(), in_order or dtype == narwhals.Enum)
+            ranked = dtype == narwhals.Enum and cells.kind == "category"
             return replace(cells, kind="ordered") if ranked else cells
     pairs = zip(series.is_null().to_list(), series.to_list(), strict=True)
     return from_objects([None if missing else value for missing, value in pairs])
@@ -176,32 +211,37 @@ def _open_frame(
 ) -> tuple[Part, Sequence[str]]:
     names = resolve_column_names(list_column_names(frame), options, expected)
     if len(set(list_column_names(frame))) < len(names):  # narwhals takes no duplicates
-        pandas = is_from("pandas", frame)
-        frame = frame.set_axis(names, axis=1) if pandas else frame.rename_columns(names)
+        is_pandas = is_from("pandas", frame)
+        frame = frame.set_axis(names, axis=1) if is_pandas else frame.rename_columns(names)
     columns = dict(zip(names, _convert_frame(frame).values(), strict=True))
     return _open_columns(columns, beside)
 
 
-def check_aligned(given: Mapping[str, Any], strictly: bool = False) -> None:
+def check_aligned(data_by_name: Mapping[str, Any], strictly: bool = False) -> None:
     """Refuse pandas indexes that share labels but are not equal, as rows pair by position.
 
     Indexes with no label in common say nothing of each other, unless checked `strictly`.
     """
     indexed = [
         (name, values.index)
-        for name, values in given.items()
+        for name, values in data_by_name.items()
         if is_from("pandas", values) and hasattr(values, "index")
     ]
-    for (first, index), (name, other) in combinations(_drop_equal_indexes(indexed), 2):
-        if strictly or (index.nlevels == other.nlevels and other.isin(index).any()):
+    for (first_name, first_index), (other_name, other_index) in combinations(
+        _drop_equal_indexes(indexed), 2
+    ):
+        if strictly or (
+            first_index.nlevels == other_index.nlevels and other_index.isin(first_index).any()
+        ):
             raise InputError(
-                f"The index of {quote(str(name))} is not that of {quote(str(first))}: it has "
-                "other rows, or the same in another order. Align them first, as with "
+                f"The index of {quote(str(other_name))} is not that of {quote(str(first_name))}: "
+                "it has other rows, or the same in another order. Align them first, as with "
                 "y.loc[X.index], or pass y.to_numpy() to pair them by position."
             )
 
 
 def _drop_equal_indexes(indexed: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
+    """Return the named indexes without any that equals an earlier one."""
     distinct: list[tuple[str, Any]] = []
     for name, index in indexed:
         if not any(index.equals(known) for _, known in distinct):
@@ -216,6 +256,7 @@ def _count_rows(cells: Cells) -> int:
 def _convert_extra_columns(
     beside: Mapping[str, Any], rows: int, taken: Collection[str]
 ) -> dict[str, Cells]:
+    """Return the cells of the columns given apart. `taken` has the names of the data's columns."""
     for name in beside:
         if name in taken:
             raise InputError(
@@ -223,12 +264,14 @@ def _convert_extra_columns(
                 "column of the data is used, so drop or rename that one."
             )
     columns = {name: convert_column(values) for name, values in beside.items()}
-    for name in (name for name, cells in columns.items() if cells.kind == "nested"):
-        raise InputError(f"{quote(name)} must have one value for each row, not a list of them.")
+    for name, cells in columns.items():
+        if cells.kind == "nested":
+            raise InputError(f"{quote(name)} must have one value for each row, not a list of them.")
     return _check_lengths(columns, rows)
 
 
 def _check_lengths(columns: dict[str, Cells], rows: int) -> dict[str, Cells]:
+    """Return the columns, refusing any that does not have this many rows."""
     for name, cells in columns.items():
         if _count_rows(cells) != rows:
             raise InputError(
@@ -241,11 +284,13 @@ def _check_lengths(columns: dict[str, Cells], rows: int) -> dict[str, Cells]:
 def _open_columns(
     columns: dict[str, Cells], beside: Mapping[str, Any]
 ) -> tuple[Part, Sequence[str]]:
+    """Return these columns and those given apart as one part. It has no matrix, so no features."""
     if not columns and not beside:
         raise InputError("The table is empty: it has no columns.")
-    rows = _count_rows(
-        next(iter(columns.values()), None) or convert_column(next(iter(beside.values())))
-    )
+    if columns:
+        rows = _count_rows(next(iter(columns.values())))
+    else:
+        rows = _count_rows(convert_column(next(iter(beside.values()))))
     columns = _check_lengths(columns, rows) | _convert_extra_columns(beside, rows, columns)
     return Part(columns, np.arange(1, rows + 1), ROW), []
 
@@ -262,8 +307,8 @@ def as_columns(matrix: Any) -> Columns:
         sparse.check_format(full_check=True)  # the kernels go wherever the indices point
     except ValueError as error:
         raise InputError(f"The sparse matrix is damaged: {error}.") from None
-    sparse.indptr, sparse.indices, sparse.data, _ = Csr.of(sparse)
-    if max(sparse.nnz, *sparse.shape) < 2**31:
+    sparse.indptr, sparse.indices, sparse.data, _ = Csr.of(sparse)  # contiguous and aligned
+    if max(sparse.nnz, *sparse.shape) <= _LARGEST_INT32:
         sparse.indices, sparse.indptr = scipy.sparse.safely_cast_index_arrays(sparse)
     if not sparse.has_canonical_format:
         sparse = sparse.tocsc().tocsr()  # a sorted copy, in half the time of sorting
@@ -272,19 +317,25 @@ def as_columns(matrix: Any) -> Columns:
 
 
 def split_into_parts(whole: Part, features: Sequence[str]) -> Input:
+    """Return a table of these rows, in parts. `features` names the columns of their matrix."""
     rows = len(whole.lines)
-    slices = split_row_ranges(
-        rows, whole.matrix.size if whole.matrix else rows * len(whole.columns)
-    )
+    cells = whole.matrix.size if whole.matrix else rows * len(whole.columns)
+    slices = split_row_ranges(rows, cells)
     pieces = [partial(whole.take, part) for part in slices] if len(slices) > 1 else [lambda: whole]
-    sparse = whole.matrix is not None and whole.matrix.sparse is not None
-    names, vectors = join_names([], features, [*whole.columns]), measure_vectors(whole.columns)
-    return Input(names, pieces, features=features, vectors=vectors, sparse=sparse)
+    return Input(
+        names=join_names([], features, [*whole.columns]),
+        pieces=pieces,
+        features=features,
+        vectors=measure_vectors(whole.columns),
+        sparse=whole.matrix is not None and whole.matrix.sparse is not None,
+    )
 
 
 def split_row_ranges(rows: int, cells: int) -> list[slice]:
     """Return the rows of each part. Parts depend on size alone, so that the number of threads
     cannot change a result."""
-    parts = 1 << max(cells // 3_200_000, cells > 600_000).bit_length()
-    parts = min(parts, max(rows // 1000, 1))
+    parts = 1 if cells <= _MOST_CELLS_UNSPLIT else 2
+    while cells >= parts * _CELLS_PER_PART:
+        parts *= 2
+    parts = min(parts, max(rows // _FEWEST_ROWS_PER_PART, 1))
     return [slice(rows * k // parts, rows * (k + 1) // parts) for k in range(parts)]

@@ -10,7 +10,8 @@ import numpy as np
 
 from logitkit.engine.linalg import Array
 
-MOST_LISTED = 1_000  # columns, past which nothing is made for each of them in a fit
+# With more columns than this, a fit makes no name or other object for each of them in advance.
+MOST_LISTED = 1_000
 Item = TypeVar("Item")
 
 
@@ -18,11 +19,12 @@ class Lazy(Sequence[Item]):
     """A list whose items are made as they are read."""
 
     def item(self, k: int) -> Item:
+        """Return item k, for 0 ≤ k < len(self). A subclass defines this and `__len__`."""
         raise NotImplementedError
 
-    def __getitem__(self, at: Any) -> Any:
-        chosen = range(len(self))[at]
-        return list(map(self.item, chosen)) if isinstance(at, slice) else self.item(chosen)
+    def __getitem__(self, index: Any) -> Any:
+        positions = range(len(self))[index]  # the range handles bounds and negative indexes
+        return list(map(self.item, positions)) if isinstance(index, slice) else self.item(positions)
 
     def __iter__(self) -> Iterator[Item]:
         return map(self.item, range(len(self)))
@@ -40,15 +42,20 @@ class Numbered(Lazy[str]):
     """The names `before`, then x followed by each of the `numbers`, then those `after`."""
 
     def __init__(self, numbers: range, before: Sequence[str] = (), after: Sequence[str] = ()):
-        self.numbers, self.before, self.after = numbers, tuple(before), tuple(after)
+        self.numbers = numbers
+        self.before = tuple(before)
+        self.after = tuple(after)
 
     def __len__(self) -> int:
         return len(self.before) + len(self.numbers) + len(self.after)
 
     def item(self, k: int) -> str:
-        if (k := k - len(self.before)) < 0:
+        if k < len(self.before):
             return self.before[k]
-        return f"x{self.numbers[k]}" if k < len(self.numbers) else self.after[k - len(self.numbers)]
+        k -= len(self.before)
+        if k < len(self.numbers):
+            return f"x{self.numbers[k]}"
+        return self.after[k - len(self.numbers)]
 
     def __iter__(self) -> Iterator[str]:
         return chain(self.before, map("x{}".format, self.numbers), self.after)
@@ -63,7 +70,9 @@ class Numbered(Lazy[str]):
 
 
 @dataclass(frozen=True, eq=False)
-class _Places(Mapping[str, int]):
+class _Positions(Mapping[str, int]):
+    """The position of each name, computed from its number. No names may come before or after."""
+
     names: Numbered
 
     def __len__(self) -> int:
@@ -79,20 +88,26 @@ class _Places(Mapping[str, int]):
 
 
 def make_numbered_names(first: int, last: int) -> Sequence[str]:
+    """Return the names from x{first} to x{last}, as a list unless they are very many."""
     names = Numbered(range(first, last + 1))
     return names if len(names) > MOST_LISTED else list(names)
 
 
 def join_names(before: Sequence[str], names: Sequence[str], after: Sequence[str]) -> Sequence[str]:
+    """Return the three sequences as one, which is lazy if `names` is."""
     if isinstance(names, Numbered):
         return Numbered(names.numbers, (*before, *names.before), (*names.after, *after))
     return [*before, *names, *after]
 
 
 def exclude_names(names: Sequence[str], unwanted: Collection[str | None]) -> Sequence[str]:
-    if isinstance(names, Numbered) and not any(n in Numbered(names.numbers) for n in unwanted):
-        ends = (exclude_names(end, unwanted) for end in (names.before, names.after))
-        return Numbered(names.numbers, *ends)
+    """Return the other names. Lazy names stay lazy, unless a numbered one is unwanted."""
+    if isinstance(names, Numbered):
+        numbered = Numbered(names.numbers)
+        if not any(name in numbered for name in unwanted):
+            before = exclude_names(names.before, unwanted)
+            after = exclude_names(names.after, unwanted)
+            return Numbered(names.numbers, before, after)
     return [name for name in names if name not in unwanted]
 
 
@@ -102,8 +117,9 @@ def make_name_set(names: Sequence[str]) -> Collection[str]:
 
 
 def index_names(names: Sequence[str]) -> Mapping[str, int]:
+    """Return the position of each name, without listing them if they are all numbered."""
     if isinstance(names, Numbered) and len(names) == len(names.numbers):
-        return _Places(names)
+        return _Positions(names)
     return {name: j for j, name in enumerate(names)}
 
 

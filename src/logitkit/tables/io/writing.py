@@ -10,7 +10,9 @@ import pyarrow.compute as pc
 from logitkit.tables.io import numbers
 from logitkit.tables.io.cells import format_cell
 
+# The start of a cell that a spreadsheet would run as a formula.
 _RUNNABLE = r"^\s*[=+\-@]|^[\t\r]"
+# Cells that start so and can do no harm: numbers such as -1, and levels such as ++.
 _HARMLESS = "|".join([*numbers.NUMBER.values(), r"^(?:-+|\++)$"])
 
 
@@ -29,10 +31,13 @@ def format_csv_rows(table: Any, plain: Collection[str] = ()) -> Any:
     ]
     cells[-1] = pc.binary_join_element_wise(cells[-1], "\n", "", null_handling="replace")
     lines = pc.binary_join_element_wise(*cells, ",", null_handling="replace")
-    return lines.buffers()[2][: np.frombuffer(lines.buffers()[1], np.int32)[len(lines)]]
+    # Arrow stores the strings end to end, so its buffer is the CSV, up to the last offset.
+    _, offsets, content = lines.buffers()
+    return content[: np.frombuffer(offsets, np.int32)[len(lines)]]
 
 
 def _format_column(column: Any) -> Any:
+    """Return a column as the text of CSV cells. A category's levels are formatted only once."""
     if pa.types.is_dictionary(column.type):
         return _format_column(column.dictionary).take(column.indices)
     try:
@@ -45,10 +50,12 @@ def _format_column(column: Any) -> Any:
 def _escape(text: Any) -> Any:
     """Return the cells quoted where CSV needs it, and with an apostrophe before any that a
     spreadsheet would run as a formula."""
-    if (runnable := numbers.match_pattern(text, _RUNNABLE)).any():
+    runnable = numbers.match_pattern(text, _RUNNABLE)
+    if runnable.any():
         runnable = runnable & ~numbers.match_pattern(numbers.trim_words(text), _HARMLESS)
         text = pc.if_else(runnable, pc.binary_join_element_wise("'", text, ""), text)
-    if (needs_quotes := numbers.match_pattern(text, '[",;\t\r\n]')).any():
+    needs_quotes = numbers.match_pattern(text, '[",;\t\r\n]')
+    if needs_quotes.any():
         inner = pc.replace_substring(text, '"', '""')
         text = pc.if_else(needs_quotes, pc.binary_join_element_wise('"', inner, '"', ""), text)
     return text
