@@ -22,46 +22,74 @@ from logitkit.tables.io.layout import HEAD, Layout, Row, find_layout
 from logitkit.tables.io.survey_exports import read_checkboxes, read_choices
 from logitkit.tables.io.text import SAMPLE, detect_encoding, read_utf8_chunks
 
+# Excel's way to name the delimiter, in a first line such as sep=;
+_SEP_LINE = r'"?sep=(.)"?[,;\t]*\s*'
+# The bytes of memory that a fit is estimated to take for each byte of text.
+_MEMORY_PER_BYTE = 5
+# The most bytes that a character takes in UTF-8.
+_BYTES_PER_CHARACTER = 4
+_NEWLINE = ord("\n")
+# Ctrl-Z, with which DOS programs end a file.
+_END_OF_FILE = "\x1a"
+
 
 def open_delimited(file: File) -> Input:
+    """Return the table in a text file, whose encoding, dialect and layout its start shows."""
     encoding, sample = detect_encoding(file)
-    head = sample.decode(encoding, errors="replace").removeprefix("\ufeff")
-    lines = list(islice(split_rows(io.StringIO(head, newline=None).read()), HEAD))
-    if len(sample) == SAMPLE and 1 < len(lines) < HEAD:
-        lines.pop()  # cut short
-    declared = re.fullmatch(r'"?sep=(.)"?[,;\t]*\s*', lines[0] if lines else "", re.IGNORECASE)
-    lines = lines[bool(declared) :]
-    dialect = find_dialect(lines, declared[1] if declared else None, file)
-    text = "".join(lines)
-    numbered = list(dialect.rows(text, 1 + bool(declared)))
-    starts = [line for line, _ in numbered] + [
-        1 + bool(declared) + text.count("\n") + (not text.endswith("\n"))
-    ]
+    head = _split_head(sample, encoding)
+    first_line = 1
+    declared_delimiter = None
+    sep_line = re.fullmatch(_SEP_LINE, head[0], re.IGNORECASE) if head else None
+    if sep_line:
+        declared_delimiter = sep_line[1]
+        head = head[1:]
+        first_line = 2
+    dialect = find_dialect(head, declared_delimiter, file)
+
+    text = "".join(head)
+    numbered = list(dialect.rows(text, first_line))
     rows = [row for _, row in numbered]
-    direct = encoding.startswith("utf-8") and (b"\n" in sample or b"\r" not in sample)
-    runs = partial(_split_runs, file, None if direct else encoding, dialect)
+    # The line after the last row is listed too, as the data starts there if the head is all header.
+    line_count = text.count("\n") + (0 if text.endswith("\n") else 1)
+    start_lines = [*(line for line, _ in numbered), first_line + line_count]
 
-    def filled(start: int, width: int) -> Array:
-        parts = (
-            _parse_cells(load(), line, dialect, width, 1)[0] for load, line in runs(starts[start])
-        )
-        return np.asarray(np.any([[not c.gaps().all() for c in part] for part in parts], axis=0))
+    # The bytes can be cut as they are if they are UTF-8, and lines do not end in a bare \r.
+    is_utf8 = encoding.startswith("utf-8")
+    needs_recoding = not is_utf8 or (b"\r" in sample and b"\n" not in sample)
+    runs_from = partial(_split_runs, file, encoding if needs_recoding else None, dialect)
 
-    layout = find_layout(rows, starts, file.place, file.options, file.expected, filled)
-    notes = (
-        []
-        if encoding.startswith("utf-8")
-        else [f"Read as {encoding} text. If labels look wrong, give {option('encoding')}."]
+    def find_filled_columns(start: int, width: int) -> Array:
+        filled_by_run = []
+        for load, line in runs_from(start_lines[start]):
+            columns, _ = _parse_cells(load(), line, dialect, width=width, needed=1)
+            filled_by_run.append([not cells.gaps().all() for cells in columns])
+        return np.asarray(np.any(filled_by_run, axis=0))
+
+    layout = find_layout(
+        rows, start_lines, file.place, file.options, file.expected, filled=find_filled_columns
     )
-    pieces = (partial(_parse, *run, dialect, layout) for run in runs(starts[layout.start]))
+    notes = []
+    if not is_utf8:
+        notes.append(f"Read as {encoding} text. If labels look wrong, give {option('encoding')}.")
+    runs = runs_from(start_lines[layout.start])
     return Input(
-        layout.columns,
-        pieces,
-        size=5 * file.unpacked_size,
+        names=layout.columns,
+        pieces=(partial(_parse_run, load, line, dialect, layout) for load, line in runs),
+        size=_MEMORY_PER_BYTE * file.unpacked_size,
         notes=notes + layout.notes,
         written=layout.written,
         semicolons=dialect.delimiter == ";",
     )
+
+
+def _split_head(sample: bytes, encoding: str) -> list[str]:
+    """Return the text of each of the first rows in a file's first bytes."""
+    text = sample.decode(encoding, errors="replace").removeprefix("\ufeff")
+    text = io.StringIO(text, newline=None).read()  # every line ending becomes \n
+    rows = list(islice(split_rows(text), HEAD))
+    if len(sample) == SAMPLE and 1 < len(rows) < HEAD:
+        rows.pop()  # the end of the sample may have cut it short
+    return rows
 
 
 def _split_runs(
@@ -69,33 +97,52 @@ def _split_runs(
 ) -> Iterator[tuple[Callable[[], bytes], int]]:
     """Yield a function that loads each run of whole rows, and the run's first line.
 
-    Finding where rows end needs no parsing, which is left to whoever takes the run.
+    Finding where rows end needs no parsing, which is left to whoever takes the run. An `encoding`
+    of None means that the file's bytes need no recoding.
     """
-    chunks, data, offset, line = read_utf8_chunks(file, encoding), b"", 0, 1
+    chunks = read_utf8_chunks(file, encoding)
+    # Where offsets are those of the file itself, a run is read again by whoever takes it.
     rereadable = encoding is None and not file.packed
+    pending = b""  # the bytes that have been read, and are in no run yet
+    offset = 0  # where they start
+    line = 1  # and on which line
     while True:
         chunk = next(chunks, b"")
-        data += chunk or (b"\n" if data else b"")
-        if not offset and data.startswith(codecs.BOM_UTF8):
-            data, offset = data[3:], 3
-        while line < first_line and (skipped := data.find(b"\n") + 1):
-            data, offset, line = data[skipped:], offset + skipped, line + 1
-        end, opening = dialect.whole_rows(data)
-        if opening >= 0 and (not chunk or len(data) - opening > 4 * limits.CELL):
-            raise dialect.unclosed(line + data.count(b"\n", 0, opening))
-        if end or not (chunk or line > first_line):
-            load = partial(file.read, offset, end) if rereadable else partial(bytes, data[:end])
+        at_end = not chunk
+        pending += chunk
+        if at_end and pending:
+            pending += b"\n"  # the last row had no line ending
+        if not offset and pending.startswith(codecs.BOM_UTF8):
+            offset = len(codecs.BOM_UTF8)
+            pending = pending[offset:]
+        while line < first_line and b"\n" in pending:
+            line_length = pending.index(b"\n") + 1
+            pending = pending[line_length:]
+            offset += line_length
+            line += 1
+
+        end, open_quote = dialect.whole_rows(pending)
+        # A later chunk may close a quote, unless its cell would then be over the limit.
+        if open_quote >= 0 and (
+            at_end or len(pending) - open_quote > _BYTES_PER_CHARACTER * limits.CELL
+        ):
+            raise dialect.unclosed(line + pending.count(b"\n", 0, open_quote))
+        has_no_rows = at_end and line <= first_line  # such a table still has one, empty, run
+        if end or has_no_rows:
+            load = partial(file.read, offset, end) if rereadable else partial(bytes, pending[:end])
             yield load, line
-        if not chunk:
+        if at_end:
             return
-        newlines = np.count_nonzero(np.frombuffer(data, np.uint8, end) == 10)
-        data, offset, line = data[end:], offset + end, line + int(newlines)
+        line += int(np.count_nonzero(np.frombuffer(pending, np.uint8, end) == _NEWLINE))
+        pending = pending[end:]
+        offset += end
 
 
-def _parse(load: Callable[[], bytes], line: int, dialect: Dialect, layout: Layout) -> Part:
+def _parse_run(load: Callable[[], bytes], line: int, dialect: Dialect, layout: Layout) -> Part:
+    """Return a run of rows, which starts on this line, as a part."""
     names = layout.names
     needed = max(j for j, name in enumerate(names) if name is not None) + 1
-    cells, lines = _parse_cells(load(), line, dialect, len(names), needed)
+    cells, lines = _parse_cells(load(), line, dialect, width=len(names), needed=needed)
     named = {name: column for name, column in zip(names, cells, strict=True) if name is not None}
     named = read_choices(read_checkboxes(named, layout.checkboxes), layout.choices)
     return Part(named, lines, dialect.place)
@@ -108,7 +155,8 @@ def _parse_cells(
     plain = not (dialect.padded or dialect.filler or dialect.delimiter == " ")
     table = _parse_regular(data, dialect, width) if plain else None
     if table is not None:
-        lines, columns = np.arange(line, line + len(table)), table.columns
+        lines = np.arange(line, line + len(table))
+        columns = table.columns
     else:
         numbered = list(_parse_irregular(data, line, dialect, width, needed))
         lines = np.array([start for start, _ in numbered], int)
@@ -130,8 +178,10 @@ def _parse_regular(data: bytes, dialect: Dialect, width: int) -> pa.Table | None
         )
     except pa.ArrowInvalid:
         return None
-    lines = np.count_nonzero(np.frombuffer(data, np.uint8) == 10) + (not data.endswith(b"\n"))
-    return table if len(table) == lines else None
+    line_count = np.count_nonzero(np.frombuffer(data, np.uint8) == _NEWLINE)
+    if not data.endswith(b"\n"):
+        line_count += 1
+    return table if len(table) == line_count else None
 
 
 def _parse_irregular(
@@ -141,13 +191,14 @@ def _parse_irregular(
     try:
         text = data.decode()
     except UnicodeDecodeError as error:
-        at = format_location(dialect.place, line + data.count(b"\n", 0, error.start))
+        location = format_location(dialect.place, line + data.count(b"\n", 0, error.start))
         raise InputError(
-            f"The text at {at} is not UTF-8. Name the encoding, such as "
+            f"The text at {location} is not UTF-8. Name the encoding, such as "
             f"{option('encoding', 'cp1252')}."
         ) from None
     for start, row in dialect.rows(text, line):
-        blank = not "".join(row).strip() or row == ["\x1a"]
+        blank = not "".join(row).strip() or row == [_END_OF_FILE]
+        # A blank line is skipped, except in a table of one column, where it is a missing value.
         if blank and len(row) < needed and width > 1:
             continue
         # A stray delimiter makes a row too long, and pushes its last value past the named columns.

@@ -2,7 +2,7 @@
 
 import codecs
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,20 +17,27 @@ from logitkit.tables.io.layout import map_original_names, resolve_column_names
 from logitkit.tables.io.value_labels import attach_labels
 from logitkit.tables.io.vectors import measure_vectors
 
-_REPEAT = "\x1f"  # follows a name that an earlier column has, and is in no real name
+# Marks a name that an earlier column has too. It is a control character, so is in no real name.
+_REPEAT = "\x1f"
+# How many of each unit of R's difftime there are in a day.
 _PER_DAY = {"secs": 86_400, "mins": 1_440, "hours": 24, "days": 1, "weeks": 1 / 7}
 
 
 class _Frame(NamedTuple):
-    columns: Mapping[str, Any]
+    """A data frame, as distinct from R's other named lists, which become dicts."""
+
+    columns: Mapping[str, Any]  # each is a `_Column`, or is as rdata converted it
 
 
 class _Column(NamedTuple):
+    """A column that has been converted."""
+
     cells: Cells
-    value_labels: Mapping[Any, str] = {}
+    value_labels: Mapping[Any, str] = {}  # haven's label for each code
 
 
 def open_r_data(file: File) -> Input:
+    """Return the data frame in an .rds or .RData file, which is read whole."""
     frame = _choose_frame(_read(file), file)
     written = [name.partition(_REPEAT)[0] for name in frame.columns]
     names = resolve_column_names(written, file.options, file.expected)
@@ -42,28 +49,31 @@ def open_r_data(file: File) -> Input:
         [partial(Part, cells, lines, "row {}" + file.suffix)],
         written=map_original_names(written),
         value_labels={
-            n: column.value_labels for n, column in columns.items() if column.value_labels
+            name: column.value_labels for name, column in columns.items() if column.value_labels
         },
         vectors=measure_vectors(cells),
     )
 
 
 def _read(file: File) -> Any:
+    """Return the file's R object, with a `_Frame` for each data frame in it."""
     try:
         import rdata
     except ImportError:
         raise InputError("R's files need rdata. Install logitkit with its r extra.") from None
+    # rdata calls each with the data and the attributes of an object of that R class.
     constructors: Any = {
         "data.frame": lambda columns, _: _Frame(columns),
-        "factor": partial(_make_factor, False),
-        "ordered": partial(_make_factor, True),
-        "Date": lambda days, _: _Column(Cells(_as_floats(days), kind="date")),
-        "POSIXct": lambda seconds, _: _Column(Cells(_as_floats(seconds) / 86_400, kind="date")),
-        "difftime": lambda n, about: _Column(Cells(_as_floats(n) / _PER_DAY[about["units"][0]])),
-        "integer64": lambda bits, _: _make_long_integers(np.asarray(bits, float).view(np.int64)),
+        "factor": partial(_make_factor, ordered=False),
+        "ordered": partial(_make_factor, ordered=True),
+        "Date": _make_dates,
+        "POSIXct": _make_times,
+        "difftime": _make_durations,
+        "integer64": _make_long_integers,
         "haven_labelled": _make_labelled,
     }
-    with file.open() as stream, warnings.catch_warnings(action="ignore"):  # of other classes
+    # rdata warns of every class that has no constructor.
+    with file.open() as stream, warnings.catch_warnings(action="ignore"):
         content = stream.read()
         try:
             parsed = rdata.parser.parse_data(
@@ -95,21 +105,27 @@ def _keep_names(node: Any) -> None:
     from rdata.parser import RObjectType
 
     attributes = dict(_list_pairs(node.attributes))
-    if (labels := attributes.get("labels")) and labels.info.type == RObjectType.STR:
+    labels = attributes.get("labels")
+    if labels and labels.info.type == RObjectType.STR:
         labels.info.type = RObjectType.VEC  # a named list becomes a dict
-    if node.info.type == RObjectType.LIST:
-        for _, each in _list_pairs(node):
-            _keep_names(each)
-    elif node.info.type == RObjectType.VEC:
-        seen, names = set(), attributes.get("names")
-        for place, name in enumerate(
-            names.value if names and names.info.type == RObjectType.STR else ()
-        ):
-            if name.value in seen:
-                name.value = (name.value or b"") + f"{_REPEAT}{place}".encode()
-            seen.add(name.value)
-        for each in node.value:
-            _keep_names(each)
+    if node.info.type == RObjectType.LIST:  # a linked list, such as the objects in an .RData file
+        for _, child in _list_pairs(node):
+            _keep_names(child)
+    elif node.info.type == RObjectType.VEC:  # an ordinary list, such as a data frame
+        names = attributes.get("names")
+        if names and names.info.type == RObjectType.STR:
+            _mark_repeats(names.value)
+        for child in node.value:
+            _keep_names(child)
+
+
+def _mark_repeats(names: Iterable[Any]) -> None:
+    """Make parsed names distinct in place, by appending `_REPEAT` and a position to each repeat."""
+    earlier = set()
+    for position, name in enumerate(names):
+        if name.value in earlier:
+            name.value = (name.value or b"") + f"{_REPEAT}{position}".encode()
+        earlier.add(name.value)
 
 
 def _list_pairs(node: Any) -> Iterator[tuple[str, Any]]:
@@ -121,10 +137,11 @@ def _list_pairs(node: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _choose_frame(content: Any, file: File) -> _Frame:
+    """Return the only data frame in the file's object, or the one that the `sheet` option names."""
     if isinstance(content, _Frame):
         return content
     named = content.items() if isinstance(content, dict) else ()
-    frames = {str(name): each for name, each in named if isinstance(each, _Frame)}
+    frames = {str(name): value for name, value in named if isinstance(value, _Frame)}
     if not frames:
         raise InputError(f"{file.name} holds no data frame. Save one, as from as.data.frame().")
     chosen = file.options.sheet
@@ -162,6 +179,7 @@ def _convert_columns(stored: Mapping[str, Any]) -> dict[str, _Column]:
 
 
 def _as_column(values: Any) -> _Column:
+    """Return a column from whatever rdata made of it: a list, an array or a masked array."""
     if isinstance(values, _Column):
         return values
     if isinstance(values, list):
@@ -172,38 +190,55 @@ def _as_column(values: Any) -> _Column:
     return _Column(from_numpy(array.reshape(-1)))
 
 
-def _make_factor(ordered: bool, codes: Any, about: Mapping[str, Any]) -> _Column:
+def _make_factor(codes: Any, attributes: Mapping[str, Any], ordered: bool) -> _Column:
+    """Return a factor, whose codes count from 1 and are masked where they are missing."""
     indices = pa.array(np.ma.filled(codes, 1) - 1, mask=np.ma.getmaskarray(codes))
-    levels = pa.array(about["levels"].tolist(), "string")
-    return _Column(
-        from_arrow(pa.DictionaryArray.from_arrays(indices, levels, ordered=ordered), True)
-    )
+    levels = pa.array(attributes["levels"].tolist(), "string")
+    dictionary = pa.DictionaryArray.from_arrays(indices, levels, ordered=ordered)
+    return _Column(from_arrow(dictionary, in_order=True))
 
 
-def _make_long_integers(values: Any) -> _Column:
+def _make_dates(days: Any, attributes: Mapping[str, Any]) -> _Column:
+    return _Column(Cells(_as_floats(days), kind="date"))
+
+
+def _make_times(seconds: Any, attributes: Mapping[str, Any]) -> _Column:
+    return _Column(Cells(_as_floats(seconds) / _PER_DAY["secs"], kind="date"))
+
+
+def _make_durations(amounts: Any, attributes: Mapping[str, Any]) -> _Column:
+    return _Column(Cells(_as_floats(amounts) / _PER_DAY[attributes["units"][0]]))
+
+
+def _make_long_integers(floats: Any, attributes: Mapping[str, Any]) -> _Column:
+    """Return bit64's integers, which R stores in the bits of floats. The lowest integer is NA."""
+    values = np.asarray(floats, float).view(np.int64)
     return _Column(from_arrow(pa.array(values, mask=values == np.iinfo(np.int64).min)))
 
 
-def _mask_declared_missing(values: Any, about: Mapping[str, Any]) -> Any:
+def _mask_declared_missing(values: Any, attributes: Mapping[str, Any]) -> Any:
     """Return the values with SPSS's user-missing codes masked, which haven keeps as data."""
-    if "na_values" not in about and "na_range" not in about:
+    if "na_values" not in attributes and "na_range" not in attributes:
         return values
     stored = np.ma.getdata(values)
-    missing = np.isin(stored, about.get("na_values", []))
-    if "na_range" in about and stored.dtype.kind in "if":
-        low, high = about["na_range"]
+    missing = np.isin(stored, attributes.get("na_values", []))
+    if "na_range" in attributes and stored.dtype.kind in "if":
+        low, high = attributes["na_range"]
         missing |= (low <= stored) & (stored <= high)
     return np.ma.masked_where(missing, values)
 
 
-def _make_labelled(values: Any, about: Mapping[str, Any]) -> _Column:
-    values = _mask_declared_missing(values, about)
-    cells, labels = _as_column(values).cells, about.get("labels")
+def _make_labelled(values: Any, attributes: Mapping[str, Any]) -> _Column:
+    """Return one of haven's labelled columns. Its labels are the names of a vector of codes."""
+    values = _mask_declared_missing(values, attributes)
+    cells = _as_column(values).cells
+    labels = attributes.get("labels")
     if labels is None:
         return _Column(cells)
-    if isinstance(labels, dict):
+    if isinstance(labels, dict):  # the codes are text: see `_keep_names`
         by_code = {code: str(word) for word, code in labels.items()}
-    else:
+    else:  # rdata makes a named vector of numbers an xarray, with the names as its coordinates
         words = next(iter(labels.coords.values())).values.tolist()
-        by_code = {c: word for c, word in zip(labels.values.tolist(), words, strict=True) if c == c}
+        pairs = zip(labels.values.tolist(), words, strict=True)
+        by_code = {code: word for code, word in pairs if code == code}  # which leaves out NaN
     return _Column(attach_labels(cells, values.tolist(), by_code), by_code)

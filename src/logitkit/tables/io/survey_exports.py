@@ -12,74 +12,99 @@ import pyarrow as pa
 from logitkit.tables.io import numbers
 from logitkit.tables.io.cells import Cells, from_arrow
 
-_TITLES = 5  # rows above the header that are looked past
-# What Qualtrics writes under its own columns, and SurveyMonkey under a question.
-_QUALTRICS = {"Response ID", "ResponseID", "Start Date", "Duration (in seconds)", "Recorded Date"}
-_SURVEYMONKEY = {"Response", "Open-Ended Response"}
-_RESPONDENT = {"Respondent ID", "RespondentID"}
-_CHOICE = re.compile(r"""Selected Choice$|ImportId["']: ?["']QID\d+["']""")
+# The header is looked for in this many rows that are not empty.
+_HEADER_SEARCH_ROWS = 4
+# Names that Qualtrics gives to its own columns,
+_QUALTRICS_NAMES = {"ResponseId", "StartDate", "V1"}
+# and what it writes under them.
+_QUALTRICS_LABELS = {
+    "Response ID", "ResponseID", "Start Date", "Duration (in seconds)", "Recorded Date",
+}  # fmt: skip
+# What Qualtrics writes under the name of a multiple-choice question.
+_QUALTRICS_CHOICE = re.compile(r"""Selected Choice$|ImportId["']: ?["']QID\d+["']""")
+# The names of SurveyMonkey's first column.
+_SURVEYMONKEY_NAMES = {"Respondent ID", "RespondentID"}
+# What SurveyMonkey writes under a question that has only one column.
+_SURVEYMONKEY_LABELS = {"Response", "Open-Ended Response"}
 
 
 class Export(NamedTuple):
-    """The `rows` with just one header, where the `extra` ones were, and the indexes of the
-    columns that are SurveyMonkey's `checkboxes` or Qualtrics's questions with `choices`."""
+    """A file's first rows, with a survey's several header rows merged into one."""
 
-    rows: list[list[str]]
-    extra: range = range(0)
-    checkboxes: Collection[int] = ()
-    choices: Collection[int] = ()
+    rows: list[list[str]]  # the rows that are left
+    extra: range = range(0)  # the indexes that the removed rows had
+    checkboxes: Collection[int] = ()  # the columns of SurveyMonkey's checkboxes
+    choices: Collection[int] = ()  # the columns of Qualtrics's multiple-choice questions
 
 
 def merge_header_rows(rows: list[list[str]]) -> Export:
-    """Return the rows without the further header rows, or any empty rows between those."""
-    nonempty = [at for at, row in enumerate(rows) if any(row)]
-    for k, at in enumerate(nonempty[:-1][: _TITLES - 1]):
-        below = nonempty[k + 1 : k + 3]
-        header, last = rows[at], below[0]
-        under, body = rows[last], rows[last + 1 :]
-        if sum(map(bool, header)) < 2:
+    """Return the rows without the further header rows, or any empty rows between those.
+
+    Qualtrics writes the questions under the names, and may add a row of import ids. SurveyMonkey
+    writes each question over its first column, and the question's parts in the row under that. The
+    rows of any other file are returned unchanged.
+    """
+    nonempty = [i for i, row in enumerate(rows) if any(row)]
+    for rank, header_row in enumerate(nonempty[:-1][:_HEADER_SEARCH_ROWS]):
+        header = rows[header_row]
+        if sum(map(bool, header)) < 2:  # a title
             continue
-        marked = [i for i in below if _has_import_ids(rows[i])]
+        next_two = nonempty[rank + 1 : rank + 3]
+        last_extra = next_two[0]
+        under = rows[last_extra]
+        body = rows[last_extra + 1 :]
+        # A cell that recurs in the body is an answer, and so is no sign of a second header.
         answers = {cell.strip() for row in body for cell in row}
-        cells, checkboxes = {cell.strip() for cell in under} - answers, []
-        if marked:
-            last = marked[0]
-        elif (cells & _SURVEYMONKEY and not all(under)) or _has_only_parts(header, under):
-            header, checkboxes = _name_parts(header, under), _find_checkboxes(header, under, body)
-        elif not (cells & _QUALTRICS and {"ResponseId", "StartDate", "V1"} & set(header)):
+        labels = {cell.strip() for cell in under} - answers
+        import_id_rows = [i for i in next_two if _has_import_ids(rows[i])]
+        checkboxes = []
+        if import_id_rows:
+            last_extra = import_id_rows[0]
+        elif (labels & _SURVEYMONKEY_LABELS and not all(under)) or _has_only_parts(header, under):
+            checkboxes = _find_checkboxes(header, under, body)
+            header = _name_parts(header, under)
+        elif not (labels & _QUALTRICS_LABELS and _QUALTRICS_NAMES & set(header)):
             continue
-        choices = _find_choices(rows[at + 1 : last + 1])
-        extra = range(at + 1, last + 1)
-        return Export([*rows[:at], header, *rows[last + 1 :]], extra, checkboxes, choices)
+        return Export(
+            rows=[*rows[:header_row], header, *rows[last_extra + 1 :]],
+            extra=range(header_row + 1, last_extra + 1),
+            checkboxes=checkboxes,
+            choices=_find_choices(rows[header_row + 1 : last_extra + 1]),
+        )
     return Export(rows)
 
 
 def _has_only_parts(header: list[str], under: list[str]) -> bool:
     """Return whether `under` is SurveyMonkey's second header, in a survey of matrix questions."""
-    return header[0].strip() in _RESPONDENT and not under[0].strip() and not all(header)
+    return header[0].strip() in _SURVEYMONKEY_NAMES and not under[0].strip() and not all(header)
 
 
 def _find_choices(extra_rows: list[list[str]]) -> set[int]:
     """Return the columns of Qualtrics's multiple-choice questions."""
-    return {j for row in extra_rows for j, cell in enumerate(row) if _CHOICE.search(cell)}
+    return {j for row in extra_rows for j, cell in enumerate(row) if _QUALTRICS_CHOICE.search(cell)}
 
 
 def read_choices(columns: dict[str, Cells], choices: Collection[str]) -> dict[str, Cells]:
     """Return the columns, in which a question with several ticked choices, as in "1,2", is a
     category and not a number with a decimal comma."""
     categories = {}
-    for name in (name for name in choices if columns[name].numbers is None):
-        if numbers.match_pattern(columns[name].text, r"^\d+(?:,\d+)+$").any():
-            categories[name] = replace(columns[name], kind="nominal")
+    for name in choices:
+        cells = columns[name]
+        if cells.numbers is None and numbers.match_pattern(cells.text, r"^\d+(?:,\d+)+$").any():
+            categories[name] = replace(cells, kind="nominal")
     return columns | categories
 
 
 def _find_checkboxes(header: list[str], under: list[str], body: list[list[str]]) -> list[int]:
     """Return the columns whose only answer is their own label. One that nobody ticked in `body`
     counts if its question has such a column, unless it asks for text."""
-    ticked, unticked, question = {}, {}, 0
+    # Both map a column to its question, which is known by its first column.
+    ticked = {}
+    unticked = {}
+    question = 0
     for j, part in enumerate(map(str.strip, under)):
-        question = j if j < len(header) and header[j] else question
+        if j < len(header) and header[j]:
+            question = j
         answers = {row[j].strip() for row in body if j < len(row)} - {""}
         if answers == {part}:
             ticked[j] = question
@@ -107,9 +132,12 @@ def _has_import_ids(row: list[str]) -> bool:
 
 def _name_parts(header: list[str], under: list[str]) -> list[str]:
     """Return the names, where a question that spans several columns is named with each part."""
-    names, question = [], ""
-    for name, part, following in zip_longest(header, under, [*header[1:], "end"], fillvalue=""):
+    names = []
+    question = ""
+    next_names = [*header[1:], "end"]  # any name will do to close the last question
+    for name, part, next_name in zip_longest(header, under, next_names, fillvalue=""):
         question = name or question
-        is_part = part.strip() not in ("", *_SURVEYMONKEY) and not (name and following)
+        has_one_column = name and next_name
+        is_part = part.strip() not in ("", *_SURVEYMONKEY_LABELS) and not has_one_column
         names.append(f"{question} - {part}" if is_part else name)
     return names

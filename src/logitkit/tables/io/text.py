@@ -9,7 +9,9 @@ from logitkit.errors import InputError
 from logitkit.messages import option
 from logitkit.tables.io.file import File
 
-SAMPLE = 2**22  # bytes that show the encoding
+# The first bytes of a file, from which its encoding and its layout are judged.
+SAMPLE = 2**22
+# The encodings that can be detected. A user may name any other.
 _ENCODINGS = [
     "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "gb18030", "cp949",
     "cp932", "big5",
@@ -29,9 +31,11 @@ def detect_encoding(file: File) -> tuple[str, bytes]:
     if not name:
         raise InputError(f"{file.name} is not text. Name its format with {option('format')}.")
     try:
+        # Decoding, unlike a look-up, also refuses codecs that are not for text, such as base64.
         b"\n\n\n\n".decode(name, errors="replace")
     except LookupError:
         raise InputError(f"{option('encoding', name)} is no text encoding.") from None
+    # A file that starts as ASCII may go on as UTF-8.
     return codecs.lookup(name).name.replace("ascii", "utf-8"), sample
 
 
