@@ -1,4 +1,34 @@
-"""What kinds of cell each column has, in counts that merge."""
+"""What kinds of cell each column has, in counts that merge across parts.
+
+Every cell is of one of these kinds:
+
+    number, date, text   a value
+    nested               a list or another object
+    gap                  missing in any column, as "" and NA are
+    dash                 missing, unless the column is text and also has "+"
+    gap among numbers    a word such as "unknown", which is missing unless the column is text
+
+A cell may also be evidence of how its column is written:
+
+    "." or ","           a number that can only have this decimal mark, such as 1.5 or 1,5
+    two-way              a number whose value depends on the decimal mark, such as 1,234
+    whole                a number that is the same with either mark, such as 12
+    zero-padded          digits with a leading zero, such as 007, which suggest a code
+    respelled            a number that would not be written back as it was, such as 1.10 or 1e3
+    percent              a number with a percent sign
+    not percent          a number without one, other than zero
+    currency …           a number with the sign of that currency
+    plus                 text of plus signs alone
+    dmy, mdy, ymd        a date that can only be in this order, such as 31/01/2024
+    two-way date         a date whose form allows several orders, such as 01/02/2024
+    zoned                a time in a zone other than UTC
+
+Three further counts matter only as zero or not:
+
+    declared …           the source gave the column that `Cells.kind` in some part
+    undeclared           some values are plain numbers, or are in a part with no declared kind
+    without_text         some part was read as numbers, and its text was discarded
+"""
 
 from collections import Counter
 from collections.abc import Collection, Iterable
@@ -15,14 +45,19 @@ from logitkit.tables.io import dates, numbers
 from logitkit.tables.io.cells import DECLARED, HEAD, Cells, Part, format_level, format_location
 from logitkit.tables.io.numbers import match_pattern
 
-NUMERIC_SHARE = 0.95  # from which the other cells of a column are mistakes, not levels
+# If this share of a column's values are numbers, or dates, the rest are mistakes and not levels.
+NUMERIC_SHARE = 0.95
+# The first cell of a kind is looked for in this many rows, before all of them are searched.
+_EARLY_ROWS = 64
+# Patterns for the ways to write each currency. A column of money must keep to one currency.
+_CURRENCIES = (r"\$|USD", "€|EUR", "£|GBP", "[¥元]|JPY|CNY", "₹|INR", "CHF")
 
 
 class Example(NamedTuple):
     """The first cell of some kind."""
 
-    text: str
-    place: str
+    text: str  # the cell as it was written
+    place: str  # where it is, such as "line 7"
 
     def merge(self, other: "Example") -> "Example":
         return self
@@ -32,52 +67,68 @@ class Example(NamedTuple):
 
 
 class Census(NamedTuple):
-    """How many cells are of each kind, the first of each, and the source's own category order."""
+    """The kinds of cell in one column. The module's docstring lists the kinds."""
 
-    counts: Counter[str]
-    first: dict[str, Example]
-    order: dict[str, None]
+    counts: Counter[str]  # the number of cells of each kind
+    first: dict[str, Example]  # the first cell of each kind
+    order: dict[str, None]  # the levels that the source declared, as an ordered set
 
     def merge(self, other: "Census") -> "Census":
-        first = other.first | self.first
-        counts, (fewer, more) = (
-            self.counts + other.counts,
-            sorted([self.order, other.order], key=len),
-        )
-        if [word for word in more if word in fewer] != list(fewer):  # the parts disagree
+        """Return the census of these rows followed by the other's.
+
+        The declared order stands only if the shorter list of levels is a subsequence of the longer.
+        """
+        counts = self.counts + other.counts
+        first = other.first | self.first  # the earlier example wins
+        shorter, longer = sorted([self.order, other.order], key=len)
+        if [level for level in longer if level in shorter] != list(shorter):
             counts["declared nominal"] += 1
-        return Census(counts, first, more | fewer)
+        return Census(counts, first, longer | shorter)
 
     @property
     def present(self) -> int:
+        """Return the number of cells that have a value."""
         return self.counts["number"] + self.counts["date"] + self.counts["text"]
 
     def mostly(self, kind: str) -> bool:
+        """Return whether nearly all the values are of this kind.
+
+        That is true of a column with no values, unless it has words such as "none". With no
+        numbers or dates beside them, those words are levels.
+        """
         return self.counts[kind] >= NUMERIC_SHARE * self.present and (
             self.counts[kind] > 0 or not self.counts["gap among numbers"]
         )
 
     @property
     def kind(self) -> Literal["number", "date", "code", "text", "boolean"]:
+        """Return the column's type: the one that the source declared, or that its cells show."""
         if self.counts["declared code"]:
             return "code"
         if self.counts["declared boolean"] and not self.counts["undeclared"]:
             return "boolean"
+        # Leading zeros mark codes, such as postcodes, unless other cells have a decimal point.
         if self.order or (self.counts["zero-padded"] and not self.counts["."]):
             return "text"
-        return "number" if self.mostly("number") else "date" if self.mostly("date") else "text"
+        if self.mostly("number"):
+            return "number"
+        return "date" if self.mostly("date") else "text"
 
     @property
     def declared_order(self) -> list[str]:
-        """Return the levels in the source's order; none if that order is chance."""
+        """Return the levels in the source's order, or an empty list if that order is chance."""
         return [] if self.counts["declared nominal"] else list(self.order)
 
     @property
     def is_ordered(self) -> bool:
-        """Return whether the source ranks its levels. Alphabetical order is a frame's default."""
-        words = list(filter(None, self.declared_order))
-        chosen = self.counts["declared category"] and words != sorted(words)
-        return bool(words and (self.counts["declared ordered"] or chosen))
+        """Return whether the source ranks its levels.
+
+        It does if it marks them as ordered, or lists them in another order than the alphabetical
+        one, which is a data frame's default.
+        """
+        levels = list(filter(None, self.declared_order))
+        is_rearranged = self.counts["declared category"] and levels != sorted(levels)
+        return bool(levels and (self.counts["declared ordered"] or is_rearranged))
 
     @property
     def literal(self) -> tuple[str, ...]:
@@ -89,32 +140,39 @@ class Census(NamedTuple):
 
     @property
     def gaps(self) -> int:
-        text = self.kind == "text"
-        return (
-            self.counts["gap"]
-            + (0 if text else self.counts["gap among numbers"])
-            + (0 if text and self.counts["plus"] else self.counts["dash"])
-        )
+        """Return the number of cells that are missing in a column of this type."""
+        is_text = self.kind == "text"
+        missing = self.counts["gap"]
+        if not is_text:
+            missing += self.counts["gap among numbers"]
+        if not (is_text and self.counts["plus"]):
+            missing += self.counts["dash"]
+        return missing
 
     def remarks(self, name: str, labelled: bool, pooled: bool) -> list[str]:
-        """Return notes on how the column was read, where that could surprise. A model keeps these,
-        so they do not quote a label that may be `pooled`."""
+        """Return notes on how the column was read, where that could surprise.
 
-        def shown(example: Example | None) -> str:
+        `labelled` says that the user asked for categories. A model keeps these notes, so they do
+        not quote a cell if its label may be `pooled` with others.
+        """
+
+        def describe(example: Example | None) -> str:
             return f"the cell at {example.place}" if example and pooled else str(example)
 
         if labelled:
-            odd = self.first.get("respelled") if self.kind == "number" else None
-            said = f"Told the levels of {name} apart by value, not spelling: see {shown(odd)}."
-            return [said] if odd else []
+            if self.kind != "number" or "respelled" not in self.first:
+                return []
+            respelled = describe(self.first["respelled"])
+            return [f"Told the levels of {name} apart by value, not spelling: see {respelled}."]
         if self.kind == "number" and "percent" in self.first:
             return [f"Read the percentages in {name} as fractions: 12% is 0.12."]
+        # Categories are a surprise only if they were not declared, and most of them are numbers.
         if self.kind != "text" or 2 * self.counts["number"] <= self.present or self.order:
             return []
-        said = f"Read {name} as categories, not numbers, as it has {shown(self._no_number)}."
+        note = f"Read {name} as categories, not numbers, as it has {describe(self._non_number)}."
         if "zero-padded" in self.first:
-            return [said]
-        return [f"{said} If that stands for a missing value, name it with {option('na')}."]
+            return [note]
+        return [f"{note} If that stands for a missing value, name it with {option('na')}."]
 
     @property
     def needs_spelling(self) -> bool:
@@ -123,7 +181,8 @@ class Census(NamedTuple):
         return self.kind == "text" and self.counts["without_text"] > 0
 
     @property
-    def _no_number(self) -> Example | None:
+    def _non_number(self) -> Example | None:
+        """Return a cell that keeps the column from being read as numbers."""
         return self.first.get("zero-padded") or self.first.get("text") or self.first.get("date")
 
 
@@ -136,54 +195,74 @@ def take_census(
 
 
 def _count_cells(cells: Cells, part: Part, labelled: bool) -> Census:
+    """Return the census of one column of a part. Each distinct word is classified only once."""
     if cells.kind == "nested":
         missing = int(cells.gaps().sum())
         return Census(Counter(nested=len(part.lines) - missing, gap=missing), {}, {})
-    plain = None if labelled and cells.text is not None else _count_plain_numbers(cells, part)
-    if plain:
-        return plain
+    spelling_matters = labelled and cells.text is not None
+    if not spelling_matters:
+        census = _count_plain_numbers(cells, part)
+        if census is not None:
+            return census
+
     counts: Counter[str] = Counter({f"declared {cells.kind}": 1} if cells.kind else {})
     first: dict[str, Example] = {}
     codes, words = cells.distinct()
-    rows = np.bincount(codes, minlength=len(words))
-    declared = cells.kind in DECLARED
-    for kind, chosen in (_classify_levels if declared else _classify_words)(
-        numbers.trim_words(words)
-    ).items():
-        if count := int(rows[chosen].sum()):
-            early = chosen[codes[:64]]
-            counts[kind], row = count, (early if early.any() else chosen[codes]).argmax()
-            first[kind] = Example(
-                words[codes[row]].as_py(), format_location(part.place, part.lines[row])
-            )
+    rows_per_word = np.bincount(codes, minlength=len(words))
+    is_declared = cells.kind in DECLARED
+    classify = _classify_levels if is_declared else _classify_words
+    for kind, is_of_kind in classify(numbers.trim_words(words)).items():
+        count = int(rows_per_word[is_of_kind].sum())
+        if not count:
+            continue
+        counts[kind] = count
+        early = is_of_kind[codes[:_EARLY_ROWS]]
+        row = early.argmax() if early.any() else is_of_kind[codes].argmax()
+        location = format_location(part.place, part.lines[row])
+        first[kind] = Example(words[codes[row]].as_py(), location)
     counts["undeclared"] = 0 if cells.kind else len(codes) - counts["gap"]
-    return Census(counts, first, dict.fromkeys(words.to_pylist() if declared else []))
+    return Census(counts, first, dict.fromkeys(words.to_pylist() if is_declared else []))
 
 
 def _count_plain_numbers(cells: Cells, part: Part) -> Census | None:
     """Return the census of a column of plain numbers, judging its decimal mark from a few cells.
-    Return None for another column, or if those cells leave the mark in doubt."""
-    if (values := cells.numbers) is None:
+
+    Return None for another column, or if it has points and those cells leave their meaning in
+    doubt. The counts of "zoned", "." and "whole" are 0 or 1, and not numbers of cells.
+    """
+    values = cells.numbers
+    if values is None:
         return None
     head = cells.head if cells.text is None else cells.text[:HEAD].to_pylist()
-    sure = next((i for i, word in enumerate(head) if numbers.SURELY_POINT.fullmatch(word)), None)
-    if head and sure is None and pc.any(pc.match_substring(cells.text, ".")).as_py():
+    rows_with_point = (row for row, word in enumerate(head) if numbers.SURELY_POINT.fullmatch(word))
+    point_row = next(rows_with_point, None)
+    if head and point_row is None and pc.any(pc.match_substring(cells.text, ".")).as_py():
         return None
-    gaps, kind = cells.gaps(), "date" if cells.kind == "date" else "number"
+
+    gaps = cells.gaps()
+    kind = "date" if cells.kind == "date" else "number"
     present = len(values) - int(np.count_nonzero(gaps))
     counts = Counter({f"declared {cells.kind}": 1, "gap": len(values) - present, kind: present})
     counts["zoned"] = bool(cells.zone)
-    counts["undeclared"], counts["without_text"] = present, bool(cells.head)
-    counts["."], counts["whole"] = sure is not None, bool(head and present and sure is None)
-    rows = {".": sure, kind: int(gaps.argmin()) if present else None}
-    if head and (nonzero := np.abs(values) > 0).any():
-        rows["not percent"] = int(nonzero.argmax())
+    counts["undeclared"] = present
+    counts["without_text"] = bool(cells.head)
+    counts["."] = point_row is not None
+    counts["whole"] = bool(head and present and point_row is None)
 
     def example(row: int) -> Example:
         word = head[row] if row < len(head) else format_level(values[row])
         return Example(word, format_location(part.place, part.lines[row]))
 
-    return Census(counts, {k: example(row) for k, row in rows.items() if row is not None}, {})
+    first = {}
+    if point_row is not None:
+        first["."] = example(point_row)
+    if present:
+        first[kind] = example(int(gaps.argmin()))
+    if head:
+        nonzero = np.abs(values) > 0
+        if nonzero.any():
+            first["not percent"] = example(int(nonzero.argmax()))
+    return Census(counts, first, {})
 
 
 def _classify_levels(words: object) -> dict[str, Array]:
@@ -193,14 +272,16 @@ def _classify_levels(words: object) -> dict[str, Array]:
 
 
 def _classify_words(words: object) -> dict[str, Array]:
-    """Return a mask of the words for each kind of cell."""
-    point, comma = (match_pattern(words, numbers.NUMBER[mark]) for mark in ".,")
-    number = point | comma
+    """Return a mask of the words, shape (words,), for each kind in the module's docstring."""
+    with_point = match_pattern(words, numbers.NUMBER["."])  # a number if "." is the decimal mark
+    with_comma = match_pattern(words, numbers.NUMBER[","])
+    number = with_point | with_comma
 
-    def among(chosen: Array, pattern: str) -> Array:
-        result = np.zeros_like(chosen)
-        if chosen.any():
-            result[chosen] = match_pattern(pc.filter(words, chosen), pattern)
+    def among(candidates: Array, pattern: str) -> Array:
+        """Return which words are candidates and match. Only the candidates are searched."""
+        result = np.zeros_like(candidates)
+        if candidates.any():
+            result[candidates] = match_pattern(pc.filter(words, candidates), pattern)
         return result
 
     kinds = {
@@ -211,16 +292,16 @@ def _classify_words(words: object) -> dict[str, Array]:
         "date": among(~number, dates.DATE),
     }
     kinds["text"] = ~np.any(list(kinds.values()), axis=0)
-    two_way = among(point & comma, r"\d[.,]\d")
-    signed = among(number, r"[^-+\d.,e]")
+    two_way = among(with_point & with_comma, r"\d[.,]\d")
+    decorated = among(number, r"[^-+\d.,e]")  # only these can have a unit, such as % or $
     kinds |= {
-        ".": point & ~comma,
-        ",": comma & ~point,
+        ".": with_point & ~with_comma,
+        ",": with_comma & ~with_point,
         "two-way": two_way,
-        "whole": point & comma & ~two_way,
-        "zero-padded": among(point & comma, numbers.ZERO_PADDED),
+        "whole": with_point & with_comma & ~two_way,
+        "zero-padded": among(with_point & with_comma, numbers.ZERO_PADDED),
         "respelled": among(number, r"[.,]\d*[1-9]0+$|\d[eE]"),
-        "percent": among(signed, "%"),
+        "percent": among(decorated, "%"),
         "plus": among(kinds["text"], r"^\++$"),
         "dmy": among(kinds["date"], dates.DAY_FIRST),
         "mdy": among(kinds["date"], dates.MONTH_FIRST),
@@ -229,6 +310,6 @@ def _classify_words(words: object) -> dict[str, Array]:
         "zoned": among(kinds["date"], dates.AWAY_FROM_UTC),
     }
     kinds["not percent"] = among(number & ~kinds["percent"], "[1-9]")
-    for currency in (r"\$|USD", "€|EUR", "£|GBP", "[¥元]|JPY|CNY", "₹|INR", "CHF"):
-        kinds[f"currency {currency}"] = among(signed, currency)
+    for currency in _CURRENCIES:
+        kinds[f"currency {currency}"] = among(decorated, currency)
     return kinds

@@ -26,8 +26,14 @@ from logitkit.tables.io.layout import Expected, map_original_names
 from logitkit.tables.io.paths import list_files, open_files
 from logitkit.tables.stream import Stream
 
-PART_SIZE = 2**23  # bytes of a file in one part
-SMALL = 2**26  # bytes that any machine can spare
+# The most bytes of a file in one part.
+PART_SIZE = 2**23
+# Bytes that any machine can spare.
+SMALL = 2**26
+# A part that is being converted is allowed this many times its bytes in the file.
+_COPIES_OF_A_PART = 12
+# `Threads.run` holds a part for each thread, and this many more.
+_WAITING_PARTS = 2
 
 
 def is_path(data: object) -> bool:
@@ -42,43 +48,45 @@ def open_data(
 
     `beside` has columns given apart from the data. With `whole`, an array stays one matrix.
     """
-    collection = is_from("dask", data)
+    is_collection = is_from("dask", data)
     remote = isinstance(options, Loading) and bool(options.workers or options.scheduler)
     with ExitStack() as stack:
         runner = stack.enter_context(start_threads(options.threads))
+        openings: Iterator[Input]  # the table, ready to be read from its start, without end
         if is_path(data):
             if beside:
                 raise InputError(
                     f"With a file, {next(iter(beside))} must be one of its columns. Name that "
                     "column, or read the file into a data frame first."
                 )
-            reopen = partial(
-                open_files, _find_files(data, options, expected, remote, stack), remote
-            )
+            files = _find_files(data, options, expected, remote, stack)
+            reopen = partial(open_files, files, for_cluster=remote)
             table = reopen()
-            fresh: Iterator[Input] = chain([table], iter(reopen, None))
-        elif remote and not collection:
-            raise InputError(
-                "Workers read their own data: give a path, or a Dask frame or array. For data "
-                "in memory, leave out workers and scheduler."
-            )
+            # A file's pieces can be taken only once, so each later reading opens it again.
+            openings = chain([table], iter(reopen, None))
         else:
+            if remote and not is_collection:
+                raise InputError(
+                    "Workers read their own data: give a path, or a Dask frame or array. For data "
+                    "in memory, leave out workers and scheduler."
+                )
             options.check_apply_to(None)
-        if not (is_path(data) or collection):
-            table = split_into_parts(*open_object(data, beside, options, expected, whole))
-            table.written = map_original_names(list_column_names(data))
-        if collection:
-            from logitkit.tables.dask_cluster import open_collection
+            if is_collection:
+                from logitkit.tables.dask_cluster import open_collection
 
-            table = open_collection(data, beside, options, expected, whole)
-        fresh = fresh if is_path(data) else repeat(table)
-        if remote or collection:
+                table = open_collection(data, beside, options, expected, whole)
+            else:
+                table = split_into_parts(*open_object(data, beside, options, expected, whole))
+                table.written = map_original_names(list_column_names(data))
+            openings = repeat(table)
+
+        if remote or is_collection:
             from logitkit.tables.dask_cluster import Cluster, connect_to_cluster
 
             client = stack.enter_context(connect_to_cluster(options))
-            yield table, lambda: Cluster.load(client, list(next(fresh).pieces))
+            yield table, lambda: Cluster.load(client, list(next(openings).pieces))
         else:
-            yield table, lambda: _make_source(next(fresh), options, runner)
+            yield table, lambda: _make_source(next(openings), options, runner)
 
 
 def _make_source(table: Input, options: Reading, runner: Threads) -> Source[Part]:
@@ -91,6 +99,10 @@ def _make_source(table: Input, options: Reading, runner: Threads) -> Source[Part
 
 
 def _estimate_memory_budget(size: int) -> int:
+    """Return half of the free memory, or of a container's limit if that is less, in bytes.
+
+    The system is not asked about a table whose `size` is small enough for any machine.
+    """
     if size < SMALL:
         return SMALL
     import psutil
@@ -104,17 +116,39 @@ def _estimate_memory_budget(size: int) -> int:
 def _find_files(
     data: Any, options: Reading, expected: Expected, remote: bool, stack: ExitStack
 ) -> list[File]:
-    name, path, piped = os.fspath(data), Path(data).expanduser(), None
+    """Return the files at a path, which names a file, a folder, a pipe or, as "-", standard input.
+
+    A pipe can be read only once, so its bytes are copied.
+    """
+    name = os.fspath(data)
+    path = Path(data).expanduser()
+    piped = None
     if name == "-" or (path.exists() and not path.is_file() and not path.is_dir()):
         if remote:
             raise InputError("Workers cannot read a pipe. Save the data to a file, and name that.")
-        pipe = sys.stdin.buffer if name == "-" else stack.enter_context(path.open("rb"))
-        name, piped = "standard input" if name == "-" else name, _spool(pipe)
-    in_flight = 12 * (
-        (options.threads or count_cores()) + 2
-    )  # copies of a part's bytes at one time
-    size = min(PART_SIZE, parse_size(options.memory) // in_flight) if options.memory else PART_SIZE
-    return list_files(File(path.absolute(), name, False, options, expected, size, piped))
+        if name == "-":
+            name = "standard input"
+            piped = _spool(sys.stdin.buffer)
+        else:
+            piped = _spool(stack.enter_context(path.open("rb")))
+    request = File(
+        path=path.absolute(),
+        name=name,
+        in_folder=False,
+        options=options,
+        expected=expected,
+        part_size=_choose_part_size(options),
+        piped=piped,
+    )
+    return list_files(request)
+
+
+def _choose_part_size(options: Reading) -> int:
+    """Return the bytes to read at a time, so that the parts in progress fit the user's limit."""
+    if not options.memory:
+        return PART_SIZE
+    parts_in_progress = (options.threads or count_cores()) + _WAITING_PARTS
+    return min(PART_SIZE, parse_size(options.memory) // (_COPIES_OF_A_PART * parts_in_progress))
 
 
 def _spool(pipe: IO[bytes]) -> Any:

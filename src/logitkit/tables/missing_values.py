@@ -18,7 +18,8 @@ from logitkit.tables.io import numbers
 from logitkit.tables.io.cells import Cells, Part, from_arrow
 
 Options = TypeVar("Options", bound=Reading)
-_LONG_INTEGER = re.compile(r"[-+]?\d{16,40}")  # a float may not tell it from its neighbours
+# From 16 digits on, a float may not tell an integer from its neighbours.
+_LONG_INTEGER = re.compile(r"[-+]?\d{16,40}")
 
 
 def split_code_lists(options: Options, read: Callable[[], Source[Part]]) -> Options:
@@ -26,25 +27,25 @@ def split_code_lists(options: Options, read: Callable[[], Source[Part]]) -> Opti
 
     Text with a comma is one code if some cell has it, as `No, never` or `99,9` may.
     """
-    given = options.na_by_column
-    lists = [
+    codes_by_column = options.na_by_column
+    with_commas = [
         (name, code)
-        for name, codes in given.items()
+        for name, codes in codes_by_column.items()
         for code in codes
         if "," in accept_wide(code, ",")
     ]
-    if not lists:
+    if not with_commas:
         return options
-    found = read().reduce(partial(_find_codes, lists))
+    in_cells = read().reduce(partial(_find_codes, with_commas))
 
     def split(name: str, code: str) -> list[str]:
-        if (name, code) in found or (name, code) not in lists:
+        if (name, code) in in_cells or (name, code) not in with_commas:
             return [code]
         return split_list(code)
 
     na = {
-        name: [each for code in codes for each in split(name, code)]
-        for name, codes in given.items()
+        name: [item for code in codes for item in split(name, code)]
+        for name, codes in codes_by_column.items()
     }
     return replace(options, na=na)
 
@@ -72,20 +73,25 @@ def mask_missing_codes(cells: Cells, codes: Sequence[str]) -> Cells:
     if not codes or cells.kind in ("date", "nested"):
         return cells
     if cells.twin:  # a row is missing in both readings if it is in either
-        one, other = (
-            mask_missing_codes(each, codes) for each in (replace(cells, twin=None), cells.twin)
-        )
-        gaps = one.gaps() | other.gaps()
-        return replace(_make_missing(one, gaps), twin=_make_missing(other, gaps))
+        reading = mask_missing_codes(replace(cells, twin=None), codes)
+        twin = mask_missing_codes(cells.twin, codes)
+        gaps = reading.gaps() | twin.gaps()
+        return replace(_make_missing(reading, gaps), twin=_make_missing(twin, gaps))
     if cells.numbers is None:
-        words = numbers.trim_words(cells.text)
-        wanted = pc.utf8_lower(numbers.trim_words(pa.array(codes, "string")))
-        coded = pc.is_in(pc.utf8_lower(words), wanted).to_numpy(zero_copy_only=False)
-        bare = pc.replace_substring_regex(words, r"[.,]00?$", "")
-        coded = coded | np.isin(bare.to_pylist(), codes) & numbers.match_pattern(bare, r"^-?\d+$")
-        return replace(cells, text=pc.if_else(coded, "", cells.text))
+        return replace(cells, text=pc.if_else(_match_words(cells.text, codes), "", cells.text))
     coded = match_codes(cells.numbers, cells, codes)
     return _make_missing(cells, coded) if coded.any() else cells
+
+
+def _match_words(words: object, codes: Sequence[str]) -> Array:
+    """Return which words spell a code, shape (words,). The code -9 also matches -9.0 and -9,00."""
+    words = numbers.trim_words(words)
+    lower_codes = pc.utf8_lower(numbers.trim_words(pa.array(codes, "string")))
+    same_text = pc.is_in(pc.utf8_lower(words), lower_codes).to_numpy(zero_copy_only=False)
+    without_zeros = pc.replace_substring_regex(words, r"[.,]00?$", "")
+    is_integer = numbers.match_pattern(without_zeros, r"^-?\d+$")
+    same_integer = is_integer & np.isin(without_zeros.to_pylist(), codes)
+    return np.asarray(same_text | same_integer)
 
 
 def match_codes(values: Array, cells: Cells, codes: Sequence[str]) -> Array:
@@ -94,17 +100,20 @@ def match_codes(values: Array, cells: Cells, codes: Sequence[str]) -> Array:
     Where both the cell and the code are long integers, all of their digits are compared.
     """
 
-    def match_as_floats(chosen: Sequence[str]) -> Array:
-        wanted = parse_numeric_codes(chosen)
-        return np.isin(values, wanted.astype("f4") if values.dtype == np.float32 else wanted)
+    def match_as_floats(some_codes: Sequence[str]) -> Array:
+        code_values = parse_numeric_codes(some_codes)
+        return np.isin(
+            values, code_values.astype("f4") if values.dtype == np.float32 else code_values
+        )
 
     long_codes = {code: int(code) for code in codes if _LONG_INTEGER.fullmatch(code)}
     matched = match_as_floats([code for code in codes if code not in long_codes])
     if not long_codes:
         return matched
-    near = np.flatnonzero(match_as_floats(list(long_codes)))
-    if len(near):
-        at, words = cells.take(near).distinct()
+    equal_as_floats = np.flatnonzero(match_as_floats(list(long_codes)))
+    if len(equal_as_floats):
+        word_indexes, words = cells.take(equal_as_floats).distinct()
+        # A cell with no further digits to compare keeps the match that it has as a float.
         stored_as_floats = cells.text is None and values.dtype.kind == "f"
         equal = [
             stored_as_floats
@@ -112,16 +121,17 @@ def match_codes(values: Array, cells: Cells, codes: Sequence[str]) -> Array:
             or int(word) in long_codes.values()
             for word in numbers.trim_words(words).to_pylist()
         ]
-        matched[near] |= np.array(equal)[at]
+        matched[equal_as_floats] |= np.array(equal)[word_indexes]
     return matched
 
 
 def _make_missing(cells: Cells, coded: Array) -> Cells:
+    """Return the cells with the `coded` rows missing. That mask has the shape (rows,)."""
     if cells.numbers is None:
         codes, words = cells.distinct()
         return replace(
             cells,
-            codes=np.where(coded, len(words), codes),
+            codes=np.where(coded, len(words), codes),  # the index of the blank that is appended
             text=pa.concat_arrays([words, pa.array([""])]),
         )
     text = None if cells.text is None else pc.if_else(coded, "", cells.text)

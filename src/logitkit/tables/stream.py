@@ -16,22 +16,27 @@ from logitkit.errors import InputError
 
 
 class Stream(Source[Part]):
-    """`loaders` starts a pass, giving a function for each part that a thread calls to get it.
+    """A source that loads its parts anew in every pass.
 
-    Parts are kept on disk, unless they all `fit` in memory.
+    `loaders` starts a pass: it gives a function for each part, which one of the `runner`'s threads
+    calls to load that part. `fits` says that all the parts fit in memory, in which case `keep`
+    holds them there and not in a temporary file.
     """
 
     def __init__(
         self, loaders: Callable[[], Iterable[Callable[[], Part]]], runner: Threads, fits: bool
-    ):
-        self.loaders, self.runner, self.fits = loaders, runner, fits
+    ) -> None:
+        self.loaders = loaders
+        self.runner = runner
+        self.fits = fits
 
     def each(self, function: Callable[[Part], Result]) -> Iterator[Result]:
         def work(load: Callable[[], Any]) -> tuple[int, Result]:
             part = load()
             return len(part.lines), function(part)
 
-        started, rows = time.perf_counter(), 0
+        started = time.perf_counter()
+        rows = 0
         for count, result in self.runner.run(work, self.loaders()):
             rows += count
             progress.passing(rows, time.perf_counter() - started)
@@ -42,25 +47,29 @@ class Stream(Source[Part]):
         return _Mapped(self, function)
 
     def keep(self) -> Source[Part]:
-        return (
-            Memory(list(self.each(lambda part: part)), self.runner) if self.fits else _Cached(self)
-        )
+        if self.fits:
+            return Memory(list(self.each(lambda part: part)), self.runner)
+        return _Cached(self)
 
     def shuffled(self, split: Split[Part], join: Callable[[list[Any]], Result]) -> Source[Result]:
+        """Write every piece to a temporary file, and return a stream that joins them from there."""
         with _explain_write_errors():
             spool = _Spool()
-            starts = gather_pieces(
-                {k: spool.write(piece) for k, piece in pieces.items()}
+            offsets_by_part = gather_pieces(
+                {new_part: spool.write(piece) for new_part, piece in pieces.items()}
                 for pieces in self.each(split)
             )
 
         def loaders() -> Iterator[Callable[[], Result]]:
-            return (partial(join, list(map(spool.read, each))) for each in starts)
+            # The file has one position, so it is read here and not by the runner's threads.
+            return (partial(join, list(map(spool.read, offsets))) for offsets in offsets_by_part)
 
         return Stream(loaders, self.runner, self.fits)
 
 
 class _Mapped(Stream[Part]):
+    """A stream of a function's results on its parent's parts, which every pass computes anew."""
+
     def __init__(self, parent: Stream[Any], function: Callable[[Any], Part]) -> None:
         self.parent = parent
         self.function = function
@@ -72,27 +81,37 @@ class _Mapped(Stream[Part]):
 
 
 class _Cached(Stream[Part]):
-    """Writes its parts down during its first pass, and reads them back in the later ones."""
+    """A stream that writes its parts to a file in its first pass, and reads them in later ones."""
 
     def __init__(self, parent: Stream[Part]) -> None:
-        self.parent: Source[Part] | None = parent
-        self.runner, self.fits = parent.runner, False
+        self.parent: Source[Part] | None = parent  # None once a whole pass has been written
+        self.runner = parent.runner
+        self.fits = False
 
     def each(self, function: Callable[[Part], Result]) -> Iterator[Result]:
         if self.parent is None:
             yield from super().each(function)
             return
         with _explain_write_errors():
-            spool, starts = _Spool(), []
+            spool = _Spool()
+            offsets = []
             for part, result in self.parent.each(lambda part: (part, function(part))):
-                starts.append(spool.write(part))
+                offsets.append(spool.write(part))
                 yield result
+
+        def loaders() -> Iterator[Callable[[], Part]]:
+            # The file has one position, so it is read here and not by the runner's threads.
+            return (partial(lambda part: part, spool.read(offset)) for offset in offsets)
+
         self.parent = None
-        self.loaders = lambda: (partial(lambda part: part, spool.read(at)) for at in starts)
+        self.loaders = loaders
 
 
 class _Spool:
-    """A file with no name, so no one else can open it, and it goes however the process ends."""
+    """A temporary file of pickled parts, which are all written before any is read.
+
+    The file has no name, so no one else can open it, and it is removed however the process ends.
+    """
 
     def __init__(self) -> None:
         self.file = tempfile.TemporaryFile(prefix="logitkit-", buffering=0)  # noqa: SIM115

@@ -24,11 +24,11 @@ from logitkit.tables.types import ColumnType
 
 @dataclass(frozen=True)
 class Labels:
-    """Codes into this part's own spellings. `blank` says which of the spellings are missing."""
+    """A categorical column of one part. Another part may number the same words differently."""
 
-    codes: Array
-    words: list[str]
-    blank: Array
+    codes: Array  # each row's index into `words`, shape (rows,)
+    words: list[str]  # the distinct spellings
+    blank: Array  # which of the spellings mean a missing value, shape (words,)
 
     def __getitem__(self, rows: Rows) -> "Labels":
         return Labels(self.codes[rows], self.words, self.blank)
@@ -36,19 +36,17 @@ class Labels:
 
 @dataclass(frozen=True)
 class Table:
-    """The numeric features lie together in `numbers`, at their `position`; NaN is missing.
+    """One part's rows, as numbers and labels. A missing number is NaN."""
 
-    `others` has the numeric columns with another role. `unreadable` marks, by column, the cells
-    that are neither values nor missing. `dropped` counts, by reason, rows that are no longer here.
-    """
-
-    numbers: Columns
-    position: Mapping[str, int]
-    labels: dict[str, Labels]
-    others: dict[str, Array]
-    lines: Array
-    place: str
+    numbers: Columns  # the numeric features, shape (rows, features)
+    position: Mapping[str, int]  # each numeric feature's column in `numbers`
+    labels: dict[str, Labels]  # the categorical columns
+    others: dict[str, Array]  # numeric columns with another role, such as weights, shape (rows,)
+    lines: Array  # each row's line or row number in its source, shape (rows,)
+    place: str  # a template for a row's location, such as "line {} of a.csv"
+    # By column, which cells are neither values nor missing, shape (rows,).
     unreadable: dict[str, Array] = field(default_factory=dict)
+    # By reason, the number of rows that have been removed.
     dropped: Counter[str] = field(default_factory=Counter)
 
     def __len__(self) -> int:
@@ -58,6 +56,7 @@ class Table:
         return name in self.labels or name in self.others or name in self.position
 
     def number(self, name: str) -> Array:
+        """Return a numeric column, shape (rows,), whether or not it is a feature."""
         others = self.others
         return others[name] if name in others else self.numbers.column(self.position[name])
 
@@ -84,29 +83,42 @@ def convert_part(part: Part, types: Mapping[str, ColumnType], position: Mapping[
         if column_type.kind in ("text", "boolean") or column_type.kind == cells.kind == "code":
             labels[name] = _read_labels(cells, column_type)
             continue
-        values, faults = _read_values(cells, column_type)
-        if column_type.gaps and column_type.kind != "date":  # as -9,0 or $999 may spell one
+        values, is_unreadable = _read_values(cells, column_type)
+        if column_type.gaps and column_type.kind != "date":
+            # Some spellings of a code, such as -9,0 or $999, match only once they are numbers.
             values = np.where(match_codes(values, cells, column_type.gaps), np.nan, values)
-        if faults is not None and faults.any():
-            unreadable[name] = faults
+        if is_unreadable is not None and is_unreadable.any():
+            unreadable[name] = is_unreadable
         if column_type.numeric:
             others[name] = values.astype(float, copy=False)
-        elif cells.text is not None and (abs(values) >= 2**53).any():
+        elif cells.text is not None and numbers.has_long_integers(values):
             labels[name] = _read_labels(cells, column_type)  # as floats, long codes would collide
         else:
             codes, words = encode_numbers(values)
             labels[name] = Labels(codes, words, np.array([not word for word in words], bool))
     matrix = part.matrix
     if matrix is None:
+        # The transpose makes each column contiguous.
         matrix = Columns(np.empty((len(position), len(part.lines))).T)
         for name, j in position.items():
             matrix.dense[:, j] = others.pop(name)
-    return Table(matrix, position, labels, others, part.lines, part.place, unreadable, part.dropped)
+    return Table(
+        numbers=matrix,
+        position=position,
+        labels=labels,
+        others=others,
+        lines=part.lines,
+        place=part.place,
+        unreadable=unreadable,
+        dropped=part.dropped,
+    )
 
 
 def _read_labels(cells: Cells, column_type: ColumnType) -> Labels:
+    """Return the cells as labels, which keep their spelling. Stored dates are written out."""
     codes, words = cells.distinct()
-    trimmed, spellings = numbers.trim_words(words), words.to_pylist()
+    trimmed = numbers.trim_words(words)
+    spellings = words.to_pylist()
     blank = numbers.match_pattern(trimmed, numbers.GAP)
     if not column_type.dash_is_level:
         blank = blank | numbers.match_pattern(trimmed, numbers.DASH)
@@ -118,27 +130,33 @@ def _read_labels(cells: Cells, column_type: ColumnType) -> Labels:
 
 
 def _read_values(cells: Cells, column_type: ColumnType) -> tuple[Array, Array | None]:
-    """Return the values, shape (rows,), and a mask of the unreadable cells, or None."""
-    dated, comma = column_type.kind == "date", column_type.decimal == ","
+    """Return the values and a mask of the unreadable cells, both of shape (rows,).
+
+    The mask is None if no cell can be unreadable.
+    """
+    wants_dates = column_type.kind == "date"
     if cells.numbers is not None:
-        if cells.kind == "nested" or (cells.kind == "date" and not dated):
+        if cells.kind == "nested" or (cells.kind == "date" and not wants_dates):
             return np.full(len(cells.numbers), np.nan), ~cells.gaps()
-        if dated and column_type.is_local and cells.zone:
+        if wants_dates and column_type.is_local and cells.zone:
             return convert_to_local_time(cells), None
-        if cells.text is None or not (dated or comma):
-            return widen(cells.numbers) if cells.kind == "float32" else cells.numbers, None
+        # Numbers that came from text were read with a decimal point. They stand, unless the text
+        # has to be read again as dates or with a decimal comma.
+        if cells.text is None or not (wants_dates or column_type.decimal == ","):
+            values = widen(cells.numbers) if cells.kind == "float32" else cells.numbers
+            return values, None
     codes, words = cells.distinct()
-    if cells.kind == "boolean" and not dated:
-        return np.array([0, 1, np.nan])[codes], None
+    if cells.kind == "boolean" and not wants_dates:
+        return np.array([0, 1, np.nan])[codes], None  # the codes are for false, true and missing
     words = numbers.trim_words(words)
-    if dated:
+    if wants_dates:
         order = column_type.date_order or "dmy"
         values = np.array(
             [read_date(word, order, column_type.is_local) for word in words.to_pylist()]
         )
     else:
         values = numbers.read_numbers(words, column_type.decimal or ".")
-    faults = np.isnan(values)
-    gap = "|".join([numbers.GAP, numbers.DASH, numbers.GAP_AMONG_NUMBERS])
-    faults[faults] = ~numbers.match_pattern(words.filter(faults), gap)
-    return values[codes], faults[codes]
+    # A word that gave no value is unreadable, unless it is a spelling of a missing value.
+    unreadable = np.isnan(values)
+    unreadable[unreadable] = ~numbers.match_pattern(words.filter(unreadable), numbers.ANY_GAP)
+    return values[codes], unreadable[codes]

@@ -13,37 +13,60 @@ from logitkit.tables.census import Census
 from logitkit.tables.io import dates, numbers
 from logitkit.tables.io.cells import Cells, Part
 
-_THINGS = (
+# Things that are commonly numbered, in a column with a name such as patient_no.
+_NUMBERED_THINGS = (
     "account|case|client|customer|employee|loan|member|order|passenger|patient|person|record|row"
     "|sample|student|subject|user"
 )
+# The names that columns of identifiers have.
 _ID_NAME = re.compile(
-    r"(?i:(?:.*[\W_])?(?:id|uuid|guid)|id[\W_].*|index|idx|key|row|obs|no\.?|nr\.?|#|row.?names?"
-    rf"|unnamed: \d+|(?:{_THINGS})[\W_]?(?:id|no|nr|number))|.*[a-z\d](?:Id|ID)|column\d+|编号|序号"
+    r"(?i:(?:.*[\W_])?(?:id|uuid|guid)|id[\W_].*"  # id, user_id, id_user
+    r"|index|idx|key|row|obs|no\.?|nr\.?|#|row.?names?|unnamed: \d+"
+    rf"|(?:{_NUMBERED_THINGS})[\W_]?(?:id|no|nr|number))"
+    r"|.*[a-z\d](?:Id|ID)"  # userId, where the case matters, so that "paid" does not match
+    r"|column\d+"  # a column that had no name
+    r"|编号|序号"  # "serial number" in Chinese
 )
-_KEPT = 2**17
-_FIRST_MONTH = 190001  # as a number
+# A column with such a name is an identifier if it has more distinct values for each row than this.
+_ID_SHARE = 0.8
+# A column of labels has too many levels if it has more than this many,
+_MANY_LEVELS = 50
+# and also more for each row than this.
+_MANY_LEVELS_SHARE = 0.1
+# The most distinct values that are counted in a column, which bounds the memory.
+_MOST_KEYS = 2**17
+# January 1900 as YYYYMM. No smaller number can name a month or a day.
+_FIRST_MONTH = 190001
 
 
 class Distinct(NamedTuple):
-    """The rows for each value, or past _KEPT of them for those with the smallest keys, which are
-    a fair sample of all."""
+    """The number of rows that have each of a column's distinct values.
 
-    keys: Array
-    rows: Array
+    Only the `_MOST_KEYS` values with the smallest hashes are kept. A hash is unrelated to its
+    value's frequency, so these are a random sample of the values, and the same one in whatever
+    order the parts are merged.
+    """
+
+    keys: Array  # the values' hashes, sorted, shape (values,)
+    rows: Array  # the number of rows with each value, shape (values,)
 
     @classmethod
     def of(cls, keys: Array, rows: Array | None) -> "Distinct":
-        distinct, at = np.unique(keys, return_inverse=True)
-        return cls(distinct[:_KEPT], np.bincount(at, rows)[:_KEPT])
+        """Return the sum of `rows` for each key. If `rows` is None, each key stands for one row."""
+        distinct, inverse = np.unique(keys, return_inverse=True)
+        return cls(distinct[:_MOST_KEYS], np.bincount(inverse, rows)[:_MOST_KEYS])
 
     def merge(self, other: "Distinct") -> "Distinct":
         return Distinct.of(np.append(self.keys, other.keys), np.append(self.rows, other.rows))
 
 
 def _count_distinct(cells: Cells) -> Distinct:
+    """Count the values that are not missing, ignoring the case and padding of text.
+
+    Numbers too long for a float are compared as text, where that was kept.
+    """
     if cells.numbers is not None and (
-        cells.text is None or not (abs(cells.numbers) >= 2**53).any()
+        cells.text is None or not numbers.has_long_integers(cells.numbers)
     ):
         return Distinct.of(hash_numbers(cells.numbers[~cells.gaps()]), None)
     codes, words = cells.distinct()
@@ -55,7 +78,11 @@ def _count_distinct(cells: Cells) -> Distinct:
 def find_unusable_columns(
     parts: Source[Part], census: dict[str, Census], rows: int, tolerated: Collection[str]
 ) -> dict[str, str]:
-    """Return the reason for leaving out each unusable column, unless that is `tolerated`."""
+    """Return the reason for leaving out each unusable column, unless that is `tolerated`.
+
+    Nested columns, wholly missing ones and identifiers are never tolerated. The last two reasons,
+    "identifier" and "too many levels", take a pass over the parts to count distinct values.
+    """
     reasons = {}
     for name, column in census.items():
         if column.counts["nested"]:
@@ -64,20 +91,28 @@ def find_unusable_columns(
             reasons[name] = "mostly missing"
         elif column.kind == "date" and "date" not in tolerated:
             reasons[name] = "date"
-    worded = {name for name, column in census.items() if column.kind in ("text", "code")}
-    names = [n for n in census if n not in reasons and (n in worded or _ID_NAME.fullmatch(n))]
-    distinct = (
-        parts.reduce(lambda part: {n: _count_distinct(part.columns[n]) for n in names})
-        if names
-        else {}
-    )
+
+    categorical = {name for name, column in census.items() if column.kind in ("text", "code")}
+    suspects = [
+        name
+        for name in census
+        if name not in reasons and (name in categorical or _ID_NAME.fullmatch(name))
+    ]
+
+    def count_values(part: Part) -> dict[str, Distinct]:
+        return {name: _count_distinct(part.columns[name]) for name in suspects}
+
+    distinct = parts.reduce(count_values) if suspects else {}
     for name, values in distinct.items():
-        count, share = len(values.keys), len(values.keys) / max(values.rows.sum(), 1)
-        if (name in worded and share == 1) or (share > 0.8 and _ID_NAME.fullmatch(name)):
+        levels = len(values.keys)
+        levels_per_row = levels / max(values.rows.sum(), 1)
+        has_unique_labels = name in categorical and levels_per_row == 1
+        has_many_levels = levels > _MANY_LEVELS and levels_per_row > _MANY_LEVELS_SHARE
+        if has_unique_labels or (levels_per_row > _ID_SHARE and _ID_NAME.fullmatch(name)):
             reasons[name] = "identifier"
-        elif name in worded and count > 50 and share > 0.1 and "too many levels" not in tolerated:
+        elif name in categorical and has_many_levels and "too many levels" not in tolerated:
             reasons[name] = "too many levels"
-    return {name: reasons[name] for name in census if name in reasons}
+    return {name: reasons[name] for name in census if name in reasons}  # in the columns' order
 
 
 def find_period_columns(parts: Source[Part], names: list[str]) -> list[str]:
