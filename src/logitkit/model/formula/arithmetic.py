@@ -2,6 +2,15 @@
 
 A value that does not exist is missing: NaN, or NULL. No operation is handed an operand that some
 database would abort on.
+
+Comparisons allow for rounding. Each value v has an error scale s(v), and its rounding error is
+taken to be at most `_RELATIVE_ROUNDING` × s(v). To first order, the scales follow these rules:
+
+    s(x)     = |x|                             for a column or a constant
+    s(a ± b) = s(a) + s(b)
+    s(a × b) = s(a) s(b)
+    s(a / b) = (s(a) + |a / b| s(b)) / |b|
+    s(f(a))  = `_FUNCTION_ERROR_FACTOR` |f(a)|   for a power, root, log or exponential
 """
 
 import math
@@ -18,15 +27,28 @@ from logitkit.model.formula.variables import Category, Number, Variable
 if TYPE_CHECKING:
     from logitkit.model.formula.terms import Factor
 
-_PLAIN = {"+": "Add", "-": "Sub", "*": "Mul"}
-# For each comparison: when it holds, when it fails, and whether rounding is added to its left side.
+# The ONNX name of each operator that is defined for all operands.
+_OPERATION_NAMES = {"+": "Add", "-": "Sub", "*": "Mul"}
+# For each comparison: the operation that is true when it holds, the one that is true when it fails,
+# and the one that applies the rounding allowance to its left side, so that a near tie is a tie.
 _ORDERINGS = {
     "<": ("Less", "GreaterOrEqual", "Add"),
     "<=": ("LessOrEqual", "Greater", "Sub"),
     ">": ("Greater", "LessOrEqual", "Sub"),
     ">=": ("GreaterOrEqual", "Less", "Add"),
 }
-_ROUNDING = 2.0**-49  # of the size of what went into a value: eight units in the last place
+# The rounding error allowed for each unit of error scale: eight units in the last place.
+_RELATIVE_ROUNDING = 2.0**-49
+# The allowance stays well under 1, so that neighbouring integers never compare as equal.
+_MAX_ALLOWANCE = 0.125
+# Added to each error scale to keep the allowance above 0, as some databases abort on underflow.
+_MIN_ERROR_SCALE = 1e-290
+# The extra error allowed in a function's value. A power goes through a log, which magnifies errors.
+_FUNCTION_ERROR_FACTOR = 16.0
+# From this argument up, exp() is missing: it is past limits.MAGNITUDE, and might overflow.
+_MAX_EXP_ARGUMENT = 400.0
+# A lower argument of exp() is raised to this one, so that the result does not underflow.
+_MIN_EXP_ARGUMENT = -700.0
 
 
 class Arithmetic(ABC):
@@ -112,7 +134,7 @@ class Arithmetic(ABC):
 
 
 def _is_exact(tree: Expression) -> bool:
-    """Return whether no rounding goes into its value."""
+    """Return whether the expression is computed without any rounding."""
     if tree.kind in ("negative", "abs"):
         return _is_exact(tree.operands[0])
     return tree.is_condition or not tree.operands
@@ -126,131 +148,160 @@ class _Evaluation:
     """
 
     def __init__(self, arithmetic: Arithmetic, variables: Mapping[str, Variable]) -> None:
-        self.arithmetic, self.apply, self.variables = arithmetic, arithmetic.apply, variables
-        self.known: dict[int, tuple[Expression, Any]] = {}  # the tree is held, to keep its id
+        self.arithmetic = arithmetic
+        self.apply = arithmetic.apply
+        self.variables = variables
+        # By a tree's id: the tree, which is stored so that its id is not reused, and its values.
+        self.cache: dict[int, tuple[Expression, Any]] = {}
 
     def evaluate(self, tree: Expression) -> Any:
         """Return a subexpression's values, from the cache if they are there."""
-        if id(tree) not in self.known:
-            self.known[id(tree)] = tree, self._compute(tree)
-        return self.known[id(tree)][1]
+        if id(tree) not in self.cache:
+            self.cache[id(tree)] = tree, self._compute(tree)
+        return self.cache[id(tree)][1]
 
     def _compute(self, tree: Expression) -> Any:
-        kind, arithmetic = tree.kind, self.arithmetic
+        """Return a subexpression's values, from those of its operands."""
+        kind = tree.kind
         if kind == "number":
             return tree.value
         if kind == "column":
-            if isinstance(variable := self.variables[tree.name], Number):
-                return arithmetic.number(variable)
-            return arithmetic.by_level(variable, list(map(parse_float, variable.levels)))
+            variable = self.variables[tree.name]
+            if isinstance(variable, Number):
+                return self.arithmetic.number(variable)
+            # A category in arithmetic stands for the numbers that its labels spell.
+            return self.arithmetic.by_level(variable, list(map(parse_float, variable.levels)))
         if kind in ("and", "or", "not"):
             return self._apply_logic(tree)
         if tree.is_condition:
             return self._evaluate_comparison(tree)
-        values = list(map(self.evaluate, tree.operands))
+        operands = list(map(self.evaluate, tree.operands))
         if kind == "^":
-            return self._raise_to_power(*values)
-        return self.apply(_PLAIN[kind], *values) if kind in _PLAIN else self._call(kind, *values)
+            return self._raise_to_power(*operands)
+        if kind == "/":
+            return self._divide(*operands)
+        if kind in _OPERATION_NAMES:
+            return self.apply(_OPERATION_NAMES[kind], *operands)
+        return self._apply_function(kind, *operands)
 
     def _apply_logic(self, tree: Expression) -> Any:
-        zero, both = Expression("number"), self.arithmetic.both
+        """Return the 0/1 values of `and`, `or` or `not`. A number is true if it is not 0."""
+        zero = Expression("number", value=0.0)
         truths = [
-            self.evaluate(each if each.is_condition else Expression("!=", (each, zero)))
-            for each in tree.operands
+            self.evaluate(operand if operand.is_condition else Expression("!=", (operand, zero)))
+            for operand in tree.operands
         ]
         if tree.kind == "and":
-            return both(*truths)
+            return self.arithmetic.both(*truths)
         negations = [self.apply("Sub", 1.0, truth) for truth in truths]
-        return negations[0] if tree.kind == "not" else self.apply("Sub", 1.0, both(*negations))
+        if tree.kind == "not":
+            return negations[0]
+        # De Morgan's law: a or b = not (not a and not b).
+        return self.apply("Sub", 1.0, self.arithmetic.both(*negations))
 
     def _evaluate_comparison(self, tree: Expression) -> Any:
-        arithmetic, (subject, *others) = self.arithmetic, tree.operands
+        """Return the 0/1 values of a comparison, or of a test of membership with `in`."""
+        arithmetic = self.arithmetic
+        subject, *others = tree.operands
         category = self.variables[subject.name] if others[0].kind == "text" else None
         if isinstance(category, Category):
-            equal = arithmetic.is_level(category, [each.name for each in others])
+            equal = arithmetic.is_level(category, [other.name for other in others])
             return self.apply("Sub", 1.0, equal) if tree.kind == "!=" else equal
         exact = all(map(_is_exact, tree.operands))
         if tree.kind != "in":
-            slack = None if exact else self.bound_rounding(tree.operands)
-            holds = self._compare(
-                tree.kind, self.evaluate(subject), self.evaluate(others[0]), slack
-            )
-        elif exact and all(each.kind == "number" for each in others):
-            holds = arithmetic.is_among(self.evaluate(subject), [each.value for each in others])
-        else:
+            allowance = None if exact else self.bound_rounding(tree.operands)
+            left = self.evaluate(subject)
+            right = self.evaluate(others[0])
+            holds = self._compare(tree.kind, left, right, allowance)
+        elif exact and all(other.kind == "number" for other in others):
+            holds = arithmetic.is_among(self.evaluate(subject), [other.value for other in others])
+        else:  # each choice needs a rounding allowance or a column of its own
             return self.evaluate(expand_membership(tree))
         return arithmetic.break_ties(tree, holds)
 
-    def _compare(self, sign: str, a: Any, b: Any, slack: Any = None) -> Any:
+    def _compare(self, sign: str, left: Any, right: Any, allowance: Any = None) -> Any:
+        """Return 1 where the comparison holds, 0 where it fails, and missing where a side is.
+
+        Sides that differ by no more than the `allowance` for rounding count as equal. The opposite
+        comparison is tested too, because a missing value meets neither of the two.
+        """
         apply = self.apply
-        if sign not in _ORDERINGS:
-            distance = apply("Abs", apply("Sub", a, b))
-            return self._compare("<=" if sign == "==" else ">", distance, 0.0, slack)
+        if sign in ("==", "!="):
+            distance = apply("Abs", apply("Sub", left, right))
+            return self._compare("<=" if sign == "==" else ">", distance, 0.0, allowance)
         holds, fails, shift = _ORDERINGS[sign]
-        a = a if slack is None else apply(shift, a, slack)
-        otherwise = apply("Where", apply(fails, a, b), 0.0, math.nan)
-        return apply("Where", apply(holds, a, b), 1.0, otherwise)
+        if allowance is not None:
+            left = apply(shift, left, allowance)
+        zero_or_missing = apply("Where", apply(fails, left, right), 0.0, math.nan)
+        return apply("Where", apply(holds, left, right), 1.0, zero_or_missing)
 
     def bound_rounding(self, trees: Sequence[Expression]) -> Any:
-        """Return a bound on the total rounding error of these expressions.
-
-        It stays well under 1, as integers are exact, and above 0, as some databases abort on
-        underflow.
-        """
-        size = reduce(
-            lambda total, tree: self.apply("Add", total, self._estimate_error_scale(tree)),
-            trees,
-            1e-290,
-        )
-        return self.arithmetic.at_most(self.apply("Mul", size, _ROUNDING), 0.125)
+        """Return a bound on the total rounding error of these expressions."""
+        scale: Any = _MIN_ERROR_SCALE
+        for tree in trees:
+            scale = self.apply("Add", scale, self._estimate_error_scale(tree))
+        return self.arithmetic.at_most(self.apply("Mul", scale, _RELATIVE_ROUNDING), _MAX_ALLOWANCE)
 
     def _estimate_error_scale(self, tree: Expression) -> Any:
-        """Return the scale of a value's rounding error: its magnitude if nothing cancelled."""
-        kind, apply = tree.kind, self.apply
+        """Return a value's error scale, by the rules in the module's docstring.
+
+        It is about the magnitude that the value would have if nothing in it cancelled.
+        """
+        kind = tree.kind
+        apply = self.apply
         if kind == "number":
             return abs(tree.value)
         if kind in ("+", "-", "*"):
-            return apply(
-                "Mul" if kind == "*" else "Add", *map(self._estimate_error_scale, tree.operands)
-            )
+            operation = "Mul" if kind == "*" else "Add"
+            return apply(operation, *map(self._estimate_error_scale, tree.operands))
         if kind in ("negative", "abs"):
             return self._estimate_error_scale(tree.operands[0])
         magnitude = apply("Abs", self.evaluate(tree))
+        # A quotient of exact operands is rounded only once.
         if _is_exact(tree) or (kind == "/" and all(map(_is_exact, tree.operands))):
             return magnitude
         if kind != "/":
-            return apply(
-                "Mul", magnitude, 16.0
-            )  # a power goes through a log, which magnifies errors
+            return apply("Mul", magnitude, _FUNCTION_ERROR_FACTOR)
         dividend, divisor = tree.operands
-        total = apply(
-            "Add",
-            self._estimate_error_scale(dividend),
-            apply("Mul", magnitude, self._estimate_error_scale(divisor)),
-        )
-        return self._call("/", total, apply("Abs", self.evaluate(divisor)))
+        from_dividend = self._estimate_error_scale(dividend)
+        from_divisor = apply("Mul", magnitude, self._estimate_error_scale(divisor))
+        total = apply("Add", from_dividend, from_divisor)
+        return self._divide(total, apply("Abs", self.evaluate(divisor)))
 
-    def _call(self, name: str, x: Any, divisor: Any = None) -> Any:
-        apply, arithmetic = self.apply, self.arithmetic
-        if name == "/":
-            is_nonzero = apply("Greater", apply("Abs", divisor), 0.0)
-            return apply("Div", x, apply("Where", is_nonzero, divisor, math.nan))
+    def _divide(self, dividend: Any, divisor: Any) -> Any:
+        """Return the quotient, which is missing where the divisor is 0."""
+        is_nonzero = self.apply("Greater", self.apply("Abs", divisor), 0.0)
+        return self.apply("Div", dividend, self.apply("Where", is_nonzero, divisor, math.nan))
+
+    def _apply_function(self, name: str, x: Any) -> Any:
+        """Return a function of one argument, which is missing outside the function's domain."""
+        arithmetic = self.arithmetic
         if name == "exp":
-            return apply("Exp", arithmetic.at_least(arithmetic.only(x, "Less", 400.0), -700.0))
+            bounded = arithmetic.only(x, "Less", _MAX_EXP_ARGUMENT)
+            return self.apply("Exp", arithmetic.at_least(bounded, _MIN_EXP_ARGUMENT))
         if name == "sqrt":
-            return apply("Sqrt", arithmetic.only(x, "GreaterOrEqual", 0.0))
+            return self.apply("Sqrt", arithmetic.only(x, "GreaterOrEqual", 0.0))
+        if name == "log":
+            return arithmetic.log(x)
         if name in ("log2", "log10"):
-            return apply("Div", arithmetic.log(x), math.log(int(name[3:])))
+            base = int(name.removeprefix("log"))
+            return self.apply("Div", arithmetic.log(x), math.log(base))
         if name == "negative":
-            return apply("Mul", x, -1.0)
-        return arithmetic.log(x) if name == "log" else apply(name.title(), x)
+            return self.apply("Mul", x, -1.0)
+        return self.apply(name.title(), x)  # abs, which is Abs in ONNX
 
     def _raise_to_power(self, x: Any, power: Any) -> Any:
-        """Return x to a power. A negative x needs a power that is an integer constant."""
-        if isinstance(power, float) and power % 1 == 0 and 0 < abs(power) <= limits.POWER:
+        """Return x to a power. A negative x needs a power that is an integer constant.
+
+        Such a power is a repeated product, and any other is exp(power × log x).
+        """
+        is_constant = isinstance(power, float)
+        if is_constant and power % 1 == 0 and 0 < abs(power) <= limits.POWER:
             product = reduce(lambda a, b: self.apply("Mul", a, b), [x] * int(abs(power)))
-            return product if power > 0 else self._call("/", 1.0, product)
-        value = self._call("exp", self.apply("Mul", power, self.arithmetic.log(x)))
-        if not (isinstance(power, float) and power > 0):
+            return product if power > 0 else self._divide(1.0, product)
+        value = self._apply_function("exp", self.apply("Mul", power, self.arithmetic.log(x)))
+        if not (is_constant and power > 0):
             return value
-        return self.apply("Where", self.apply("LessOrEqual", self.apply("Abs", x), 0.0), 0.0, value)
+        # Zero has no log, but its positive powers are 0.
+        is_zero = self.apply("LessOrEqual", self.apply("Abs", x), 0.0)
+        return self.apply("Where", is_zero, 0.0, value)

@@ -6,12 +6,13 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import permutations
+from typing import Any
 
 from logitkit.errors import InputError, quote, refuse_unknown
 from logitkit.messages import option
 from logitkit.model.formula.expressions import COMPARISONS, EQUALITIES, Expression
 from logitkit.model.formula.tokens import NUMBER
-from logitkit.model.formula.variables import normalise_label
+from logitkit.model.formula.variables import ANY_CASE, normalise_label
 from logitkit.options import Features
 from logitkit.tables.census import Census
 from logitkit.tables.io.cells import ValueLabels
@@ -20,6 +21,8 @@ from logitkit.tables.types import ColumnType
 
 Rankings = Mapping[str, list[str]]  # the levels of each ordered category, from the lowest
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+# The numbers that true and false stand for, when they are compared with a numeric column.
+_TRUTH_VALUES = {"true": "1", "false": "0"}
 
 
 def find_rankings(census: Mapping[str, Census], features: Features) -> dict[str, list[str]]:
@@ -34,16 +37,18 @@ def find_rankings(census: Mapping[str, Census], features: Features) -> dict[str,
 
 def find_local_comparisons(trees: Iterable[Expression]) -> set[str]:
     """Return the columns that are compared with quoted text, none of which names a time zone."""
-    compared = [
-        (column.name, bool(re.search(ZONE, text.name)))
-        for tree in trees
-        for part in tree.parts()
-        for column, text in permutations(
-            part.operands if part.kind != "in" else part.operands[:2], 2
-        )
-        if (column.kind, text.kind) == ("column", "text")
-    ]
-    return {name for name, _ in compared} - {name for name, has_zone in compared if has_zone}
+    compared: set[str] = set()
+    with_zone: set[str] = set()
+    for tree in trees:
+        for part in tree.parts():
+            # The first choice of an `in` speaks for all of them.
+            operands = part.operands[:2] if part.kind == "in" else part.operands
+            for column, text in permutations(operands, 2):
+                if column.kind == "column" and text.kind == "text":
+                    compared.add(column.name)
+                    if re.search(ZONE, text.name):
+                        with_zone.add(column.name)
+    return compared - with_zone
 
 
 def resolve_types(
@@ -64,8 +69,9 @@ def find_numeric_uses(trees: Iterable[Expression]) -> set[str]:
     """Return the columns that are used in some other way than to be matched with text."""
     names = set()
     for part in (part for tree in trees for part in tree.parts()):
-        texts = sum(operand.kind == "text" for operand in part.operands)
-        if not (part.kind in EQUALITIES and texts == len(part.operands) - 1):
+        text_count = sum(operand.kind == "text" for operand in part.operands)
+        is_text_match = part.kind in EQUALITIES and text_count == len(part.operands) - 1
+        if not is_text_match:
             names |= {operand.name for operand in part.operands if operand.kind == "column"}
     return names
 
@@ -84,70 +90,85 @@ def find_long_ids(trees: Iterable[Expression]) -> set[str]:
 
 @dataclass(frozen=True)
 class _Typing:
+    """What is known of the columns, against which an expression is checked.
+
+    Attributes:
+        types: The type of each column.
+        value_labels: For each column that has them, the label of each numeric code.
+        rankings: The levels of each ordered category, from the lowest.
+    """
+
     types: Mapping[str, ColumnType]
     value_labels: ValueLabels
     rankings: Rankings
 
     def _get_kind(self, part: Expression) -> str | None:
-        """Return a column's kind of type, or None for anything else."""
+        """Return the kind of a column's type, such as "date"; None if the node is not a column."""
         return self.types.get(part.name, ColumnType()).kind if part.kind == "column" else None
 
     def _is_text(self, part: Expression) -> bool:
+        """Return whether the node is a column of labels, which include true and false."""
         return self._get_kind(part) in ("text", "boolean")
 
     def apply(self, tree: Expression) -> Expression:
         """Return the typed tree, or raise InputError for a comparison of unlike types."""
         operands = tree.operands
         if tree.kind in (*COMPARISONS, "in"):
+            # The column is the subject, so the sides of 40 < age are swapped while it is checked.
             as_written = operands[0].kind == "column" or tree.kind == "in"
             subject, *others = operands if as_written else operands[::-1]
             if tree.kind in EQUALITIES and self._match_as_text(subject, others):
-                texts = (each.name or each.text * (each.kind == "number") for each in others)
-                labels = (Expression("text", name=text) for text in texts)
-                return Expression(tree.kind, (subject, *labels))
+                return Expression(tree.kind, (subject, *map(_convert_to_text, others)))
             if self._is_text(subject) and subject.name in self.rankings and not others[0].columns:
                 return self._compare_ranks(tree, subject, others[0], as_written)
-            operands = (subject, *(self._convert_constant(each, subject) for each in others))
-            operands = operands if as_written else operands[::-1]
+            operands = (subject, *(self._convert_constant(other, subject) for other in others))
+            if not as_written:
+                operands = operands[::-1]
         if tree.kind in ("and", "or", "not"):  # a column of true and false is a condition
             true = Expression("text", name="true")
             operands = tuple(
-                Expression("==", (o, true)) if self._is_text(o) else o for o in operands
+                Expression("==", (operand, true)) if self._is_text(operand) else operand
+                for operand in operands
             )
+        # Every valid use of text has returned already, without descending to it.
         if self._is_text(tree) or tree.kind == "text":
-            is_column = tree.kind == "column"
-            name, what = (tree.text, "read as categories") if is_column else ("site", "text")
-            raise InputError(
-                f"{quote(tree.name)} is {what}, so it can only be compared for equality, as in "
-                f"{name} == 'a', {name} != 'a' or {name} in ('a', 'b'). For < or >, give the "
-                f"order of its levels with {option('levels')}."
-            )
+            raise _refuse_text(tree)
         return Expression(tree.kind, tuple(map(self.apply, operands)), tree.name, tree.value)
 
     def _compare_ranks(
         self, tree: Expression, subject: Expression, level: Expression, as_written: bool
     ) -> Expression:
         """Return the test that an ordered category is among the levels that meet a comparison."""
-        levels, wanted = self.rankings[subject.name], level.name or level.text
-        keys = [normalise_label(each, 0) for each in levels]
-        if normalise_label(wanted, 0) not in keys:
-            raise refuse_unknown(f"level of {quote(subject.name)} called", wanted, levels)
-        rank = levels.index(wanted) if wanted in levels else keys.index(normalise_label(wanted, 0))
-        direction, holds = 1 if as_written else -1, _ORDERINGS[tree.kind]
-        chosen = [each for k, each in enumerate(levels) if holds(direction * (k - rank), 0)]
+        levels = self.rankings[subject.name]
+        label = level.name or level.text
+        key = normalise_label(label, ANY_CASE)
+        keys = [normalise_label(each, ANY_CASE) for each in levels]
+        if key not in keys:
+            raise refuse_unknown(f"level of {quote(subject.name)} called", label, levels)
+        rank = levels.index(label) if label in levels else keys.index(key)
+        holds = _ORDERINGS[tree.kind]
+        if as_written:
+            chosen = [each for k, each in enumerate(levels) if holds(k, rank)]
+        else:
+            chosen = [each for k, each in enumerate(levels) if holds(rank, k)]
         if not chosen:
             raise InputError(f"No level meets {tree.text}, as the order is {' < '.join(levels)}.")
         return Expression("in", (subject, *(Expression("text", name=each) for each in chosen)))
 
     def _match_as_text(self, subject: Expression, others: list[Expression]) -> bool:
-        """Return whether the subject is compared with these constants as text."""
+        """Return whether the subject is compared with these constants as text.
+
+        Labels are; and so are numeric ids that have more digits than a double can hold.
+        """
         is_id = self._get_kind(subject) == "code" and any(each.is_long for each in others)
         constants = all(each.kind in ("text", "number") for each in others)
         return constants and (is_id or self._is_text(subject))
 
     def _convert_constant(self, other: Expression, subject: Expression) -> Expression:
         """Return what a numeric column is compared with, as a number if it was written as text."""
-        kind, name, text = self._get_kind(subject), subject.name, other.name
+        kind = self._get_kind(subject)
+        name = subject.name
+        text = other.name
         if kind == "date" and not (other.columns or text):
             raise InputError(
                 f"{quote(name)} holds dates, so compare it with one in quotes: '2024-01-31'."
@@ -156,19 +177,38 @@ class _Typing:
             return other
         if kind == "date":
             value = read_date(text, self.types[name].date_order or "ymd")
-            wanted = "a date, as '2024-01-31'"
+            expected = "a date, as '2024-01-31'"
         else:
             labels = self.value_labels.get(name, {})
-            codes = [
-                code
-                for code, word in labels.items()
-                if normalise_label(word, 0) == normalise_label(text, 0)
-            ]
-            digits = (
-                str(codes[0]) if len(codes) == 1 else {"true": "1", "false": "0"}.get(text, text)
-            )
-            value = float(digits) if re.fullmatch(f"-?{NUMBER}", digits) else math.nan
-            wanted = "a number or one of its labels" if labels else "a number"
+            value = _read_number(text, labels)
+            expected = "a number or one of its labels" if labels else "a number"
         if not math.isfinite(value):
-            raise InputError(f"{quote(name)} is compared with {quote(text)}, but needs {wanted}.")
+            raise InputError(f"{quote(name)} is compared with {quote(text)}, but needs {expected}.")
         return Expression("number", name=text, value=value)
+
+
+def _read_number(text: str, labels: Mapping[Any, str]) -> float:
+    """Return the number that a value label, true, false or a numeral stands for; otherwise NaN."""
+    key = normalise_label(text, ANY_CASE)
+    codes = [code for code, label in labels.items() if normalise_label(label, ANY_CASE) == key]
+    digits = str(codes[0]) if len(codes) == 1 else _TRUTH_VALUES.get(text, text)
+    return float(digits) if re.fullmatch(f"-?{NUMBER}", digits) else math.nan
+
+
+def _convert_to_text(constant: Expression) -> Expression:
+    """Return a number or a text as a text. A number that kept its digits is spelled by those."""
+    if constant.kind == "number" and not constant.name:
+        return Expression("text", name=constant.text)
+    return Expression("text", name=constant.name)
+
+
+def _refuse_text(tree: Expression) -> InputError:
+    """Return the error for a column of labels, or a quoted text, that is used as a number."""
+    is_column = tree.kind == "column"
+    example = tree.text if is_column else "site"
+    description = "read as categories" if is_column else "text"
+    return InputError(
+        f"{quote(tree.name)} is {description}, so it can only be compared for equality, as in "
+        f"{example} == 'a', {example} != 'a' or {example} in ('a', 'b'). For < or >, give the "
+        f"order of its levels with {option('levels')}."
+    )

@@ -16,12 +16,39 @@ from logitkit.tables.io.cells import format_level
 FUNCTIONS = ("log", "log2", "log10", "sqrt", "exp", "abs")
 COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 EQUALITIES = ("==", "!=", "in")
-# Each operator's precedence, and the other spellings that R and Stata have.
-BINDING = {"or": 1, "and": 2, "not": 3} | dict.fromkeys([*COMPARISONS, "in"], 4)
-BINDING |= {"+": 5, "-": 5, "*": 6, "/": 6, "negative": 7, "^": 8}
-_SPELLINGS = {"|": "or", "&": "and", "&&": "and", "=": "==", "**": "^", "%in%": "in"}
-_SPELLINGS |= {"AND": "and", "OR": "or", "IN": "in"}
+# The precedence that all comparisons share. Only the logical operators are lower.
+_COMPARISON_PRECEDENCE = 4
+# Each operator's precedence. The higher it is, the more tightly the operator binds.
+PRECEDENCE = {
+    "or": 1,
+    "and": 2,
+    "not": 3,
+    **dict.fromkeys([*COMPARISONS, "in"], _COMPARISON_PRECEDENCE),
+    "+": 5,
+    "-": 5,
+    "*": 6,
+    "/": 6,
+    "negative": 7,
+    "^": 8,
+}
+# The precedence of a column, a constant or a call, which never needs parentheses.
+_ATOM_PRECEDENCE = 9
+# Other spellings of the operators, such as R's and Stata's.
+_SPELLINGS = {
+    "|": "or",
+    "OR": "or",
+    "&": "and",
+    "&&": "and",
+    "AND": "and",
+    "=": "==",
+    "**": "^",
+    "%in%": "in",
+    "IN": "in",
+}
+# From this magnitude up, which has 16 digits, a double cannot hold every integer.
+EXACT_INTEGER_LIMIT = 2**53
 
+# Advice for each function that users know from other programs, and that formulas here lack.
 _ALTERNATIVES = {
     "c": "List the values plainly, as in cut(age, 30, 45), whose bands start at their edges.",
     "relevel": f"Give {option('reference', 'COL=LEVEL')}.",
@@ -40,9 +67,12 @@ class Expression(
 ):
     """A node of an expression tree.
 
-    `kind` is an operator, a function or a leaf. A "column" or a "text" has a `name`, and a "number"
-    a `value`. A number that was written as text, such as a date, has both; so has one that
-    `is_long`. The operands of "in" are its subject, and then the choices.
+    Attributes:
+        kind: An operator, a function, or a kind of leaf: "column", "number" or "text".
+        operands: The node's arguments. Those of "in" are its subject, and then the choices.
+        name: A column's name, or a text's content. A number has its spelling here if it was
+            written as text, such as a date, or if it `is_long`.
+        value: A number's value.
     """
 
     kind: str
@@ -69,77 +99,116 @@ class Expression(
     @property
     def is_condition(self) -> bool:
         """Return whether it is a comparison or a logical operation."""
-        return BINDING.get(self.kind, 9) <= 4
+        return PRECEDENCE.get(self.kind, _ATOM_PRECEDENCE) <= _COMPARISON_PRECEDENCE
 
     @property
     def is_long(self) -> bool:
         """Return whether it is a whole number that a double cannot tell from its neighbours."""
         digits = self.kind in ("number", "text") and re.fullmatch("-?[0-9]{16,}", self.name)
-        return bool(digits and abs(float(self.name)) >= 2**53)
+        return bool(digits and abs(float(self.name)) >= EXACT_INTEGER_LIMIT)
 
     @cached_property
     def text(self) -> str:
         """Return the expression as text, with only the parentheses that it needs."""
-        kind, binding = self.kind, BINDING.get(self.kind)
+        kind = self.kind
         if kind == "column":
-            return self.name if re.fullmatch(r"[^\W\d][\w.]*", self.name) else f"`{self.name}`"
+            is_identifier = re.fullmatch(r"[^\W\d][\w.]*", self.name)
+            return self.name if is_identifier else f"`{self.name}`"
         if self.is_long:
             return self.name
         if not self.operands:
-            return repr(self.name) if self.name or kind == "text" else format_level(self.value)
-        if binding is None:
+            is_quoted = self.name or kind == "text"
+            return repr(self.name) if is_quoted else format_level(self.value)
+        if kind not in PRECEDENCE:  # a function
             return f"{kind}({', '.join(operand.text for operand in self.operands)})"
-
-        def parenthesise(operand: Expression, on_equal_precedence: bool) -> str:
-            precedence = BINDING["negative"] if operand.value < 0 else BINDING.get(operand.kind, 9)
-            needed = precedence < binding + on_equal_precedence
-            return f"({operand.text})" if needed else operand.text
-
-        if kind == "in" or (kind == "not" and self.operands[0].kind == "in"):
-            subject, *choices = (self if kind == "in" else self.operands[0]).operands
-            listed = ", ".join(choice.text for choice in choices)
-            shown = f"({subject.text})" if subject.is_condition else subject.text
-            return f"{shown} {'in' if kind == 'in' else 'not in'} ({listed})"
+        if kind == "in":
+            return _format_membership(self, "in")
+        if kind == "not" and self.operands[0].kind == "in":
+            return _format_membership(self.operands[0], "not in")
+        precedence = PRECEDENCE[kind]
+        last = _format_operand(self.operands[-1], precedence, on_equal_precedence=True)
         if len(self.operands) == 1:
-            return {"negative": "-", "not": "not "}[kind] + parenthesise(self.operands[0], True)
-        left, right = self.operands
+            return {"negative": "-", "not": "not "}[kind] + last
+        # a - b - c groups from the left by itself, but (a^b)^c and (a < b) == c do not.
+        groups_from_left = kind != "^" and precedence != _COMPARISON_PRECEDENCE
+        first = _format_operand(
+            self.operands[0], precedence, on_equal_precedence=not groups_from_left
+        )
         sign = kind if kind in ("*", "/", "^") else f" {kind} "
-        return parenthesise(left, kind == "^" or binding == 4) + sign + parenthesise(right, True)
+        return first + sign + last
 
     @property
     def label(self) -> str:
         """Return the expression as a formula would write it, inside I() if it has an operator."""
-        return f"I({self.text})" if self.kind in BINDING else self.text
+        return f"I({self.text})" if self.kind in PRECEDENCE else self.text
 
     def jumps(self, name: str) -> bool:
         """Return whether it may be discontinuous in a column. A hinge, (x − k)*(x > k), is not."""
         if self.is_condition:
             return name in self.columns
-        for test, other in permutations(self.operands, 2) if self.kind == "*" else ():
-            base = other.operands[0] if other.kind == "^" and other.operands[1].value > 0 else other
-            if (
-                test.kind in COMPARISONS
-                and base.kind == "-"
-                and {*base.operands} == {*test.operands}
-            ):
-                return other.jumps(name)
+        if self.kind == "*":
+            for condition, multiplier in permutations(self.operands, 2):
+                if _is_hinge(condition, multiplier):
+                    return multiplier.jumps(name)
         return any(operand.jumps(name) for operand in self.operands)
 
     @cached_property
     def slope(self) -> float | None:
-        """Return its change when every column rises by 1, if it is linear in them; otherwise
-        None."""
-        if not self.columns or self.kind == "column":
-            return float(bool(self.columns))
-        slopes = [each.slope for each in self.operands if each.slope is not None]
+        """Return its change when every column rises by 1, or None if it is not linear in them."""
+        if self.kind == "column":
+            return 1.0
+        if not self.columns:
+            return 0.0
+        slopes = [operand.slope for operand in self.operands if operand.slope is not None]
         if len(slopes) < len(self.operands):
             return None
+        if self.kind == "negative":
+            return 0.0 - slopes[0]
+        if self.kind == "+":
+            return slopes[0] + slopes[1]
+        if self.kind == "-":
+            return slopes[0] - slopes[1]
         first, last = self.operands[0], self.operands[-1]
-        if self.kind in ("+", "-", "negative"):
-            return sum(slopes[:-1]) + slopes[-1] * (1 if self.kind == "+" else -1)
         if self.kind in ("*", "/") and last.kind == "number" and last.value:
             return slopes[0] * last.value if self.kind == "*" else slopes[0] / last.value
-        return slopes[1] * first.value if self.kind == "*" and first.kind == "number" else None
+        if self.kind == "*" and first.kind == "number":
+            return slopes[1] * first.value
+        return None
+
+
+def _format_operand(operand: Expression, outer_precedence: int, on_equal_precedence: bool) -> str:
+    """Return an operand's text, in parentheses if it binds less tightly than its operator.
+
+    With `on_equal_precedence`, it also gets them if it binds just as tightly.
+    """
+    if operand.value < 0:  # a negative constant is written with a minus sign
+        precedence = PRECEDENCE["negative"]
+    else:
+        precedence = PRECEDENCE.get(operand.kind, _ATOM_PRECEDENCE)
+    if precedence < outer_precedence or (on_equal_precedence and precedence == outer_precedence):
+        return f"({operand.text})"
+    return operand.text
+
+
+def _format_membership(membership: Expression, sign: str) -> str:
+    """Return the text of an `in` node, with `sign` between its subject and its choices."""
+    subject, *choices = membership.operands
+    subject_text = f"({subject.text})" if subject.is_condition else subject.text
+    return f"{subject_text} {sign} ({', '.join(choice.text for choice in choices)})"
+
+
+def _is_hinge(condition: Expression, multiplier: Expression) -> bool:
+    """Return whether the two have the forms x > k and (x − k)^p, for any comparison and p > 0.
+
+    Their product is continuous, because the multiplier is 0 just where the condition changes.
+    """
+    is_positive_power = multiplier.kind == "^" and multiplier.operands[1].value > 0
+    base = multiplier.operands[0] if is_positive_power else multiplier
+    return (
+        condition.kind in COMPARISONS
+        and base.kind == "-"
+        and set(base.operands) == set(condition.operands)
+    )
 
 
 def make_column(name: str) -> Expression:
@@ -163,39 +232,59 @@ def parse_condition(text: str) -> Expression:
 
 
 def parse_expression(
-    tokens: Tokens, binding: int = 0, functions: tuple[str, ...] = FUNCTIONS
+    tokens: Tokens, outer_precedence: int = 0, functions: tuple[str, ...] = FUNCTIONS
 ) -> Expression:
-    """Parse and return an expression, as far as its operators' precedence exceeds `binding`."""
-    left, compared = _parse_operand(tokens, functions), False
+    """Parse and return an expression, by precedence climbing.
+
+    It ends before the first operator that binds no more tightly than `outer_precedence`, or before
+    any token that is not a binary operator. Only the named `functions` may be called.
+    """
+    left = _parse_operand(tokens, functions)
+    follows_comparison = False
     while True:
-        negated = tokens.peek().lower() == "not" and tokens.peek(1).lower() == "in"
-        sign = _SPELLINGS.get(tokens.peek(negated), tokens.peek(negated))
-        precedence = 0 if sign in ("not", "negative") else BINDING.get(sign, 0)
-        if precedence <= binding:
+        is_not_in = tokens.peek().lower() == "not" and tokens.peek(1).lower() == "in"
+        token = tokens.peek(1) if is_not_in else tokens.peek()
+        sign = _SPELLINGS.get(token, token)
+        precedence = 0 if sign in ("not", "negative") else PRECEDENCE.get(sign, 0)
+        if precedence <= outer_precedence:
             return left
-        if precedence == 4 and compared:
+        is_comparison = precedence == _COMPARISON_PRECEDENCE
+        if is_comparison and follows_comparison:
             raise tokens.fault("'and' between two comparisons")
-        compared = precedence == 4
-        tokens.at += 1 + negated
+        follows_comparison = is_comparison
+        tokens.position += 2 if is_not_in else 1
         if sign == "or":
             tokens.take("|")  # R's ||
         if sign == "in":
-            tokens.take("c")
-            left = Expression("in", (left, *parse_arguments(tokens, functions)))
-            left = left if left.operands[0].columns else expand_membership(left)
-            left = Expression("not", (left,)) if negated else left
+            left = _parse_membership(tokens, left, functions)
+            if is_not_in:
+                left = Expression("not", (left,))
         else:
+            # a^b^c is a^(b^c), so the right side of a power takes in further powers.
+            right_precedence = precedence - 1 if sign == "^" else precedence
             with tokens.nested():
-                left = Expression(
-                    sign, (left, parse_expression(tokens, precedence - (sign == "^"), functions))
-                )
+                right = parse_expression(tokens, right_precedence, functions)
+            left = Expression(sign, (left, right))
         if left.depth > limits.OPERATIONS:
             raise tokens.fault(f"at most {limits.OPERATIONS} nested operations")
 
 
+def _parse_membership(
+    tokens: Tokens, subject: Expression, functions: tuple[str, ...]
+) -> Expression:
+    """Parse the choices after `in`, and return the test that the subject is one of them.
+
+    A constant subject, as in 1 in (a, b), becomes one comparison with each choice.
+    """
+    tokens.take("c")  # R's c(1, 2)
+    membership = Expression("in", (subject, *parse_arguments(tokens, functions)))
+    return membership if subject.columns else expand_membership(membership)
+
+
 def combine(kind: str, operands: Sequence[Expression]) -> Expression:
     """Return the operands joined by + or by `or`, in halves, so that the tree stays shallow."""
-    if not (half := len(operands) // 2):
+    half = len(operands) // 2
+    if not half:
         return operands[0]
     return Expression(kind, (combine(kind, operands[:-half]), combine(kind, operands[-half:])))
 
@@ -210,20 +299,20 @@ def parse_arguments(tokens: Tokens, functions: tuple[str, ...]) -> list[Expressi
     """Parse and return a comma-separated list of expressions in parentheses."""
     tokens.expect("(")
     with tokens.nested():
-        listed = [parse_expression(tokens, 0, functions)]
+        arguments = [parse_expression(tokens, 0, functions)]
         while tokens.take(","):
-            listed.append(parse_expression(tokens, 0, functions))
+            arguments.append(parse_expression(tokens, 0, functions))
     tokens.expect(")", "an operator or ')'")
-    return listed
+    return arguments
 
 
 def _parse_operand(tokens: Tokens, functions: tuple[str, ...]) -> Expression:
     """Parse and return a constant, a column, a call or a unary operation."""
     token = tokens.peek()
     if sign := tokens.take("-", "+", "not", "NOT", "!"):
-        kind = "negative" if sign in "+-" else "not"
+        kind = "negative" if sign in ("+", "-") else "not"
         with tokens.nested():
-            inner = parse_expression(tokens, BINDING[kind], functions)
+            inner = parse_expression(tokens, PRECEDENCE[kind], functions)
         if sign == "-" and inner.kind == "number":
             digits = str(-int(inner.name)) if inner.is_long else ""
             return Expression("number", name=digits, value=-inner.value)
@@ -231,6 +320,7 @@ def _parse_operand(tokens: Tokens, functions: tuple[str, ...]) -> Expression:
     if token == "(" or tokens.peek(1) == "(":
         return parse_call(tokens, functions)
     if re.fullmatch(NUMBER, token) and float(token) <= limits.MAGNITUDE:
+        # Its digits are kept only if a double would lose some of them.
         number = Expression("number", name=tokens.take(token), value=float(token))
         return number if number.is_long else Expression("number", value=number.value)
     if len(token) > 1 and token[0] in "'\"":
@@ -243,22 +333,30 @@ def _parse_operand(tokens: Tokens, functions: tuple[str, ...]) -> Expression:
 def parse_call(tokens: Tokens, functions: tuple[str, ...]) -> Expression:
     """Parse and return a function call, or the contents of I() or of plain parentheses."""
     name = tokens.take(*functions, "I")
-    if not name and (instead := _ALTERNATIVES.get(tokens.peek())):
-        raise InputError(f"There is no function {tokens.peek()}(). {instead}")
+    if not name and tokens.peek() in _ALTERNATIVES:
+        raise InputError(f"There is no function {tokens.peek()}(). {_ALTERNATIVES[tokens.peek()]}")
     if tokens.peek() != "(":
         raise tokens.fault(f"one of the functions I, {', '.join(functions)}")
-    listed = parse_arguments(tokens, functions)
-    if len(listed) > 1 and name in ("", "I", *FUNCTIONS):
-        tokens.at -= 1
+    arguments = parse_arguments(tokens, functions)
+    if len(arguments) > 1 and name in ("", "I", *FUNCTIONS):
+        tokens.position -= 1  # so that the error points at the closing parenthesis
         raise tokens.fault(f"just one value in {name}()")
-    return listed[0] if name in ("", "I") else Expression(name, tuple(listed))
+    return arguments[0] if name in ("", "I") else Expression(name, tuple(arguments))
 
 
 def is_well_formed(tree: Expression) -> bool:
     """Return whether a loaded tree has only known operations, with the right operand counts."""
-    counts = dict.fromkeys(BINDING, 2) | dict.fromkeys([*FUNCTIONS, "not", "negative"], 1)
-    counts |= dict.fromkeys(["column", "number", "text"], 0)
-    return tree.depth <= limits.OPERATIONS and all(
-        len(part.operands) > 1 if part.kind == "in" else counts.get(part.kind) == len(part.operands)
-        for part in tree.parts()
-    )
+    if tree.depth > limits.OPERATIONS:
+        return False
+    operand_counts = {
+        **dict.fromkeys(PRECEDENCE, 2),
+        **dict.fromkeys([*FUNCTIONS, "not", "negative"], 1),
+        **dict.fromkeys(["column", "number", "text"], 0),
+    }
+    for part in tree.parts():
+        if part.kind == "in":
+            if len(part.operands) < 2:
+                return False
+        elif operand_counts.get(part.kind) != len(part.operands):
+            return False
+    return True

@@ -1,4 +1,14 @@
-"""The formula parser. Its grammar names columns, and nothing in it is run as Python."""
+"""The formula parser. Its grammar names columns, and nothing in it is run as Python.
+
+formula     = [left] "~" sum
+sum         = summand {("+" | "-") summand}
+summand     = grouping | offset(…) | "0" | "1" | product
+grouping    = strata(names) | "(" sum ("|" | "||") names ")"
+product     = interaction {"*" interaction}
+interaction = power {":" power}
+power       = atom ["^" integer]
+atom        = name | call | "." | "(" sum ")" | nominal(sum)
+"""
 
 import re
 from collections import Counter
@@ -13,8 +23,8 @@ from logitkit.messages import option
 from logitkit.model.formula import expressions
 from logitkit.model.formula.expressions import Expression
 from logitkit.model.formula.functions import (
-    CATEGORIES,
-    OF_TERMS,
+    CATEGORY_FUNCTIONS,
+    TERM_FUNCTIONS,
     check_arithmetic,
     expand_call,
     multiply_factors,
@@ -23,7 +33,8 @@ from logitkit.model.formula.terms import Factor, Term, list_variables, make_main
 from logitkit.model.formula.tokens import Tokens
 from logitkit.options.sampling import RandomTerm
 
-Terms = dict[frozenset[Factor], Term]  # in order; a:b and b:a are one term
+# Terms in order, each keyed by its set of factors, so that a:b and b:a are one term.
+Terms = dict[frozenset[Factor], Term]
 
 
 @dataclass(frozen=True)
@@ -31,12 +42,17 @@ class Formula:
     """A parsed formula.
 
     Attributes:
+        target: The name of the left side, or None if there is none.
+        terms: The terms of the right side, in order, without the intercept.
+        intercept: Whether the model has an intercept.
         mentioned: Every column that is named in the terms.
         categorical: The columns inside C().
         dotted: Whether it uses a dot, for every column.
         binned: Whether it uses bins().
         nominal: The variables inside nominal().
         group: The columns of strata() if `matched`, or else of the first outermost grouping.
+        matched: Whether it uses strata().
+        random_terms: The random effects, such as (1 + x | site).
         roles: By role, the columns that cbind() and offset() name.
         computed: By name, the target and the roles that are expressions.
         by_code: The columns that are read as numeric codes, even if they have value labels.
@@ -86,7 +102,8 @@ def add_monomials(terms: Sequence[Term], names: list[str], degree: int) -> list[
 
     The lower degrees come first.
     """
-    if (count := count_monomials(len(names), degree)) > limits.MONOMIALS:
+    count = count_monomials(len(names), degree)
+    if count > limits.MONOMIALS:
         raise InputError(
             f"Degree {degree} in {format_count(len(names), 'column')} gives {count:,} terms; the "
             f"limit is {limits.MONOMIALS:,}. Lower the degree, or name fewer columns in a formula."
@@ -113,13 +130,20 @@ def _deduplicate(terms: Iterable[Term]) -> Terms:
 
 
 class _Parser(Tokens):
-    """Recursive descent: a sum of products of interactions of powers of atoms."""
+    """A recursive-descent parser, with a method for each rule of the module's grammar.
+
+    The methods return terms. All else that they meet is recorded in attributes, most of which
+    become the fields of `Formula` that have the same names.
+    """
 
     def __init__(
         self, text: str, everything: Sequence[str], vectors: Mapping[str, Sequence[str]]
     ) -> None:
         super().__init__(text, "the formula", "A formula looks like 'y ~ a + C(b) + a:b'")
-        self.everything, self.intercept, self.binned = everything, True, False
+        self.everything = everything
+        self.vectors = vectors
+        self.intercept = True
+        self.binned = False
         self.mentioned: list[str] = []
         self.nominal: list[str] = []
         self.categorical: set[str] = set()
@@ -128,9 +152,9 @@ class _Parser(Tokens):
         self.random_terms: list[RandomTerm] = []
         self.roles: dict[str, Expression] = {}
         self.offsets: list[Expression] = []
-        self.vectors, self.steps = vectors, 0
+        self.steps = 0  # the number of terms made so far, duplicates included
 
-    def spend(self, steps: int) -> None:
+    def count_steps(self, steps: int) -> None:
         """Count intermediate terms, duplicates included, and raise InputError at the limit."""
         self.steps += steps
         if self.steps > limits.FORMULA_STEPS:
@@ -141,15 +165,15 @@ class _Parser(Tokens):
 
     def cross(self, left: Terms, right: Terms) -> Terms:
         """Return the interaction of each left term with each right one. As in R, a:a is a."""
-        self.spend(len(left) * len(right))
+        self.count_steps(len(left) * len(right))
         products = (tuple(dict.fromkeys(a + b)) for a in left.values() for b in right.values())
         return _deduplicate(
             multiply_factors(term) if any(f.power > 1 for f in term) else term for term in products
         )
 
-    def each_of(self, names: Sequence[str]) -> Terms:
+    def main_effects(self, names: Sequence[str]) -> Terms:
         """Return a main effect for each name."""
-        self.spend(len(names))
+        self.count_steps(len(names))
         return {frozenset(term): term for term in make_main_effects(names)}
 
     def formula(self) -> Formula:
@@ -193,13 +217,14 @@ class _Parser(Tokens):
         if "(" not in (self.peek(), self.peek(1)):
             self.roles["target"] = expressions.make_column(self.name())
             return
-        tree = expressions.parse_call(self, (*expressions.FUNCTIONS, "cbind", *CATEGORIES))
-        if tree.kind in CATEGORIES and len(tree.operands) == 1:
+        tree = expressions.parse_call(self, (*expressions.FUNCTIONS, "cbind", *CATEGORY_FUNCTIONS))
+        if tree.kind in CATEGORY_FUNCTIONS and len(tree.operands) == 1:
             tree = tree.operands[0]
         if tree.kind == "cbind":
             if len(tree.operands) != 2:
                 raise InputError("cbind() takes the count of events, and that of the others.")
             tree, others = tree.operands
+            # In cbind(k, n - k), the column n has the trials already.
             is_total = others.kind == "-" and others.operands[1] == tree
             total = others.operands[0] if is_total else Expression("+", (tree, others))
             self.roles["trials"] = check_arithmetic(total)
@@ -218,6 +243,7 @@ class _Parser(Tokens):
                     check_arithmetic(expressions.parse_call(self, expressions.FUNCTIONS))
                 )
             elif constant := self.take("0", "1"):
+                # + 1 and - 0 add the intercept, and + 0 and - 1 remove it.
                 self.intercept = (constant == "1") == (sign == "+")
             elif sign == "+":
                 for factors, term in self.product().items():
@@ -225,6 +251,7 @@ class _Parser(Tokens):
             else:
                 for factors, term in self.product().items():
                     terms.pop(factors, None)
+                    # So that bins(.) - x leaves out bins(x).
                     terms.pop(frozenset(map(_wrap_in_bins, term)), None)
             sign = self.take("+", "-")
         return terms
@@ -234,23 +261,31 @@ class _Parser(Tokens):
         if self.peek() != "(":
             return (self.peek(), self.peek(1)) == ("strata", "(")
         depth = 0
-        for token in islice(self.tokens, self.at, None):
-            depth += (token[0] == "(") - (token[0] == ")")
-            if not depth or (depth == 1 and token[0] in ("|", "||")):
-                break
+        for token in islice(self.tokens, self.position, None):
+            if token[0] == "(":
+                depth += 1
+            elif token[0] == ")":
+                depth -= 1
+            if depth == 0:
+                return False
+            if depth == 1 and token[0] in ("|", "||"):
+                return True
+        # The text ended inside the parentheses. Its last token decides which rule reports that.
         return token[0] in ("|", "||")
 
     def grouping(self) -> None:
         """Parse strata(…) or (effects | group), and record it."""
         matched = bool(self.take("strata"))
-        if self.random_terms if matched else self.matched:
+        mixes_both = bool(self.random_terms) if matched else self.matched
+        if mixes_both:
             raise InputError(
                 "strata() conditions away every effect of its sets, so it takes no random effects "
                 "beside it. Keep one of the two."
             )
         self.expect("(")
         if matched:
-            self.group, self.matched = tuple(dict.fromkeys([*self.group, *self.names(",")])), True
+            self.group = tuple(dict.fromkeys([*self.group, *self.names(",")]))
+            self.matched = True
         else:
             self.random_term()
         self.expect(")")
@@ -264,9 +299,15 @@ class _Parser(Tokens):
 
     def random_term(self) -> None:
         """Parse 1 + x | a/b, and record a term for a and one for a:b."""
-        fixed_intercept, self.intercept, self.depth = self.intercept, True, 1
+        # `sum` records the intercept in `self.intercept`, so that of the fixed part is set aside.
+        fixed_intercept = self.intercept
+        self.intercept = True
+        self.depth = 1  # below the top level, `sum` accepts no grouping or offset
         slopes = tuple(map(label_slope, self.sum().values()))
-        intercept, self.intercept, self.depth = self.intercept, fixed_intercept, 0
+        intercept = self.intercept
+        self.intercept = fixed_intercept
+        self.depth = 0
+        # A double bar, which may be read as two tokens, makes the effects uncorrelated.
         correlated = not self.take("||")
         if correlated:
             self.expect("|")
@@ -300,9 +341,12 @@ class _Parser(Tokens):
         power = self.exponent()
         if len(base) == 1:
             return _deduplicate([multiply_factors(next(iter(base.values())) * power)])
+        # Each round crosses the base with the terms that the previous round added.
         newest = base
         for _ in range(power - 1):
-            newest = {k: term for k, term in self.cross(newest, base).items() if k not in terms}
+            newest = {
+                key: term for key, term in self.cross(newest, base).items() if key not in terms
+            }
             terms = _deduplicate([*terms.values(), *newest.values()])
         return terms
 
@@ -319,10 +363,11 @@ class _Parser(Tokens):
         if self.at_grouping() or (self.peek(), self.peek(1)) == ("offset", "("):
             raise InputError("strata(), offset() and (1 | …) stand by themselves, after a +.")
         if self.take("."):
-            return self.each_of(self.everything)
+            return self.main_effects(self.everything)
         if [self.peek(k) for k in range(4)] == ["bins", "(", ".", ")"]:
-            self.at, self.binned = self.at + 4, True
-            self.spend(len(self.everything))
+            self.position += 4
+            self.binned = True
+            self.count_steps(len(self.everything))
             return _deduplicate((_wrap_in_bins(Factor(name)),) for name in self.everything)
         is_nominal = self.peek(1) == "(" and self.take("nominal")
         if self.take("("):
@@ -332,29 +377,30 @@ class _Parser(Tokens):
             if is_nominal:
                 self.nominal += list_variables(f for term in terms.values() for f in term)
             return terms
-        called = self.peek(1) == "("
-        tree = (
-            expressions.parse_call(self, OF_TERMS)
-            if called
-            else expressions.make_column(self.name())
-        )
+        return self.column_or_call()
+
+    def column_or_call(self) -> Terms:
+        """Parse a column or a function call, record the columns in it, and return its terms."""
+        if self.peek(1) == "(":
+            tree = expressions.parse_call(self, TERM_FUNCTIONS)
+        else:
+            tree = expressions.make_column(self.name())
         if tree.kind == "column" and tree.name in self.vectors:
-            return self.each_of(self.vectors[tree.name])
+            return self.main_effects(self.vectors[tree.name])
+        # In R's poly(x, 2, raw = TRUE), raw is not a column.
         self.mentioned += [name for name in tree.columns if name != "raw" or tree.kind != "poly"]
         for part in tree.parts():
             self.binned |= part.kind == "bins"
-            if part.kind in CATEGORIES and part.operands[0].kind == "column":
+            if part.kind in CATEGORY_FUNCTIONS and part.operands[0].kind == "column":
                 self.categorical.add(part.operands[0].name)
         return _deduplicate(expand_call(tree))
 
 
 def _wrap_in_bins(factor: Factor) -> Factor:
     """Return bins(x) if the factor is a plain variable x, and otherwise the factor itself."""
-    return (
-        Factor(factor.variable, "bands", learned=True)
-        if factor.label == factor.variable
-        else factor
-    )
+    if factor.label == factor.variable:
+        return Factor(factor.variable, "bands", learned=True)
+    return factor
 
 
 def _get_name(tree: Expression) -> str:

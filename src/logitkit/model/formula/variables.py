@@ -17,18 +17,44 @@ from logitkit.tables.io.numbers import PADDING
 from logitkit.tables.table import Labels
 from logitkit.tables.types import ColumnType
 
-GAP, UNSEEN = -1, -2  # codes of cells that have no level
-SHORT = 2  # letters in a code whose case may carry meaning
+# The code of a cell that is missing, and so has no level.
+GAP = -1
+# The code of a label that the training rows did not have.
+UNSEEN = -2
+
+# These three are values of `exact_up_to`, the length up to which a label's case matters.
+# Case matters in no label.
+ANY_CASE = 0
+# The default: case matters only in codes of one or two letters, such as the genotypes Aa and AA.
+SHORT = 2
+# Case is never ignored, as no cell is longer than this.
 NEVER = limits.CELL
-OTHER, MISSING = "(other)", "(missing)"
+
+# The name of the level that rare labels are pooled in.
+OTHER = "(other)"
+# The name of the level that missing values are put in.
+MISSING = "(missing)"
+
+# A code of this magnitude or more is not converted to float32, where it might overflow.
+_MAX_FLOAT32_CODE = 1e30
+# A date this many days from 1970, or more, is shown as a number: the calendar starts in the year 1.
+_MAX_DATE_DAYS = 7e5
 
 
 class Number(
     msgspec.Struct, frozen=True, tag="number", tag_field="is", omit_defaults=True, gc=False
 ):
-    """A numeric variable, with its training range and mean.
+    """A numeric variable.
 
-    `fill`, if set, is imputed for a missing value. Powers are taken of the distance from `origin`.
+    Attributes:
+        name: The column's name.
+        low: Its least value in the training rows.
+        high: Its greatest value in the training rows.
+        mean: Its mean in the training rows.
+        binary: Whether its training values are just 0 and 1.
+        type: How its cells are read.
+        fill: The value that is imputed for a missing one, if any is.
+        origin: The value that is subtracted before its powers and products are taken.
     """
 
     name: str
@@ -42,12 +68,20 @@ class Number(
 
 
 class Numbers(Mapping[str, Number]):
-    """Numeric variables, held as arrays: `figures` has their low, high, mean and binary."""
+    """Numeric variables that are stored as arrays, so that a wide matrix needs no object for each.
+
+    Attributes:
+        names: The variables' names.
+        figures: Four arrays of shape (variables,): `Number`'s low, high, mean and binary.
+        types: The type of each variable that does not have the default one.
+    """
 
     def __init__(
         self, names: Sequence[str], figures: Sequence[Array], types: Mapping[str, ColumnType]
     ) -> None:
-        self.names, self.figures, self.types = names, figures, types
+        self.names = names
+        self.figures = figures
+        self.types = types
 
     def __len__(self) -> int:
         return len(self.names)
@@ -61,7 +95,8 @@ class Numbers(Mapping[str, Number]):
     @cached_property
     def made(self) -> dict[str, Number]:
         """Each variable as a `Number`, by name. They are built on first use."""
-        names, default_type = list(self.names), ColumnType()
+        names = list(self.names)
+        default_type = ColumnType()
         figures = [each.tolist() for each in self.figures]
         numbers = map(
             Number, names, *figures, (self.types.get(name, default_type) for name in names)
@@ -83,11 +118,17 @@ def collect_ranges(variables: Mapping[str, "Variable"]) -> tuple[Sequence[str], 
 
 
 class Category(msgspec.Struct, frozen=True, tag="category", tag_field="is", dict=True):
-    """A categorical variable, whose first level is the reference.
+    """A categorical variable.
 
-    `spellings` has the code of every label seen in training. Case is ignored in labels longer than
-    `exact_up_to`. `other` is the level for rare or unseen labels, and `missing` that for missing
-    values, if there are such levels.
+    Attributes:
+        name: The column's name.
+        levels: The label of each level, the reference first. A level's *code* is its index here.
+        counts: The number of training rows in each level.
+        spellings: The code of each label as it was spelled in training; GAP for a missing value.
+        type: How its cells are read.
+        exact_up_to: Case is ignored in labels that are longer than this.
+        other: The code of the level for rare or unseen labels, if there is one.
+        missing: The code of the level for missing values, if there is one.
     """
 
     name: str
@@ -101,30 +142,40 @@ class Category(msgspec.Struct, frozen=True, tag="category", tag_field="is", dict
 
     @cached_property
     def _by_key(self) -> dict[str, int]:
+        """Return the code of each label, by its normal form."""
         by_key = {
             normalise_label(word, self.exact_up_to): code for word, code in self.spellings.items()
         }
         if self.type.kind != "code":
             return by_key
         # A code that was learned from a widened float32, 0.20000000298, is also that float: 0.2.
-        values = {parse_float(word): code for word, code in by_key.items() if "." in word}
-        singles = {np.float32(v): code for v, code in values.items() if abs(v) < 1e30}
-        return {format_level(v): code for v, code in singles.items() if float(v) in values} | by_key
+        by_value = {parse_float(word): code for word, code in by_key.items() if "." in word}
+        by_float32 = {
+            np.float32(value): code
+            for value, code in by_value.items()
+            if abs(value) < _MAX_FLOAT32_CODE
+        }
+        short_forms = {
+            format_level(single): code
+            for single, code in by_float32.items()
+            if float(single) in by_value
+        }
+        return short_forms | by_key
 
     @cached_property
     def members(self) -> dict[str, str]:
-        """Return a spelling of each label that has a level, by its normal form, in that order."""
+        """Return the first spelling of each label that has a level, by its normal form, sorted."""
+        # Of the spellings with one normal form, the last to be stored is kept; hence the reversal.
         words = (word for word, code in reversed(self.spellings.items()) if code >= 0)
-        return dict(sorted({normalise_label(w, self.exact_up_to): tidy(w) for w in words}.items()))
+        by_key = {normalise_label(word, self.exact_up_to): tidy(word) for word in words}
+        return dict(sorted(by_key.items()))
 
     def find(self, word: str) -> int:
         """Return a label's level code; GAP if it means a missing value; or UNSEEN."""
         code = self.spellings.get(word)
-        return (
-            self._by_key.get(normalise_label(word, self.exact_up_to), UNSEEN)
-            if code is None
-            else code
-        )
+        if code is not None:
+            return code
+        return self._by_key.get(normalise_label(word, self.exact_up_to), UNSEEN)
 
     def as_seen(self, labels: Labels) -> Array:
         """Return the code of each distinct label, shape (words,), with GAP and UNSEEN left in."""
@@ -137,8 +188,10 @@ class Category(msgspec.Struct, frozen=True, tag="category", tag_field="is", dict
 
     def codes(self, labels: Labels, dtype: DTypeLike = np.int32) -> Array:
         """Return each row's level code, shape (rows,); GAP or UNSEEN where it has no level."""
-        known = np.array(list(map(self.settled, self.as_seen(labels).tolist()))).astype(dtype)
-        return known.take(labels.codes)
+        code_by_word = np.array(list(map(self.settled, self.as_seen(labels).tolist()))).astype(
+            dtype
+        )
+        return code_by_word.take(labels.codes)
 
 
 Variable = Number | Category
@@ -146,7 +199,7 @@ Variable = Number | Category
 
 def format_value(variable: Variable, value: float) -> str:
     """Return a value as text for display: as a date if the variable holds dates."""
-    is_date = variable.type.kind == "date" and abs(value) < 7e5
+    is_date = variable.type.kind == "date" and abs(value) < _MAX_DATE_DAYS
     return write_date(value) if is_date else format_level(float(value))
 
 
@@ -158,9 +211,10 @@ def tidy(word: str) -> str:
 def normalise_label(word: str, exact_up_to: int) -> str:
     """Return the normal form that all spellings of one level share.
 
-    Case is folded only in words longer than `exact_up_to`, and by default in "no".
+    Case is folded only in words longer than `exact_up_to`. Under the default rule it is also folded
+    in "No", which is a word and not a code, although it is short.
     """
     word = tidy(word)
     folded = unicodedata.normalize("NFKC", word).casefold()
-    plain_word = folded == "no" and exact_up_to == SHORT
-    return folded if len(word) > exact_up_to or plain_word else word
+    is_no = folded == "no" and exact_up_to == SHORT
+    return folded if len(word) > exact_up_to or is_no else word
