@@ -1,4 +1,9 @@
-"""The quantities that odds ratios are given for: variables, conditions, ratios and bins."""
+"""The quantities that odds ratios are given for: variables, conditions, ratios and bins.
+
+Each such quantity is an *axis*. Most are variables: in y ~ age + age^2, the one axis is age. A
+*derived* axis is a condition, an expression of several columns, a set of bins or a missing-value
+indicator: in y ~ I(weight/height^2), the one axis is that ratio.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,7 +14,8 @@ from logitkit.model.formula.terms import Design, Factor
 from logitkit.model.formula.variables import Category, Number, Variable
 from logitkit.options.values import clean_name
 
-MOST_AXES = 300  # variables of a matrix, past which they are not looked at one by one
+# A plain numeric matrix with more variables than this is not examined variable by variable.
+MOST_AXES = 300
 
 
 @dataclass(frozen=True)
@@ -17,11 +23,15 @@ class Axis:
     """A quantity that odds ratios are given for.
 
     Attributes:
+        name: Its name for display: a variable's name, or an expression without I().
         key: Its key in `Values.given`, whose value is a code among `levels`, or else a number.
         variable: The variable, or None if the axis is a derived quantity.
+        factor: The first factor that uses it.
         terms: The indices of the terms that use it.
+        levels: The labels of its levels, the reference first; None if it is continuous.
         unit: The step that its odds ratio is for, if the log-odds are linear in it.
         plain: Whether its odds ratios are just exponentiated coefficients.
+        doubles: Whether it is used only through log2, so that its odds ratio is for a doubling.
     """
 
     name: str
@@ -32,25 +42,38 @@ class Axis:
     levels: list[str] | None
     unit: float | None
     plain: bool
-    doubles: bool  # whether it is used only through log2
+    doubles: bool
 
 
 def find_axes(design: Design) -> dict[str, Axis]:
-    """Return the design's axes by name, in the order of their first terms."""
-    keys = defaultdict[str, set[str | None]](set)
-    for factor in (f for f in design.factors if f.kind != "gap"):
-        for name in factor.variables:
-            keys[name].add(_get_derived_key(factor))
-    uses = defaultdict[tuple[str, bool], list[tuple[int, Factor]]](list)
+    """Return the design's axes by name, in the order of their first terms.
+
+    A derived quantity is an axis only if its variables enter the model in no other way, as it could
+    not otherwise change by itself; its variables are then the axes. A missing-value indicator is
+    always an axis.
+    """
+    keys_by_variable = defaultdict[str, set[str | None]](set)  # None for a use that is not derived
+    for factor in design.factors:
+        if factor.kind != "gap":
+            for name in factor.variables:
+                keys_by_variable[name].add(_get_derived_key(factor))
+    # By an axis's key and whether it is derived: the index of each term, with the factor in it.
+    uses_by_axis = defaultdict[tuple[str, bool], list[tuple[int, Factor]]](list)
     for k, term in enumerate(design.terms):
         for factor in term:
             key = _get_derived_key(factor)
-            is_derived = key and (
-                factor.kind == "gap" or all(keys[n] == {key} for n in factor.variables)
-            )
-            for name in [key] if key and is_derived else factor.variables:
-                uses[name, bool(is_derived)].append((k, factor))
-    axes = (_build_axis(design, key, is_derived, used) for (key, is_derived), used in uses.items())
+            if key and (
+                factor.kind == "gap"
+                or all(keys_by_variable[name] == {key} for name in factor.variables)
+            ):
+                uses_by_axis[key, True].append((k, factor))
+            else:
+                for name in factor.variables:
+                    uses_by_axis[name, False].append((k, factor))
+    axes = (
+        _build_axis(design, key, is_derived, uses)
+        for (key, is_derived), uses in uses_by_axis.items()
+    )
     return {axis.name: axis for axis in axes}
 
 
@@ -64,29 +87,61 @@ def _get_derived_key(factor: Factor) -> str | None:
 
 def _build_axis(design: Design, key: str, is_derived: bool, uses: list[tuple[int, Factor]]) -> Axis:
     """Return the axis of a variable or a derived quantity, from its (term, factor) uses."""
-    terms, factor = list(dict.fromkeys(k for k, _ in uses)), uses[0][1]
-    variable, levels = None if is_derived else design.variables[key], None
-    if isinstance(variable, Category):
-        levels = variable.levels
-    elif isinstance(variable, Number):
-        levels = ["0", "1"] if variable.binary else None
-    elif factor.has_levels:
-        levels = factor.levels(design.variables[factor.variable])
-    elif factor.kind == "gap" or (factor.expression and factor.expression.is_condition):
-        levels = ["no", "yes"]
-    slopes = {_get_slope(f, is_derived) for _, f in uses}
-    is_linear = not levels and None not in slopes and len(terms) == len(uses)
-    slope = slopes.pop() if len(slopes) == 1 else 1.0
-    unit = float(f"{1 / abs(slope or 1):.6g}") if is_linear else None
-    alone = len(uses) == len(design.terms[terms[0]]) == 1 and (is_derived or not factor.expression)
-    untransformed = factor.kind == "gap" or _get_slope(factor, is_derived) == 1
-    plain = alone and (
-        bool(factor.skip or len(levels or ()) == 1) if factor.coded else untransformed
+    terms = list(dict.fromkeys(k for k, _ in uses))
+    factors = [factor for _, factor in uses]
+    first = factors[0]
+    variable = None if is_derived else design.variables[key]
+    levels = _list_levels(design, variable, first)
+    # Two uses in one term multiply each other, which is not linear.
+    may_be_linear = not levels and len(terms) == len(uses)
+    has_one_main_effect = len(uses) == 1 and len(design.terms[terms[0]]) == 1
+    return Axis(
+        name=first.subject if is_derived and first.kind != "gap" else key,
+        key=key,
+        variable=variable,
+        factor=first,
+        terms=terms,
+        levels=levels,
+        unit=_find_unit(factors, is_derived) if may_be_linear else None,
+        plain=has_one_main_effect and _has_log_odds_ratios(first, is_derived, levels),
+        doubles=not levels and all(factor.label == f"log2({key})" for factor in factors),
     )
-    plain &= (factor.kind != "bands" or is_derived) and not factor.woe
-    doubles = not levels and all(f.label == f"log2({key})" for _, f in uses)
-    name = factor.subject if is_derived and factor.kind != "gap" else key
-    return Axis(name, key, variable, factor, terms, levels, unit, plain, doubles)
+
+
+def _list_levels(design: Design, variable: Variable | None, factor: Factor) -> list[str] | None:
+    """Return an axis's levels, or None if it is continuous. A derived axis has no `variable`."""
+    if isinstance(variable, Category):
+        return variable.levels
+    if isinstance(variable, Number):
+        return ["0", "1"] if variable.binary else None
+    if factor.has_levels:
+        return factor.levels(design.variables[factor.variable])
+    if factor.kind == "gap" or (factor.expression and factor.expression.is_condition):
+        return ["no", "yes"]
+    return None
+
+
+def _find_unit(factors: list[Factor], is_derived: bool) -> float | None:
+    """Return the step in an axis that changes its factors by 1, or None if any is not linear.
+
+    For I(age/10) the step is 10. It is 1 where the factors disagree, or have a slope of 0.
+    """
+    slopes = {_get_slope(factor, is_derived) for factor in factors}
+    if None in slopes:
+        return None
+    slope = slopes.pop() if len(slopes) == 1 else 1.0
+    return float(f"{1 / abs(slope or 1):.6g}")  # six digits, which hide the division's rounding
+
+
+def _has_log_odds_ratios(factor: Factor, is_derived: bool, levels: list[str] | None) -> bool:
+    """Return whether the coefficients of an axis's only factor are its log odds ratios."""
+    is_function_of_axis = not is_derived and (factor.expression or factor.kind == "bands")
+    if is_function_of_axis or factor.woe:
+        return False
+    if factor.coded:
+        # Where the reference has a column too, the coefficients are not differences from it.
+        return bool(factor.skip) or len(levels or ()) == 1
+    return factor.kind == "gap" or _get_slope(factor, is_derived) == 1
 
 
 def _get_slope(factor: Factor, is_derived: bool) -> float | None:
@@ -119,12 +174,13 @@ def get_axis(axes: dict[str, Axis], name: str) -> Axis:
     An expression may be written with or without I(), and with any spaces.
     """
     name = clean_name(name.strip().strip("`"))
-    for axis in () if name in axes else axes.values():
-        if name.replace(" ", "") in (axis.name.replace(" ", ""), axis.key.replace(" ", "")):
+    if name in axes:
+        return axes[name]
+    unspaced = name.replace(" ", "")
+    for axis in axes.values():
+        if unspaced in (axis.name.replace(" ", ""), axis.key.replace(" ", "")):
             return axis
-    if name not in axes:
-        raise refuse_unknown("variable", name, axes)
-    return axes[name]
+    raise refuse_unknown("variable", name, axes)
 
 
 def list_names(design: Design) -> list[str]:

@@ -16,7 +16,15 @@ from logitkit.model.formula.terms import Design
 from logitkit.model.formula.values import Values, build_columns
 from logitkit.tables.table import Table
 
-TOLERANCE = 1e-5  # of a sum of the `unsupported` coefficients that counts as 0
+# A row is estimable if its product with the `unsupported` coefficients is within this of 0.
+TOLERANCE = 1e-5
+# An eigenvalue below this counts as 0, in a Gram matrix that is scaled to have a unit diagonal.
+_NULL_EIGENVALUE = 1e-11
+# The range of the random vector's entries. They are large, so that an inestimable row's product is
+# far above TOLERANCE.
+_RANDOM_RANGE = (100, 200)
+# A smaller coefficient is rounding error, and is set to 0: its column is not one of the collinear.
+_NEGLIGIBLE_COEFFICIENT = 1e-9
 
 
 def mark_inestimable(design: Design, tables: Source[Table]) -> Design:
@@ -29,20 +37,23 @@ def mark_inestimable(design: Design, tables: Source[Table]) -> Design:
         return design
     gram = tables.reduce(partial(_compute_gram, design.of_levels))
     scale = 1 / np.sqrt(np.maximum(gram.diagonal(), 1))
-    values, vectors = np.linalg.eigh(gram * scale * scale[:, None])
-    null = vectors[:, values < 1e-11] * scale[:, None]
-    if not null.size:
+    eigenvalues, eigenvectors = np.linalg.eigh(gram * scale * scale[:, None])
+    null_vectors = eigenvectors[:, eigenvalues < _NULL_EIGENVALUE] * scale[:, None]
+    if not null_vectors.size:
         return design
-    null = np.linalg.qr(null)[0]
-    direction = null @ (np.random.default_rng(0).uniform(100, 200, len(gram)) @ null)
-    return replace(design, unsupported=np.where(abs(direction) < 1e-9, 0, direction).tolist())
+    # Undoing the scaling leaves the vectors oblique, and the projection needs them orthonormal.
+    null_basis = np.linalg.qr(null_vectors)[0]
+    random_vector = np.random.default_rng(0).uniform(*_RANDOM_RANGE, len(gram))
+    direction = null_basis @ (random_vector @ null_basis)
+    direction = np.where(abs(direction) < _NEGLIGIBLE_COEFFICIENT, 0, direction)
+    return replace(design, unsupported=direction.tolist())
 
 
 def _compute_gram(design: Design, table: Table) -> Array:
     """Return the unweighted XᵀX of a table's rows, shape (width, width)."""
-    return np.asarray(
-        build_columns(design, Values.of(table)).matrix().grams(np.ones((1, len(table))))[0]
-    )
+    matrix = build_columns(design, Values.of(table)).matrix()
+    unit_weights = np.ones((1, len(table)))
+    return np.asarray(matrix.grams(unit_weights)[0])
 
 
 def is_inestimable(design: Design, values: Values) -> Array:
@@ -52,6 +63,6 @@ def is_inestimable(design: Design, values: Values) -> Array:
     """
     if design.unsupported is None:
         return np.zeros(values.rows, bool)
-    first, *slopes = design.unsupported
-    sums = build_columns(design.of_levels, values).times(np.array([slopes]))[0] + first
-    return np.asarray(np.abs(sums) > TOLERANCE)
+    intercept, *slopes = design.unsupported
+    products = build_columns(design.of_levels, values).times(np.array([slopes]))[0] + intercept
+    return np.asarray(np.abs(products) > TOLERANCE)

@@ -14,6 +14,7 @@ from logitkit.errors import InputError, format_list, quote, refuse_unknown
 from logitkit.messages import option
 from logitkit.model.formula.sorting import parse_float, sort_labels
 from logitkit.model.formula.variables import (
+    ANY_CASE,
     GAP,
     MISSING,
     NEVER,
@@ -27,11 +28,20 @@ from logitkit.tables.io.cells import format_level
 from logitkit.tables.table import Labels
 from logitkit.tables.types import ColumnType
 
-_YES_NO = ({"y", "n", "yes", "no"}, {"t", "f", "true", "false"})
+# Short labels whose case carries no meaning, if a column has only the labels of one set.
+_YES_NO = {"y", "n", "yes", "no"}
+_TRUE_FALSE = {"t", "f", "true", "false"}
+# The ways in which programs write true and false, by the first letter.
+_TRUTH_SPELLINGS = {"t": ("True", "true", "1"), "f": ("False", "false", "0")}
 
 
 class Spellings(NamedTuple):
-    """The number of rows with each spelling of a label, and of a missing value (`gaps`)."""
+    """The number of rows with each spelling that a column's cells have.
+
+    Attributes:
+        labels: The count of each spelling of a label.
+        gaps: The count of each spelling of a missing value.
+    """
 
     labels: dict[str, float]
     gaps: dict[str, float]
@@ -67,35 +77,60 @@ def learn_category(
 ) -> Category:
     """Return the category of the levels that have rows, in the declared `order` or else sorted.
 
-    The two classes of an `outcome` sort as plain text, so that a digit cannot choose the event.
+    `seen` counts the spellings in the training rows, and `case` is the value of --case. The two
+    classes of an `outcome` sort as plain text, so that a digit cannot choose the event.
     """
     if len(seen.labels) > limits.LEVELS:
         raise InputError(
             f"The column {quote(name)} has more than the limit of {limits.LEVELS:,} levels. "
             "Leave it out, or group its levels first."
         )
-    used = {word: count for word, count in seen.labels.items() if count}
-    exact_up_to = _choose_case_rule(name, list(used), case)
-    groups: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for word, count in used.items():
-        groups[normalise_label(word, exact_up_to)][tidy(word)] += count  # type: ignore[assignment]
-    shown = {k: min(group, key=lambda word: (-group[word], word)) for k, group in groups.items()}
-    declared = {
+    row_counts = {word: count for word, count in seen.labels.items() if count}
+    exact_up_to = _choose_case_rule(name, list(row_counts), case)
+    # For each level, by its normal form: the number of rows with each of its spellings.
+    variants: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for word, count in row_counts.items():
+        key = normalise_label(word, exact_up_to)
+        variants[key][tidy(word)] += count  # type: ignore[assignment]
+    # In reverse, so that a level that is declared twice keeps its first rank.
+    declared_ranks = {
         normalise_label(word, exact_up_to): rank for rank, word in reversed(list(enumerate(order)))
     }
-    keys = sort_labels(groups, by_numbers=not (outcome and len(groups) == 2))
-    keys.sort(key=lambda k: declared.get(k, len(order)))
-    codes = {k: code for code, k in enumerate(keys)}
-    spellings = dict.fromkeys(["", "NA", *seen.gaps], GAP)
-    spellings |= {
-        w: codes[k] for w in seen.labels if (k := normalise_label(w, exact_up_to)) in codes
-    }
-    truths = {k.casefold()[:1]: code for k, code in codes.items()}
-    if {k.casefold() for k in codes} <= _YES_NO[1] and len(truths) == len(codes):
-        forms = {"t": ("True", "true", "1"), "f": ("False", "false", "0")}  # as programs write them
-        spellings = {word: code for k, code in truths.items() for word in forms[k]} | spellings
-    counts = [float(groups[k].total()) for k in keys]
-    return Category(name, [shown[k] for k in keys], counts, spellings, column_type, exact_up_to)
+    keys = sort_labels(variants, by_numbers=not (outcome and len(variants) == 2))
+    keys.sort(key=lambda key: declared_ranks.get(key, len(order)))  # the undeclared come last
+    return Category(
+        name=name,
+        levels=[_choose_spelling(variants[key]) for key in keys],
+        counts=[float(variants[key].total()) for key in keys],
+        spellings=_code_spellings(seen, keys, exact_up_to),
+        type=column_type,
+        exact_up_to=exact_up_to,
+    )
+
+
+def _choose_spelling(counts: Counter[str]) -> str:
+    """Return a level's most common spelling; of several, the first in sorted order."""
+    return min(counts, key=lambda word: (-counts[word], word))
+
+
+def _code_spellings(observed: Spellings, keys: list[str], exact_up_to: int) -> dict[str, int]:
+    """Return the level code of each spelling. `keys` has the levels' normal forms, in order.
+
+    A column of true and false also gets the spellings of other programs, which new rows may have.
+    """
+    codes = {key: code for code, key in enumerate(keys)}
+    spellings = dict.fromkeys(["", "NA", *observed.gaps], GAP)
+    for word in observed.labels:
+        key = normalise_label(word, exact_up_to)
+        if key in codes:
+            spellings[word] = codes[key]
+    by_initial = {key.casefold()[:1]: code for key, code in codes.items()}
+    if {key.casefold() for key in keys} <= _TRUE_FALSE and len(by_initial) == len(keys):
+        alternatives = {
+            word: code for initial, code in by_initial.items() for word in _TRUTH_SPELLINGS[initial]
+        }
+        return alternatives | spellings
+    return spellings
 
 
 def describe_merges(category: Category, seen: Spellings) -> list[str]:
@@ -104,11 +139,11 @@ def describe_merges(category: Category, seen: Spellings) -> list[str]:
     for word, code in category.spellings.items():
         if code >= 0 and seen.labels.get(word):
             by_level[code].append(word)
-    merged = [
-        f"{format_list(map(quote, sorted(others)))} as {quote(level)}"
-        for code, level in enumerate(category.levels)
-        if (others := set(map(tidy, by_level[code])) - {level})
-    ]
+    merged = []
+    for code, level in enumerate(category.levels):
+        variants = set(map(tidy, by_level[code])) - {level}
+        if variants:
+            merged.append(f"{format_list(map(quote, sorted(variants)))} as {quote(level)}")
     if merged:
         return [f"In {category.name}, merged spellings: read {format_list(merged, 4)}."]
     padded = any(len(words) > 1 for words in by_level.values())
@@ -117,17 +152,21 @@ def describe_merges(category: Category, seen: Spellings) -> list[str]:
 
 
 def _choose_case_rule(name: str, words: list[str], case: str | None) -> int:
-    """Return the length up to which labels that differ in case are different levels."""
+    """Return the length up to which labels that differ in case are different levels.
+
+    If `case` is not given, raise InputError for short codes that differ only in case, such as Aa
+    and AA: only the user knows whether those are one level.
+    """
     if case == "keep":
         return NEVER
-    if case == "merge" or any(
-        {normalise_label(word, 0) for word in words} <= plain for plain in _YES_NO
-    ):
-        return 0
-    codes: defaultdict[str, set[str]] = defaultdict(set)
+    if case == "merge":
+        return ANY_CASE
+    by_folded_form: defaultdict[str, set[str]] = defaultdict(set)
     for word in words:
-        codes[normalise_label(word, 0)].add(normalise_label(word, SHORT))
-    for variants in codes.values():
+        by_folded_form[normalise_label(word, ANY_CASE)].add(normalise_label(word, SHORT))
+    if by_folded_form.keys() <= _YES_NO or by_folded_form.keys() <= _TRUE_FALSE:
+        return ANY_CASE
+    for variants in by_folded_form.values():
         if len(variants) > 1:
             raise InputError(
                 f"The column {quote(name)} has the codes "
@@ -144,7 +183,8 @@ def regroup_levels(category: Category, levels: list[str], moved: Sequence[int]) 
     spellings = {
         word: code if code < 0 else moved[code] for word, code in category.spellings.items()
     }
-    other, missing = (None if k is None else moved[k] for k in (category.other, category.missing))
+    other = None if category.other is None else moved[category.other]
+    missing = None if category.missing is None else moved[category.missing]
     return replace(
         category, levels=levels, counts=counts, spellings=spellings, other=other, missing=missing
     )
@@ -191,7 +231,7 @@ def find_level(category: Category, wanted: object) -> int:
     folded = [level.casefold() for level in category.levels]
     matches = (
         [k for k, level in enumerate(category.levels) if level == tidy(text)]
-        or [k for k, level in enumerate(folded) if level == normalise_label(text, 0)]
+        or [k for k, level in enumerate(folded) if level == normalise_label(text, ANY_CASE)]
         or [k for k, level in enumerate(category.levels) if parse_float(level) == parse_float(text)]
     )
     if len(matches) != 1:
@@ -221,8 +261,9 @@ def reorder_levels(category: Category, wanted: Sequence[object]) -> Category:
         raise InputError(
             f"{option('levels')} names a level of {quote(category.name)} twice. Name it once."
         )
-    named = {*order, category.other, category.missing}
-    if omitted := [level for k, level in enumerate(category.levels) if k not in named]:
+    accounted_for = {*order, category.other, category.missing}
+    omitted = [level for k, level in enumerate(category.levels) if k not in accounted_for]
+    if omitted:
         raise InputError(
             f"{option('levels')} for {quote(category.name)} lacks "
             f"{format_list(map(quote, omitted))}. Name every level, in order, with double quotes "
@@ -235,4 +276,5 @@ def reorder_levels(category: Category, wanted: Sequence[object]) -> Category:
 def _move_to_front(category: Category, first: list[int]) -> Category:
     """Return the category with the levels `first` at the front, and the rest in their order."""
     order = list(dict.fromkeys([*first, *range(len(category.levels))]))
-    return regroup_levels(category, [category.levels[k] for k in order], np.argsort(order).tolist())
+    new_codes = np.argsort(order).tolist()  # the inverse of the permutation
+    return regroup_levels(category, [category.levels[k] for k in order], new_codes)

@@ -1,6 +1,8 @@
 """Test whether one design is nested in another, however the two are written.
 
-A saved model has no rows, so the test uses synthetic ones, which cover every level and bin.
+A saved model has no rows, so the test uses synthetic ones, which cover every level and bin. A
+column of the smaller design is in the larger's span if regressing it on the larger's columns leaves
+no residual but rounding error.
 """
 
 from collections.abc import Collection
@@ -15,23 +17,42 @@ from logitkit.model.formula.values import Values, build_columns
 from logitkit.model.formula.variables import Category, Number, Variable
 from logitkit.tables.io.cells import format_level
 
+# The number of synthetic rows, before any are added for the columns.
+_BASE_ROWS = 200
+# The rows added for each column of either design, so that no column is in the span by chance.
 _ROWS_PER_COLUMN = 12
-_UNSEEN = ("1234.5678", "8765.4321")  # stand-ins for pooled labels, which are not saved
+# How many times each breakpoint is listed among a number's values, so that rows fall exactly on it.
+_BREAKPOINT_REPEATS = 4
+# Stand-ins for pooled labels, which are not saved.
+_UNSEEN = ("1234.5678", "8765.4321")
+# Added to each column's norm, so that a column of zeros can be divided by it.
+_TINY = 1e-300
+# The regression takes singular values below this fraction of the largest to be 0.
+_RANK_TOLERANCE = 1e-13
+# The residual that is allowed for each unit of a column's norm about its mean.
+_SPREAD_TOLERANCE = 1e-7
+# The further residual allowed for each unit of its whole norm: the rounding of a column far from 0.
+_MAGNITUDE_TOLERANCE = 1e-12
 
 
 def is_nested(small: Design, fitted: Collection[str], large: Design) -> bool:
     """Return whether each of the smaller design's `fitted` columns is in the larger's span."""
-    if small.intercept > large.intercept and not _spans(small, [], set(), large):
+    if small.intercept and not large.intercept and not _spans(small, [], set(), large):
         return False
-    shared = {n for n, each in small.variables.items() if _is_alike(each, large.variables.get(n))}
-    offered, fitted = set(large.terms), set(fitted)
-    doubtful = [
-        k
-        for k, term in enumerate(small.terms)
-        if not (term in offered and shared.issuperset(list_variables(term)))
-        and not fitted.isdisjoint(small.names[j] for j in small.columns_of([k]))
-    ]
-    return all(_spans(small, [k], fitted, large) for k in doubtful)
+    shared_variables = {
+        name
+        for name, variable in small.variables.items()
+        if _is_alike(variable, large.variables.get(name))
+    }
+    large_terms = set(large.terms)
+    fitted = set(fitted)
+    for k, term in enumerate(small.terms):
+        if term in large_terms and shared_variables.issuperset(list_variables(term)):
+            continue  # both designs have the very same columns
+        is_fitted = any(small.names[j] in fitted for j in small.columns_of([k]))
+        if is_fitted and not _spans(small, [k], fitted, large):
+            return False
+    return True
 
 
 def _is_alike(one: Variable, other: Variable | None) -> bool:
@@ -43,42 +64,54 @@ def _is_alike(one: Variable, other: Variable | None) -> bool:
 
 def _spans(small: Design, terms: list[int], fitted: set[str], large: Design) -> bool:
     """Return whether the larger design spans these terms; or, if there are none, a constant."""
-    part, at = small.of_terms(terms)
+    part, columns = small.of_terms(terms)
     if not large.variables.keys() >= part.variables.keys():
         return False
-    whole = large.part(list(part.variables))[0] if terms and large.intercept else large
-    wanted, offered = _draw_columns(part, whole)
-    wanted = wanted[:, [not terms, *(small.names[j] in fitted for j in at)]]
-    offered = offered[:, int(not large.intercept) :]
-    offered = offered / (np.linalg.norm(offered, axis=0) + 1e-300)
-    residuals = wanted - offered @ np.linalg.lstsq(offered, wanted, rcond=1e-13)[0]
-    sizes = np.linalg.norm(wanted - wanted.mean(axis=0) * bool(terms), axis=0)
-    limits = 1e-7 * sizes + 1e-12 * np.linalg.norm(wanted, axis=0)
-    return bool((np.linalg.norm(residuals, axis=0) <= limits).all())
+    relevant = large
+    if terms and large.intercept:
+        # Terms of other variables could contribute only a constant, which the intercept gives.
+        relevant = large.part(list(part.variables))[0]
+    targets, regressors = _draw_columns(part, relevant)
+    tests_constant = not terms
+    targets = targets[:, [tests_constant, *(small.names[j] in fitted for j in columns)]]
+    if not large.intercept:
+        regressors = regressors[:, 1:]
+    regressors = regressors / (np.linalg.norm(regressors, axis=0) + _TINY)
+    coefficients = np.linalg.lstsq(regressors, targets, rcond=_RANK_TOLERANCE)[0]
+    residuals = targets - regressors @ coefficients
+    centred = targets if tests_constant else targets - targets.mean(axis=0)
+    spreads = np.linalg.norm(centred, axis=0)
+    magnitudes = np.linalg.norm(targets, axis=0)
+    tolerances = _SPREAD_TOLERANCE * spreads + _MAGNITUDE_TOLERANCE * magnitudes
+    return bool((np.linalg.norm(residuals, axis=0) <= tolerances).all())
 
 
 def _draw_columns(small: Design, large: Design) -> list[Array]:
-    """Return each design's columns, with the intercept's, on the same random rows."""
-    rows = 200 + _ROWS_PER_COLUMN * (small.width + large.width)
+    """Return matrix design's matrix, shape (rows, width), on the same random rows.
+
+    A row is left out if either design has no level or no finite value for it.
+    """
+    rows = _BASE_ROWS + _ROWS_PER_COLUMN * (small.width + large.width)
     random = np.random.default_rng(0)
-    given: list[dict[str, Array]] = [{}, {}]
-    known = np.ones(rows, bool)
+    values_by_design: list[dict[str, Array]] = [{}, {}]
+    usable = np.ones(rows, bool)
     for name in large.variables:
         words = _list_values(name, small, large, random, rows)
+        # Each value is used about equally often, in a random order.
         chosen = random.permutation(np.arange(rows) % len(words))
-        for design, design_values in zip((small, large), given, strict=True):
+        for design, design_values in zip((small, large), values_by_design, strict=True):
             if isinstance(variable := design.variables.get(name), Category):
-                codes = np.array([variable.settled(variable.find(w)) for w in words])
+                codes = np.array([variable.settled(variable.find(word)) for word in words])
                 design_values[name] = codes[chosen]
-                known &= design_values[name] >= 0
+                usable &= design_values[name] >= 0
             elif variable is not None:
                 design_values[name] = np.array(list(map(parse_float, words)))[chosen]
-    both = [
+    matrices = [
         build_columns(design, Values(rows, None, design_values)).matrix().array(slice(None))
-        for design, design_values in zip((small, large), given, strict=True)
+        for design, design_values in zip((small, large), values_by_design, strict=True)
     ]
-    known &= np.isfinite(np.hstack(both)).all(axis=1)
-    return [each[known] for each in both]
+    usable &= np.isfinite(np.hstack(matrices)).all(axis=1)
+    return [matrix[usable] for matrix in matrices]
 
 
 def _list_values(
@@ -99,9 +132,11 @@ def _list_values(
     if number.binary:
         return ["0", "1"]
     breakpoints = {number.low, number.high}
-    for factor in (f for design in (small, large) for f in design.factors if name in f.variables):
-        parts = factor.expression.parts() if factor.expression else ()
-        breakpoints.update(factor.edges, factor.knots, (part.value for part in parts))
-    ends = sorted(mark for mark in breakpoints if number.low <= mark <= number.high)
-    between = (random.uniform(*pair, count // len(ends)) for pair in pairwise(ends))
-    return list(map(format_level, np.concatenate([ends * 4, *between]).tolist()))
+    for factor in [*small.factors, *large.factors]:
+        if name in factor.variables:
+            parts = factor.expression.parts() if factor.expression else ()
+            breakpoints.update(factor.edges, factor.knots, (part.value for part in parts))
+    ends = sorted(point for point in breakpoints if number.low <= point <= number.high)
+    between = (random.uniform(low, high, count // len(ends)) for low, high in pairwise(ends))
+    values = np.concatenate([ends * _BREAKPOINT_REPEATS, *between])
+    return list(map(format_level, values.tolist()))

@@ -20,10 +20,13 @@ LabelType = Literal["text", "integer", "float", "boolean"]
 
 
 class Outcome(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """The target's levels are the classes, the reference first. `trials` names a column.
+    """What a model predicts.
 
-    With `shares`, the target is the share of the trials that were successes. Predictions have the
-    `label_type`.
+    Attributes:
+        target: The target column, whose levels are the classes, the reference first.
+        trials: The name of the column of trials, if the target counts successes among them.
+        shares: Whether the target was given as the share of the trials that were successes.
+        label_type: The type that predicted labels have.
     """
 
     target: Category
@@ -38,8 +41,7 @@ class Outcome(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
 
     @property
     def columns(self) -> list[str]:
-        """Return the names of the columns that are read: the target, and the trials if there are
-        any."""
+        """Return the names of the columns that are read: the target, and any trials."""
         return list(filter(None, [self.target.name, self.trials]))
 
     def counts(self, table: Table) -> Array:
@@ -66,11 +68,8 @@ class Outcome(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
             return slice(None), self.codes(table), weights
         counts = self.counts(table).T
         rows, classes = np.nonzero(counts)
-        return (
-            rows,
-            classes.astype(np.uint8),
-            counts[rows, classes] * (1 if weights is None else weights[rows]),
-        )
+        observation_weights = counts[rows, classes] * (1 if weights is None else weights[rows])
+        return rows, classes.astype(np.uint8), observation_weights
 
 
 class Encoded(NamedTuple):
@@ -93,15 +92,24 @@ def encode(
     The rows must already have been screened for missing values. `scale` multiplies the weights.
     """
     rows, y, weights = outcome.observed(table, sampling.weights, scale)
-    table = table.take(rows) if outcome.trials else table
-    offset = table.number(design.offset.name) if design.offset else None
-    clusters, groups = hash_units(table, sampling), hash_groups(table, sampling)
-    x = build_columns(design, Values.of(table))
-    times = read_times(table, sampling.time) if sampling.time else None
-    block = Block(x, y, weights, offset, clusters, table.lines, table.place, groups, times)
+    if outcome.trials:
+        table = table.take(rows)
+    block = Block(
+        x=build_columns(design, Values.of(table)),
+        y=y,
+        weights=weights,
+        offset=table.number(design.offset.name) if design.offset else None,
+        clusters=hash_units(table, sampling),
+        lines=table.lines,
+        place=table.place,
+        groups=hash_groups(table, sampling),
+        times=read_times(table, sampling.time) if sampling.time else None,
+    )
     if groupings := sampling.groupings:
-        block = replace(block, keys=np.array([hash_grouping(table, each) for each in groupings]).T)
+        keys = np.array([hash_grouping(table, grouping) for grouping in groupings])
+        block = replace(block, keys=keys.T)
     if sampling.replicates:
+        # A block stores each replicate weight as a multiple of the row's sampling weight.
         factors = np.array([table.number(name) for name in sampling.replicate_columns])
         factors /= table.number(sampling.weights) if sampling.weights else 1
         block = replace(block, replicates=factors.T)

@@ -11,12 +11,15 @@ from logitkit.model.formula.outcome import Encoded
 from logitkit.model.formula.terms import Design, Term, list_variables
 from logitkit.model.formula.values import Values, build_columns
 
-MOST = 6  # variables in a product whose parts are all worked out
+# The most variables in an interaction whose parts are worked out: n variables have 2ⁿ − 1 parts.
+_MAX_VARIABLES = 6
 
 
 def has_parts(term: Term) -> bool:
-    """Return whether the term is an interaction of 2 to MOST variables, one in each factor."""
-    return 1 < len(list_variables(term)) <= MOST and all(len(f.variables) == 1 for f in term)
+    """Return whether the term is an interaction of a few variables, with one in each factor."""
+    if not 1 < len(list_variables(term)) <= _MAX_VARIABLES:
+        return False
+    return all(len(factor.variables) == 1 for factor in term)
 
 
 def restrict_term(term: Term, names: Collection[str]) -> Term:
@@ -42,14 +45,16 @@ def add_lower_order_terms(design: Design) -> Design:
 
 
 def compute_lower_order_means(design: Design, tables: Source[Encoded], weight: float) -> Array:
-    """Return the weighted means of the columns that `add_lower_order_terms` adds, shape
-    (added,)."""
+    """Return the weighted means of the columns that `add_lower_order_terms` adds, shape (added,).
+
+    `weight` is the total weight of the rows.
+    """
     added = Design(design.variables, add_lower_order_terms(design).terms[len(design.terms) :])
     if not added.terms:
         return np.empty(0)
 
     def sum_columns(rows: Encoded) -> Array:
         x = build_columns(added, Values.of(rows.table)).matrix()
-        return x.transposed_times(rows.block.w[None])[0, 1:]
+        return x.transposed_times(rows.block.w[None])[0, 1:]  # without the intercept's column
 
     return np.asarray(tables.reduce(sum_columns) / weight)

@@ -13,7 +13,7 @@ import numpy as np
 from logitkit.engine.linalg import Array
 from logitkit.errors import InputError, quote, refuse_unknown
 from logitkit.messages import option
-from logitkit.model.formula.expressions import Expression
+from logitkit.model.formula.expressions import EXACT_INTEGER_LIMIT, Expression
 from logitkit.model.formula.units import find_incomplete_rows
 from logitkit.model.formula.values import Values
 from logitkit.model.formula.variables import SHORT, Category, Number, Variable, normalise_label
@@ -21,15 +21,23 @@ from logitkit.tables.io.cells import Cells, Part, format_location
 from logitkit.tables.table import Table, convert_part
 from logitkit.tables.types import ColumnType
 
-_EXACT_COMPARISONS = {"==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le}
-_EXACT_COMPARISONS |= {">": operator.gt, ">=": operator.ge}
+_EXACT_COMPARISONS = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
 
 
 @dataclass(frozen=True)
 class CellValues(Values):
     """Values of raw cells, before any levels are learned. As in SQL, false AND missing is false.
 
-    `part` has the cells as they were read, with every digit of a long integer.
+    Attributes:
+        exact_up_to: Case is ignored in labels that are longer than this.
+        part: The cells as they were read, with every digit of a long integer.
     """
 
     exact_up_to: int = SHORT
@@ -38,12 +46,15 @@ class CellValues(Values):
     def of_cells(self, tree: Expression) -> Array:
         """Return an expression's values, shape (rows,), with NaN where it has none."""
         assert self.table is not None
-        variables: dict[str, Variable] = {
-            name: Category(name, labels.words, [], {}, ColumnType("text"))
-            if (labels := self.table.labels.get(name))
-            else Number(name, 0, 0, 0)
-            for name in tree.columns
-        }
+        # Nothing is learned yet, so these stand-ins have only a name, and a category its labels.
+        variables: dict[str, Variable] = {}
+        for name in tree.columns:
+            if labels := self.table.labels.get(name):
+                variables[name] = Category(
+                    name, levels=labels.words, counts=[], spellings={}, type=ColumnType("text")
+                )
+            else:
+                variables[name] = Number(name, low=0, high=0, mean=0)
         return self.computed(tree, variables)
 
     def by_level(self, category: Category, values: Sequence[float]) -> Array:
@@ -65,21 +76,26 @@ class CellValues(Values):
 
         Rounding keeps the order of numbers, so only those that it makes equal are in doubt.
         """
-        table, operands = self.table, comparison.operands
+        table = self.table
+        operands = comparison.operands
         assert table is not None
         columns = [
             table.number(operand.name) for operand in operands if self._is_number_column(operand)
         ]
-        constants = [operand for operand in operands if operand.is_long]
-        if not columns or len(columns) + len(constants) < 2 or any(s.operands for s in operands):
+        long_constants = [operand for operand in operands if operand.is_long]
+        has_arithmetic = any(operand.operands for operand in operands)
+        # A tie needs a column on one side, and a long integer or another column on the other.
+        if has_arithmetic or not columns or len(columns) + len(long_constants) < 2:
             return holds
-        tied = np.isin(columns[0], [operand.value for operand in constants])
-        tied = tied if constants else (columns[0] == columns[1]) & (abs(columns[0]) >= 2**53)
+        if long_constants:
+            tied = np.isin(columns[0], [constant.value for constant in long_constants])
+        else:
+            tied = (columns[0] == columns[1]) & (abs(columns[0]) >= EXACT_INTEGER_LIMIT)
         rows = np.flatnonzero(tied)
         if not len(rows):
             return holds
         first, *others = (self._read_digits(operand, rows) for operand in operands)
-        holds = np.array(holds)
+        holds = np.array(holds)  # a copy that can be written to
         if comparison.kind == "in":
             holds[rows] = list(map(set(others).__contains__, first))
         else:
@@ -120,13 +136,19 @@ class CellValues(Values):
         """
         assert self.table is not None
         values = self.of_cells(tree)
-        for part in tree.parts() if np.isnan(values).any() else ():
+        undefined = np.isnan(values)
+        if not undefined.any():
+            return values
+        for part in tree.parts():
             if part.kind in ("/", "text", "column", "number") or part.is_condition:
                 continue
-            known = np.all([~np.isnan(self.of_cells(each)) for each in part.operands], axis=0)
+            # An operation is at fault where its operands have values and it has none.
+            has_operands = np.all(
+                [~np.isnan(self.of_cells(each)) for each in part.operands], axis=0
+            )
             if part.kind == "^":  # 0 to a negative power is a division by zero
-                known &= self.of_cells(part.operands[0]) != 0
-            invalid = known & np.isnan(self.of_cells(part)) & np.isnan(values)
+                has_operands &= self.of_cells(part.operands[0]) != 0
+            invalid = has_operands & np.isnan(self.of_cells(part)) & undefined
             if invalid.any():
                 raise InputError(
                     f"{part.label} does not exist, or is too large, at "
@@ -143,13 +165,17 @@ class CellValues(Values):
         assert self.table is not None
         divisors = (self.of_cells(part.operands[1]) for part in tree.parts() if part.kind == "/")
         invalid = np.isnan(self.defined(tree)) & ~find_incomplete_rows(self.table, tree.columns)
-        return np.asarray(np.any([invalid, *(each == 0 for each in divisors)], axis=0))
+        # A division by zero counts even where an `and` or an `or` hides it.
+        return np.asarray(np.any([invalid, *(divisor == 0 for divisor in divisors)], axis=0))
 
 
 class Recoding(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """The columns that are computed from others as the data are read.
 
-    `computed` has their expressions by name, and `types` the types of their inputs.
+    Attributes:
+        computed: The expression of each computed column, by its name.
+        types: The type of each column that the expressions use.
+        exact_up_to: Case is ignored in labels that are longer than this.
     """
 
     computed: dict[str, Expression] = {}
@@ -200,7 +226,10 @@ def collect_labels(names: Collection[str], table: Table) -> dict[str, Counter[st
 def check_labels(
     compared: list[tuple[str, str]], words: Mapping[str, Collection[str]], exact_up_to: int
 ) -> None:
-    """Raise InputError for text that no cell has: a mistyped label would select no rows, or all."""
+    """Raise InputError for text that no cell has: a mistyped label would select no rows, or all.
+
+    `compared` has (column, text) pairs, and `words` the labels that each column has.
+    """
     keys = {
         name: {normalise_label(word, exact_up_to) for word in labels}
         for name, labels in words.items()

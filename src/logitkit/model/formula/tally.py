@@ -19,8 +19,17 @@ from logitkit.tables.table import Table
 class Tally(NamedTuple):
     """Counts and moments of the rows, which can be merged across tables.
 
-    `moments` is of the numeric features. `trials` has three weighted sums: of the failures, the
-    successes, and the logs of the binomial coefficients.
+    Attributes:
+        rows: The number of rows used.
+        weight: The sum of their weights.
+        dropped: The number of rows that were left out, by reason.
+        moments: The moments of the numeric features.
+        offset: The moments of the offset, if there is one.
+        spellings: The label counts of each category, and of the target unless it has trials.
+        trials: For grouped trials, three weighted sums, shape (3,): of the failures, the successes,
+            and the logs of the binomial coefficients.
+        fractional: The number of frequency weights that are not whole.
+        squared_weight: The sum of the squares of the weights.
     """
 
     rows: int
@@ -30,7 +39,7 @@ class Tally(NamedTuple):
     offset: Moments | None
     spellings: dict[str, Spellings]
     trials: Array | None
-    fractional: int  # frequency weights that are not whole
+    fractional: int
     squared_weight: float
 
     def weight_scale(self, sampling: Sampling) -> float:
@@ -38,7 +47,10 @@ class Tally(NamedTuple):
         return self.rows / self.weight if sampling.sampling_weights else 1.0
 
     def effective_scale(self, sampling: Sampling) -> float:
-        """Return the factor that makes sampling weights add up to Kish's effective sample size."""
+        """Return the factor that makes sampling weights add up to Kish's effective sample size.
+
+        That size is (Σw)² / Σw², so the factor is Σw / Σw². For other weights it is 1.
+        """
         return self.weight / self.squared_weight if sampling.sampling_weights else 1.0
 
 
@@ -52,33 +64,39 @@ def count_trials(table: Table, sampling: Sampling, weights: Array | None) -> Arr
 def tally_table(table: Table, plan: Plan) -> Tally:
     """Return the tally of one table's rows."""
     sampling = plan.sampling
-    weights = table.number(plan.sampling.weights) if plan.sampling.weights else None
+    weights = table.number(sampling.weights) if sampling.weights else None
     frequencies = weights if sampling.frequency_weights else None
-    names = plan.categories + ([] if sampling.trials else [plan.target])
-    counts, trial_weights = (count_trials(table, sampling, each) for each in (frequencies, weights))
-    spellings = {name: Spellings.of(table.labels[name], counts) for name in names}
-    offset = trials = None
+    # Levels are counted in observations, which sampling weights do not change.
+    observations = count_trials(table, sampling, frequencies)
+    trial_weights = count_trials(table, sampling, weights)
+    labelled = plan.categories if sampling.trials else [*plan.categories, plan.target]
+    offset = None
     if plan.features.offset:
         offset = Columns(table.number(plan.features.offset)[:, None]).moments(trial_weights)
+    trials = None
     if sampling.trials:
-        from scipy.special import gammaln
-
-        n, k = table.number(sampling.trials), table.number(plan.target)
-        by_row = np.array([n - k, k, gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)])
-        trials = by_row.sum(axis=1) if weights is None else by_row @ weights
-    weight = float(len(table) if weights is None else weights.sum())
-    moments = table.numbers.moments(trial_weights)
+        trials = _sum_trials(table.number(plan.target), table.number(sampling.trials), weights)
     return Tally(
-        len(table),
-        weight,
-        table.dropped,
-        moments,
-        offset,
-        spellings,
-        trials,
-        0 if frequencies is None else int(np.count_nonzero(frequencies % 1)),
-        float(len(table) if weights is None else weights @ weights),
+        rows=len(table),
+        weight=float(len(table) if weights is None else weights.sum()),
+        dropped=table.dropped,
+        moments=table.numbers.moments(trial_weights),
+        offset=offset,
+        spellings={name: Spellings.of(table.labels[name], observations) for name in labelled},
+        trials=trials,
+        fractional=0 if frequencies is None else int(np.count_nonzero(frequencies % 1)),
+        squared_weight=float(len(table) if weights is None else weights @ weights),
     )
+
+
+def _sum_trials(successes: Array, trials: Array, weights: Array | None) -> Array:
+    """Return the weighted sums of the failures, the successes and the log binomial coefficients."""
+    from scipy.special import gammaln
+
+    failures = trials - successes
+    log_binomials = gammaln(trials + 1) - gammaln(successes + 1) - gammaln(failures + 1)
+    by_row = np.array([failures, successes, log_binomials])
+    return np.asarray(by_row.sum(axis=1) if weights is None else by_row @ weights)
 
 
 def locate(tables: Source[Table], chosen: Callable[[Table], Array]) -> str:

@@ -25,14 +25,27 @@ INTERCEPT = "Intercept"
 
 
 class Factor(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
-    """One variable, or an `expression` whose first column it is, as a term uses it.
+    """One variable or expression, as a term uses it. A term is a product of factors.
 
-    Levels and bins (kind "bands") are *coded*: each but the first `skip` has an indicator column.
-    Bins are cut at their `edges`, and a missing value falls in the bin `gap_band`, if there is one,
-    as does an expression that is undefined.
-    Each of the special `codes` is paired with its bin. Those of bins() are `learned` from the
-    outcome; if they have weights of evidence, `woe`, they are not coded, and that is their one
-    column. The bin `reference` comes first. The kind "gap" is a missing-value indicator.
+    Levels and bins are *coded*: each but the first `skip` has an indicator column. A bin's *code*
+    is its index once the reference bin has been moved to the front.
+
+    Attributes:
+        variable: The variable's name; for an expression, that of its first column.
+        kind: What is made of it: its "value", its "log", a "spline" basis, a missing-value
+            indicator ("gap"), its "levels", or bins ("bands").
+        power: The power that the value or the log is raised to.
+        shift: The constant c of log(x + c).
+        knots: A spline's knots, in rising order.
+        skip: 1 if the reference level has no column, and otherwise 0.
+        expression: The expression that takes the variable's place, if there is one.
+        edges: The rising edges between bins. A value on an edge is in the bin above it.
+        gap_band: The code of the bin for missing or undefined values, if there is one.
+        learned: Whether it comes from bins(), whose bins can be learned from the outcome.
+        reference: The index of the reference bin, counting from the lowest.
+        codes: Pairs of a special value, such as −9 for "no record", and the code of its bin.
+        woe: The weight of evidence of each level or bin, by code. A factor that has them is not
+            coded, and they are its one column.
     """
 
     variable: str
@@ -61,7 +74,7 @@ class Factor(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
 
     @property
     def coded(self) -> bool:
-        """Return whether it has indicator columns for those."""
+        """Return whether its columns are indicators of its levels or bins."""
         return self.has_levels and not self.woe
 
     @property
@@ -97,24 +110,34 @@ class Factor(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
         """Return the labels of its levels or bins, the reference first."""
         if self.kind == "levels" and isinstance(variable, Category):
             return variable.levels
-        edges = [
-            format_level(e) if self.expression else format_value(variable, e) for e in self.edges
-        ]
-        inner = [f"{low} to <{high}" for low, high in pairwise(edges)]
-        names = [f"<{edges[0]}", *inner, f"{edges[-1]}+"] if edges else ["any"]
-        is_binary = not self.expression and getattr(variable, "binary", False)
-        if self.learned and is_binary and self.edges == (1,):
-            names = ["0", "1"]
+        names = self._name_intervals(variable)
         names.insert(0, names.pop(self.reference))
-        special = [(format_level(code), band) for code, band in self.codes]
+        # Special values and missing values either join an interval's bin, or have their own.
+        special = [(format_level(value), band) for value, band in self.codes]
         if self.gap_band is not None:
-            special.append(("missing" if self.gap_band < len(names) else MISSING, self.gap_band))
-        if not (edges or any(band for _, band in special)):
-            return names
-        members = {k: [name + " other" * (not edges)] for k, name in enumerate(names)}
+            joins_interval = self.gap_band < len(names)
+            special.append(("missing" if joins_interval else MISSING, self.gap_band))
+        if not self.edges:
+            if all(band == 0 for _, band in special):
+                return names
+            names = ["any other"]
+        members = {band: [name] for band, name in enumerate(names)}
         for name, band in special:
             members.setdefault(band, []).append(name)
-        return [" or ".join(members[k]) for k in sorted(members)]
+        return [" or ".join(members[band]) for band in sorted(members)]
+
+    def _name_intervals(self, variable: Variable) -> list[str]:
+        """Return the labels of the intervals that the edges make, from the lowest."""
+        if not self.edges:
+            return ["any"]
+        if self.expression:
+            edges = [format_level(edge) for edge in self.edges]
+        elif self.learned and self.edges == (1,) and getattr(variable, "binary", False):
+            return ["0", "1"]
+        else:
+            edges = [format_value(variable, edge) for edge in self.edges]
+        inner = [f"{low} to <{high}" for low, high in pairwise(edges)]
+        return [f"<{edges[0]}", *inner, f"{edges[-1]}+"]
 
     def code_of(self, band: Any) -> Any:
         """Return the level code of a bin, or of an array of bins. The reference's is 0."""
@@ -133,7 +156,9 @@ class Factor(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
 
     def width(self, variable: Variable) -> int:
         """Return the number of the factor's columns."""
-        return len(self.levels(variable)) - self.skip if self.coded else max(len(self.knots) - 1, 1)
+        if self.coded:
+            return len(self.levels(variable)) - self.skip
+        return len(self.knots) - 1 if len(self.knots) > 1 else 1
 
     def base(self, variables: Mapping[str, Variable], arithmetic: Arithmetic) -> Any:
         """Return the values of its variable or expression, before any log, power or spline."""
@@ -153,7 +178,8 @@ class Factor(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
         """Return the columns of a factor that is not coded: one, or a spline's basis."""
         if self.woe:
             return [arithmetic.by_code(self, variables, self.woe)]
-        x, variable = self.base(variables, arithmetic), variables[self.variable]
+        x = self.base(variables, arithmetic)
+        variable = variables[self.variable]
         if self.kind == "spline":
             knots = self.knots
             return [x, *(_evaluate_spline_basis(x, knot, knots, arithmetic) for knot in knots[:-2])]
@@ -170,6 +196,7 @@ class Factor(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
 
 
 def _raise_to_power(x: Any, power: int) -> Any:
+    """Return x to a positive integer power, by multiplication, which every backend has."""
     return prod([x] * (power - 1), start=x)
 
 
@@ -178,14 +205,18 @@ def _evaluate_spline_basis(
 ) -> Any:
     """Return the restricted cubic spline's basis function for one knot.
 
-    See Harrell, Regression Modeling Strategies. Past the last knot it is computed as a straight
-    line, as the cubes would cancel there and lose precision.
+    See Harrell, Regression Modeling Strategies. For the knot t, with a and b the last two knots
+    and t₁ the first, it is
+
+        [(x − t)₊³ − (x − a)₊³ (b − t) / (b − a) + (x − b)₊³ (a − t) / (b − a)] / (b − t₁)².
+
+    Past b the cubes would cancel and lose precision. So they are taken at min(x, b), where the
+    third is 0, and the numerator goes on as a straight line with its slope at b, 3 (b − t)(a − t).
     """
     penultimate, last = knots[-2:]
     clipped = arithmetic.at_most(x, last)
-    cube, penultimate_cube = (
-        _raise_to_power(arithmetic.at_least(clipped - at, 0.0), 3) for at in (knot, penultimate)
-    )
+    cube = _raise_to_power(arithmetic.at_least(clipped - knot, 0.0), 3)
+    penultimate_cube = _raise_to_power(arithmetic.at_least(clipped - penultimate, 0.0), 3)
     linear_tail = (x - clipped) * (3 * (last - knot) * (penultimate - knot))
     ratio = (last - knot) / (last - penultimate)
     return (cube - penultimate_cube * ratio + linear_tail) * (last - knots[0]) ** -2
@@ -195,6 +226,8 @@ Term = tuple[Factor, ...]
 
 
 class _PlainTerms(Lazy[Term]):
+    """The main effect of each named variable, built only when it is asked for."""
+
     def __init__(self, names: Sequence[str]) -> None:
         self.names = names
 
@@ -227,8 +260,14 @@ class Design(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True)
     Column 0 is the intercept's, whether or not it is fitted. Then come each term's columns, with
     the first factor's changing fastest.
 
-    `unsupported` has coefficients for the columns of `of_levels`. Their linear combination is 0 for
-    exactly those combinations of levels whose probability is estimable from the training rows.
+    Attributes:
+        variables: Every variable that the terms use, by name.
+        terms: The terms, in order, without the intercept.
+        intercept: Whether the intercept is fitted.
+        offset: The variable that is added to the log-odds, if there is one.
+        unsupported: A coefficient for each column of `of_levels`, if those are collinear. Their
+            linear combination is 0 for exactly those combinations of levels whose probability is
+            estimable from the training rows.
     """
 
     variables: Mapping[str, Variable]
@@ -270,6 +309,7 @@ class Design(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True)
             return join_names([INTERCEPT], self.variable_names, [])
         names = [INTERCEPT]
         for term in self.terms:
+            # product() changes its last argument fastest, so the factors go in backwards.
             choices = [factor.names(self.variables[factor.variable]) for factor in reversed(term)]
             names += [":".join(reversed(parts)) for parts in product(*choices)]
         return names
@@ -310,9 +350,15 @@ class Design(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True)
             return (factor.kind == "levels" and factor.coded) or (binary and factor.is_power)
 
         terms = [tuple(filter(has_levels, term)) for term in self.terms]
-        kept = {f.variable for term in terms for f in term if len(term) > 1 or f.kind == "levels"}
+        kept = {
+            factor.variable
+            for term in terms
+            for factor in term
+            if len(term) > 1 or factor.kind == "levels"
+        }
         terms = [term for term in dict.fromkeys(terms) if term and term[0].variable in kept]
-        return Design({name: v for name, v in self.variables.items() if name in kept}, terms)
+        variables = {name: variable for name, variable in self.variables.items() if name in kept}
+        return Design(variables, terms)
 
     @cached_property
     def factors(self) -> list[Factor]:

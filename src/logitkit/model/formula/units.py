@@ -28,16 +28,18 @@ def _normalise_id(word: str) -> str:
 def _hash_ids(table: Table, name: str | None) -> Array:
     """Return a hash of each row's id, shape (rows,), which is the same in every part.
 
-    Ids that differ in case are distinct; padding is ignored.
+    Ids that differ in case are distinct; padding is ignored. With no `name`, all rows share one id.
     """
     if not name:
         return np.zeros(len(table), np.uint64)
     if name not in table.labels:
         return hash_numbers(table.number(name))
-    words, codes = table.labels[name].words, table.labels[name].codes
-    text = "".join(words)
-    plain = text.isascii() and text.isalnum()
-    return hash_words(words if plain else map(_normalise_id, words)).take(codes)
+    column = table.labels[name]
+    # Ids of ASCII letters and digits alone are normal already, which one test shows for them all.
+    text = "".join(column.words)
+    are_normal = text.isascii() and text.isalnum()
+    words = column.words if are_normal else map(_normalise_id, column.words)
+    return hash_words(words).take(column.codes)
 
 
 def hash_units(table: Table, sampling: Sampling) -> Array | None:
@@ -46,11 +48,12 @@ def hash_units(table: Table, sampling: Sampling) -> Array | None:
 
 
 def hash_groups(table: Table, sampling: Sampling) -> Array | None:
-    """Return a hash of each row's matched set, group or correlated cluster, shape (rows,); None if
-    there is none."""
-    return hash_grouping(
-        table, sampling.cluster_columns if sampling.correlation else sampling.group
-    )
+    """Return a hash of each row's matched set, group or correlated cluster, shape (rows,).
+
+    Return None if the model has none of those.
+    """
+    names = sampling.cluster_columns if sampling.correlation else sampling.group
+    return hash_grouping(table, names)
 
 
 def hash_grouping(table: Table, names: Sequence[str]) -> Array | None:
@@ -59,6 +62,10 @@ def hash_grouping(table: Table, names: Sequence[str]) -> Array | None:
 
 
 def _hash_nested(table: Table, names: Sequence[str]) -> Array | None:
+    """Return one hash of each row's ids in all these columns, shape (rows,); None for no columns.
+
+    The outer hash is scrambled before the inner is added, so that (a, b) differs from (b, a).
+    """
     keys = [_hash_ids(table, name) for name in names]
     if not keys:
         return None
@@ -70,9 +77,9 @@ def read_times(table: Table, name: str) -> Array:
     if name not in table.labels:
         return table.number(name)
     column = table.labels[name]
-    used, at = np.unique(column.codes, return_inverse=True)
+    used_codes, index_by_row = np.unique(column.codes, return_inverse=True)
     try:
-        return np.array([float(column.words[code]) for code in used.tolist()])[at]
+        return np.array([float(column.words[code]) for code in used_codes.tolist()])[index_by_row]
     except ValueError:
         raise InputError(
             f"ar1({name}) needs numbers or dates, to put the visits in order. Add a column that "
@@ -82,15 +89,19 @@ def read_times(table: Table, name: str) -> Array:
 
 def get_resampling_unit(sampling: Sampling) -> str | None:
     """Return what a fold or a resample must keep whole: "cluster", "set", "group" or None."""
-    if sampling.cluster or not sampling.group:
-        return "cluster" if sampling.cluster else None
+    if sampling.cluster:
+        return "cluster"
+    if not sampling.group:
+        return None
     return "set" if sampling.matched else "group"
 
 
 def hash_resampling_units(table: Table, sampling: Sampling) -> Array:
     """Return a hash of each row's resampling unit, shape (rows,), the same for all its copies."""
-    original = replace(table, others={n: x for n, x in table.others.items() if n != COPY})
-    return np.asarray((hash_units if sampling.cluster else hash_groups)(original, sampling))
+    others = {name: values for name, values in table.others.items() if name != COPY}
+    original = replace(table, others=others)
+    hash_rows = hash_units if sampling.cluster else hash_groups
+    return np.asarray(hash_rows(original, sampling))
 
 
 def format_ids(table: Table, names: Sequence[str], rows: Array) -> list[str]:
@@ -129,8 +140,11 @@ def find_incomplete_rows(table: Table, names: Sequence[str]) -> Array:
 class Units(NamedTuple):
     """A survey's primary sampling units.
 
-    For each of the sorted `keys`, `strata` has its stratum's hash, and `rows` its number of rows,
-    which is used where there are no clusters. `names` has each stratum's name, by its hash.
+    Attributes:
+        keys: The sorted hashes of the clusters, or of the strata if there are none, shape (keys,).
+        strata: The hash of each key's stratum, shape (keys,).
+        rows: The number of rows with each key, shape (keys,). Without clusters, rows are units.
+        names: The name of each stratum, by its hash.
     """
 
     keys: Array
@@ -143,7 +157,8 @@ class Units(NamedTuple):
         """Return the units of all rows with a known cluster and stratum, even incomplete ones."""
         missing = find_incomplete_rows(table, sampling.id_columns)
         table = table.take(np.flatnonzero(~missing)) if missing.any() else table
-        strata, names = _hash_ids(table, sampling.survey_strata), {}
+        strata = _hash_ids(table, sampling.survey_strata)
+        names = {}
         if sampling.survey_strata:
             distinct, first = np.unique(strata, return_index=True)
             ids = format_ids(table, [sampling.survey_strata], first)
@@ -152,13 +167,19 @@ class Units(NamedTuple):
         rows = np.ones(len(table))
         if frequency_column:
             rows = np.nan_to_num(table.number(frequency_column))
-        return cls(np.asarray(hash_units(table, sampling)), strata, rows, names).merge()
+        by_row = cls(np.asarray(hash_units(table, sampling)), strata, rows, names)
+        return by_row.merge()
 
     def merge(self, *others: "Units") -> "Units":
         """Return the units of all these parts together, each key once."""
-        keys, strata, rows = (
-            np.concatenate([each[k] for each in (self, *others)]) for k in range(3)
+        parts = (self, *others)
+        keys = np.concatenate([part.keys for part in parts])
+        strata = np.concatenate([part.strata for part in parts])
+        rows = np.concatenate([part.rows for part in parts])
+        distinct, first, key_index = np.unique(keys, return_index=True, return_inverse=True)
+        return Units(
+            keys=distinct,
+            strata=strata[first],
+            rows=np.bincount(key_index, rows, len(distinct)),
+            names={key: name for part in parts for key, name in part.names.items()},
         )
-        distinct, first, at = np.unique(keys, return_index=True, return_inverse=True)
-        names = {key: name for each in (self, *others) for key, name in each.names.items()}
-        return Units(distinct, strata[first], np.bincount(at, rows, len(distinct)), names)

@@ -20,7 +20,10 @@ _NEGATIONS = (
     r"^(?:un|in|im|dis|не)",
     r"[不非未無无没沒]",
 )
-_SHARED_LETTERS, _ENDING_LETTERS = 4, 3  # of two inflections of a word, such as survive(d)
+# Two inflections of a word, such as survive and survived, share at least this many letters.
+_SHARED_LETTERS = 4
+# After the letters that they share, neither has more than this many.
+_ENDING_LETTERS = 3
 
 
 def is_reference(label: str, other: str) -> bool:
@@ -55,6 +58,11 @@ def _read_words() -> dict[str, frozenset[str]]:
 
 @cache
 def _compile_no_answer() -> re.Pattern[str]:
+    """Return the pattern of a label that starts with a phrase for no answer.
+
+    The phrase must be the whole label, or be followed by punctuation, "to" or "or", as in "Don't
+    know / refused". One that itself ends in "to" may be followed by any word.
+    """
     words = "|".join(map(re.escape, sorted(_read_words()["no_answer"])))
     return re.compile(rf"\W*(?:{words})(?:\W*$|\W*[,;/(:、]| to | or | ?-|(?<= to) )")
 
@@ -74,18 +82,19 @@ def _has_word(label: str, word: str) -> bool:
 def _names_absence(label: str, other: str) -> bool:
     """Return whether a label says no, names controls or a sound loan, or negates the other."""
     words = _read_words()
-    if _is_sound(other, label):
+    if _is_good_loan(other, label):
         return False
     answer = label.partition(",")[0]  # as in "No, never"
     if answer in words["no"] or label in words["healthy"] or f"{label}|{other}" in words["pairs"]:
         return True
-    if _is_sound(label, other) or (_mentions(label, "control") and not _mentions(other, "control")):
+    names_controls = _mentions(label, "control") and not _mentions(other, "control")
+    if names_controls or _is_good_loan(label, other):
         return True
     stems = {re.sub(negation, "", label, count=1) for negation in _NEGATIONS} - {label}
     return any(stem == other or _is_inflection(stem, other) for stem in stems)
 
 
-def _is_sound(label: str, other: str) -> bool:
+def _is_good_loan(label: str, other: str) -> bool:
     """Return whether a label is that of a good loan, and the other that of a bad one."""
     is_good = label in _read_words()["sound"] or label == other.replace("bad", "good")
     return is_good and label != other and _mentions(other, "adverse")
