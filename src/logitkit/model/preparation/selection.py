@@ -1,4 +1,7 @@
-"""Which rows and cells go on to be typed: those with a target that --where keeps."""
+"""Select the rows and columns to be typed: the model's columns, in the rows that it can use.
+
+Those are the rows that meet --where and have a target.
+"""
 
 from collections import Counter
 from collections.abc import Collection
@@ -26,7 +29,7 @@ from logitkit.model.formula.recoding import (
     find_compared_labels,
 )
 from logitkit.model.formula.screening import EXCLUDED
-from logitkit.model.formula.variables import NEVER, SHORT
+from logitkit.model.formula.variables import ANY_CASE, NEVER, SHORT
 from logitkit.model.preparation.missing_codes import check_columns
 from logitkit.model.preparation.request import Request
 from logitkit.model.preparation.stacked_imputations import find_copy_numbers
@@ -38,12 +41,22 @@ from logitkit.tables.io.names import join_names, make_name_set
 from logitkit.tables.loading import is_path
 from logitkit.tables.missing_values import mask_missing_codes
 from logitkit.tables.table import Table, convert_part
-from logitkit.tables.types import TypeResolver
+from logitkit.tables.types import ColumnType, TypeResolver
 
 
 @dataclass(frozen=True)
 class Selection:
-    """`wanted` names the columns to keep, and `by_code` those to read as their numbers."""
+    """A function that reduces a part of the input to the rows and columns that a fit needs.
+
+    Attributes:
+        target: The target's name.
+        wanted: The names of the columns to keep.
+        by_code: The columns to read as their numeric codes, even if they have value labels.
+        from_file: Whether the data come from a file, whose blank lines are not rows.
+        spec: The options of the fit.
+        recoding: The computed columns, and the types of the columns that expressions use.
+        where: The typed condition of --where, if there is one.
+    """
 
     target: str
     wanted: Collection[str]
@@ -57,61 +70,84 @@ class Selection:
     def of(
         cls, request: Request, table: Input, formula: Formula, parts: Source[Part]
     ) -> "Selection":
-        """It reads the parts only if there are expressions, to type the columns in them."""
-        spec, target = request.spec, str(formula.target)
-        apart = [target, *request.roles, *find_copy_numbers(make_name_set(table.names))]
-        wanted = make_name_set(join_names(apart, formula.mentioned, []))
-        plain = cls(target, wanted, formula.by_code, is_path(request.data), spec, Recoding(), None)
-        if not request.expressions:
-            return plain
-        recoding, where = learn_recoding(
-            request.computed,
-            request.where,
-            table,
-            parts,
-            spec.reading,
-            spec.features,
-            request.is_table,
+        """Return the selection for a request.
+
+        The parts are read only if there are expressions, to learn the types of their columns.
+        """
+        spec = request.spec
+        target = str(formula.target)
+        non_predictors = [target, *request.roles, *find_copy_numbers(make_name_set(table.names))]
+        selection = cls(
+            target=target,
+            wanted=make_name_set(join_names(non_predictors, formula.mentioned, [])),
+            by_code=formula.by_code,
+            from_file=is_path(request.data),
+            spec=spec,
+            recoding=Recoding(),
+            where=None,
         )
-        return replace(plain, recoding=recoding, where=where)
+        if not request.expressions:
+            return selection
+        recoding, where = learn_recoding(
+            computed=request.computed,
+            where=request.where,
+            table=table,
+            parts=parts,
+            reading=spec.reading,
+            features=spec.features,
+            may_have_codes=request.is_table,
+        )
+        return replace(selection, recoding=recoding, where=where)
 
     def __call__(self, labelled: set[str], part: Part) -> Part:
-        """Drop rows with no target, such as totals, before they can sway a column's type."""
-        part, dropped, aside = _mask_codes(self.spec.reading, part), Counter[str](), list[Part]()
+        """Return the part's wanted columns, in the rows that meet --where and have a target.
 
-        def without(part: Part, reasons: dict[str, Array]) -> Part:
-            gone = np.logical_or.reduce(list(reasons.values()))
-            if not gone.any():
+        Rows with no target, such as totals, are dropped before they can sway a column's type. The
+        `labelled` columns always keep the text of their cells; the others shed it if they can.
+        """
+        part = _mask_codes(self.spec.reading, part)
+        dropped = Counter[str]()
+        aside: list[Part] = []
+
+        def drop_rows(part: Part, reasons: dict[str, Array]) -> Part:
+            """Return the part without the rows in any of these masks, and count them by reason."""
+            is_dropped = np.logical_or.reduce(list(reasons.values()))
+            if not is_dropped.any():
                 return part
-            counted = ~self._empty(part, gone)
+            counted = ~self._find_blank_lines(part, is_dropped)
             dropped.update({name: int((rows & counted).sum()) for name, rows in reasons.items()})
             if self.spec.sampling.is_survey:  # their clusters stay in the design
-                design = {name: part.columns[name] for name in self.spec.sampling.unit_columns}
-                aside.append(Part(design, part.lines, part.place).take(np.flatnonzero(gone)))
-            return part.take(np.flatnonzero(~gone))
+                units = {name: part.columns[name] for name in self.spec.sampling.unit_columns}
+                aside.append(Part(units, part.lines, part.place).take(np.flatnonzero(is_dropped)))
+            return part.take(np.flatnonzero(~is_dropped))
 
         if self.where:
             holds = self.recoding.cells(part).of_cells(self.where)
-            part = without(part, {EXCLUDED: holds == 0, self.where.text: np.isnan(holds)})
+            part = drop_rows(part, {EXCLUDED: holds == 0, self.where.text: np.isnan(holds)})
         part = self.recoding.applied(part, strictly=True)
-        part = without(part, {self.target: part.columns[self.target].gaps()})
+        part = drop_rows(part, {self.target: part.columns[self.target].gaps()})
         columns = {
             name: cells if name in labelled else cells.without_text()
             for name, cells in _read_by_code(part, self.by_code).columns.items()
             if name in self.wanted
         }
+        # A counter's unary plus leaves out the reasons with a count of 0.
         return replace(part, columns=columns, original=None, aside=aside, dropped=+dropped)
 
-    def _empty(self, part: Part, suspects: Array) -> Array:
-        """In a file, a row with nothing in it is no row."""
-        empty = np.zeros(len(suspects), bool)
+    def _find_blank_lines(self, part: Part, suspects: Array) -> Array:
+        """Return a mask of the `suspects` that are a file's lines with only empty cells, (rows,).
+
+        Such a line is not a row, so it is not reported as dropped.
+        """
+        blank = np.zeros(len(suspects), bool)
         if self.from_file and not part.matrix:
-            empty[at := np.flatnonzero(suspects)] = True
+            candidates = np.flatnonzero(suspects)
+            blank[candidates] = True
             for cells in part.columns.values():
-                codes, words = cells.take(at).distinct()
-                empty[at] = numbers.match_pattern(numbers.trim_words(words), "^$")[codes]
-                at = at[empty[at]]
-        return empty
+                codes, words = cells.take(candidates).distinct()
+                blank[candidates] = numbers.match_pattern(numbers.trim_words(words), "^$")[codes]
+                candidates = candidates[blank[candidates]]  # those that are blank so far
+        return blank
 
 
 def learn_recoding(
@@ -123,53 +159,77 @@ def learn_recoding(
     features: Features,
     may_have_codes: bool,
 ) -> tuple[Recoding, Expression | None]:
-    """Return the computed columns and the condition, with the types of the columns in them."""
+    """Return the recoding of the computed columns, and the condition with its constants typed.
+
+    Raise InputError for an expression that does not suit its columns' types or labels. With
+    `may_have_codes`, the columns are also checked for undeclared missing-value codes.
+    """
     trees = [*computed.values(), *filter(None, [where])]
-    names = list(dict.fromkeys(name for tree in trees for name in tree.columns))
-    numeric = find_numeric_uses(trees) & table.value_labels.keys()
-
-    def count(part: Part) -> tuple[dict[str, Census], int]:
-        part = _read_by_code(_mask_codes(reading, part), numeric)
-        return take_census(part, names), len(part.lines)
-
-    census, rows = parts.reduce(count)
-    for name in (name for name in names if census[name].gaps == rows):
-        raise InputError(f"The column {quote(name)} is empty, so no expression can use it.")
-    resolver = TypeResolver(census, reading, table.semicolons)
-    types = {name: resolver.learn(name, False) for name in names}
-    for name in find_local_comparisons(trees):
-        if census[name].counts["zoned"]:  # a date is then one of the column's own calendar
-            types[name] = msgspec.structs.replace(types[name], is_local=True)
+    types, census = _learn_types(trees, table, parts, reading)
     rankings = find_rankings(census, features)
     with_types = partial(
         resolve_types, types=types, value_labels=table.value_labels, rankings=rankings
     )
     computed = {name: with_types(tree) for name, tree in computed.items()}
-    where = where and with_types(where)
-    exact_up_to = {"keep": NEVER, "merge": 0}.get(features.case or "", SHORT)
+    if where:
+        where = with_types(where)
+    exact_up_to = {"keep": NEVER, "merge": ANY_CASE}.get(features.case or "", SHORT)
 
     def as_table(part: Part) -> Table:
         return convert_part(replace(part, matrix=None), types, {})
 
     tables = parts.map(as_table)
-    if compared := find_compared_labels([*computed.values(), *filter(None, [where])]):
+    compared = find_compared_labels([*computed.values(), *filter(None, [where])])
+    if compared:
         words = tables.reduce(partial(collect_labels, {name for name, _ in compared}))
-        compared = [(name, text) for name, text in compared if text not in rankings.get(name, ())]
-        check_labels(compared, words, exact_up_to)
+        # A declared level need not have any rows.
+        undeclared = [(name, text) for name, text in compared if text not in rankings.get(name, ())]
+        check_labels(undeclared, words, exact_up_to)
     if may_have_codes:
         check_columns(tables, types, reading, table.value_labels)
     return Recoding(computed, types, exact_up_to), where
 
 
+def _learn_types(
+    trees: list[Expression], table: Input, parts: Source[Part], reading: Reading
+) -> tuple[dict[str, ColumnType], dict[str, Census]]:
+    """Return the type and the census of each column that the expressions use."""
+    names = list(dict.fromkeys(name for tree in trees for name in tree.columns))
+    by_code = find_numeric_uses(trees) & table.value_labels.keys()
+
+    def count(part: Part) -> tuple[dict[str, Census], int]:
+        part = _read_by_code(_mask_codes(reading, part), by_code)
+        return take_census(part, names), len(part.lines)
+
+    census, rows = parts.reduce(count)
+    for name in names:
+        if census[name].gaps == rows:
+            raise InputError(f"The column {quote(name)} is empty, so no expression can use it.")
+    resolver = TypeResolver(census, reading, table.semicolons)
+    types = {name: resolver.learn(name, categorical=False) for name in names}
+    for name in find_local_comparisons(trees):
+        # A date with no time zone is compared with the column's local times, and not with UTC.
+        if census[name].counts["zoned"]:
+            types[name] = msgspec.structs.replace(types[name], is_local=True)
+    return types, census
+
+
 def _mask_codes(reading: Reading, part: Part) -> Part:
+    """Return the part with the user's codes for missing values turned into missing values."""
     if not reading.has_gap_codes:
         return part
-    columns = {n: mask_missing_codes(c, reading.gap_codes(n)) for n, c in part.columns.items()}
+    columns = {
+        name: mask_missing_codes(cells, reading.gap_codes(name))
+        for name, cells in part.columns.items()
+    }
     return replace(part, columns=columns)
 
 
 def _read_by_code(part: Part, names: Collection[str]) -> Part:
     """Return the part with these columns as their numbers, where they also have labels."""
-    labelled = (n for n in names if n in part.columns and part.columns[n].kind == "ordered")
-    codes = {name: part.columns[name].read_as("number") for name in labelled}
+    codes = {
+        name: part.columns[name].read_as("number")
+        for name in names
+        if name in part.columns and part.columns[name].kind == "ordered"
+    }
     return replace(part, columns=part.columns | codes) if codes else part
