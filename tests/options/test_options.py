@@ -93,7 +93,7 @@ def test_of_a_fit(data, base, same):
     def call(**options):
         return logitkit.fit(data, FORMULA, **base | options).to_dict()
 
-    assert ignored(call, *PARTS) == same | already_so(data)
+    assert ignored(call, *PARTS, *FIT_OPTIONS) == same | already_so(data)
 
 
 @pytest.mark.filterwarnings("ignore:Dropped")

@@ -15,8 +15,8 @@ from logitkit.engine.penalties.penalized import make_reference_basis
 from logitkit.engine.responses import RESPONSES
 from logitkit.engine.responses.population_average import PopulationAverage
 from logitkit.features.matched.likelihood import Conditional
-from logitkit.features.multilevel.integrated import Integrated
-from logitkit.features.multilevel.marginal import Structure
+from logitkit.features.multilevel.likelihood import Multilevel
+from logitkit.features.multilevel.structure import Structure
 from logitkit.messages import enter_by, spell
 from logitkit.options import support
 
@@ -30,8 +30,8 @@ CASES = [
 ]
 GROUPED = {
     "conditional": (Conditional, "binomial", 2, [-0.7, 0.3]),
-    "mixed": (Integrated, "binomial", 2, [0.4, -0.7, 0.3, 1.9]),
-    "ordinal mixed": (Integrated, "ordinal", 4, [0.4, -0.7, 0.3, 0.8, 2.1, 1.9]),
+    "mixed": (Multilevel, "binomial", 2, [0.4, -0.7, 0.3, 1.9]),
+    "ordinal mixed": (Multilevel, "ordinal", 4, [0.4, -0.7, 0.3, 0.8, 2.1, 1.9]),
 }
 RNG = np.random.default_rng(0)
 X = np.column_stack([np.ones(40), RNG.normal(size=(40, 2))])

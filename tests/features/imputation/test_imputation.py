@@ -141,7 +141,7 @@ def test_a_separated_level_is_named_and_has_no_wald_interval():
 @pytest.mark.parametrize(
     "options",
     [{"trials": "w"}, {"penalty": "l2"},
-     {"ci": "profile"}, {"formula": "y ~ a + (1 | site)"}, {"formula": "y ~ bins(a)"}],
+     {"ci": "profile"}, {"formula": "y ~ a + strata(site)"}, {"formula": "y ~ bins(a)"}],
     ids=str,
 )  # fmt: skip
 def test_what_it_would_get_wrong_is_refused(options):

@@ -14,8 +14,8 @@ from logitkit.engine.blocks.block import Block
 from logitkit.engine.blocks.source import OnePart
 from logitkit.engine.linalg.matrix import Explicit
 from logitkit.engine.responses.binary import Binary
-from logitkit.features.multilevel.integrated import Integrated
-from logitkit.features.multilevel.marginal import Structure
+from logitkit.features.multilevel.likelihood import Multilevel
+from logitkit.features.multilevel.structure import Structure
 
 FORMULA = "y ~ x + (1 | clinic)"
 GRID = np.linspace(-9, 9, 1_201)
@@ -168,6 +168,6 @@ def test_the_likelihood_is_evaluated_where_its_hessian_is_singular():
     x, y = np.repeat([[1.0, 0], [1, 1]], 4, axis=0), np.arange(8, dtype=np.uint8) % 2
     block = Block(Explicit(x), y, np.full(8, 3.0), None, None, y, "", np.arange(8) // 2)
     figures, intercept = (24.0, np.arange(2), np.ones(2), 16, 8), Structure(*np.zeros((4, 1), int))
-    marginal = Integrated(OnePart(block), Binary(2), *figures, structure=intercept)
+    marginal = Multilevel(OnePart(block), Binary(2), *figures, structure=intercept)
     for slope in (-900, -60, 40):
         assert np.isfinite(marginal.at(np.array([0.0, slope, 1]), hessian=True).hessian).all()

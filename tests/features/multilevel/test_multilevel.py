@@ -119,9 +119,7 @@ def test_crossed_groups_are_near_the_exact_likelihood(target):
 def test_propagation_agrees_with_quadrature_where_both_apply(target, monkeypatch):
     formula, options = f"{target} ~ {SLOPES}", {"ordinal": target == "grade"}
     exact = logitkit.fit(FRAME, formula, **options)
-    monkeypatch.setattr(
-        "logitkit.features.multilevel.fitting.RandomEffects.is_by_quadrature", False
-    )
+    monkeypatch.setattr("logitkit.features.multilevel.fitting.RandomEffects.method", "propagation")
     near = logitkit.fit(FRAME, formula, **options)
     assert exact.results.integration.points > near.results.integration.points == 0
     close(near.estimates, exact.estimates, atol=0.01)

@@ -20,7 +20,7 @@ import numpy as np
 from logitkit.engine.blocks.block import Block
 from logitkit.engine.linalg import Array
 from logitkit.engine.linalg.matrix import Matrix
-from logitkit.features.multilevel.marginal import Marginal
+from logitkit.features.multilevel.likelihood import Multilevel
 
 _CONSTANT = 1e-9  # the share of its sum of squares that a between term may have within groups
 _ROUNDING = 1e-12  # the share of a figure's variance under which it involves no between term
@@ -48,7 +48,7 @@ class BetweenWithin:
     negligible_share: float = _ROUNDING
 
     @classmethod
-    def of(cls, likelihood: Marginal, root: Array, group_counts: list[int]) -> "BetweenWithin":
+    def of(cls, likelihood: Multilevel, root: Array, group_counts: list[int]) -> "BetweenWithin":
         """Return the rule for a fit whose inverse information has this `root`."""
         groupings = [
             _find_between_terms(likelihood, root, grouping, groups)
@@ -86,7 +86,7 @@ class BetweenWithin:
 
 
 def _find_between_terms(
-    likelihood: Marginal, root: Array, grouping: int, groups: int
+    likelihood: Multilevel, root: Array, grouping: int, groups: int
 ) -> BetweenTerms:
     """Return the combinations of the columns that a grouping's random effects could reproduce."""
     effects = likelihood.structure.effects[likelihood.structure.groupings == grouping]

@@ -14,11 +14,9 @@ from logitkit.engine.optimize.maximum_likelihood import Optimum
 from logitkit.errors import InputError, quote
 from logitkit.features.multilevel.arrangement import arrange_by_outermost, count_groupings
 from logitkit.features.multilevel.components import Integration
-from logitkit.features.multilevel.integrated import Integrated
-from logitkit.features.multilevel.likelihood import Multilevel
+from logitkit.features.multilevel.likelihood import Method, Multilevel
 from logitkit.features.multilevel.maximisation import maximise_multilevel
 from logitkit.features.multilevel.random_design import RandomDesign
-from logitkit.features.multilevel.single_intercept import maximise_integrated
 from logitkit.features.multilevel.variation import TermTest, Variation
 from logitkit.messages import option
 from logitkit.model.fitting.dependence import Dependence
@@ -61,23 +59,22 @@ class RandomEffects(Dependence):
             self.mean_squares = self.design.check_identified(self.grouped)
 
     @property
-    def is_by_quadrature(self) -> bool:
-        """Return whether the likelihood factors into integrals of few dimensions: those of one
-        grouping, or of two nested intercepts."""
+    def method(self) -> Method:
+        """Return how the effects are integrated out. Quadrature needs a likelihood that factors
+        into integrals of few dimensions."""
         effects = self.design.effects
-        if len(self.groups) == 1:
-            return len(effects) <= _MOST_EFFECTS_BY_QUADRATURE
-        return not self.is_crossed and [effect.name for effect in effects] == [INTERCEPT] * 2
+        if not self.design.sampling.is_multilevel:
+            return "trapezoid"
+        has_few_effects = len(self.groups) == 1 and len(effects) <= _MOST_EFFECTS_BY_QUADRATURE
+        has_two_intercepts = [effect.name for effect in effects] == [INTERCEPT] * 2
+        if has_few_effects or (has_two_intercepts and not self.is_crossed):
+            return "gauss-hermite"
+        return "propagation"
 
     def maximise_whole(self, start: Optimum, held: Array, covariance: bool) -> Optimum:
         """Return the optimum, or refuse a variance that has no finite estimate."""
         problem, structure = replace(self.grouped, held=held), self.design.structure
-        if self.design.sampling.is_multilevel:
-            optimum = maximise_multilevel(
-                problem, start, structure, self.is_by_quadrature, covariance
-            )
-        else:
-            optimum = maximise_integrated(problem, start, structure)
+        optimum = maximise_multilevel(problem, start, structure, self.method, covariance)
         if optimum.likelihood.is_diverging(optimum.solution.theta):
             largest = np.abs(optimum.likelihood.split(optimum.solution.theta).sds).argmax()
             name = self.groups[structure.groupings[structure.rows[largest]]].name
@@ -143,7 +140,7 @@ class RandomEffects(Dependence):
             start = np.append((fixed + ordinary.solution.theta) / 2, entries)
             with progress.stage("tests of the random terms"):
                 smaller = maximise_multilevel(
-                    self.grouped, ordinary, kept, self.is_by_quadrature, False, start
+                    self.grouped, ordinary, kept, self.method, False, start
                 )
         if not smaller.solution.converged:
             return None
@@ -157,7 +154,7 @@ def _predict_effects(training: Training, design: RandomDesign, optimum: Optimum)
     The effects are Λu, so their posterior has the mean Λ E[u] and the covariance Λ Cov[u] Λᵀ.
     """
     likelihood, theta = optimum.likelihood, optimum.solution.theta
-    assert isinstance(likelihood, Integrated | Multilevel)
+    assert isinstance(likelihood, Multilevel)
     by_block = likelihood.blocks.each(likelihood.bind(theta).predict_effects)
     groupings = []
     for place, parts in enumerate(zip(*by_block, strict=True)):

@@ -15,7 +15,7 @@ from logitkit.engine.blocks.block import Block
 from logitkit.engine.blocks.runs import Runs
 from logitkit.engine.linalg import Array
 from logitkit.errors import InputError
-from logitkit.features.multilevel.marginal import Structure
+from logitkit.features.multilevel.structure import Structure
 
 _ROWS, _OTHER_EFFECTS = 8_192, 300  # at which a piece ends, if its groups allow
 

@@ -13,7 +13,7 @@ from logitkit.engine.linalg import Array
 from logitkit.engine.linalg.columns import Columns
 from logitkit.engine.optimize.problem import Problem
 from logitkit.errors import InputError, format_list, quote
-from logitkit.features.multilevel.marginal import Structure
+from logitkit.features.multilevel.structure import Structure
 from logitkit.model.formula.origins import uncentre_coefficients
 from logitkit.model.formula.parser import label_slope
 from logitkit.model.formula.terms import INTERCEPT, Design

@@ -16,7 +16,7 @@ from logitkit.engine.linalg import Array
 from logitkit.engine.optimize.maximum_likelihood import Optimum
 from logitkit.features.multilevel.between_within import BetweenWithin
 from logitkit.features.multilevel.components import LOGISTIC_VARIANCE, Integration, Random, Slope
-from logitkit.features.multilevel.marginal import Marginal
+from logitkit.features.multilevel.likelihood import Multilevel
 from logitkit.features.multilevel.record import MultilevelRecord
 from logitkit.features.multilevel.sd_profile import profile_sd
 from logitkit.features.multilevel.variance_components import EffectCovariance
@@ -86,7 +86,7 @@ class Variation(FittedDependence):
     ) -> Covariance:
         """Return the covariance with between-within degrees of freedom. Any overdispersion inflates
         only its part within the groups."""
-        assert isinstance(likelihood, Marginal)
+        assert isinstance(likelihood, Multilevel)
         counts = [groups.count for groups in self.all_groups]
         rule = BetweenWithin.of(likelihood, by_model.root, counts)
         if dispersion is None:
