@@ -12,14 +12,21 @@ Split = Callable[[Part], dict[int, Any]]  # a part's pieces, by the new part tha
 
 
 def merge(a: Any, b: Any) -> Any:
-    """Combine two parts' results: by their own `merge`, item by item, or by adding them."""
-    if a is None or b is None:
-        return b if a is None else a
+    """Combine the results of two parts.
+
+    None stands for no result. A value with a `merge` method combines itself. Tuples and plain dicts
+    are merged item by item, and anything else is added.
+    """
+    if a is None:
+        return b
+    if b is None:
+        return a
     if hasattr(a, "merge"):
         return a.merge(b)
     if isinstance(a, tuple):
         items = map(merge, a, b)
-        return type(a)(*items) if hasattr(a, "_fields") else tuple(items)
+        is_named_tuple = hasattr(a, "_fields")
+        return type(a)(*items) if is_named_tuple else tuple(items)
     if type(a) is dict:
         return a | {key: merge(a.get(key), value) for key, value in b.items()}
     return a + b
@@ -39,7 +46,8 @@ class Source(ABC, Generic[Part]):
         """Return a source of the function's results, which it may compute anew in every pass."""
 
     def share(self, function: Callable[[Any], Result], items: list[Any]) -> Iterator[Result]:
-        """Yield the function's result for each of some other items, on any threads that it has."""
+        """Yield the function's result for each item, in order, using the source's threads if it has
+        any. The items need not be its parts."""
         return map(function, items)
 
     def keep(self) -> "Source[Part]":
@@ -56,7 +64,7 @@ class Source(ABC, Generic[Part]):
 
 
 class OnePart(Source[Part]):
-    """A small problem that a solver makes for itself."""
+    """A single part in memory, such as a small problem that a solver makes for itself."""
 
     in_memory = True
 
@@ -71,7 +79,7 @@ class OnePart(Source[Part]):
 
 
 def gather_pieces(splits: Iterable[dict[int, Result]]) -> list[list[Result]]:
-    """Return the pieces of each new part, in order."""
+    """Return the pieces of each new part, in order, given how each old part was split."""
     pieces = defaultdict[int, list[Result]](list)
     for split in splits:
         for k, piece in split.items():

@@ -1,4 +1,7 @@
-"""The outcome's distribution given its linear predictors. A new one is a line in RESPONSES."""
+"""The outcome's distribution given its linear predictors.
+
+To add a response, subclass `Response` and list the class in `RESPONSES`.
+"""
 
 from logitkit.engine.responses.binary import Binary
 from logitkit.engine.responses.multinomial import Multinomial

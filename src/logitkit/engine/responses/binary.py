@@ -1,4 +1,7 @@
-"""Two classes: the multinomial and the ordinal response at once, by quicker routes."""
+"""The binary response: logit P(Y = 1) = z.
+
+It is the special case of both the multinomial and the ordinal response, with quicker formulas.
+"""
 
 from collections.abc import Iterator
 from functools import partial
@@ -18,36 +21,49 @@ from logitkit.engine.responses.response import (
 
 
 def sigmoid(z: Array) -> Array:
-    """Return 1 / (1 + e⁻ᶻ), from exp(−|z|), which cannot overflow."""
+    """Return 1 / (1 + e⁻ᶻ), without overflow.
+
+    With e = exp(−|z|), which is at most 1, that is 1 / (1 + e) for z > 0 and e / (1 + e) otherwise.
+    Taking the maximum of e and the test z > 0 picks the numerator without a branch.
+    """
     e = np.exp(-np.abs(z))
     return np.asarray(np.maximum(e, z > 0) / (1 + e))
 
 
 def softplus(z: Array) -> tuple[Array, Array]:
-    """Return log(1 + eᶻ), and its derivative, the sigmoid."""
+    """Return log(1 + eᶻ) and its derivative, the sigmoid.
+
+    The value is max(z, 0) + log(1 + exp(−|z|)), which cannot overflow. The derivative is formed
+    from the same exponential, as in `sigmoid`.
+    """
     e = np.exp(-np.abs(z))
-    values, slopes = np.log1p(e), np.maximum(e, z > 0)
+    values = np.log1p(e)
     values += np.maximum(z, 0)
+    slopes = np.maximum(e, z > 0)
     e += 1
     slopes /= e
     return values, slopes
 
 
 class Binary(Multinomial, CumulativeLogit):
+    """Two classes, of which class 1 is the event."""
+
     name = "binomial"
 
     def splits(self, z: Array, y: Array) -> Iterator[tuple[Array, Array]]:
         yield z[0], y == 1
 
     def losses(self, z: Array, y: Array) -> tuple[Array, Array]:
+        """The loss is softplus(−z) for an event and softplus(z) otherwise. The score is p − y."""
         sign = 1.0 - 2.0 * y
-        losses, residuals = softplus(sign * z[0])
-        residuals *= sign
-        return losses, residuals[None]
+        losses, scores = softplus(sign * z[0])
+        scores *= sign
+        return losses, scores[None]
 
     def curvatures(self, z: Array, y: Array, scores: Array) -> Array:
-        other = np.abs(scores)  # the probability of the other class
-        return np.asarray(other * (1 - other))
+        """Return p(1 − p), where |p − y| is the probability of the class that was not observed."""
+        unobserved = np.abs(scores)
+        return np.asarray(unobserved * (1 - unobserved))
 
     def _loss_and_gradient(self, b: Array, block: Block[Matrix]) -> tuple[float, Array, Array]:
         if not block.x.fuses:
@@ -56,6 +72,7 @@ class Binary(Multinomial, CumulativeLogit):
         return loss, gradient, z[None]
 
     def block_hessian(self, b: Array, block: Block[Matrix]) -> BlockHessian:
-        x, e = block.x, np.exp(-np.abs(compute_log_odds(block, b)), dtype=float)
-        w = flush_subnormals(block.weighted(e / (1 + e) ** 2), x)
-        return BlockHessian(partial(x.gram_times, w), w)
+        """The Hessian is XᵀWX, with the weights p(1 − p) = e / (1 + e)² for e = exp(−|z|)."""
+        e = np.exp(-np.abs(compute_log_odds(block, b)), dtype=float)
+        weights = flush_subnormals(block.weighted(e / (1 + e) ** 2), block.x)
+        return BlockHessian(partial(block.x.gram_times, weights), weights)

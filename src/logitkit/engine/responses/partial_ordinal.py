@@ -1,7 +1,10 @@
 """Ordered classes with a linear predictor for each cut: logit P(Y > k) = z_k.
 
-Nothing keeps those in order. A row where they cross has no probabilities, though its own class
-may have a likelihood.
+A row's loss has the form in `ordinal`: two binary outcomes, and a term in the gap between the
+log-odds at the cuts below and above its class. Here each row has its own gaps.
+
+Nothing keeps the z_k in order. A row where two of them cross has no distribution over the classes.
+Its likelihood is still defined if the two cuts of its own class are in order.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -17,21 +20,29 @@ from logitkit.engine.responses.binary import sigmoid, softplus
 from logitkit.engine.responses.ordinal import Ordinal
 from logitkit.engine.responses.response import Response, Sums, compute_log_odds
 
+# Added to a probability so that its log is finite.
+_TINY = 1e-300
+
 
 def _pad(z: Array) -> Array:
-    """Return the log-odds with those of the cuts beyond either end, (classes + 1, rows)."""
+    """Return the log-odds between ∞ and −∞, so that class c lies between entries c and c + 1."""
     return np.pad(z, ((1, 1), (0, 0)), constant_values=((np.inf, -np.inf), (0, 0)))
 
 
 @np.errstate(all="ignore")
 def _differentiate_gaps(gaps: Array) -> tuple[Array, Array]:
-    """Return minus the first, and the second derivative of −log(1 − e^−gap); 0 where cuts cross."""
+    """Return the derivative of log(1 − e^−gap), and minus its second derivative. Both are 0 where
+    the cuts cross."""
     slopes = np.where(gaps > 0, 1 / np.expm1(gaps), 0)
     return slopes, slopes * (1 + slopes)
 
 
 class PartialOrdinal(Response):
-    """It is fitted from the proportional-odds optimum, by Newton's method with no penalty."""
+    """Ordered classes whose odds need not be proportional.
+
+    It is fitted by Newton's method from the proportional-odds optimum. It supports neither
+    penalties nor proofs of separation.
+    """
 
     name = "partial ordinal"
 
@@ -40,8 +51,8 @@ class PartialOrdinal(Response):
         self.predictors = classes - 1
 
     def start(self, counts: Array) -> Array:
-        first, *gaps = Ordinal(self.classes).start(counts)[0]
-        return np.asarray(first - np.array([0, *gaps])[:, None])
+        intercept, *thresholds = Ordinal(self.classes).start(counts)[0]
+        return np.asarray(intercept - np.array([0, *thresholds])[:, None])
 
     def find_crossed(self, z: Array) -> Array:
         return np.asarray((np.diff(z, axis=0) > 0).any(axis=0))
@@ -49,19 +60,22 @@ class PartialOrdinal(Response):
     @np.errstate(over="ignore")
     def probabilities(self, z: Array) -> Array:
         """A class whose cuts cross gets 0."""
-        below, above = _pad(z)[:-1], _pad(z)[1:]
+        padded = _pad(z)
+        below, above = padded[:-1], padded[1:]
         return np.asarray(sigmoid(below) * sigmoid(-above) * -np.expm1(above - below).clip(max=0))
 
     def class_log_odds(self, z: Array, c: int) -> tuple[Array, Array]:
+        """The derivative of logit p is that of log p over 1 − p, which is the sum of the tails."""
         loss, scores = self.losses(z, np.full(z.shape[1], c))
-        rest = sigmoid(-_pad(z)[c]) + sigmoid(_pad(z)[c + 1]) + 1e-300
+        padded = _pad(z)
+        rest = sigmoid(-padded[c]) + sigmoid(padded[c + 1]) + _TINY
         return -loss - np.log(rest), -scores / rest
 
     def splits(self, z: Array, y: Array) -> Iterator[tuple[Array, Array]]:
         return ((at_cut, y > k) for k, at_cut in enumerate(z))
 
     def export(self, z: Sequence[Any], share: Callable[[list[Any]], Any]) -> Iterator[Any]:
-        above = [share([t * -1.0]) for t in z]
+        above = [share([at_cut * -1.0]) for at_cut in z]
         yield share([z[0]])
         yield from (this - higher for this, higher in pairwise(above))
         yield above[-1]
@@ -75,34 +89,54 @@ class PartialOrdinal(Response):
         return np.take_along_axis(_pad(z), np.array([y, y + np.intp(1)]), 0)
 
     def _place_by_cut(self, below: Array, above: Array, y: Array) -> Array:
+        """Return an array of shape (cuts, rows) that has each row's two values at the cuts below
+        and above its class, and 0 at its other cuts."""
         cuts = np.arange(self.predictors)[:, None]
         return np.asarray(below * (y == cuts + 1) + above * (y == cuts))
 
     @np.errstate(all="ignore")
     def losses(self, z: Array, y: Array) -> tuple[Array, Array]:
         below, above = self._read_sides(z, y)
-        (losses, wrong), gaps = softplus(np.array([-below, above])), below - above
-        slopes = _differentiate_gaps(gaps)[0]
-        total = losses.sum(axis=0) - np.log(-np.expm1(-gaps.clip(0)))
-        return total, self._place_by_cut(-wrong[0] - slopes, wrong[1] + slopes, y)
+        gaps = below - above
+        binary_losses, tails = softplus(np.array([-below, above]))
+        gap_slopes = _differentiate_gaps(gaps)[0]
+        losses = binary_losses.sum(axis=0) - np.log(-np.expm1(-gaps.clip(0)))
+        return losses, self._place_by_cut(-tails[0] - gap_slopes, tails[1] + gap_slopes, y)
 
     @np.errstate(all="ignore")
     def sum_block(self, b: Array, hessian: bool, expected: bool, block: Block[Matrix]) -> Sums:
-        x, z = block.x, compute_log_odds(block, b)
+        z = compute_log_odds(block, b)
         losses, scores = self.losses(z, block.y)
-        loss, gradient = float(losses @ block.w), self.gradient(block.weighted(scores), x)
+        loss = float(losses @ block.w)
+        gradient = self.gradient(block.weighted(scores), block.x)
         if not hessian:
             return loss, gradient, None
-        seen = self.probabilities(z) if expected else np.arange(self.classes)[:, None] == block.y
-        shares, k = seen * block.w, np.arange(self.predictors)
-        in_gaps = shares * _differentiate_gaps(-np.diff(_pad(z), axis=0))[1]
-        at_cuts = (shares[:-1] + shares[1:]) * sigmoid(z) * sigmoid(-z)
-        curvature = np.zeros((self.predictors, x.width) * 2)  # tridiagonal in the cuts
-        curvature[k, :, k] = x.grams(at_cuts + in_gaps[:-1] + in_gaps[1:])
-        curvature[k[1:], :, k[:-1]] = curvature[k[:-1], :, k[1:]] = -x.grams(in_gaps[1:-1])
-        return loss, gradient, curvature.reshape(len(gradient), -1)
+        if expected:
+            class_shares = self.probabilities(z)
+        else:
+            class_shares = np.arange(self.classes)[:, None] == block.y
+        return loss, gradient, self._information(block.x, z, class_shares * block.w)
+
+    def _information(self, x: Matrix, z: Array, class_weights: Array) -> Array:
+        """Return the Hessian for rows that have these weights in each class, (classes, rows).
+
+        A cut has curvature from the binary outcomes and the gaps of the two classes beside it. Only
+        a gap ties two cuts together, so the Hessian is block-tridiagonal.
+        """
+        in_gaps = class_weights * _differentiate_gaps(-np.diff(_pad(z), axis=0))[1]
+        at_cuts = (class_weights[:-1] + class_weights[1:]) * sigmoid(z) * sigmoid(-z)
+        cuts = np.arange(self.predictors)
+        lower, upper = cuts[:-1], cuts[1:]
+        blocks = np.zeros((self.predictors, x.width, self.predictors, x.width))
+        blocks[cuts, :, cuts] = x.grams(at_cuts + in_gaps[:-1] + in_gaps[1:])
+        blocks[upper, :, lower] = blocks[lower, :, upper] = -x.grams(in_gaps[1:-1])
+        return blocks.reshape(self.predictors * x.width, -1)
 
     def leverages(self, z: Array, covariance: Array, x: Matrix) -> Array:
+        """Return tr(covariance × the row's information), divided by the number of predictors.
+
+        That information is Σ p_c ggᵀ, where g is the gradient that the row would have in class c.
+        """
         by_class = (
             p * self.variances(self.losses(z, np.full(len(p), c))[1], covariance, x)
             for c, p in enumerate(self.probabilities(z))

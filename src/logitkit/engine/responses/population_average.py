@@ -12,6 +12,30 @@ from logitkit.engine.linalg import Array
 from logitkit.engine.responses.binary import Binary, softplus
 from logitkit.engine.responses.response import CumulativeLogit, Distribution
 
+# The narrowest gap between the log-odds at two cuts, so that every class has a finite log.
+_NARROWEST_GAP = 1e-300
+
+# The quadrature's step in u. Where the standard deviation is above 1, it is the step in sd × u.
+_STEP = 0.7
+
+# The step shrinks no further past this standard deviation, which bounds the number of nodes.
+_GREATEST_RESOLVED_SD = 200
+
+# The nodes reach this far from the mode of the standard normal.
+_REACH = 8
+
+# For a rare outcome the integrand peaks near u = sd, so they reach further by sd, up to this much.
+_GREATEST_EXTRA_REACH = 4
+
+# Log-odds are taken as no further from 0 than this, so that the average does not underflow.
+_GREATEST_LOG_ODDS = 600
+
+# The cap on an exponent, which keeps the odds at a node finite.
+_GREATEST_EXPONENT = 300
+
+# The size of the (nodes, rows) arrays that are worked on at once.
+_CHUNK_ENTRIES = 2**15
+
 
 @dataclass
 class NonProportional(Distribution):
@@ -20,15 +44,20 @@ class NonProportional(Distribution):
     classes: int
 
     def _log_probabilities(self, z: Array) -> Array:
-        """Return (classes, rows), as products like `Ordinal`'s, and never as differences."""
+        """Return log(σ(a) σ(−b) (1 − e^(b − a))) for each class, as in `ordinal`, where a and b are
+        the log-odds at its cuts. The shape is (classes, rows)."""
         logs = np.zeros((self.classes, z.shape[1]))
         logs[1:] -= softplus(-z)[0]
         logs[:-1] -= softplus(z)[0]
-        logs[1:-1] += np.log(-np.expm1(np.minimum(np.diff(z, axis=0), -1e-300)))
+        logs[1:-1] += np.log(-np.expm1(np.minimum(np.diff(z, axis=0), -_NARROWEST_GAP)))
         return logs
 
     def _slopes(self, z: Array, y: Array, log_divisor: Array) -> Array:
-        """Return the derivatives in z of the probabilities of classes y, over a divisor."""
+        """Return the derivatives in z of the probabilities of classes y, over exp(`log_divisor`).
+
+        As p_y = σ(z[y − 1]) − σ(z[y]), they are the logistic density at the cut below the class,
+        minus the density at the cut above it, and 0 at the other cuts.
+        """
         cuts = np.arange(len(z))[:, None]
         signs = (cuts == y - 1.0) * 1.0 - (cuts == y)
         log_densities = -softplus(z)[0] - softplus(-z)[0]
@@ -39,8 +68,9 @@ class NonProportional(Distribution):
 
     def class_log_odds(self, z: Array, c: int) -> tuple[Array, Array]:
         logs = self._log_probabilities(z)
-        rest = np.logaddexp.reduce(np.delete(logs, c, axis=0))
-        return logs[c] - rest, self._slopes(z, np.array([c]), logs[c] + rest)
+        log_rest = np.logaddexp.reduce(np.delete(logs, c, axis=0))
+        # The derivative of logit p is that of p over p(1 − p).
+        return logs[c] - log_rest, self._slopes(z, np.array([c]), logs[c] + log_rest)
 
     def splits(self, z: Array, y: Array) -> Iterator[tuple[Array, Array]]:
         return ((log_odds, y > k) for k, log_odds in enumerate(z))
@@ -52,8 +82,13 @@ class NonProportional(Distribution):
 
 @dataclass(frozen=True)
 class PopulationAverage:
-    """The `response`, averaged over effects whose sum has the standard deviation `sd` in each row.
-    `rates`, (parameters, rows), has the derivatives of that."""
+    """A response whose probabilities are averaged over the random effects.
+
+    Attributes:
+        response: The response given the effects.
+        sd: The standard deviation of the effects' part in each row's log-odds.
+        rates: The derivatives of `sd` in the effects' parameters, shape (parameters, rows).
+    """
 
     response: CumulativeLogit
     sd: Array
@@ -87,21 +122,35 @@ class PopulationAverage:
 
 
 def _average_logit(z: Array, sd: Array) -> Array:
-    """Return logit E[sigmoid(z + sd u)] for a standard normal u, and its derivatives in z and sd,
-    shape (3, rows). It is by the trapezoid rule, for the rarer outcome so as to keep its digits."""
-    widest = min(float(sd.max(initial=0)), 200)
-    step, low = 0.7 / max(widest, 1), -np.abs(z).clip(max=600)
-    count = int((8 + min(widest, 4)) / step)
-    nodes, sums = np.arange(-count, count + 1) * step, np.zeros((3, len(low)))
-    weights = np.exp(-nodes * nodes / 2) * step / np.sqrt(2 * np.pi)
-    run = max(2**15 // len(nodes), 1)
-    for rows in (slice(start, start + run) for start in range(0, len(low), run)):
-        odds = np.exp((np.outer(nodes, sd[rows]) + low[rows]).clip(max=300))
-        total = 1 + odds
-        p = odds / total
-        sums[0, rows] = weights @ p
-        sums[1:, rows] = [weights, weights * nodes] @ (p / total)
-    p, side = sums[0], np.where(z > 0, -1, 1)
-    variance = p * (1 - p)
-    log_odds = np.log(p) - np.log1p(-p)
-    return np.array([side * log_odds, sums[1] / variance, side * sums[2] / variance])
+    """Return logit E[σ(z + sd u)] for a standard normal u, and its derivatives in z and in sd,
+    shape (3, rows).
+
+    The result is an odd function of z. It is therefore computed at −|z|, where the average is at
+    most ½ and keeps its digits, and then reflected.
+    """
+    nodes, weights = _make_trapezoid_rule(float(sd.max(initial=0)))
+    rare_log_odds = -np.abs(z).clip(max=_GREATEST_LOG_ODDS)
+    averages = np.zeros((3, len(z)))  # of σ, σ′ and uσ′
+    chunk = max(_CHUNK_ENTRIES // len(nodes), 1)
+    for start in range(0, len(z), chunk):
+        rows = slice(start, start + chunk)
+        log_odds = np.outer(nodes, sd[rows]) + rare_log_odds[rows]
+        odds = np.exp(log_odds.clip(max=_GREATEST_EXPONENT))
+        one_plus_odds = 1 + odds
+        p = odds / one_plus_odds
+        averages[0, rows] = weights @ p
+        averages[1:, rows] = [weights, weights * nodes] @ (p / one_plus_odds)
+    mean, in_z, in_sd = averages
+    sign = np.where(z > 0, -1, 1)
+    variance = mean * (1 - mean)
+    logit = np.log(mean) - np.log1p(-mean)
+    return np.array([sign * logit, in_z / variance, sign * in_sd / variance])
+
+
+def _make_trapezoid_rule(greatest_sd: float) -> tuple[Array, Array]:
+    """Return equally spaced nodes and their weights, for a mean over a standard normal u."""
+    sd = min(greatest_sd, _GREATEST_RESOLVED_SD)
+    step = _STEP / max(sd, 1)
+    per_side = int((_REACH + min(sd, _GREATEST_EXTRA_REACH)) / step)
+    nodes = np.arange(-per_side, per_side + 1) * step
+    return nodes, np.exp(-nodes * nodes / 2) * step / np.sqrt(2 * np.pi)

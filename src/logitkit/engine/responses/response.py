@@ -12,14 +12,21 @@ from logitkit.engine.linalg.matrix import Matrix
 
 Sums = tuple[float, Array, Array | None]  # the loss, its gradient and its Hessian
 
+# In float32, a weight up to this is taken as 0, so that its products are not slow subnormals.
+_LEAST_FLOAT32_WEIGHT = 1e-22
+
 
 class BlockHessian(NamedTuple):
-    """A block's Hessian, as a product. `times` multiplies an array of shape (classes, columns +
-    thresholds), which has just one row if the response has one linear predictor.
+    """A block's Hessian, as a product with vectors, and what a preconditioner needs of it.
 
-    `weights`, (classes or 1, rows), has each row's second derivative in each class's predictor, and
-    `of_thresholds` the Hessian's diagonal in the thresholds. `coupling` has the class probabilities
-    that make up a multinomial Hessian's off-diagonal blocks.
+    With one linear predictor, read 1 for `classes` in these shapes.
+
+    Attributes:
+        times: Multiplies an array of shape (classes, columns + thresholds) by the Hessian.
+        weights: Each row's second derivative in each class's predictor, shape (classes, rows).
+        of_thresholds: The Hessian's diagonal in the thresholds, shape (thresholds,).
+        coupling: The class probabilities that make up the off-diagonal blocks of a multinomial
+            Hessian, shape (classes, rows). It is None for other responses.
     """
 
     times: Callable[[Array], Array]
@@ -37,7 +44,7 @@ def flush_subnormals(values: Array, like: Matrix) -> Array:
     """Return the values in the matrix's precision, with 0 for those that float32 is slow on."""
     if like.dtype == float:
         return values
-    return np.asarray(values * (values > 1e-22), like.dtype)
+    return np.asarray(values * (values > _LEAST_FLOAT32_WEIGHT), like.dtype)
 
 
 def compute_log_odds(block: Block[Matrix], b: Array) -> Array:
@@ -47,8 +54,11 @@ def compute_log_odds(block: Block[Matrix], b: Array) -> Array:
 
 
 class Distribution(ABC):
-    """All that predictions and metrics need. `z` has the linear predictors, (predictors, rows), and
-    `y` each row's class, (rows,)."""
+    """The part of a response that predictions and metrics need.
+
+    In every method, `z` has the linear predictors, shape (predictors, rows), and `y` has each row's
+    class, shape (rows,).
+    """
 
     classes: int
 
@@ -71,16 +81,19 @@ class Distribution(ABC):
 
 
 class Response(Distribution):
-    """A distribution that can be fitted. It may have `thresholds`, which belong to no column, if it
-    has just one linear predictor.
+    """A distribution that can be fitted.
+
+    If it has just one linear predictor, it may also have `thresholds`, which are parameters that
+    belong to no column.
 
     Coefficients `b` are (predictors, columns). Gradients and Hessians run over b, flattened, and
     then the thresholds. *Scores* are (predictors + thresholds, rows): the derivatives of each row's
-    loss in each of those.
+    loss in each linear predictor and each threshold.
 
-    For the proof of separation (Albert and Anderson, 1984) each row also makes *constraints*, as
-    (slots, rows): linear functions of the parameters that raise its probability when they rise.
-    Separation is a direction in which none of them falls.
+    The proof of separation (Albert and Anderson, 1984) uses each row's *constraints*. These are
+    linear functions of the parameters that raise the probability of the row's class when they rise,
+    such as z for an event and −z for a non-event. Separation is a direction in which no constraint
+    falls. A row keeps each constraint in a *slot*, so their arrays have the shape (slots, rows).
     """
 
     name: ClassVar[str]
@@ -118,8 +131,8 @@ class Response(Distribution):
 
     @abstractmethod
     def sum_block(self, b: Array, hessian: bool, expected: bool, block: Block[Matrix]) -> Sums:
-        """Return a block's weighted loss, its gradient and, if asked, its Hessian: the observed
-        information, or if `expected` Fisher's."""
+        """Return a block's weighted loss, its gradient and, if `hessian`, its Hessian. That is the
+        observed information, or Fisher's information if `expected`."""
 
     def score_rows(self, b: Array, block: Block[Matrix]) -> Array:
         """Return the rows' scores for a unit weight."""
@@ -158,7 +171,8 @@ class Response(Distribution):
 
     @abstractmethod
     def constraint_scores(self, shares: Array, y: Array) -> Array:
-        """Return each row's constraints, added up in these `shares`, shaped as scores."""
+        """Return the derivatives of Σ share × constraint for each row, shaped as scores. `shares`
+        has shape (slots, rows)."""
 
     @abstractmethod
     def constraint_gram(self, weights: Array, x: Matrix, y: Array) -> Array:
@@ -167,12 +181,14 @@ class Response(Distribution):
     def constraint_variances(self, covariance: Array, x: Matrix, y: Array) -> Array:
         """Return aᵀ covariance a for each constraint a, shape (slots, rows)."""
         slots = len(self.margins(np.zeros((self.predictors, 1)), y[:1]))
+        # A share of 1 in one slot, and 0 in the others, gives that constraint's a.
         one_at_a_time = np.eye(slots)[:, :, None] + np.zeros(len(y))
         by_slot = (self.constraint_scores(shares, y) for shares in one_at_a_time)
         return np.array([self.variances(scores, covariance, x) for scores in by_slot])
 
     # The chain rule, from scores to parameters. Scores past the predictors' belong to parameters
-    # with no column: thresholds, and a random effect's standard deviation.
+    # with no column, called ancillary: thresholds, and a random effect's standard deviation. They
+    # occur only with one linear predictor.
 
     def gradient(self, scores: Array, x: Matrix) -> Array:
         """Return the sum of the rows' gradients, shape (parameters,)."""
@@ -187,33 +203,45 @@ class Response(Distribution):
         return np.hstack([flat, ancillary.T]) if len(ancillary) else flat
 
     def outer(self, scores: Array, weights: Array, x: Matrix) -> Array:
-        """Return Σ weight × ggᵀ over the rows' gradients g, shape (parameters, parameters)."""
-        count, size = self.predictors, self.predictors * x.width
-        ancillary = scores[count:]
-        result = np.empty((size + len(ancillary),) * 2)
-        for j, k in zip(*np.triu_indices(count), strict=True):
+        """Return Σ weight × ggᵀ over the rows' gradients g, shape (parameters, parameters).
+
+        The block for the predictors j and k is XᵀWX, where W has weight × score_j × score_k.
+        """
+        width = x.width
+        coefficients = self.predictors * width
+        ancillary = scores[self.predictors :]
+        result = np.empty((coefficients + len(ancillary),) * 2)
+        for j, k in zip(*np.triu_indices(self.predictors), strict=True):
             products = scores[j] * scores[k] * weights
+            # `grams` takes no negative weight, so the two signs are summed apart.
             gram = x.grams(np.maximum(products, 0)[None])[0]
-            gram = gram - x.grams(np.maximum(-products, 0)[None])[0] if j != k else gram
-            one, other = (slice(i * x.width, (i + 1) * x.width) for i in (j, k))
-            result[one, other] = result[other, one] = gram
+            if j != k:
+                gram = gram - x.grams(np.maximum(-products, 0)[None])[0]
+            of_j = slice(j * width, (j + 1) * width)
+            of_k = slice(k * width, (k + 1) * width)
+            result[of_j, of_k] = result[of_k, of_j] = gram
         if len(ancillary):
             weighted = ancillary * weights
-            edge = np.hstack([x.transposed_times(weighted * scores[0]), weighted @ ancillary.T])
-            result[size:], result[:, size:] = edge, edge.T
+            border = np.hstack([x.transposed_times(weighted * scores[0]), weighted @ ancillary.T])
+            result[coefficients:] = border
+            result[:, coefficients:] = border.T
         return result
 
     def variances(self, scores: Array, covariance: Array, x: Matrix) -> Array:
         """Return gᵀ covariance g for each row's gradient g, shape (rows,)."""
-        count, size = self.predictors, self.predictors * x.width
-        by_pair = covariance[:size, :size].reshape(count, x.width, count, -1)
+        predictors = self.predictors
+        coefficients = predictors * x.width
+        blocks = covariance[:coefficients, :coefficients]
+        blocks = blocks.reshape(predictors, x.width, predictors, -1)
         result = np.zeros(x.rows)
-        for j, k in zip(*np.triu_indices(count), strict=True):
-            both = by_pair[j, :, k] + by_pair[k, :, j] * (j != k)
-            result += scores[j] * scores[k] * x.quadratic(both)
-        if len(ancillary := scores[count:]):
-            with_columns = 2 * scores[0] * x.times(covariance[size:, :size])
-            among_themselves = covariance[size:, size:] @ ancillary
+        for j, k in zip(*np.triu_indices(predictors), strict=True):
+            # A pair of different predictors stands for both of its orders.
+            symmetric = blocks[j, :, k] + blocks[k, :, j] * (j != k)
+            result += scores[j] * scores[k] * x.quadratic(symmetric)
+        ancillary = scores[predictors:]
+        if len(ancillary):
+            with_columns = 2 * scores[0] * x.times(covariance[coefficients:, :coefficients])
+            among_themselves = covariance[coefficients:, coefficients:] @ ancillary
             result += (ancillary * (with_columns + among_themselves)).sum(axis=0)
         return result
 
@@ -229,6 +257,9 @@ class CumulativeLogit(Response):
         """Return the derivatives of the rows' `scores` in z, in the same shape."""
 
     def threshold_hessian(self, crossed: Array, block: Block[Matrix]) -> Array:
-        """Return a block's Hessian in the thresholds, (thresholds, thresholds), given the weighted
-        totals of the thresholds' `curvatures`."""
+        """Return a block's Hessian in the thresholds, shape (thresholds, thresholds).
+
+        `crossed`, shape (thresholds,), has the second derivative of the block's loss in z and each
+        threshold: the weighted totals of the thresholds' `curvatures`.
+        """
         return np.empty((0, 0))
