@@ -1,7 +1,7 @@
-"""Tail areas and quantiles. `df` is that of t or of F's denominator; None or infinity gives the
-normal or χ².
+"""Tail areas and quantiles of the normal, t, χ² and F distributions.
 
-The commonest need no SciPy, whose import would double a small fit's time.
+`df` is the degrees of freedom of t, or of F's denominator. Without it, t becomes the normal and F
+becomes χ². The normal needs no SciPy, whose import would double the time of a small fit.
 """
 
 import math
@@ -11,9 +11,12 @@ import numpy as np
 
 from logitkit.engine.linalg import Array
 
+# Stands in for infinite degrees of freedom beside finite ones. Here t is the normal, to rounding.
+_GREATEST_DF = 1e15
+
 
 def find_critical_value(level: float, df: float | None = None) -> float:
-    """Return the value that leaves `level` between its negative and itself."""
+    """Return the two-sided critical value, such as 1.96 for a `level` of 0.95 and no `df`."""
     if df is None:
         return -NormalDist().inv_cdf((1 - level) / 2)
     from scipy.special import stdtrit
@@ -27,17 +30,17 @@ def compute_margins(se: Array, level: float, df: Array) -> Array:
         return find_critical_value(level) * se
     from scipy.special import stdtrit
 
-    return np.asarray(-stdtrit(df.clip(max=1e15), (1 - level) / 2) * se)
+    return np.asarray(-stdtrit(df.clip(max=_GREATEST_DF), (1 - level) / 2) * se)
 
 
 def compute_p_values(z: Array, df: Array | int | None = None) -> Array:
-    """Return the p-values of these ratios of an estimate to its standard error."""
+    """Return the two-sided p-values of these ratios of an estimate to its standard error."""
     if df is None or np.isinf(df).all():
-        tails = [math.erfc(abs(v) / math.sqrt(2)) for v in z.ravel().tolist()]
+        tails = [math.erfc(abs(ratio) / math.sqrt(2)) for ratio in z.ravel().tolist()]
         return np.array(tails).reshape(z.shape)
     from scipy.special import stdtr
 
-    return np.asarray(2 * stdtr(np.minimum(df, 1e15), -np.abs(z)))
+    return np.asarray(2 * stdtr(np.minimum(df, _GREATEST_DF), -np.abs(z)))
 
 
 def compute_joint_p(statistic: float, count: int, df: float | None = None) -> float:

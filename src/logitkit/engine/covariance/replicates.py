@@ -16,14 +16,23 @@ from logitkit.engine.optimize.batched import minimise_batch
 from logitkit.engine.responses import Response
 from logitkit.engine.responses.response import Sums
 
+# A replicate whose fit has not converged after this many iterations is linearised.
+_MOST_ITERATIONS = 25
+
 
 @dataclass(frozen=True, kw_only=True)
 class ReplicateVariance(ScoreVariance):
-    """The variance of a total between the replicates. `used` is the rank of their weights, and
-    `linearised` counts those whose estimate is one Newton step from the sample's."""
+    """The variance of a total between the replicates.
 
-    scales: Array  # each replicate's multiplier cᵣ
-    is_stratified: bool  # whether the replicates are a jackknife within strata
+    Attributes:
+        used: The rank of the matrix of replicate weights.
+        scales: Each replicate's multiplier cᵣ, shape (replicates,).
+        is_stratified: Whether the replicates are a jackknife within strata.
+        linearised: How many replicates' estimates are just one Newton step from the sample's.
+    """
+
+    scales: Array
+    is_stratified: bool
     linearised: int = 0
 
     @property
@@ -42,40 +51,64 @@ class ReplicateVariance(ScoreVariance):
 def refit_replicates(
     likelihood: Likelihood, theta: Array, bread: Array, linearised: bool
 ) -> tuple[Array, int]:
-    """Return each replicate's estimate less `theta`, shape (replicates, parameters), and a count of
-    those that are one Newton step: all if `linearised`, else those with no unique finite estimate.
-    `bread` is the root of the inverse information."""
-    scores = partial(_sum_changes, likelihood.response, likelihood.bind_scores(theta))
-    steps = -likelihood.select(likelihood.blocks.reduce(scores)) @ bread.T @ bread
-    if linearised:
-        return steps, len(steps)
+    """Return each replicate's estimate minus `theta`, shape (replicates, parameters), and how many
+    of the replicates were linearised.
 
-    def evaluate(at: Array, which: Array, hessian: bool) -> tuple[Array, Array, Array | None]:
-        bound = [likelihood.bind_sums(each, hessian, expected=False) for each in at]
-        loss, gradient, curvature = likelihood.blocks.reduce(partial(_sum_each, bound, which))
-        select = likelihood.select
-        return loss, select(gradient), select(select(curvature).swapaxes(1, 2)) if hessian else None
+    A linearised replicate takes one Newton step from `theta`. They all do if `linearised`, and
+    otherwise only those with no unique finite estimate. `bread` is a root of the inverse
+    information: breadᵀ bread = I⁻¹.
+    """
+    sum_changes = partial(_sum_changes, likelihood.response, likelihood.bind_scores(theta))
+    gradients = likelihood.select(likelihood.blocks.reduce(sum_changes))
+    newton_steps = -gradients @ bread.T @ bread
+    if linearised:
+        return newton_steps, len(newton_steps)
+
+    def evaluate(
+        thetas: Array, replicates: Array, hessian: bool
+    ) -> tuple[Array, Array, Array | None]:
+        """Return the loss and its derivatives for each of these replicates, at its own theta."""
+        summers = [likelihood.bind_sums(each, hessian, expected=False) for each in thetas]
+        sum_block = partial(_sum_replicates, summers, replicates)
+        losses, gradients, hessians = likelihood.blocks.reduce(sum_block)
+        gradients = likelihood.select(gradients)
+        if not hessian:
+            return losses, gradients, None
+        # `select` works on the last axis, so it is applied to each of a Hessian's axes in turn.
+        return losses, gradients, likelihood.select(likelihood.select(hessians).swapaxes(1, 2))
 
     with progress.stage("replicates"):
         information = np.linalg.inv(bread.T @ bread)
-        starts = np.tile(theta, (len(steps), 1))
-        changes = minimise_batch(evaluate, starts, 25, information) - theta
+        starts = np.tile(theta, (len(newton_steps), 1))
+        changes = minimise_batch(evaluate, starts, _MOST_ITERATIONS, information) - theta
     failed = np.isnan(changes).any(axis=1)
-    return np.where(failed[:, None], steps, changes), int(failed.sum())
+    return np.where(failed[:, None], newton_steps, changes), int(failed.sum())
 
 
 def _sum_changes(response: Response, scores: RowScores, block: Block[Matrix]) -> Array:
-    """Return each replicate's total score less the sample's, (replicates, parameters)."""
-    weighted, factors = block.weighted(scores(block)), np.asarray(block.replicates).T
-    return np.array([response.gradient(weighted * (each - 1), block.x) for each in factors])
+    """Return each replicate's total score minus the sample's, shape (replicates, parameters)."""
+    weighted = block.weighted(scores(block))
+    by_replicate = np.asarray(block.replicates).T
+    return np.array([response.gradient(weighted * (each - 1), block.x) for each in by_replicate])
 
 
-def _sum_each(bound: list[OfBlock[Sums]], which: Array, block: Block[Matrix]) -> tuple[Array, ...]:
-    def sum_one(of_block: OfBlock[Sums], replicate: int) -> tuple[float, Array, Array | float]:
+def _sum_replicates(
+    summers: list[OfBlock[Sums]], replicates: Array, block: Block[Matrix]
+) -> tuple[Array, Array, Array]:
+    """Return a block's loss, gradient and Hessian under the weights of each of the `replicates`.
+
+    `summers` has the function that computes them for each. A Hessian that it leaves out is 0.
+    """
+    losses, gradients = [], []
+    hessians: list[Array | float] = []
+    for sum_block, replicate in zip(summers, replicates, strict=True):
         weights = block.weighted(np.asarray(block.replicates)[:, replicate])
-        loss, gradient, hessian = of_block(replace(block, weights=weights))
-        if hessian is not None and weights.min(initial=0) < 0:  # as in successive differences
-            hessian = of_block(replace(block, weights=weights.clip(0)))[2]
-        return loss, gradient, 0.0 if hessian is None else hessian
-
-    return tuple(map(np.array, zip(*map(sum_one, bound, which), strict=True)))
+        loss, gradient, hessian = sum_block(replace(block, weights=weights))
+        # Successive differences can make a weight negative, which a Gram matrix does not allow.
+        # The Hessian only steers the fit, so such rows are left out of it.
+        if hessian is not None and weights.min(initial=0) < 0:
+            hessian = sum_block(replace(block, weights=weights.clip(0)))[2]
+        losses.append(loss)
+        gradients.append(gradient)
+        hessians.append(0.0 if hessian is None else hessian)
+    return np.array(losses), np.array(gradients), np.array(hessians)

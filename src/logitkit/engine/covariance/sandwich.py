@@ -1,4 +1,9 @@
-"""The sandwich covariance: I⁻¹ (the variance of the total score) I⁻¹."""
+"""The sandwich covariance I⁻¹ M I⁻¹, for the information I.
+
+The *meat* M is the variance of the total score. It is estimated from the scores of the *units* that
+were sampled independently: clusters, or else rows. The *bread* is held as a root of I⁻¹, so that
+breadᵀ bread = I⁻¹.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -19,17 +24,39 @@ from logitkit.engine.optimize.curvature import Factored
 from logitkit.engine.responses import Response
 
 RowScores = Callable[[Block[Matrix]], Array]
-# The share of a figure's variance under the model that may lie in single clusters' own directions.
+
+# A direction is degenerate if the scores vary in it by less than this share of what the model says.
+_DEGENERATE_VARIANCE_RATIO = 1e-3
+
+# The share of an estimate's variance under the model that may lie in degenerate directions.
+_MOST_DEGENERATE_SHARE = 0.2
+
+# A stricter limit on the same share, for the directions that change only a single cluster's rows.
 _MOST_FROM_ONE_CLUSTER = 0.05
+
+# With fewer degrees of freedom than parameters, a typical estimate has the share df / parameters of
+# its variance outside the degenerate directions. One may have this many times less.
+_SPANNED_SHARE_DIVISOR = 10
+
+# A variance of numbers between 0 and 1 that is below this is 0 but for rounding.
+_ZERO_VARIANCE = 1e-10
+
+# The size of the dense array of rows' gradients that is formed at once.
+_CHUNK_ENTRIES = 2**20
 
 
 @dataclass(frozen=True)
 class ScoreVariance:
     """The variance of a total of the rows' scores, under the way that they were sampled.
 
-    For each of the sorted `keys` of clusters or strata, `strata` has its place in `sizes`, which
-    counts the units in each stratum. With neither clusters nor strata, it is HC0's. Only
-    the strata with a row that is used are kept, and `used` counts the units with one.
+    With neither clusters nor strata, the arrays are empty and the variance is HC0's.
+
+    Attributes:
+        design: How the rows were sampled.
+        keys: The sorted keys of the clusters, or of the strata if there are no clusters.
+        strata: For each key, the index of its stratum in `sizes`.
+        sizes: The number of units in each stratum that has a row in the fit, shape (strata,).
+        used: The number of units that have a row in the fit.
     """
 
     design: SamplingDesign
@@ -46,7 +73,7 @@ class ScoreVariance:
 
     @property
     def df(self) -> int | None:
-        """Return the design's degrees of freedom: units less strata, of those with rows."""
+        """Return the design's degrees of freedom: the units used, minus their strata."""
         return max(self.used - len(self.sizes), 1) if len(self.sizes) else None
 
     def estimate(
@@ -54,25 +81,37 @@ class ScoreVariance:
     ) -> Array:
         """Return Σₕ nₕ/(nₕ − 1) Σᵢ (sₕᵢ − s̄ₕ)(sₕᵢ − s̄ₕ)ᵀ over the units' scores (Binder, 1983),
         shape (parameters, parameters). A unit with no row used has a score of 0."""
-        keys, design = self.keys, self.design
-        if not len(keys):
-            return blocks.reduce(partial(_sum_outer_scores, response, scores, design))
-        if design.has_clusters:
-            return self._spread(_total_clusters(blocks, response, scores))
+        if not len(self.keys):
+            return blocks.reduce(partial(_sum_outer_scores, response, scores, self.design))
+        if self.design.has_clusters:
+            return self._vary_between_clusters(_total_by_cluster(blocks, response, scores))
+        return self._vary_between_rows(blocks, response, scores)
+
+    def _find_strata(self, keys: Array) -> Array:
+        """Return the index of the stratum that each of these keys belongs to."""
+        return np.asarray(self.strata[np.searchsorted(self.keys, keys)])
+
+    def _vary_between_rows(
+        self, blocks: Source[Block[Matrix]], response: Response, scores: RowScores
+    ) -> Array:
+        """Return the variance within strata whose units are rows.
+
+        With each score scaled by √(n / (n − 1)), a stratum adds Σ ssᵀ − TTᵀ / n for its total T.
+        """
         factors = np.sqrt(self.sizes / (self.sizes - 1))[self.strata]
 
-        def scale(block: Block[Matrix]) -> Array:
-            at = np.searchsorted(keys, np.asarray(block.clusters))
-            return np.asarray(scores(block) * factors[at])
+        def scaled_scores(block: Block[Matrix]) -> Array:
+            key_indexes = np.searchsorted(self.keys, np.asarray(block.clusters))
+            return np.asarray(scores(block) * factors[key_indexes])
 
-        totals = _total_clusters(blocks, response, scale)  # by stratum, as rows are the units
-        sizes = self.sizes[self.strata[np.searchsorted(keys, totals.keys)]]
-        squares = blocks.reduce(partial(_sum_outer_scores, response, scale, design))
-        return np.asarray(squares - totals.sums.T / sizes @ totals.sums)
+        by_stratum = _total_by_cluster(blocks, response, scaled_scores)  # as the keys are strata
+        sizes = self.sizes[self._find_strata(by_stratum.keys)]
+        squares = blocks.reduce(partial(_sum_outer_scores, response, scaled_scores, self.design))
+        return np.asarray(squares - by_stratum.sums.T / sizes @ by_stratum.sums)
 
-    def _spread(self, totals: "_Totals") -> Array:
-        """Return the variance between the clusters' totals, within their strata."""
-        strata = self.strata[np.searchsorted(self.keys, totals.keys)]
+    def _vary_between_clusters(self, totals: "_Totals") -> Array:
+        """Return the same variance for strata whose units are clusters with these total scores."""
+        strata = self._find_strata(totals.keys)
         scaled = totals.sums * np.sqrt(self.sizes / (self.sizes - 1))[strata, None]
         by_stratum = _Totals(strata, scaled).collapse()
         centring = by_stratum.sums.T / self.sizes[by_stratum.keys] @ by_stratum.sums
@@ -80,44 +119,60 @@ class ScoreVariance:
 
     def build_centring(self, keys: Array) -> Array:
         """Return C, (clusters, clusters), where ‖Cs‖² is the variance within the strata of these
-        clusters' totals s, with the others' at 0."""
-        strata = self.strata[np.searchsorted(self.keys, keys)]
+        clusters' totals s, with the other clusters' totals at 0.
+
+        C is the symmetric root of the quadratic form, which is (nI − 11ᵀ) / (n − 1) in a stratum.
+        """
+        strata = self._find_strata(keys)
         sizes = self.sizes[strata]
         form = (np.diag(sizes) - (strata[:, None] == strata)) / (sizes - 1)
-        values, axes = np.linalg.eigh(form)
-        return np.asarray(axes * np.sqrt(values.clip(0)) @ axes.T)
+        eigenvalues, axes = np.linalg.eigh(form)
+        return np.asarray(axes * np.sqrt(eigenvalues.clip(0)) @ axes.T)
 
     def estimate_adjusted(self, likelihood: Likelihood, theta: Array, leverage: Leverage) -> Array:
-        """Return the variance of the free parameters' scores, each adjusted for its leverage."""
-        arguments = likelihood.blocks, likelihood.response, likelihood.bind_scores(theta)
+        """Return the variance of the free parameters' scores, each adjusted for its leverage.
+
+        The units that `leverage` lists have their own adjusted scores. The rest share one factor.
+        """
+        blocks, response = likelihood.blocks, likelihood.response
+        scores = likelihood.bind_scores(theta)
         if not self.design.has_clusters:
-            plain, adjusted = (
-                each.T * leverage.copies @ each
-                for each in (leverage.scores, leverage.adjusted_scores)
-            )
-            others = likelihood.restrict(self.estimate(*arguments)) - plain
-            return np.asarray(leverage.others.inflation * others + adjusted)
-        keys, sums = _total_clusters(*arguments)
+            unadjusted = leverage.scores.T * leverage.copies @ leverage.scores
+            adjusted = leverage.adjusted_scores.T * leverage.copies @ leverage.adjusted_scores
+            of_others = likelihood.restrict(self.estimate(blocks, response, scores)) - unadjusted
+            return np.asarray(leverage.others.inflation * of_others + adjusted)
+        keys, sums = _total_by_cluster(blocks, response, scores)
         sums = likelihood.select(sums) * np.sqrt(leverage.others.inflation)
         sums[np.searchsorted(keys, leverage.keys)] = leverage.adjusted_scores
-        return self._spread(_Totals(keys, sums)) if self.design.has_strata else sums.T @ sums
+        if self.design.has_strata:
+            return self._vary_between_clusters(_Totals(keys, sums))
+        return np.asarray(sums.T @ sums)
 
 
 @dataclass(frozen=True)
 class Sandwich:
-    """`root` is R, where RᵀR is the covariance, and `expected` is what R would be if the model were
-    true and the rows independent.
+    """A sandwich covariance, with the directions in which it cannot be trusted.
 
-    The scores say nothing of a direction that lies within one cluster, as they sum to zero there.
-    Such directions are `degenerate`, as rows in the coordinates that `expected` gives.
+    At the estimate the scores add up to 0. So if a direction changes only one cluster's rows, that
+    cluster's score is 0 in it, and the sandwich finds no variance there. Directions are held as
+    orthonormal rows, in the coordinates in which the covariance under the model is the identity.
+
+    Attributes:
+        root: R, where RᵀR is the covariance, shape (parameters, parameters).
+        variance: The way that the meat was estimated.
+        expected: What R would be if the model were true and the rows independent.
+        degenerate: The directions in which the scores hardly vary, shape (any, parameters).
+        leverage: The units' adjustments, if the sandwich is bias-reduced.
+        within_one_cluster: The directions that each change a single cluster's rows, shape (any,
+            parameters). They are sought only if there are clusters and degenerate directions.
     """
 
     root: Array
     variance: ScoreVariance
     expected: Array
     degenerate: Array
-    leverage: Leverage | None = None  # if it is bias-reduced
-    within_one_cluster: Array | None = None  # the degenerate directions that are one cluster's own
+    leverage: Leverage | None = None
+    within_one_cluster: Array | None = None
 
     @classmethod
     def of(
@@ -129,17 +184,21 @@ class Sandwich:
         under_model: Array | None,
         conventional: bool,
     ) -> "Sandwich":
-        """Return the sandwich at `theta`. `bread` is the root of I⁻¹, and `under_model` is as
-        `around` takes it."""
-        design, leverage = variance.design, None
+        """Return the sandwich at `theta`, which is bias-reduced unless `conventional`.
+
+        `under_model` has the same meaning as in `around`.
+        """
+        design = variance.design
+        leverage = None
         if conventional:
             scores = likelihood.bind_scores(theta)
             meat = likelihood.restrict(
                 variance.estimate(likelihood.blocks, likelihood.response, scores)
             )
         else:
-            of_rows = None if design.has_trials else under_model
-            leverage = Leverage.of(likelihood, theta, bread, design, of_rows)
+            # The weights of grouped trials are not purely sampling weights.
+            model_variance = None if design.has_trials else under_model
+            leverage = Leverage.of(likelihood, theta, bread, design, model_variance)
             if design.has_clusters and design.has_strata:
                 leverage = replace(leverage, centring=variance.build_centring(leverage.keys))
             meat = variance.estimate_adjusted(likelihood, theta, leverage)
@@ -154,15 +213,23 @@ class Sandwich:
     def around(
         cls, meat: Array, bread: Array, variance: ScoreVariance, under_model: Array | None
     ) -> "Sandwich":
-        """Return the sandwich around the score's variance, `meat`. `under_model` is what that would
-        be for independent rows with sampling weights."""
+        """Return the sandwich around `meat`.
+
+        `under_model` is what the meat would be for independent rows with sampling weights, if the
+        model were true. Without such weights it is None, which stands for the information.
+        """
         whitening = expected = bread
         if under_model is not None:
             whitening = Factored(under_model).root
             expected = whitening @ under_model @ bread.T @ bread
+        # An eigenvalue is the scores' variance along its axis, over that under the model.
         ratios, axes = np.linalg.eigh(whitening @ meat @ whitening.T)
-        root = (axes * np.sqrt(ratios.clip(0))).T @ expected
-        return cls(root, variance, expected, axes.T[ratios < 1e-3])
+        return cls(
+            root=(axes * np.sqrt(ratios.clip(0))).T @ expected,
+            variance=variance,
+            expected=expected,
+            degenerate=axes.T[ratios < _DEGENERATE_VARIANCE_RATIO],
+        )
 
     @property
     def clusters(self) -> int | None:
@@ -170,25 +237,31 @@ class Sandwich:
         return self.variance.used if self.variance.design.has_clusters else None
 
     def misses(self, functions: Array) -> bool:
-        """Return whether these functions lie much in the degenerate directions, where errors are
-        too small."""
+        """Return whether the sandwich misses much of the variance of these linear functions, shape
+        (functions, parameters), so that their standard errors are too small."""
         if not len(self.degenerate):
             return False
         axes = np.linalg.qr(self.expected @ functions.T)[0]
-        own = self.within_one_cluster
-        if own is not None and np.sum((own @ axes) ** 2) > _MOST_FROM_ONE_CLUSTER:
-            return True
+        if self.within_one_cluster is not None:
+            share_in_one_cluster = np.sum((self.within_one_cluster @ axes) ** 2)
+            if share_in_one_cluster > _MOST_FROM_ONE_CLUSTER:
+                return True
+        # The greatest share that is degenerate, of the variance of any combination of them.
         share = np.linalg.norm(self.degenerate @ axes, 2) ** 2
-        # With fewer clusters than parameters, every function is partly so, and no worse for it.
         spanned = (self.variance.df or np.inf) / len(self.expected)
-        return bool(share > (0.2 if spanned >= 1 else 1 - spanned / 10))
+        if spanned >= 1:
+            return bool(share > _MOST_DEGENERATE_SHARE)
+        # With fewer clusters than parameters, every function is partly degenerate, and its
+        # standard error is no worse for that.
+        return bool(share > 1 - spanned / _SPANNED_SHARE_DIVISOR)
 
 
 def _find_single_cluster_directions(likelihood: Likelihood) -> Array:
     """Return the directions, (parameters, any), that each change the log-odds in just one cluster.
 
-    Give every cluster a random number t. Such a direction is one whose rows all have the same t, so
-    that the variance of t, weighted by the squared change in each row, is 0.
+    Give every cluster a random number t, and let T be the diagonal matrix of the rows' t. A
+    direction v changes just one cluster if TXv is a multiple of Xv. With the columns of X made
+    orthonormal, those v span the null space of XᵀT²X − (XᵀTX)², which is like a variance of t.
     """
 
     def sum_moments(block: Block[Matrix]) -> Array:
@@ -196,11 +269,12 @@ def _find_single_cluster_directions(likelihood: Likelihood) -> Array:
         return block.x.grams(block.w * np.array([np.ones(len(t)), t, t**2]))
 
     free = likelihood.free
-    gram, first, second = likelihood.blocks.reduce(sum_moments)[:, free[:, None], free]
+    gram, with_t, with_t_squared = likelihood.blocks.reduce(sum_moments)[:, free[:, None], free]
     whitening = Factored(gram).root
-    mean = whitening @ first @ whitening.T
-    variances, axes = np.linalg.eigh(whitening @ second @ whitening.T - mean @ mean)
-    of_columns = whitening.T @ axes[:, variances < 1e-10]
+    mean = whitening @ with_t @ whitening.T
+    variances, axes = np.linalg.eigh(whitening @ with_t_squared @ whitening.T - mean @ mean)
+    of_columns = whitening.T @ axes[:, variances < _ZERO_VARIANCE]
+    # Each such combination of the columns gives a direction for every linear predictor.
     directions = np.kron(np.eye(likelihood.response.predictors), of_columns)
     directions = np.pad(directions, ((0, likelihood.ancillary), (0, 0)))
     if likelihood.ties is None:
@@ -213,47 +287,56 @@ def _find_single_cluster_directions(likelihood: Likelihood) -> Array:
 def _sum_outer_scores(
     response: Response, scores: RowScores, design: SamplingDesign, block: Block[Matrix]
 ) -> Array:
-    """A weight of k copies counts k times; a sampling weight scales the score, so k² times. A row
-    of grouped trials is one observation, as in R, and so is a whole set or group."""
+    """Return Σ ssᵀ over the scores s of the block's independent observations.
+
+    A line of grouped trials is one observation, as in R, and so is a whole matched set or group. A
+    row with a frequency weight of k is k observations. A sampling weight of k multiplies the score
+    of one observation, and so counts k² times.
+    """
     if design.has_trials or design.has_groups:
-        totals = _total_scores(
-            response, scores, block.groups if design.has_groups else block.lines, block
-        ).sums
+        keys = block.groups if design.has_groups else block.lines
+        totals = _total_scores(response, scores, keys, block).sums
         return np.asarray(totals.T @ totals)
-    return response.outer(
-        scores(block), block.w ** (2 if design.has_sampling_weights else 1), block.x
-    )
+    weights = block.w**2 if design.has_sampling_weights else block.w
+    return response.outer(scores(block), weights, block.x)
 
 
 class _Totals(NamedTuple):
-    keys: Array
-    sums: Array
+    """Sums of the rows' gradients, by key."""
+
+    keys: Array  # (keys,)
+    sums: Array  # (keys, parameters)
 
     def collapse(self) -> "_Totals":
+        """Return the totals with each key just once, in sorted order."""
         order = self.keys.argsort(kind="stable")
         keys, starts = np.unique(self.keys[order], return_index=True)
         return _Totals(keys, np.add.reduceat(self.sums[order], starts) if len(keys) else self.sums)
 
     def merge(self, *others: "_Totals") -> "_Totals":
-        return _Totals(*map(np.concatenate, zip(self, *others, strict=True))).collapse()
+        parts = (self, *others)
+        keys = np.concatenate([part.keys for part in parts])
+        sums = np.concatenate([part.sums for part in parts])
+        return _Totals(keys, sums).collapse()
 
 
-def _total_clusters(
+def _total_by_cluster(
     blocks: Source[Block[Matrix]], response: Response, scores: RowScores
 ) -> _Totals:
+    """Return the total gradient for each key in the blocks' `clusters`."""
     return blocks.reduce(lambda block: _total_scores(response, scores, block.clusters, block))
 
 
 def _total_scores(
     response: Response, scores: RowScores, keys: Array | None, block: Block[Matrix]
 ) -> _Totals:
-    """Return the gradient of the rows with each key."""
+    """Return the total gradient of the block's rows with each key."""
     assert keys is not None
     weighted = block.weighted(scores(block))
-    step = max(2**20 // (response.predictors * block.x.width), 1)
-    runs = (slice(start, start + step) for start in range(0, len(keys) + 1, step))
-    first, *rest = (
-        _Totals(keys[run], response.row_gradients(weighted[:, run], block.x.array(run))).collapse()
-        for run in runs
-    )
-    return first.merge(*rest)
+    chunk = max(_CHUNK_ENTRIES // (response.predictors * block.x.width), 1)
+    by_chunk = []
+    for start in range(0, len(keys) + 1, chunk):  # so that even an empty block has a chunk
+        rows = slice(start, start + chunk)
+        gradients = response.row_gradients(weighted[:, rows], block.x.array(rows))
+        by_chunk.append(_Totals(keys[rows], gradients).collapse())
+    return by_chunk[0].merge(*by_chunk[1:])
