@@ -2,6 +2,10 @@
 
 The optimum is found exactly, by dynamic programming over about fifty round candidate edges. The
 risk must be monotonic across the bins, unless one peak or trough fits clearly better.
+
+A *cell* is the rows between two neighbouring candidate edges, and a bin is a run of cells. Counts
+have the shape (2, any), with the non-events first and the events second. Penalties and gains are
+in units of log-likelihood.
 """
 
 import math
@@ -12,144 +16,261 @@ import numpy as np
 
 from logitkit.engine.linalg import Array
 
-LEAST_SHARE, MOST_BANDS = 0.05, 8
-_RARE_SHARE = 0.005  # for a rare flag, which would otherwise be left with one bin
-LEAST_ROWS = 20  # for such a flag, for a bin of missing values, and for a level not to be pooled
-# In log-likelihood: the penalty for a bin, and the gains required of a first split and of a turn.
-_BIN_PENALTY, _FIRST_SPLIT_GAIN, _TURN_GAIN = 1.0, 4.0, 5.0
+# The least share of the rows that a bin normally holds.
+LEAST_SHARE = 0.05
+
+# The most bins that a variable is cut into.
+MOST_BANDS = 8
+
+# The least share of the rows in a bin of a rare flag, which would otherwise be left with one bin.
+_RARE_SHARE = 0.005
+
+# The fewest rows in such a bin, in a bin of missing values, and in a level that is not pooled.
+LEAST_ROWS = 20
+
+# A level is also pooled if it has fewer than 1 in this many of the rows.
+_ROWS_PER_LEVEL_ROW = 1_000
+
+# What each bin costs.
+_BIN_PENALTY = 1.0
+
+# What the first split must gain, in place of that cost.
+_FIRST_SPLIT_GAIN = 4.0
+
+# What is added to both for the small bins of a rare flag, which more easily differ by chance.
+_RARE_SURCHARGE = 6
+
+# The factor by which the penalty grows for as long as there are too many bins.
+_PENALTY_GROWTH = 1.6
+
+# A peak or a trough must gain this many times as much as the best monotonic bins do.
+_TURN_RATIO = 1.03
+
+# It must gain this much more as well.
+_TURN_GAIN = 5.0
+
+# A bin lacks an outcome if its count is below this share of the least bin, which is mere rounding.
+_ROUNDING_SHARE = 1e-9
+
+# The candidate edges cut the rows into about this many equal cells.
+_QUANTILES = 50
+
+# An edge may move this far from its quantile, as a share of the rows, to be a round number.
+_QUANTILE_SLACK = 0.007
+
+# A value with this share of the rows is common, and gets a candidate edge on each side.
+_COMMON_SHARE = 0.02
+
+# A level's risk is shrunk as if it had this many more rows at the overall rate.
+_SHRINKAGE_ROWS = 10
+
+# A category with more levels than this is first gathered into about this many cells.
+_MOST_LEVEL_CELLS = 60
+
+# The significant digits that are enough to tell any two doubles apart.
+_DOUBLE_DIGITS = 17
+
+# A shape lists the directions that the risk takes in turn, so (1, −1) rises and then falls.
 _Shapes = tuple[tuple[int, ...], ...]
-_MONOTONIC, _TURNING = ((1,), (-1,)), ((1, -1), (-1, 1))
+_MONOTONIC = ((1,), (-1,))
+_TURNING = ((1, -1), (-1, 1))
 
 
 def choose_edges(cells: Array, rows: float, sign: int) -> Array:
-    """Return which of the candidate edges are best, from the non-events and events between them,
-    shape (2, edges + 1). A `sign` is the direction that the risk must take."""
-    shapes = ((sign,),) if sign else _MONOTONIC + _TURNING
-    starts = _choose_bins(cells, rows, _FIRST_SPLIT_GAIN, _BIN_PENALTY, shapes)
+    """Return the indexes of the best candidate edges, given the counts between them, shape (2,
+    edges + 1). `sign` is 1 if the risk must rise, −1 if it must fall, and otherwise 0."""
+    starts = _choose_bins(
+        cells,
+        rows,
+        min_gain=_FIRST_SPLIT_GAIN,
+        penalty=_BIN_PENALTY,
+        monotonic=((sign,),) if sign else _MONOTONIC,
+        turning=() if sign else _TURNING,
+    )
     return np.array([start - 1 for start in starts[1:]], int)
 
 
 def list_candidate_edges(values: Array, sizes: Array) -> Array:
-    """Return about fifty round numbers, which are whole if the values are."""
-    whole, intervals = not (values % 1).any(), set(_find_edge_intervals(values, sizes))
+    """Return about fifty round numbers, which are whole if the values are. The `values` are sorted,
+    and `sizes` has the weight of each."""
+    whole = not (values % 1).any()
+    intervals = set(_find_edge_intervals(values, sizes))
     return np.array(sorted({find_roundest(low, high, whole) for low, high in intervals}))
 
 
 def sum_between(edges: Sequence[float] | Array, values: Array, weights: Array) -> Array:
-    """Return the weights of sorted values in each bin, shape (2, edges + 1)."""
-    ends = [0, *np.searchsorted(values, edges), len(values)]
-    return np.array([weights[:, start:stop].sum(axis=1) for start, stop in pairwise(ends)]).T
+    """Return the counts in each bin, shape (2, edges + 1), from those of the sorted `values`."""
+    bounds = [0, *np.searchsorted(values, edges), len(values)]
+    return np.array([weights[:, start:stop].sum(axis=1) for start, stop in pairwise(bounds)]).T
 
 
 def group_by_risk(weights: Array) -> Array:
-    """Return each level's bin, shape (levels,).
+    """Return each level's bin, shape (levels,), from the levels' counts.
 
     Risks are shrunk towards the mean, so that chance does not put a small level at an end. Sorting
-    by risk overstates the gain, so the gain that is required grows with the number of levels.
+    by risk overstates the gain, so each bin costs twice as much, and the gain that is required of
+    the first split grows with the number of levels.
     """
     sizes = weights.sum(axis=0)
-    risks = (weights[1] + 10 * weights[1].sum() / sizes.sum()) / (sizes + 10)
+    rows = sizes.sum()
+    events = weights[1]
+    risks = (events + _SHRINKAGE_ROWS * events.sum() / rows) / (sizes + _SHRINKAGE_ROWS)
     order = np.argsort(risks, kind="stable")
-    steps = np.arange(len(order)) if len(order) <= 60 else sizes[order].cumsum() * 60 // sizes.sum()
-    cell_of = np.unique(steps, return_inverse=True)[1][order.argsort()]
-    cells = np.array([np.bincount(cell_of, w) for w in weights])
+    if len(order) <= _MOST_LEVEL_CELLS:
+        cell_by_rank = np.arange(len(order))
+    else:
+        quantiles = sizes[order].cumsum() * _MOST_LEVEL_CELLS // rows
+        cell_by_rank = np.unique(quantiles, return_inverse=True)[1]
+    cell_of_level = cell_by_rank[order.argsort()]
     starts = _choose_bins(
-        cells, sizes.sum(), (_FIRST_SPLIT_GAIN + len(sizes)) / 2, 2 * _BIN_PENALTY, _MONOTONIC
+        np.array([np.bincount(cell_of_level, counts) for counts in weights]),
+        rows,
+        min_gain=(_FIRST_SPLIT_GAIN + len(sizes)) / 2,
+        penalty=2 * _BIN_PENALTY,
+        monotonic=_MONOTONIC,
+        turning=(),
     )
-    return np.searchsorted(starts, cell_of, "right") - 1
+    return np.searchsorted(starts, cell_of_level, "right") - 1
 
 
 def choose_min_level_count(rows: float) -> int:
     """Return the count below which a level is pooled before binning, as its risk is too noisy."""
-    return int(min(LEAST_SHARE * rows, max(LEAST_ROWS, rows / 1_000)))
+    return int(min(LEAST_SHARE * rows, max(LEAST_ROWS, rows / _ROWS_PER_LEVEL_ROW)))
 
 
 def _find_edge_intervals(values: Array, sizes: Array) -> Iterator[tuple[float, float]]:
-    """Yield an interval (low, high) for each candidate edge.
+    """Yield an interval (low, high] for each candidate edge.
 
-    There is one around each 2% quantile, and one on each side of each common value.
+    There is one around each quantile, and one on each side of each common value.
     """
     if len(values) < 2:
         return
-    shares, probabilities = sizes.cumsum() / sizes.sum(), np.arange(1, 50) / 50
-    common = np.flatnonzero(sizes >= 0.02 * sizes.sum())
-    lows = np.concatenate([np.searchsorted(shares, probabilities - 0.007), common - 1, common])
-    highs = np.concatenate([np.searchsorted(shares, probabilities + 0.007), common - 1, common]) + 1
-    for low, high in zip(lows.tolist(), highs.clip(max=len(values) - 1).tolist(), strict=True):
+    shares = sizes.cumsum() / sizes.sum()
+    probabilities = np.arange(1, _QUANTILES) / _QUANTILES
+    below_quantiles = np.searchsorted(shares, probabilities - _QUANTILE_SLACK)
+    above_quantiles = np.searchsorted(shares, probabilities + _QUANTILE_SLACK) + 1
+    common = np.flatnonzero(sizes >= _COMMON_SHARE * sizes.sum())
+    lows = np.concatenate([below_quantiles, common - 1, common])
+    highs = np.concatenate([above_quantiles, common, common + 1]).clip(max=len(values) - 1)
+    for low, high in zip(lows.tolist(), highs.tolist(), strict=True):
         if 0 <= low < high:
             yield values[low], values[high]
 
 
 def find_roundest(low: float, high: float, whole: bool) -> float:
-    """Return the number with the fewest digits in (low, high]; an integer if `whole`."""
+    """Return the number with the fewest digits in (low, high]; an integer if `whole`.
+
+    `high` is rounded down to ever finer steps, such as 100, 50, 10, 5 and 1, until it is in range.
+    """
     if low < 0 <= high:
         return 0.0
-    first = math.floor(math.log10(max(abs(low), abs(high))))
-    for power in range(first, first - 17, -1):
+    leading = math.floor(math.log10(max(abs(low), abs(high))))
+    for exponent in range(leading - 1, leading - 1 - _DOUBLE_DIGITS, -1):
         for step in (10, 5):
-            count = math.floor(high / (step * 10.0 ** (power - 1)) + 1e-9)
-            edge = float(f"{count * step}e{power - 1}")
+            # The small addend keeps 0.3 / 0.1, which is just under 3, from being rounded down to 2.
+            count = math.floor(high / (step * 10.0**exponent) + 1e-9)
+            edge = float(f"{count * step}e{exponent}")  # as a product would not be exactly round
             if low < edge <= high and not (whole and edge % 1):
                 return edge
     return float(high)
 
 
 def _choose_bins(
-    cells: Array, rows: float, min_gain: float, penalty: float, shapes: _Shapes
+    cells: Array, rows: float, min_gain: float, penalty: float, monotonic: _Shapes, turning: _Shapes
 ) -> list[int]:
     """Return the first cell of each bin. If there is only one, try again with smaller bins."""
-    starts = _partition(cells, LEAST_SHARE * rows, min_gain, penalty, shapes)
-    rare = max(_RARE_SHARE * rows, LEAST_ROWS)
-    return starts if starts[1:] else _partition(cells, rare, min_gain + 6, penalty + 6, shapes[:2])
+    starts = _partition(cells, LEAST_SHARE * rows, min_gain, penalty, monotonic, turning)
+    if len(starts) > 1:
+        return starts
+    return _partition(
+        cells,
+        min_weight=max(_RARE_SHARE * rows, LEAST_ROWS),
+        min_gain=min_gain + _RARE_SURCHARGE,
+        penalty=penalty + _RARE_SURCHARGE,
+        monotonic=monotonic,
+    )
 
 
 def _partition(
-    cells: Array, min_weight: float, min_gain: float, penalty: float, shapes: _Shapes
+    cells: Array,
+    min_weight: float,
+    min_gain: float,
+    penalty: float,
+    monotonic: _Shapes,
+    turning: _Shapes = (),
 ) -> list[int]:
     """Return the first cell of each bin, for `cells` of shape (2, cells).
 
-    There is one bin, unless more raise the log-likelihood by about `min_gain`. The risk follows
-    the signs of one of the `shapes`, of which any after the first two have a turn.
+    The *score* of some bins is their log-likelihood minus `penalty` for each, and their *gain* is
+    how far that exceeds the score of a single bin. The first split must be worth `min_gain` in
+    place of its penalty. The risk follows one of the `monotonic` shapes, or one of the `turning`
+    shapes if that is clearly better.
     """
-    totals = np.pad(cells.cumsum(axis=1), ((0, 0), (1, 0)))
-    non_events, events = totals[:, None] - totals[:, :, None]  # from one boundary to another
-    with np.errstate(all="ignore"):
-        risks = events / (non_events + events)
-        sides, sizes = np.array([non_events, events]), non_events + events
-        is_present = sides > 1e-9 * min_weight
-        log_likelihoods = np.where(is_present, sides * np.log(sides / sizes), 0).sum(axis=0)
-        expected = sizes * sides[:, :1, -1:] / sizes[0, -1]
-    # A bin may lack an outcome only where chance cannot be the cause.
-    is_sound = (is_present | (expected >= LEAST_ROWS)).all(axis=0)
-    log_likelihoods[~(is_sound & (sizes >= min_weight))] = -np.inf
+    log_likelihoods, risks = _evaluate_bins(cells, min_weight)
     one_bin = log_likelihoods[0, -1]
-    if (
-        one_bin == -np.inf
-        or _bound_score(log_likelihoods - penalty) <= one_bin + min_gain - 2 * penalty
-    ):
+    if one_bin == -np.inf:
+        return [0]
+    # The best score with no constraint on the shape is cheap, and often rules out a search.
+    score_bound = _bound_score(log_likelihoods - penalty)
+    if score_bound <= one_bin + min_gain - 2 * penalty:
         return [0]
 
-    def optimise(*shapes: tuple[int, ...]) -> tuple[float, list[int]]:
-        trial_penalty, starts = penalty, list[int]()
-        while not 0 < len(starts) <= MOST_BANDS:
-            scores = log_likelihoods - trial_penalty
-            starts = max(_find_best_path(scores, risks, shape) for shape in shapes)[1]
-            trial_penalty *= 1.6
-        ends = pairwise([*starts, len(log_likelihoods) - 1])
-        return sum(log_likelihoods[at] - penalty for at in ends) - (one_bin - penalty), starts
-
-    gain, starts = optimise(*shapes[:2])
-    needed = one_bin - penalty + 1.03 * gain + _TURN_GAIN
-    if shapes[2:] and _bound_score(log_likelihoods - penalty) > needed:
-        turning_gain, turning_starts = optimise(*shapes[2:])
-        if turning_gain > 1.03 * gain + _TURN_GAIN:
+    one_bin_score = one_bin - penalty
+    score, starts = _search_shapes(log_likelihoods, risks, penalty, monotonic)
+    gain = score - one_bin_score
+    if turning and score_bound > one_bin_score + _TURN_RATIO * gain + _TURN_GAIN:
+        turning_score, turning_starts = _search_shapes(log_likelihoods, risks, penalty, turning)
+        turning_gain = turning_score - one_bin_score
+        if turning_gain > _TURN_RATIO * gain + _TURN_GAIN:
             gain, starts = turning_gain, turning_starts
     return starts if gain > min_gain - penalty else [0]
 
 
+def _evaluate_bins(cells: Array, min_weight: float) -> tuple[Array, Array]:
+    """Return the log-likelihood and the risk of every possible bin, each (cells + 1, cells + 1).
+
+    Entry [i, j] is for the cells from i up to j, exclusive. A bin that is not allowed has the
+    log-likelihood −∞. It must weigh `min_weight`, and normally have both events and non-events. It
+    may lack one of them if the overall rate would predict at least `LEAST_ROWS` of it, because that
+    absence is real evidence.
+    """
+    cumulative = np.pad(cells.cumsum(axis=1), ((0, 0), (1, 0)))
+    counts = cumulative[:, None] - cumulative[:, :, None]
+    non_events, events = counts
+    overall_counts = counts[:, :1, -1:]
+    with np.errstate(all="ignore"):
+        sizes = non_events + events
+        risks = events / sizes
+        is_present = counts > _ROUNDING_SHARE * min_weight
+        log_likelihoods = np.where(is_present, counts * np.log(counts / sizes), 0).sum(axis=0)
+        expected = sizes * overall_counts / sizes[0, -1]
+    is_allowed = (is_present | (expected >= LEAST_ROWS)).all(axis=0) & (sizes >= min_weight)
+    log_likelihoods[~is_allowed] = -np.inf
+    return log_likelihoods, risks
+
+
+def _search_shapes(
+    log_likelihoods: Array, risks: Array, penalty: float, shapes: _Shapes
+) -> tuple[float, list[int]]:
+    """Return the score and the first cells of the best bins that have one of these shapes.
+
+    If there would be too many bins, the search is repeated with a higher penalty. The score that
+    is returned is always under the original `penalty`.
+    """
+    trial_penalty = penalty
+    while True:
+        scores = log_likelihoods - trial_penalty
+        _, starts = max(_find_best_path(scores, risks, shape) for shape in shapes)
+        if len(starts) <= MOST_BANDS:
+            break
+        trial_penalty *= _PENALTY_GROWTH
+    bins = pairwise([*starts, len(log_likelihoods) - 1])
+    return sum(log_likelihoods[start, stop] - penalty for start, stop in bins), starts
+
+
 def _bound_score(scores: Array) -> float:
     """Return the best score of any bins, whatever the shape of their risks."""
-    best = scores[0].copy()
+    best = scores[0].copy()  # best[j] is the best score so far of the cells before j
     for i in range(1, len(scores) - 1):
         np.maximum(best, best[i] + scores[i], out=best)
     return float(best[-1])
@@ -158,24 +279,29 @@ def _bound_score(scores: Array) -> float:
 def _find_best_path(scores: Array, risks: Array, signs: tuple[int, ...]) -> tuple[float, list[int]]:
     """Return the best score and the bins' first cells, for a risk that follows `signs` in turn.
 
-    best[phase, i, j] is the best score of the cells before j, where the last bin starts at i.
+    best[phase, i, j] is the best score of the cells before j, where the last bin starts at i and
+    the risk moved into it in the direction signs[phase]. The bin before it is some (h, i) of the
+    same or an earlier phase. `previous` records the best such choice as phase × size + h.
     """
     size = len(scores)
     best = np.full((len(signs), size, size), -np.inf)
-    earlier = np.zeros((len(signs), size, size), int)
+    previous = np.zeros((len(signs), size, size), int)
     best[0, 0] = scores[0]
     for i in range(1, size - 1):
-        rises = risks[i] - risks[:, i, None]
+        rises = risks[i] - risks[:, i, None]  # [h, j]: from the bin (h, i) to the bin (i, j)
         for phase, sign in enumerate(signs):
             allowed = sign * rises > 0
             options = np.where(allowed, best[: phase + 1, :, i, None], -np.inf).reshape(-1, size)
-            earlier[phase, i] = options.argmax(axis=0)
+            previous[phase, i] = options.argmax(axis=0)
             best[phase, i] = options.max(axis=0) + scores[i]
+
+    # Walk back from the best last bin.
     phase, start = divmod(int(best[..., -1].argmax()), size)
-    end, starts = size - 1, []
+    end = size - 1
+    starts = []
     while start:
         starts.append(start)
-        previous = int(earlier[phase, start, end])
+        choice = int(previous[phase, start, end])
         end = start
-        phase, start = divmod(previous, size)
+        phase, start = divmod(choice, size)
     return float(best[..., -1].max()), [0, *reversed(starts)]

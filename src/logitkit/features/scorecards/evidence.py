@@ -7,11 +7,37 @@ import numpy as np
 from logitkit.engine.linalg import Array
 from logitkit.features.scorecards.binning import LEAST_ROWS, LEAST_SHARE
 
+# A variable that reaches this AUC on its own is a likely leak.
 _LEAKING_AUC = 0.95
+
+# So is one that has a run of cells in which an outcome is certain. The run's size must be at least
+# this share of that outcome's total count.
+_CERTAIN_SHARE = 0.1
+
+# The same limit for non-events where they are the usual outcome, as a safe band is then common.
+_CERTAIN_SHARE_OF_NON_EVENTS = 0.25
+
+# At the overall rate, the run must have been expected to hold this many of the other outcome.
+_LEAST_EXPECTED_EXCEPTIONS = 15
+
+# It may hold at most this share of that expected number.
+_MOST_EXCEPTION_RATIO = 0.01
+
+# The rows beside it are nearly as certain if they hold under this share of their expected number.
+_NEARLY_CERTAIN_RATIO = 0.5
+
+# A floor that keeps a divisor from being 0.
+_TINY = 1e-300
 
 
 class Evidence(NamedTuple):
-    """`is_given` says that the user chose the bands."""
+    """What is known of one banded variable before any is selected.
+
+    Attributes:
+        information_value: How well its bands separate the events from the non-events.
+        is_leak: Whether it all but gives the outcome away.
+        is_given: Whether the user chose its bands.
+    """
 
     information_value: float
     is_leak: bool
@@ -19,54 +45,86 @@ class Evidence(NamedTuple):
 
 
 def compute_woe(counts: Array) -> Array:
-    """Return each band's weight of evidence: the log of its share of the non-events over that of
-    the events. A band that is small or has one outcome is first given a few rows at the overall
-    rate, one of them of the rarer outcome."""
+    """Return each band's weight of evidence: log(share of the non-events / share of the events).
+
+    A band that is small, or that has only one outcome, is first given a few rows at the overall
+    rate: one row of the rarer outcome, and the other in proportion. That adds the same amount to
+    both of its shares.
+    """
     totals = counts.sum(axis=1, keepdims=True)
     if not totals.all():
         return np.zeros(counts.shape[1])
     is_thin = (counts.sum(axis=0) < LEAST_ROWS) | ~counts.all(axis=0)
-    others, events = counts / totals + is_thin / totals.min()
-    return np.asarray(np.log(others / events))
+    non_event_shares, event_shares = counts / totals + is_thin / totals.min()
+    return np.asarray(np.log(non_event_shares / event_shares))
 
 
 def compute_information_value(counts: Array) -> float:
     """Return Σ (share of the non-events − share of the events) × weight of evidence."""
-    others, events = counts / counts.sum(axis=1, keepdims=True).clip(1e-300)
-    return float((others - events) @ compute_woe(counts))
+    non_event_shares, event_shares = counts / counts.sum(axis=1, keepdims=True).clip(_TINY)
+    return float((non_event_shares - event_shares) @ compute_woe(counts))
 
 
 def is_likely_leak(cells: Array, apart: Array, bands: Array) -> bool:
-    """Return whether a variable all but gives the outcome away. `cells` are fine bins in their
-    order, `apart` those of special codes and missing values, and `bands` the ones chosen.
+    """Return whether a variable all but gives the outcome away.
 
-    Either it ranks nearly every row rightly; or some of its values mean one outcome for certain,
-    while those next to them do not.
+    It does if it ranks nearly every row rightly. It also does if some of its values mean one
+    outcome for certain, while the values next to them do not.
+
+    `cells` has the counts of fine bins in their order, `apart` those of the special codes and the
+    missing values, and `bands` those of the bands that were chosen.
     """
     totals = bands.sum(axis=1)
     if totals.min() < LEAST_ROWS:
         return False
-    for others, events in (cells, cells[:, ::-1], bands[:, np.argsort(-compute_woe(bands))]):
-        if events @ (others.cumsum() - others / 2) >= _LEAKING_AUC * totals.prod():
+    bands_by_risk = bands[:, np.argsort(-compute_woe(bands))]
+    for non_events, events in (cells, cells[:, ::-1], bands_by_risk):
+        # An event outranks the non-events of earlier cells, and half of those in its own.
+        concordant_pairs = events @ (non_events.cumsum() - non_events / 2)
+        if concordant_pairs >= _LEAKING_AUC * totals.prod():
             return True
-    beside_the_rest = (np.column_stack([own, totals - own]) for own in apart.T)
-    return any(_has_certain_run(each, c) for each in (cells, *beside_the_rest) for c in (0, 1))
+    # A special code has no neighbours, so it is compared with all the other rows.
+    against_the_rest = [np.column_stack([counts, totals - counts]) for counts in apart.T]
+    return any(
+        _has_certain_run(counts, outcome)
+        for counts in (cells, *against_the_rest)
+        for outcome in (0, 1)
+    )
 
 
 @np.errstate(divide="ignore", invalid="ignore")
 def _has_certain_run(cells: Array, outcome: int) -> bool:
-    """Return whether some neighbouring cells all but lack the other outcome, and the rows on either
-    side of them do not. They must hold a tenth of this outcome, or a quarter if it is the usual
-    one."""
-    hits, misses = np.pad(cells.cumsum(axis=1), ((0, 0), (1, 0)))[[outcome, 1 - outcome]]
-    rows, last = hits + misses, cells.shape[1]
-    rate, run = misses[-1] / rows[-1], rows - rows[:, None]  # from one boundary to another
-    share = 0.25 if not outcome and rate < 0.5 else 0.1
-    is_large = (run * rate >= 15) & (run >= max(LEAST_ROWS, share * hits[-1])) & (run < rows[-1])
-    starts, ends = np.nonzero(is_large & (misses - misses[:, None] <= 0.01 * rate * run))
-    reach = LEAST_SHARE * rows[-1]
+    """Return whether a large run of cells has almost only this outcome, and ends abruptly.
+
+    Rows with the other outcome are *exceptions*. A strong but honest predictor approaches certainty
+    by degrees, so a run does not count if the rows on either side of it are nearly as certain.
+    """
+    # These have the totals before each boundary between cells, shape (cells + 1,).
+    cumulative = np.pad(cells.cumsum(axis=1), ((0, 0), (1, 0)))
+    exceptions = cumulative[1 - outcome]
+    rows = cumulative[outcome] + exceptions
+    all_rows = rows[-1]
+    rate = exceptions[-1] / all_rows
+
+    # Entry [i, j] is for the run from boundary i to boundary j.
+    run_rows = rows - rows[:, None]
+    run_exceptions = exceptions - exceptions[:, None]
+    share = _CERTAIN_SHARE_OF_NON_EVENTS if outcome == 0 and rate < 0.5 else _CERTAIN_SHARE
+    is_large = (
+        (run_rows * rate >= _LEAST_EXPECTED_EXCEPTIONS)
+        & (run_rows >= max(LEAST_ROWS, share * cumulative[outcome, -1]))
+        & (run_rows < all_rows)
+    )
+    is_certain = run_exceptions <= _MOST_EXCEPTION_RATIO * rate * run_rows
+    starts, ends = np.nonzero(is_large & is_certain)
+
+    def is_nearly_certain(first: Array, last: Array) -> Array:
+        """This is false where there are no rows, at either end of the cells."""
+        limits = _NEARLY_CERTAIN_RATIO * rate * run_rows[first, last]
+        return np.asarray(run_exceptions[first, last] < limits)
+
+    # Look as far to each side as the smallest band would reach.
+    reach = LEAST_SHARE * all_rows
     before = (np.searchsorted(rows, rows[starts] - reach, "right") - 1).clip(0)
-    after = np.searchsorted(rows, rows[ends] + reach).clip(max=last)
-    sides = ((before, starts), (ends, after))
-    is_like = [misses[b] - misses[a] < rate / 2 * (rows[b] - rows[a]) for a, b in sides]
-    return bool((~is_like[0] & ~is_like[1]).any())
+    after = np.searchsorted(rows, rows[ends] + reach).clip(max=cells.shape[1])
+    return bool((~is_nearly_certain(before, starts) & ~is_nearly_certain(ends, after)).any())
