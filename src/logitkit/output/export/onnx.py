@@ -14,11 +14,30 @@ from logitkit.output.export import algebra
 from logitkit.output.export.algebra import Language, Node
 from logitkit.output.export.spellings import Spellings
 
-_WORDS_PER_PATTERN = 500  # runtimes limit the size of a pattern
+# Runtimes limit the size of a regular expression, so each has at most this many words.
+_WORDS_PER_PATTERN = 500
+
+# The versions of the operator set and of the file format that a graph normally declares.
+_USUAL_VERSIONS = (17, 8)
+
+# The later versions that it declares if it needs RegexFullMatch.
+_VERSIONS_WITH_REGEX = (20, 9)
+
+# The version of the operator set ai.onnx.ml, which has LabelEncoder.
+_ML_OPSET = 3
+
+# Matches each ASCII punctuation mark.
+_PUNCTUATION = r"[!-/:-@\[-`{-~]"
 
 
 class _Graph(Language):
-    """An ONNX graph under construction. A node's value is its name, and equal nodes are shared."""
+    """An ONNX graph under construction. A node's value is its name, and equal nodes are shared.
+
+    Attributes:
+        nodes: The graph's nodes, each after its inputs.
+        built: The name of each node, by a key that says what it computes.
+        prefix: The start of every node's name, with which no input's name starts.
+    """
 
     def __init__(self, equation: Equation) -> None:
         super().__init__(equation)
@@ -66,9 +85,12 @@ class _Graph(Language):
         A graph cannot normalise text. So what may be a known label in a new spelling gets NaN,
         where it would otherwise be pooled with the unseen labels.
         """
-        spellings, source = Spellings.of(category), self.sources[category.name]
-        codes = {w: code for w, code in (spellings.lowered | spellings.tidied).items() if code < 0}
-        codes |= spellings.written
+        spellings = Spellings.of(category)
+        source = self.sources[category.name]
+        cleaned = spellings.lowered | spellings.tidied
+        missing_words = {word: code for word, code in cleaned.items() if code < 0}
+        codes = missing_words | spellings.written
+        # UNSEEN is the least code, so subtracting it gives an index into the values sorted by code.
         index = self._add_node(
             ("index", category.name),
             "LabelEncoder",
@@ -78,49 +100,51 @@ class _Graph(Language):
             values_int64s=[code - UNSEEN for code in codes.values()],
             default_int64=0,
         )
-        found = self.operation(
-            "Gather", self._add_constant([values[k] for k in sorted(values)]), index
-        )
+        table = self._add_constant([values[code] for code in sorted(values)])
+        value = Node(self, self.operation("Gather", table, index))
         if category.other is None:
-            return Node(self, found)
+            return value
         tests = (
             self._add_node((source, pattern), "RegexFullMatch", [source], pattern=pattern)
             for pattern in _write_patterns(spellings)
         )
-        respelled = reduce(lambda one, other: self.operation("Or", one, other), tests)
-        doubtful = self.operation(
-            "And", respelled, self.operation("Equal", index, self._add_constant(0))
-        )
-        return self.apply("Where", Node(self, doubtful), np.nan, Node(self, found))
+        may_be_respelled = reduce(lambda one, other: self.operation("Or", one, other), tests)
+        is_unseen = self.operation("Equal", index, self._add_constant(0))
+        is_doubtful = self.operation("And", may_be_respelled, is_unseen)
+        return self.apply("Where", Node(self, is_doubtful), np.nan, value)
 
     def by_number(self, x: Node, values: dict[float, float], otherwise: float) -> Node:
         """Return the entry of `values` for each x, or `otherwise`.
 
-        It uses binary search, as this opset's LabelEncoder would round the keys to float32.
+        This opset's LabelEncoder would round the keys to float32. So a binary search finds the last
+        key that is at most x, by setting the bits of its index from the highest down.
         """
-        values = values or {0.0: otherwise}
-        keys, index = sorted(values), self._add_constant(0)
-        padded = self._add_constant(keys + [np.inf] * len(keys))
-        for step in reversed([2**k for k in range(max((len(keys) - 1).bit_length(), 1))]):
-            trial = self.operation("Add", index, self._add_constant(step))
-            past = self.operation(
-                "GreaterOrEqual", x.value, self.operation("Gather", padded, trial)
-            )
-            index = self.operation("Where", past, trial, index)
-        nearest = self.operation(
-            "Gather", self._add_constant([values[k] for k in keys] + [otherwise] * len(keys)), index
-        )
-        equal = self.operation("Equal", x.value, self.operation("Gather", padded, index))
-        return self.apply("Where", Node(self, equal), Node(self, nearest), otherwise)
+        values = values or {0.0: otherwise}  # as the search needs a key
+        keys = sorted(values)
+        index = self._add_constant(0)
+        # A trial index can be nearly twice the number of keys, so the tables are padded.
+        key_table = self._add_constant(keys + [np.inf] * len(keys))
+        bits = max((len(keys) - 1).bit_length(), 1)
+        for bit in reversed(range(bits)):
+            trial = self.operation("Add", index, self._add_constant(2**bit))
+            trial_key = self.operation("Gather", key_table, trial)
+            is_reached = self.operation("GreaterOrEqual", x.value, trial_key)
+            index = self.operation("Where", is_reached, trial, index)
+        value_table = self._add_constant([values[key] for key in keys] + [otherwise] * len(keys))
+        value = self.operation("Gather", value_table, index)
+        is_key = self.operation("Equal", x.value, self.operation("Gather", key_table, index))
+        return self.apply("Where", Node(self, is_key), Node(self, value), otherwise)
 
 
 def _write_patterns(spellings: Spellings) -> list[str]:
     """Return regular expressions, one of which matches any respelling of a known label."""
 
     def escape(word: str) -> str:
-        return " +".join(re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", part) for part in word.split(" "))
+        """Return the pattern of a word in which each space may be repeated."""
+        return " +".join(re.sub(_PUNCTUATION, r"\\\g<0>", part) for part in word.split(" "))
 
-    words = [*map(escape, spellings.tidied), *(f"(?i:{escape(w)})" for w in spellings.lowered)]
+    words = [escape(word) for word in spellings.tidied]
+    words += [f"(?i:{escape(word)})" for word in spellings.lowered]
     batches = (
         words[start : start + _WORDS_PER_PATTERN]
         for start in range(0, len(words), _WORDS_PER_PATTERN)
@@ -137,9 +161,8 @@ def to_onnx(equation: Equation) -> bytes:
     if clash := set(outputs) & set(equation.needed):
         raise InputError(f"The column {quote(clash.pop())} has the name of an output. Rename it.")
     graph = _Graph(equation)
-    probabilities = algebra.express_probabilities(
-        equation, algebra.express_log_odds(equation, graph), graph
-    )
+    log_odds = algebra.express_log_odds(equation, graph)
+    probabilities = algebra.express_probabilities(equation, log_odds, graph)
     output_nodes = [
         helper.make_node("Identity", [node.value], [name]) for name, node in probabilities.items()
     ]
@@ -150,13 +173,14 @@ def to_onnx(equation: Equation) -> bytes:
         return helper.make_tensor_value_info(graph.sources.get(name, name), kind, ["rows"])
 
     onnx_graph = helper.make_graph(
-        graph.nodes + output_nodes,
-        "logitkit",
-        [*map(declare_column, equation.needed)],
-        [*map(declare_column, outputs)],
+        nodes=graph.nodes + output_nodes,
+        name="logitkit",
+        inputs=[declare_column(name) for name in equation.needed],
+        outputs=[declare_column(name) for name in outputs],
     )
-    opset, version = (20, 9) if any(n.op_type == "RegexFullMatch" for n in graph.nodes) else (17, 8)
-    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("ai.onnx.ml", 3)]
+    needs_regex = any(node.op_type == "RegexFullMatch" for node in graph.nodes)
+    opset, version = _VERSIONS_WITH_REGEX if needs_regex else _USUAL_VERSIONS
+    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("ai.onnx.ml", _ML_OPSET)]
     model = helper.make_model(
         onnx_graph, opset_imports=opsets, ir_version=version, producer_name="logitkit"
     )

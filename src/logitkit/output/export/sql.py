@@ -15,24 +15,68 @@ from logitkit.output.export.dialects import Dialect
 from logitkit.output.export.spellings import Spellings
 from logitkit.tables.io import numbers
 
-_SIGNS = {"Add": exp.Add, "Sub": exp.Sub, "Mul": exp.Mul, "Div": exp.Div, "Less": exp.LT}
-_SIGNS |= {"Greater": exp.GT, "LessOrEqual": exp.LTE, "GreaterOrEqual": exp.GTE}
+# sqlglot's class for each operation that is written between its operands.
+_OPERATORS = {
+    "Add": exp.Add,
+    "Sub": exp.Sub,
+    "Mul": exp.Mul,
+    "Div": exp.Div,
+    "Less": exp.LT,
+    "Greater": exp.GT,
+    "LessOrEqual": exp.LTE,
+    "GreaterOrEqual": exp.GTE,
+}
+
+# Its class for each function of one operand.
 _FUNCTIONS = {"Exp": exp.Exp, "Log": exp.Ln, "Abs": exp.Abs, "Sqrt": exp.Sqrt}
-_BINDING: dict[type, int] = {exp.Add: 1, exp.Sub: 1, exp.Mul: 2, exp.Div: 2}
-_MOST_STAGED = 1_000  # PostgreSQL and SQLite allow a query few more columns
-_LARGEST = 200_000  # operations in one expression, where each guard repeats what it guards
+
+# How tightly each arithmetic operator binds. A comparison binds less tightly than any.
+_PRECEDENCE: dict[type, int] = {exp.Add: 1, exp.Sub: 1, exp.Mul: 2, exp.Div: 2}
+
+# The most columns in the derived table x. PostgreSQL and SQLite allow a query few more.
+_MOST_STAGED = 1_000
+
+# Databases limit the length of a name, so a staged column's is cut if it has more bytes than this.
+_LONGEST_NAME_BYTES = 55
+
+# It is cut to this many characters, each of which may take four bytes.
+_SHORTENED_NAME_CHARACTERS = 15
+
+# A level whose name is longer than this is called by its number.
+_LONGEST_LEVEL_NAME = 40
+
+# The most operations in one expression. Each guard repeats what it guards, so nesting multiplies.
+_MOST_OPERATIONS = 200_000
+
+# A product of inputs is kept between 10 to the minus and plus this power. A double reaches 10³⁰⁸,
+# which leaves room for a coefficient.
+_GREATEST_DECIMAL_EXPONENT = 280
+
+# The code points of tab, line feed and carriage return, which count as spaces in a label.
+_WHITESPACE_CODES = (9, 10, 13)
+
+# Each pass halves a run of spaces, so this many passes turn up to eight spaces into one.
+_SPACE_HALVINGS = 3
+
+_SECONDS_PER_DAY = 86400.0
 
 
 class Sql(Language):
-    """Builds SQL expressions in one dialect.
+    """Builds SQL expressions in one dialect. A node's value is a sqlglot tree.
 
-    Each input is cleaned once, as a column of the derived table x. `staged` maps the SQL of each
-    such column to its name.
+    The input is the table t. Each input is cleaned once, as a column of the derived table x.
+
+    Attributes:
+        dialect: The database's templates and limits.
+        staged: The name of each column of x, by the SQL that computes it.
+        levels: For each category of text, by its name: the word that stands for each level, and the
+            node that has each row's word.
     """
 
     def __init__(self, equation: Equation, dialect: Dialect) -> None:
         super().__init__(equation)
-        self.dialect, self.staged = dialect, dict[str, str]()
+        self.dialect = dialect
+        self.staged: dict[str, str] = {}
         self.levels: dict[str, tuple[dict[int, str], Node]] = {}
 
     def text(self, tree: Any) -> str:
@@ -63,15 +107,25 @@ class Sql(Language):
 
     def _stage(self, name: str, node: Node) -> Node:
         """Return a reference to `node` as a column of x; or the node itself, if x is full."""
-        if (text := self.text(node.value)) not in self.staged:
+        text = self.text(node.value)
+        if text not in self.staged:
             if len(self.staged) >= _MOST_STAGED:
                 return node
-            taken = {each.casefold() for each in self.staged.values()}
-            name = self.alias(name)
-            name = name[:15] if len(name.encode()) > 55 else name
-            names = (name + f"_{k}" * (k > 1) for k in range(1, _MOST_STAGED + 2))
-            self.staged[text] = next(each for each in names if each.casefold() not in taken)
+            self.staged[text] = self._choose_staged_name(name)
         return self.verbatim(f"x.{self.quoted(self.staged[text])}")
+
+    def _choose_staged_name(self, name: str) -> str:
+        """Return the first of name, name_2, name_3 and so on that x does not have, in any case."""
+        stem = self.alias(name)
+        if len(stem.encode()) > _LONGEST_NAME_BYTES:
+            stem = stem[:_SHORTENED_NAME_CHARACTERS]
+        taken = {each.casefold() for each in self.staged.values()}
+        candidate = stem
+        number = 1
+        while candidate.casefold() in taken:
+            number += 1
+            candidate = f"{stem}_{number}"
+        return candidate
 
     def constant(self, value: float) -> Node:
         """Return a floating-point literal, or NULL for NaN."""
@@ -84,33 +138,39 @@ class Sql(Language):
     def operation(self, name: str, *operands: Any) -> Any:
         """Return the sqlglot tree that applies an operation to the operands' trees."""
         if name == "Where":
-            test, yes, no = operands
-            chained = isinstance(no, exp.Case) and no.this is None
-            later, last = (no.args["ifs"], no.args["default"]) if chained else ([], no)
-            default = None if isinstance(last, exp.Null) else last
-            tree: Any = exp.Case(ifs=[exp.If(this=test, true=yes), *later], default=default)
+            tree = _write_condition(*operands)
         elif name in _FUNCTIONS:
             tree = _FUNCTIONS[name](this=operands[0])
         else:
-            binding = _BINDING.get(_SIGNS[name], 0)
-            left, right = (
-                exp.Paren(this=each) if _BINDING.get(type(each), 9) < binding + side else each
-                for side, each in enumerate(operands)
-            )
-            tree = _SIGNS[name](this=left, expression=right)
-            if name == "Div":  # no divisor is 0 or whole, so no engine needs help with it
-                tree = exp.Paren(this=exp.Var(this=f"{self.text(left)} / {self.text(right)}"))
+            tree = self._write_operator(name, *operands)
         tree.meta["size"] = 1 + sum(each.meta.get("size", 1) for each in operands)
-        if tree.meta["size"] > _LARGEST:
+        if tree.meta["size"] > _MOST_OPERATIONS:
             raise InputError(
                 "An expression is nested too deeply for SQL. Simplify it, or use ONNX."
             )
         return tree
 
+    def _write_operator(self, name: str, left: Any, right: Any) -> Any:
+        """Return the tree of a binary operator, with the parentheses that keep its order.
+
+        Operators associate to the left, so the right operand needs them even at equal precedence.
+        """
+        precedence = _PRECEDENCE.get(_OPERATORS[name], 0)
+        if _PRECEDENCE.get(type(left), math.inf) < precedence:
+            left = exp.Paren(this=left)
+        if _PRECEDENCE.get(type(right), math.inf) <= precedence:
+            right = exp.Paren(this=right)
+        tree = _OPERATORS[name](this=left, expression=right)
+        if name == "Div":
+            # No divisor is 0 or an integer, so plain text avoids sqlglot's guards for those.
+            return exp.Paren(this=exp.Var(this=f"{self.text(left)} / {self.text(right)}"))
+        return tree
+
     def raw(self, variable: Number | Category) -> Node:
         """Return a column as a double. A date becomes days since 1970."""
         if variable.type.kind == "date":
-            return self.apply("Div", self._fill_template(self.dialect.seconds, variable), 86400.0)
+            seconds = self._fill_template(self.dialect.seconds, variable)
+            return self.apply("Div", seconds, _SECONDS_PER_DAY)
         return self._fill_template(self.dialect.number, variable)
 
     def number(self, variable: Number) -> Node:
@@ -123,7 +183,8 @@ class Sql(Language):
         if variable.name in self.recoding.computed:  # it is made of columns that are staged
             return x
         if self.dialect.aborts and self.degree:
-            size, bound = self.apply("Abs", self.read(variable)), 10 ** (280 // self.degree)
+            size = self.apply("Abs", self.read(variable))
+            bound = 10 ** (_GREATEST_DECIMAL_EXPONENT // self.degree)
             if bound < limits.MAGNITUDE:
                 x = self.apply("Where", self.apply("Greater", size, float(bound)), math.nan, x)
             x = self.apply("Where", self.apply("Less", size, 1 / bound), 0.0, x)
@@ -134,8 +195,11 @@ class Sql(Language):
         return Node(self, exp.Is(this=x.value, expression=exp.Null()))
 
     def is_missing(self, variable: Number | Category) -> Node:
-        """Return the test for a missing value. Text that is no number is missing only if `predict`
-        would read it so: other text gets no probability."""
+        """Return the test for a missing value.
+
+        Any text that is not a number is cast to NULL. It counts as missing only if it is a word
+        that `predict` reads as missing, such as NA. A row with other text gets no probability.
+        """
         is_null = self.text(super().is_missing(variable).value)
         if variable.type.kind == "date":
             return self.verbatim(is_null)
@@ -162,11 +226,9 @@ class Sql(Language):
         """
         default = self.double(self.constant(otherwise))
         ifs = [exp.If(this=key, true=self.constant(value).value) for key, value in cases]
-        return (
-            Node(self, exp.Case(this=subject.value, ifs=ifs, default=default.value))
-            if ifs
-            else default
-        )
+        if not ifs:
+            return default
+        return Node(self, exp.Case(this=subject.value, ifs=ifs, default=default.value))
 
     def by_text(self, category: Category, values: dict[int, float]) -> Node:
         """Return the entry of `values` for each row's level, or NULL if it has none."""
@@ -179,35 +241,55 @@ class Sql(Language):
         return self._write_case(level, cases, math.nan)
 
     def _match(self, category: Category, names: dict[int, str]) -> Node:
-        """Return the name of each row's level, or NULL. Only a new spelling is cleaned."""
-        dialect, spellings = self.dialect, Spellings.of(category)
+        """Return the name of each row's level, or NULL.
+
+        The label is looked up as it is written, then tidied, and then in lower case too. The CASE
+        expressions are nested, so a label is cleaned only if the lookup before has failed.
+        """
+        dialect = self.dialect
+        spellings = Spellings.of(category)
 
         def name_of(code: int) -> str:
             level = category.settled(code)
             return self.text(self.write_literal(names[level])) if level >= 0 else "NULL"
 
         written = self.text(self._fill_template(f"COALESCE({dialect.text}, '')", category).value)
-        tidied = written
-        for space in (*map(dialect.character.format, (9, 10, 13)), "'\xa0'", *["'  '"] * 3):
-            tidied = f"REPLACE({tidied}, {space}, ' ')"
-        tidied, result = f"TRIM({tidied})", name_of(UNSEEN)
+        tidied = self._write_tidying(written)
+        if_unseen = name_of(UNSEEN)
+        result = if_unseen
         if category.other is not None:
+            # SQL cleans less thoroughly than `predict`. What may be a known label in a form that it
+            # missed gets NULL, where it would otherwise be pooled with the unseen labels.
             has_unusual_character = dialect.has.format(
                 x=tidied, characters="[^" + spellings.find_sure_characters() + "]"
             )
-            result = (
-                f"CASE WHEN NOT ({has_unusual_character} OR {tidied} LIKE '%  %') THEN {result} END"
-            )
-        subjects = (written, tidied, f"LOWER({tidied})")
-        for subject, codes in reversed(list(zip(subjects, spellings, strict=True))):
-            branches = (
-                f" WHEN {self.text(self.write_literal(word))} THEN {name_of(code)}"
-                for word, code in codes.items()
-                if "\0" not in word and (name_of(code), name_of(UNSEEN)) != ("NULL", "NULL")
-            )
-            if cases := "".join(branches):
+            is_doubtful = f"{has_unusual_character} OR {tidied} LIKE '%  %'"
+            result = f"CASE WHEN NOT ({is_doubtful}) THEN {result} END"
+        lookups_from_last_to_first = (
+            (f"LOWER({tidied})", spellings.lowered),
+            (tidied, spellings.tidied),
+            (written, spellings.written),
+        )
+        for subject, codes in lookups_from_last_to_first:
+            cases = ""
+            for word, code in codes.items():
+                name = name_of(code)
+                is_null_anyway = name == "NULL" and if_unseen == "NULL"
+                if "\0" not in word and not is_null_anyway:  # a query cannot hold a NUL
+                    cases += f" WHEN {self.text(self.write_literal(word))} THEN {name}"
+            if cases:
                 result = f"CASE {dialect.exactly.format(x=subject)}{cases}\n      ELSE {result} END"
         return self.verbatim(dialect.exactly.format(x=result))
+
+    def _write_tidying(self, text: str) -> str:
+        """Return the SQL of this text without padding, and with one space for other whitespace."""
+        whitespace = [self.dialect.character.format(code) for code in _WHITESPACE_CODES]
+        no_break_space = "'\xa0'"
+        for space in (*whitespace, no_break_space):
+            text = f"REPLACE({text}, {space}, ' ')"
+        for _ in range(_SPACE_HALVINGS):
+            text = f"REPLACE({text}, '  ', ' ')"
+        return f"TRIM({text})"
 
     def write_literal(self, word: str) -> Any:
         """Return a string literal."""
@@ -217,14 +299,26 @@ class Sql(Language):
 
     def by_number(self, x: Node, values: dict[float, float], otherwise: float) -> Node:
         """Return the entry of `values` for each x, or `otherwise`."""
-        return self._write_case(
-            x, [(self.constant(k).value, v) for k, v in values.items()], otherwise
-        )
+        cases = [(self.constant(key).value, value) for key, value in values.items()]
+        return self._write_case(x, cases, otherwise)
+
+
+def _write_condition(test: Any, if_true: Any, if_false: Any) -> Any:
+    """Return the tree of CASE WHEN test THEN if_true ELSE if_false END.
+
+    If `if_false` is such a CASE itself, its branches join this one, to keep the nesting shallow.
+    """
+    branches = [exp.If(this=test, true=if_true)]
+    if isinstance(if_false, exp.Case) and if_false.this is None:
+        branches += if_false.args["ifs"]
+        if_false = if_false.args["default"]
+    return exp.Case(ifs=branches, default=None if isinstance(if_false, exp.Null) else if_false)
 
 
 def _name_levels(category: Category) -> dict[int, str]:
-    """Return a word for each level: its name, or if that is long or odd its number."""
-    return {
-        code: name if len(name) <= 40 and name.isprintable() and name[:1] != "#" else f"#{code}"
-        for code, name in enumerate(category.levels)
-    }
+    """Return a word for each level: its name, or # and its code if the name is unsuitable."""
+    names = {}
+    for code, name in enumerate(category.levels):
+        is_suitable = len(name) <= _LONGEST_LEVEL_NAME and name.isprintable() and name[:1] != "#"
+        names[code] = name if is_suitable else f"#{code}"
+    return names
