@@ -43,6 +43,8 @@ SETTINGS = {
 }  # fmt: skip
 # These settle a doubt that this table does not raise, or say only where the work is done.
 TESTED_ELSEWHERE = {
+    "table",
+    "describe",
     "decimal",
     "date_order",
     "quotes",

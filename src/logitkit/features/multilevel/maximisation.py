@@ -24,7 +24,8 @@ _MOST_STEPS = 200
 _FIRST_INFLATION = 1.2
 _FIRST_SD = 0.8
 # A standard deviation of 0 is always stationary, and there may be a higher maximum further out. So
-# the fit starts again where one ends under `_STUCK`. An exact likelihood can afford a distant start.
+# the fit starts again where one ends under `_STUCK`. An exact likelihood can afford a distant
+# start.
 _STUCK = 0.02
 _SECOND_SD, _DISTANT_SD = 0.3, 3.0
 _ZERO = 2e-3  # an entry of Λ under which an approximate optimum is taken to be on the boundary

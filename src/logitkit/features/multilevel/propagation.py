@@ -115,7 +115,7 @@ def _sweep(model: PieceModel, sites: Array) -> Sweep:
     new_slope = new_sites[1] - new_sites[0] * mean
     changes = np.abs(new_sites[0] - site_precision) + np.abs(new_slope - site_slope)
 
-    # Each row's tilted mass over its site's mass, with its part in the Gaussian integral's exponent.
+    # Each row's tilted mass over its site's mass, with its part in the Gaussian's exponent.
     log_ratio = np.log1p(site_precision * cavity_variance) + cavity_variance * site_slope**2
     by_row = tilted.log_mass + (log_ratio - site_slope * random_part) / 2
     # With the sites held, the loss's derivatives are posterior means of the sites' own.

@@ -111,6 +111,7 @@ class RandomDesign:
         ]
         # Only the first grouping is eliminated group by group, so it should be the one with the
         # most effects in all. The rest share a dense matrix.
+        effects_per_group = Counter(effect.grouping for effect in effects)
         totals = [groups * effects_per_group[grouping] for grouping, groups in enumerate(counts)]
         effects.sort(key=lambda effect: (-totals[effect.grouping], effect.grouping))
         return cls(
