@@ -1,0 +1,89 @@
+"""Multiple imputation wraps a fit with random effects, and pools its variance components."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import close, column, outcomes
+
+import logitkit
+from logitkit.features.multilevel.variation import Variation
+
+
+def pupils(seed=0, schools=60, size=25):
+    """`x` varies within schools, and `z` between them. `gappy` is x, missing at random given y."""
+    rng = np.random.default_rng(seed)
+    school = np.arange(schools).repeat(size)
+    z = rng.normal(size=schools)[school]
+    x = rng.normal(size=len(school)) + 0.5 * rng.normal(size=schools)[school]
+    v, rater = rng.normal(size=len(school)), rng.integers(12, size=len(school))
+    effects = rng.normal(0, 1, schools)[school] + rng.normal(0, 0.6, schools)[school] * v
+    log_odds = 0.8 * x + 0.5 * z + 0.3 * v + effects + rng.normal(0, 0.5, 12)[rater]
+    frame = pd.DataFrame({"school": school, "rater": rater, "x": x, "z": z, "v": v})
+    frame["y"] = outcomes(rng, log_odds)
+    frame["grade"] = np.digitize(log_odds + rng.logistic(size=len(x)), [-1, 1])
+    frame["gappy"] = frame.x.mask(rng.random(len(x)) < 0.1 + 0.25 * frame.y)
+    return frame
+
+
+def fit_imputed(frame, formula, **options):
+    return logitkit.fit(frame, formula, missing="multiple", imputations=4, **options)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ {} + z + (1 | school)", {}),
+        ("y ~ {} + z + v + (1 + v | school)", {}),
+        ("y ~ {} + z + (1 | school) + (1 | rater)", {}),
+        ("grade ~ {} + z + (1 | school)", {"ordinal": True}),
+    ],
+)
+def test_the_pooled_fit_is_near_that_of_the_whole_table(formula, options):
+    frame = pupils()
+    whole = logitkit.fit(frame, formula.format("x"), **options)
+    pooled = fit_imputed(frame, formula.format("gappy"), **options)
+    assert pooled.results.rows == whole.results.rows
+    close(column(pooled, "estimate"), column(whole, "estimate"), atol=0.12)
+    for name, expected in whole.results.random.items():
+        found = pooled.results.random[name]
+        close(found.sd, expected.sd, atol=0.1)
+        assert found.ci[0] < expected.sd < found.ci[1]
+        assert found.test.p < 0.01 and "pooled" in found.test.test
+        for term, slope in expected.slopes.items():
+            close(found.slopes[term].sd, slope.sd, atol=0.1)
+
+
+def test_a_standard_deviation_is_pooled_by_rubins_rules(monkeypatch):
+    completed, pool = [], Variation.pool
+
+    def watch(self, estimates):
+        completed.extend(estimates)
+        return pool(self, estimates)
+
+    monkeypatch.setattr(Variation, "pool", watch)
+    fit = fit_imputed(pupils(), "y ~ gappy + z + (1 | school)")
+    sds = np.abs([estimate.theta[-1] for estimate in completed])
+    assert len(sds) == 4 and sds.std() > 0
+    close(fit.results.random["school"].sd, sds.mean())
+    effects = [estimate.dependence.groupings[0].estimate for estimate in completed]
+    close(fit.equation.groupings[0].estimate, np.mean(effects, axis=0))
+
+
+def test_a_variable_of_the_group_is_imputed_once_for_it():
+    frame = pupils()
+    whole = logitkit.fit(frame, "y ~ x + z + (1 | school)")
+    gappy = frame.assign(z=frame.z.mask(frame.school % 5 == 0))
+    pooled = fit_imputed(gappy, "y ~ x + z + (1 | school)")
+    assert pooled.results.imputation.cluster_level == ["z"]
+    close(pooled.estimates, whole.estimates, atol=0.15)
+
+
+def test_it_is_validated_saved_and_scored(tmp_path):
+    frame = pupils(schools=30, size=15)
+    fit = fit_imputed(frame, "y ~ gappy + z + (1 | school)", cv=3, effects=True, tests=True)
+    assert 0.55 < fit.results.cv.auc < 0.9
+    fit.model.save(tmp_path / "model.json")
+    model = logitkit.load(tmp_path / "model.json")
+    assert str(model.summary()) == str(fit.summary())
+    complete = frame.dropna()
+    close(model.predict_proba(complete), fit.predict_proba(complete))
