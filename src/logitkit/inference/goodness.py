@@ -1,4 +1,12 @@
-"""Goodness of fit: whether the outcome departs from the model in some tenth of the risks."""
+"""Goodness of fit: whether the outcome departs from the model in some decile of risk.
+
+Tsiatis's (1980) test is the score test for adding an indicator of each decile to the model. It
+holds under any sampling design.
+
+Hosmer and Lemeshow's test needs independent rows of two classes. For deciles with the weight n, the
+event rate o and the mean probability e, its statistic is Σ n (o − e)² / (e (1 − e)). That is taken
+as χ² on two degrees of freedom fewer than there are deciles.
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -13,13 +21,19 @@ from logitkit.engine.linalg.histogram import Histogram
 from logitkit.engine.linalg.matrix import Augmented, Explicit, Matrix
 from logitkit.engine.optimize.maximum_likelihood import Optimum
 from logitkit.engine.responses.response import compute_log_odds
-from logitkit.inference.hypotheses import make_test, run_score_test
+from logitkit.inference.hypotheses import make_test
 from logitkit.inference.metrics.calibration import group_by_decile
 from logitkit.inference.metrics.stability import compute_score
+from logitkit.inference.score_test import ScoreSums, run_score_test
 from logitkit.model.estimates import Test
 from logitkit.model.fitting.covariance import square_weights
 from logitkit.model.fitting.estimate import Estimate
 from logitkit.model.preparation.training import Training
+
+# The floor under a decile's binomial variance, which is 0 if its probabilities are all 0 or 1.
+_MIN_VARIANCE = 1e-300
+# Log-odds are rounded to this many decimals, so that rounding error cannot split equal rows.
+_RISK_DECIMALS = 9
 
 
 def assess_goodness_of_fit(
@@ -29,86 +43,112 @@ def assess_goodness_of_fit(
     ranks: tuple[Histogram, ...],
     conventional: bool,
 ) -> list[Test]:
-    """Return Tsiatis's (1980) score test for a term for each decile of risk, which holds under any
-    sampling; and for independent rows of two classes, Hosmer and Lemeshow's. There is none for
-    matched sets or partial proportional odds, under separation, or where the model's own terms fit
-    every decile."""
+    """Return those of Hosmer and Lemeshow's test and Tsiatis's that apply, in that order.
+
+    There is none for matched sets or partial proportional odds, under separation, or where the
+    model's own terms fit every decile. `ranks` has the histograms of the rows' log-odds.
+    """
     sampling = training.dataset.plan.sampling
-    if (
-        optimum is None
-        or estimate.separation
-        or sampling.matched
-        or estimate.layout.ties is not None
-    ):
+    has_partial_odds = estimate.layout.ties is not None
+    if optimum is None or estimate.separation or sampling.matched or has_partial_odds:
         return []
     with progress.stage("goodness of fit"):
-        test = _test_by_deciles(
-            estimate,
-            optimum.likelihood,
-            square_weights(training, optimum.likelihood, optimum.basis),
-            conventional,
-        )
-    if not test.df:
+        squared_weights = square_weights(training, optimum.likelihood, optimum.basis)
+        tsiatis = _run_tsiatis_test(estimate, optimum.likelihood, squared_weights, conventional)
+    if not tsiatis.df:
         return []
-    if not (sampling.independent and not sampling.robust and len(ranks) == 1):
-        return [test]
-    weight, expected, seen = group_by_decile(ranks[0]).T
-    statistic = float(
-        weight @ ((seen - expected) ** 2 / np.maximum(expected * (1 - expected), 1e-300))
-    )
+    if sampling.independent and not sampling.robust and len(ranks) == 1:
+        hosmer_lemeshow = _run_hosmer_lemeshow_test(estimate, ranks[0])
+        if hosmer_lemeshow is not None:
+            return [hosmer_lemeshow, tsiatis]
+    return [tsiatis]
+
+
+def _run_hosmer_lemeshow_test(estimate: Estimate, histogram: Histogram) -> Test | None:
+    """Return Hosmer and Lemeshow's test, or None if ties leave fewer than three groups."""
+    weight, expected, observed = group_by_decile(histogram).T
     df = len(weight) - 2
-    if df <= 0 or (covariance := estimate.covariance) is None:
-        return [test]
-    statistic /= covariance.dispersion
+    covariance = estimate.covariance
+    if df <= 0 or covariance is None:
+        return None
+    variance = np.maximum(expected * (1 - expected), _MIN_VARIANCE)
+    statistic = float(weight @ ((observed - expected) ** 2 / variance)) / covariance.dispersion
     kind = "chi-squared" if covariance.dispersion == 1 else "quasi-binomial"
-    return [make_test("Hosmer-Lemeshow", df, statistic, kind, covariance.dispersion_df), test]
+    return make_test("Hosmer-Lemeshow", df, statistic, kind, covariance.dispersion_df)
 
 
-def _test_by_deciles(
-    estimate: Estimate, likelihood: Likelihood, squared: Likelihood | None, conventional: bool
+def _run_tsiatis_test(
+    estimate: Estimate,
+    likelihood: Likelihood,
+    squared_weights: Likelihood | None,
+    conventional: bool,
 ) -> Test:
-    sandwich = estimate.sandwich
-    (response, b), bounded = likelihood.unpack(estimate.theta), not likelihood.blocks.in_memory
-    ranks = likelihood.blocks.reduce(
-        lambda k: Histogram.of(_compute_risk(b, k), k.w[None], bounded)
-    )
-    values, firsts = ranks.bins[0], np.flatnonzero(np.diff(ranks.tenths)) + 1
-    edges = (values[firsts - 1] + values[firsts]) / 2
-    added = likelihood.width + np.arange(len(edges))
+    """Return the score test for adding an indicator of each decile of risk but the first.
+
+    `squared_weights` is the likelihood with the squares of the sampling weights, if there are any.
+    """
+    response, b = likelihood.unpack(estimate.theta)
+    edges = _find_decile_edges(likelihood, b)
+    add_deciles = partial(_add_decile_columns, b, edges)
+    decile_columns = likelihood.width + np.arange(len(edges))
     larger = replace(
         likelihood,
-        blocks=likelihood.blocks.map(partial(_add_decile_columns, b, edges)),
-        free=np.append(likelihood.free, added),
+        blocks=likelihood.blocks.map(add_deciles),
+        free=np.append(likelihood.free, decile_columns),
         column_magnitudes=np.append(likelihood.column_magnitudes, np.ones(len(edges))),
     )
-    is_new = np.append(
-        np.tile(np.isin(larger.free, added), len(b)), np.zeros(larger.ancillary, bool)
-    )
-    theta, unit = np.zeros(len(is_new)), np.eye(len(is_new))
-    theta[~is_new] = estimate.theta
+    # The parameters are each predictor's coefficients in turn, and then the ancillary ones.
+    is_decile_coefficient = np.tile(np.isin(larger.free, decile_columns), len(b))
+    is_tested = np.append(is_decile_coefficient, np.zeros(larger.ancillary, bool))
+    theta = np.zeros(len(is_tested))
+    theta[~is_tested] = estimate.theta
+
+    # A likelihood gives means over the rows, and the test needs sums.
     point = larger.at(theta, hessian=True)
-    variance = information = np.asarray(point.hessian) * larger.weight
-    by_design = None
-    if sandwich:
+    information = np.asarray(point.hessian) * larger.weight
+    sums = ScoreSums(point.gradient * larger.weight, information, variance=information)
+    if estimate.sandwich:
         scores = larger.bind_scores(theta)
-        by_design = larger.restrict(sandwich.variance.estimate(larger.blocks, response, scores))
+        sandwich_variance = larger.restrict(
+            estimate.sandwich.variance.estimate(larger.blocks, response, scores)
+        )
         if conventional:
-            variance, by_design = by_design, None
-        elif squared:
-            blocks = squared.blocks.map(partial(_add_decile_columns, b, edges))
-            variance = (
-                np.asarray(replace(larger, blocks=blocks).at(theta, True).hessian) * larger.weight
-            )
-    sums = (point.gradient * larger.weight, information, variance)
-    fitted, freed = unit[:, ~is_new], unit[:, is_new]
-    return run_score_test("tenths of risk", sums, fitted, freed, estimate, by_design)
+            sums = sums._replace(variance=sandwich_variance)
+        else:
+            sums = sums._replace(design_variance=sandwich_variance)
+            if squared_weights:
+                # Under the model, a weighted score's variance is the information at weights of w².
+                reweighted = replace(larger, blocks=squared_weights.blocks.map(add_deciles))
+                hessian = np.asarray(reweighted.at(theta, hessian=True).hessian)
+                sums = sums._replace(variance=hessian * larger.weight)
+    identity = np.eye(len(is_tested))
+    return run_score_test(
+        "tenths of risk",
+        sums,
+        fitted=identity[:, ~is_tested],
+        tested=identity[:, is_tested],
+        estimate=estimate,
+    )
+
+
+def _find_decile_edges(likelihood: Likelihood, b: Array) -> Array:
+    """Return the log-odds midway between neighbouring deciles. Ties can leave fewer than nine."""
+    bounded = not likelihood.blocks.in_memory
+    histogram = likelihood.blocks.reduce(
+        lambda block: Histogram.of(_compute_risk(b, block), block.w[None], bounded)
+    )
+    log_odds = histogram.bins[0]
+    decile_starts = np.flatnonzero(np.diff(histogram.tenths)) + 1
+    return np.asarray((log_odds[decile_starts - 1] + log_odds[decile_starts]) / 2)
 
 
 def _compute_risk(b: Array, block: Block[Matrix]) -> Array:
     """Return the log-odds of not being the first class, rounded so that equal rows tie."""
-    return np.asarray(np.round(compute_score(compute_log_odds(block, b)), 9))
+    return np.asarray(np.round(compute_score(compute_log_odds(block, b)), _RISK_DECIMALS))
 
 
 def _add_decile_columns(b: Array, edges: Array, block: Block[Matrix]) -> Block[Matrix]:
-    tenth = np.searchsorted(edges, _compute_risk(b, block))
-    return block.with_x(Augmented(block.x, Explicit(np.eye(len(edges) + 1)[tenth, 1:])))
+    """Return the block with an indicator column for each decile of risk but the first."""
+    decile = np.searchsorted(edges, _compute_risk(b, block))
+    indicators = np.eye(len(edges) + 1)[decile, 1:]
+    return block.with_x(Augmented(block.x, Explicit(indicators)))

@@ -1,8 +1,19 @@
-"""Tests of several estimates at once: a variable, an interaction, or a curve against a line."""
+"""Tests of several estimates at once: a variable, an interaction, or a curve against a line.
+
+Each null hypothesis is a smaller model, which lacks some of the design's columns. It is written as
+Cθ = 0, where the rows of C, the *constraints*, are orthogonal to the columns that remain. So the
+degrees of freedom are the rank that is lost, even where some columns are aliased.
+
+The smaller model keeps any *margins* of the dropped columns. For example, if g:x has a slope for
+every level of g, those columns add up to x, and the model without g still has x.
+
+The test is by likelihood ratio if the standard errors are the model's, and is Wald's under a
+sandwich or multiple imputation.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from math import nan
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -19,229 +30,277 @@ from logitkit.model.fitting.estimate import Estimate
 from logitkit.model.formula.terms import Design, Factor, format_term, list_variables
 from logitkit.model.record import keep_finite
 
+# A singular value of some unit columns is taken as 0 if it is no more than this.
+RANK_TOLERANCE = 1e-10
+# A sum of columns is taken as 0 if it is no longer than this share of the length of its parts.
+_CANCELLATION_TOLERANCE = 1e-7
+# A denominator's degrees of freedom are capped at this, as F needs them to be finite.
+_MAX_DF = 1e12
+
 
 def run_variable_tests(
     estimate: Estimate, optimum: Optimum | None, names: Sequence[str] = ()
 ) -> list[Test]:
-    """Return a test of each variable with all its terms: by likelihood ratio, or Wald's if
-    robust. With `names`, just of those."""
+    """Return a test of each variable with all its terms, or just of the variables in `names`."""
     design = estimate.layout.design
     dropped = {
         name: design.columns_of(design.terms_with[name]) for name in names or design.terms_with
     }
-    return _test_each(
-        estimate, optimum, dropped, {name: find_margins(design, name) for name in dropped}
-    )
+    margins = {name: find_margins(design, name) for name in dropped}
+    return _test_smaller_models(estimate, optimum, dropped, margins)
 
 
 def run_term_tests(estimate: Estimate, optimum: Optimum | None) -> list[Test]:
-    """Return a test of each interaction, with those that contain it, and of each curve against a
-    straight line."""
-    design, dropped, shared = estimate.layout.design, dict[str, list[int]](), {}
-    subjects: dict[str, dict[str, Any]] = {}
-    crossed = {
-        k: {f.subject if len(f.variables) > 1 else f.variable for f in term}
-        for k, term in enumerate(design.terms)
-        if len(term) > 1
-    }
-    for k, names in crossed.items():
-        alike = [j for j in crossed if crossed[j] == names]
-        if len(names) > 1 and k == alike[0]:
-            term = design.terms[k]
-            parts = tuple(list_variables(term) if alike[1:] else (f.label for f in term))
-            name = ":".join(parts) if alike[1:] else format_term(term)
-            subjects[name] = {"crossed": parts}
-            dropped[name] = design.columns_of([j for j in crossed if crossed[j] >= names])
-            shared[name] = [sum_of for j in alike for sum_of in _find_term_margins(design, j)]
+    """Return a test of each interaction, and of each curve against a straight line."""
+    design = estimate.layout.design
+    dropped: dict[str, list[int]] = {}
+    margins: dict[str, list[Array]] = {}
+    subjects: dict[str, dict[str, Any]] = {}  # the fields of each `Test` that say what it is of
+    for interaction in _find_interactions(design):
+        dropped[interaction.name] = interaction.columns
+        margins[interaction.name] = interaction.margins
+        subjects[interaction.name] = {"crossed": interaction.crossed}
     for line, columns in _find_curves(design).items():
         name = f"nonlinear({line})"
-        dropped[name], subjects[name] = columns, {"line": line}
-    tests = _test_each(estimate, optimum, dropped, shared)
+        dropped[name] = columns
+        subjects[name] = {"line": line}
+    tests = _test_smaller_models(estimate, optimum, dropped, margins)
     return [replace(test, **subjects[test.term]) for test in tests]
 
 
 def run_interaction_test(estimate: Estimate, optimum: Optimum | None, k: int) -> Test:
-    """Return the test of one term, an interaction that no other contains."""
+    """Return the test of term k, which must be an interaction that no other term contains."""
     design = estimate.layout.design
     name = format_term(design.terms[k])
+    dropped = {name: design.columns_of([k])}
     margins = {name: list(_find_term_margins(design, k))}
-    return _test_each(estimate, optimum, {name: design.columns_of([k])}, margins)[0]
+    return _test_smaller_models(estimate, optimum, dropped, margins)[0]
+
+
+class _Interaction(NamedTuple):
+    """The hypothesis that some variables do not interact."""
+
+    name: str  # such as "age:sex"
+    crossed: tuple[str, ...]  # the parts of that name
+    columns: list[int]  # of every term that crosses those variables, with or without others
+    margins: list[Array]  # the sets of those columns whose sums stay in the model
+
+
+def _find_interactions(design: Design) -> Iterator[_Interaction]:
+    """Yield one interaction for each set of variables that some term crosses.
+
+    Terms that cross the same variables, such as age:sex and age^2:sex, are tested together under
+    the variables' names. An expression of several columns counts as one variable.
+    """
+    variables_by_term = {
+        k: {factor.subject if len(factor.variables) > 1 else factor.variable for factor in term}
+        for k, term in enumerate(design.terms)
+        if len(term) > 1
+    }
+    for k, variables in variables_by_term.items():
+        equivalent = [j for j, others in variables_by_term.items() if others == variables]
+        if len(variables) == 1 or k != equivalent[0]:
+            continue
+        term = design.terms[k]
+        if len(equivalent) > 1:
+            crossed = tuple(list_variables(term))
+        else:
+            crossed = tuple(factor.label for factor in term)
+        containing = [j for j, others in variables_by_term.items() if others >= variables]
+        yield _Interaction(
+            name=":".join(crossed),
+            crossed=crossed,
+            columns=design.columns_of(containing),
+            margins=[margin for j in equivalent for margin in _find_term_margins(design, j)],
+        )
 
 
 def _arrange_by_factor(design: Design, k: int) -> Array:
-    """Return a term's columns, with an axis for each factor."""
-    widths = [f.width(design.variables[f.variable]) for f in design.terms[k]]
+    """Return the indexes of term k's columns, as an array with an axis for each factor."""
+    widths = [factor.width(design.variables[factor.variable]) for factor in design.terms[k]]
     return np.array(design.columns_of([k])).reshape(widths, order="F")
 
 
 def find_margins(design: Design, name: str) -> list[Array]:
-    """Return the sets of a variable's columns whose sum does not depend on it, as the slopes of g:x
-    add up to x. Without the variable, those sums are still in the model."""
+    """Return the sets of a variable's columns whose sums do not depend on that variable."""
     terms = () if design.plain else design.terms_with[name]
     return [columns for k in terms for columns in _find_term_margins(design, k, name)]
 
 
 def _find_term_margins(design: Design, k: int, name: str | None = None) -> Iterator[Array]:
-    """Yield the columns that add up to each lower term which an interaction holds, as g:x holds x
-    where it has a slope for every level. Without the interaction, those are still in the model."""
+    """Yield each set of term k's columns that adds up to a column of a lower-order term.
+
+    The indicators of a factor with a column for every level add up to 1, so summing over its levels
+    removes it from the term. Given a variable's `name`, only sums that remove that variable count.
+    """
     term = design.terms[k]
-    for place, factor in enumerate(term):
-        alone = name is None or (
+    for position, factor in enumerate(term):
+        removes_variable = name is None or (
             name in factor.variables and name not in list_variables(set(term) - {factor})
         )
-        if factor.coded and not factor.skip and alone:
-            by_level = np.moveaxis(_arrange_by_factor(design, k), place, -1)
+        has_every_level = factor.coded and not factor.skip
+        if has_every_level and removes_variable:
+            by_level = np.moveaxis(_arrange_by_factor(design, k), position, -1)
             yield from by_level.reshape(-1, by_level.shape[-1])
 
 
 def _find_curves(design: Design) -> dict[str, list[int]]:
-    """For each line that the model makes a curve of, the nonlinear columns."""
+    """Return the nonlinear columns of each curve, by the label of the line that it contains.
 
-    def line_of(factor: Factor) -> Factor:
-        return replace(factor, power=1, knots=(), kind="value" if factor.knots else factor.kind)
-
-    lines = {line_of(f) for f in design.factors if f.power == 1}
-    in_line = {  # the variables that are there as they are, or shifted or scaled
-        f.variable
-        for f in lines
-        if f.kind == "value" and len(f.variables) == 1 and (not f.expression or f.expression.slope)
+    In y ~ x + x^2 + log(x), the line is x. In y ~ log(x) + log(x)^2, it is log(x). A curve whose
+    line is not in the model is left out, as dropping its columns would not leave a line.
+    """
+    lines = {_straighten(factor) for factor in design.factors if factor.power == 1}
+    linear_variables = {  # those that enter as they are, or only shifted or scaled
+        line.variable
+        for line in lines
+        if line.kind == "value"
+        and len(line.variables) == 1
+        and (not line.expression or line.expression.slope)
     }
     curves: dict[str, list[int]] = {}
     for k, term in enumerate(design.terms if design.factors else ()):
         columns = _arrange_by_factor(design, k)
-        for place, factor in enumerate(term):
-            tree = factor.expression
-            bent = factor.kind in ("log", "bands") or (
-                tree and (tree.slope is None or factor.power > 1)
-            )
-            of_variable = bent and factor.variable in in_line and len(factor.variables) == 1
-            line = Factor(factor.variable) if of_variable else line_of(factor)
-            if of_variable or (line in lines and line != factor):
-                straight = int(bool(factor.knots) and line == line_of(factor))  # a spline's first
-                nonlinear = np.moveaxis(columns, place, 0)[straight:].ravel().tolist()
-                curves.setdefault(line.label, []).extend(nonlinear)
+        for position, factor in enumerate(term):
+            straightened = _straighten(factor)
+            if _is_nonlinear_function(factor) and factor.variable in linear_variables:
+                line = Factor(factor.variable)
+            elif straightened in lines and straightened != factor:
+                line = straightened
+            else:
+                continue
+            # A spline's first column is its line.
+            first_nonlinear = 1 if factor.knots and line == straightened else 0
+            nonlinear = np.moveaxis(columns, position, 0)[first_nonlinear:].ravel().tolist()
+            curves.setdefault(line.label, []).extend(nonlinear)
     return curves
 
 
-def _test_each(
+def _straighten(factor: Factor) -> Factor:
+    """Return the factor without any power or spline."""
+    return replace(factor, power=1, knots=(), kind="value" if factor.knots else factor.kind)
+
+
+def _is_nonlinear_function(factor: Factor) -> bool:
+    """Return whether the factor is a log, bins or a nonlinear expression of just one variable."""
+    if len(factor.variables) != 1:
+        return False
+    if factor.kind in ("log", "bands"):
+        return True
+    return bool(factor.expression and (factor.expression.slope is None or factor.power > 1))
+
+
+def _test_smaller_models(
     estimate: Estimate,
     optimum: Optimum | None,
-    dropped: dict[str, list[int]],
-    shared: Mapping[str, list[Array]] = {},
+    dropped: Mapping[str, list[int]],
+    margins: Mapping[str, list[Array]],
 ) -> list[Test]:
-    """Of the model against that without each set of the design's columns, but with the sums of
-    those that are `shared`."""
-    response, basis, tests = estimate.layout.response, estimate.layout.basis, []
-    assert basis is not None
-    columns = express_columns(basis)
-    for name, at in dropped.items():
-        sums = [express_columns(basis, each) for each in shared.get(name, ())]
-        rest = np.column_stack([np.delete(columns, at, axis=1), *sums])
-        fixed = np.kron(np.eye(response.predictors), _find_orthogonal_complement(rest))
-        if (ties := estimate.layout.ties) is not None:
-            fixed = _find_orthogonal_complement(_find_orthogonal_complement(ties.T @ fixed.T).T)
+    """Return a test of the model against each of some smaller ones.
+
+    For each test's name, `dropped` has the design's columns that the smaller model lacks, and
+    `margins` has any sets of them whose sums it keeps.
+    """
+    layout = estimate.layout
+    assert layout.basis is not None
+    columns = express_columns(layout.basis)
+    tests = []
+    for name, dropped_columns in dropped.items():
+        sums = [express_columns(layout.basis, margin) for margin in margins.get(name, ())]
+        remaining = np.column_stack([np.delete(columns, dropped_columns, axis=1), *sums])
+        # Every linear predictor loses the same columns.
+        for_one_predictor = _find_orthogonal_complement(remaining)
+        constraints = np.kron(np.eye(layout.response.predictors), for_one_predictor)
+        if layout.ties is not None:
+            # Where predictors share parameters, some constraints repeat. The complement of their
+            # complement is a basis for them with no repeats.
+            on_parameters = layout.ties.T @ constraints.T
+            constraints = _find_orthogonal_complement(_find_orthogonal_complement(on_parameters).T)
+        # Thresholds and the parameters of random effects stay free.
+        constraints = np.pad(constraints, ((0, 0), (0, layout.ancillary)))
         with progress.stage(f"test of {name}"):
-            tests.append(
-                _test(
-                    name, np.pad(fixed, ((0, 0), (0, estimate.layout.ancillary))), estimate, optimum
-                )
-            )
+            tests.append(_test_constraints(name, constraints, estimate, optimum))
     return tests
 
 
-def express_columns(basis: Basis, added: Array | None = None) -> Array:
-    """Return each of the design's columns, aliased ones too, as a combination of the solver's; or
-    just the sum of those that are to be `added`."""
+def express_columns(basis: Basis, summed: Array | None = None) -> Array:
+    """Return the design's centred columns, aliased ones too, as combinations of the solver's.
+
+    The shape is (free columns, the design's columns), and each has a length of 1 or 0. Given the
+    indexes of some columns to be `summed`, the result is just one column, for their sum.
+    """
     columns = np.linalg.inv(basis.mixture).T[basis.free]
-    if added is not None:
-        parts = columns[:, added] * basis.scale[added - 1]
+    if summed is not None:
+        # They are added in their original units. The scales have no entry for the intercept.
+        parts = columns[:, summed] * basis.scale[summed - 1]
         columns = parts.sum(axis=1, keepdims=True)
-        columns *= np.linalg.norm(columns) > 1e-7 * np.linalg.norm(parts)  # or they cancel
+        # Parts that cancel leave only rounding error, which must not be scaled up to a unit column.
+        columns *= np.linalg.norm(columns) > _CANCELLATION_TOLERANCE * np.linalg.norm(parts)
     lengths = np.linalg.norm(columns, axis=0)
     return np.asarray(columns / np.where(lengths > 0, lengths, 1))
 
 
 def _find_orthogonal_complement(columns: Array) -> Array:
-    """As rows, the functions that are 0 for every fit that uses only these columns."""
-    vectors, sizes, _ = np.linalg.svd(columns)
-    return np.asarray(vectors[:, np.count_nonzero(sizes > 1e-10) :].T)
+    """Return orthonormal rows that span all the vectors which are orthogonal to these columns."""
+    vectors, singular_values, _ = np.linalg.svd(columns)
+    rank = np.count_nonzero(singular_values > RANK_TOLERANCE)
+    return np.asarray(vectors[:, rank:].T)
 
 
-def _test(name: str, fixed: Array, estimate: Estimate, optimum: Optimum | None) -> Test:
-    """Return the test that these linear functions of the parameters are all 0."""
-    count, covariance, statistic = len(fixed), estimate.covariance, nan
+def _test_constraints(
+    name: str, constraints: Array, estimate: Estimate, optimum: Optimum | None
+) -> Test:
+    """Return the test of Cθ = 0, for the `constraints` C of shape (count, parameters)."""
+    covariance = estimate.covariance
     assert covariance is not None
     if covariance.imputations:
-        return _test_over_imputations(name, fixed, estimate, covariance)
-    df = covariance.compute_joint_df(fixed) if covariance.df or covariance.small_sample else None
+        return _test_over_imputations(name, constraints, estimate, covariance)
+    count = len(constraints)
+    is_f = covariance.df or covariance.small_sample
+    df = covariance.compute_joint_df(constraints) if is_f else None
     if covariance.sandwich is None:
         assert optimum is not None
-        statistic = compute_statistic(optimum, fixed) if count else nan
-        inflation = covariance.compute_inflation(fixed) if count else 1
-        return make_nested_test(name, count, statistic, inflation, df, estimate.method == "firth")
-    infinite = estimate.separation and estimate.separation.moves(fixed)
-    if 0 < count <= (estimate.df or count) and not (infinite or covariance.sandwich.misses(fixed)):
-        upper = np.linalg.qr(covariance.root @ fixed.T, mode="r")
-        statistic = np.sum(np.linalg.solve(np.transpose(upper), fixed @ estimate.theta) ** 2)
+        statistic = compute_statistic(optimum, constraints) if count else nan
+        inflation = covariance.compute_inflation(constraints) if count else 1
+        return make_nested_test(
+            name, count, statistic, inflation, df, is_penalised=estimate.method == "firth"
+        )
+    statistic = nan
+    # A sandwich's rank is at most its degrees of freedom, so it cannot test more constraints.
+    has_enough_df = not estimate.df or count <= estimate.df
+    if count and has_enough_df and _is_wald_valid(constraints, estimate):
+        # With CVCᵀ = UᵀU, Wald's statistic (Cθ)ᵀ (CVCᵀ)⁻¹ (Cθ) is the squared length of U⁻ᵀCθ.
+        upper = np.linalg.qr(covariance.root @ constraints.T, mode="r")
+        statistic = np.sum(np.linalg.solve(np.transpose(upper), constraints @ estimate.theta) ** 2)
     return make_hotelling_test(name, count, statistic, "Wald", df)
 
 
+def _is_wald_valid(constraints: Array, estimate: Estimate) -> bool:
+    """Return whether Cθ is finite despite any separation, and any sandwich sees its variance."""
+    if estimate.separation and estimate.separation.moves(constraints):
+        return False
+    return not (estimate.sandwich and estimate.sandwich.misses(constraints))
+
+
 def _test_over_imputations(
-    name: str, fixed: Array, estimate: Estimate, covariance: Covariance
+    name: str, constraints: Array, estimate: Estimate, covariance: Covariance
 ) -> Test:
-    count, kind = len(fixed), "pooled Wald F"
-    infinite, sandwich = estimate.separation and estimate.separation.moves(fixed), estimate.sandwich
-    if not count or infinite or (sandwich and sandwich.misses(fixed)):
-        return Test(name, count, None, None, kind, is_f=True)
-    pooled = rubin.Spread(fixed @ estimate.theta, covariance.root @ fixed.T)
-    complete_df = covariance.compute_joint_df(fixed)
-    lost = count - 1 if covariance.df or covariance.small_sample else 0  # as by Hotelling's T²
-    if complete_df <= lost:
-        return Test(name, count, None, None, kind, is_f=True)
-    statistic, df = rubin.compute_d1(pooled, covariance.imputations, complete_df - lost)
-    statistic *= 1 - lost / complete_df
-    return Test(
-        name, count, statistic, compute_joint_p(statistic, count, df), kind, True, denominator_df=df
-    )
-
-
-def run_score_test(
-    name: str,
-    sums: tuple[Array, Array, Array],
-    fitted: Array,
-    freed: Array,
-    estimate: Estimate,
-    design: Array | None = None,
-) -> Test:
-    """Return Rao's score test. `sums` has a larger model's score, information and variance of the
-    score. The columns of `fitted` span the model that was fitted, and those of `freed` the rest,
-    which is tested.
-
-    With a sandwich, the score's variance is the sandwich's (Boos, 1992). That is unstable
-    where events are rare, so it can be given as the `design`'s beside the variance under the model,
-    for Rao and Scott's (1984) first-order correction.
-    """
-    score, information, variance = sums
-    nuisance = np.linalg.lstsq(fitted.T @ information @ fitted, fitted.T @ information @ freed)[0]
-    efficient = (freed - fitted @ nuisance) / np.sqrt(
-        (freed * (information @ freed)).sum(axis=0) + 1e-300
-    )
-    sizes, directions = np.linalg.eigh(efficient.T @ information @ efficient)
-    efficient = efficient @ directions[:, sizes > 1e-9] / np.sqrt(sizes[sizes > 1e-9])
-    spread, total, statistic = efficient.T @ variance @ efficient, score @ efficient, nan
-    if len(total) and np.linalg.eigvalsh(spread)[0] > 1e-10:
-        statistic = total @ np.linalg.solve(spread, total)
-    count, covariance = len(total), estimate.covariance
-    assert covariance is not None
-    if design is not None and count and statistic == statistic:
-        effect = np.linalg.solve(spread, efficient.T @ design @ efficient).trace() / count
-        df = covariance.df and covariance.df * count
-        return make_test(name, count, statistic / max(effect, 1), "Rao-Scott score", df)
-    if covariance.sandwich:
-        return make_hotelling_test(name, count, statistic, "robust score", covariance.df)
-    return make_test(
-        name, count, statistic / covariance.dispersion, "score", covariance.dispersion_df
-    )
+    """Return the Wald test of Cθ = 0 that is pooled over imputations, by the D₁ statistic."""
+    count = len(constraints)
+    kind = "pooled Wald F"
+    untestable = Test(name, count, statistic=None, p=None, test=kind, is_f=True)
+    if not count or not _is_wald_valid(constraints, estimate):
+        return untestable
+    pooled = rubin.Spread(constraints @ estimate.theta, covariance.root @ constraints.T)
+    complete_df = covariance.compute_joint_df(constraints)
+    # An estimated covariance costs degrees of freedom, as in `make_hotelling_test`.
+    lost_df = count - 1 if covariance.df or covariance.small_sample else 0
+    if complete_df <= lost_df:
+        return untestable
+    statistic, df = rubin.compute_d1(pooled, covariance.imputations, complete_df - lost_df)
+    statistic *= 1 - lost_df / complete_df
+    p = compute_joint_p(statistic, count, df)
+    return Test(name, count, statistic, p, test=kind, is_f=True, denominator_df=df)
 
 
 def make_nested_test(
@@ -257,28 +316,41 @@ def make_nested_test(
 
 
 def make_test(name: str, count: int, statistic: float, kind: str, df: float | None) -> Test:
-    """Return the test for a statistic that is χ² on `count` degrees of freedom in large samples, or
-    NaN. With `df`, its mean square is taken as F."""
+    """Return the test for a statistic that is χ² on `count` degrees of freedom in large samples.
+
+    Given `df`, statistic / count is referred to F on `count` and `df` degrees of freedom instead. A
+    statistic of NaN gives a test with no p-value.
+    """
+    is_f = df is not None
     if df is not None:
-        kind, statistic = f"{kind} F", statistic / count if count and df > 0 else nan
+        kind = f"{kind} F"
+        statistic = statistic / count if count and df > 0 else nan
     value = keep_finite(statistic)
-    p = None if value is None else compute_joint_p(value, count, df and min(df, 1e12))
-    return Test(name, count, value, p, kind, df is not None, denominator_df=df and keep_finite(df))
+    p = None if value is None else compute_joint_p(value, count, df and min(df, _MAX_DF))
+    return Test(name, count, value, p, test=kind, is_f=is_f, denominator_df=df and keep_finite(df))
 
 
 def make_hotelling_test(
     name: str, count: int, statistic: float, kind: str, df: float | None
 ) -> Test:
     """Return the test that takes a Wald statistic as Hotelling's T², on the `df` of its covariance.
-    χ²/count alone rejects far too often where clusters are few."""
+
+    For q = `count`, T² (df − q + 1) / (q df) is F on q and df − q + 1 degrees of freedom. T² / q
+    alone rejects far too often where clusters are few. With no `df`, the test is χ².
+    """
     if df is None:
         return make_test(name, count, statistic, kind, None)
     return make_test(name, count, statistic * (1 - (count - 1) / df), kind, df - count + 1)
 
 
 def compute_boundary_p(statistic: float, df: int) -> float:
-    """Return the p-value of a likelihood ratio for parameters of which one is a variance. That is 0
-    half of the time, so the statistic is χ² on df or df − 1 (Stram and Lee, 1994). With several
-    variances, this errs on the safe side."""
-    fewer = compute_joint_p(statistic, df - 1) if df > 1 else 0
-    return (compute_joint_p(statistic, df) + fewer) / 2 if statistic else 1.0
+    """Return the p-value of a likelihood ratio for `df` parameters, of which one is a variance.
+
+    Under the null hypothesis, the variance is estimated as 0 half of the time. So the statistic is
+    an equal mixture of χ² on df and on df − 1 (Stram and Lee, 1994). With several variances, this
+    p-value is conservative.
+    """
+    if not statistic:
+        return 1.0
+    p_at_boundary = compute_joint_p(statistic, df - 1) if df > 1 else 0
+    return (compute_joint_p(statistic, df) + p_at_boundary) / 2
