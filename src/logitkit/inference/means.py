@@ -1,4 +1,18 @@
-"""Means over the rows of probabilities and of their slopes, with their gradients."""
+"""Means over the rows of probabilities and of their slopes, with their gradients.
+
+Let p be a class's probability, and z = xᵀβ a row's log-odds. For the delta method, the mean of p
+with a variable set to some value needs the gradient
+
+    ∂p/∂β = p′(z) x,
+
+where x is the row at that value. A slope along a variable v is ∂p/∂v = p′(z) ż, with ẋ = ∂x/∂v and
+ż = ẋᵀβ. By the product rule, its gradient is
+
+    p″(z) ż x + p′(z) ẋ.
+
+With several linear predictors, z is a vector and the products are sums over it. With random
+effects, p is averaged over their distribution.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -19,66 +33,114 @@ from logitkit.model.formula.terms import Design
 from logitkit.model.formula.values import Values, build_columns
 from logitkit.model.preparation.training import Training
 
-Ask = tuple[Axis, list[float] | None]  # the mean probability at each value; or else the mean slope
+# The width of a central difference along a variable, as a share of its range.
+_RELATIVE_STEP = 1e-5
+# A step along the imaginary axis, as a share of the range. Nothing cancels, so it can be tiny.
+_RELATIVE_COMPLEX_STEP = 1e-20
+# The step to each side, in log-odds, of the central difference that gives p″ to about ten digits.
+_LOG_ODDS_STEP = 2e-5
+# The floor under |ż|, by which that step is divided.
+_MIN_RATE = 1e-200
+
+
+class Request(NamedTuple):
+    """One mean that is wanted, or one for each of several values."""
+
+    axis: Axis
+    # The values to set it to, for the mean probability at each; or None, for the mean slope.
+    values: list[float] | None
 
 
 def average_predictions(
-    training: Training, equation: Equation, asks: list[Ask], design: ScoreVariance | None
+    training: Training,
+    equation: Equation,
+    requests: list[Request],
+    score_variance: ScoreVariance | None,
 ) -> list[Array]:
-    """Return for each request the mean over the rows and then its gradient, shape (values, classes,
-    1 + parameters).
+    """Return for each request an array of shape (values, classes, 1 + parameters).
 
-    Given the sampling `design`, the last axis goes on with a root of the means' covariance from the
-    sampling of the rows, which is uncorrelated with the estimate's where the model holds.
+    Along the last axis come the mean over the rows, and then its gradient. A slope has one "value".
+
+    The rows are themselves a sample, which adds to a mean's variance. Given the sampling design's
+    `score_variance`, the last axis goes on with a root of that further covariance. It is
+    uncorrelated with the estimate's where the model holds.
     """
     weight = training.problem.counts.sum()
-    means = [total / weight for total in training.rows.reduce(partial(_sum_block, equation, asks))]
-    if design is None or not asks:
+    totals = training.rows.reduce(partial(_sum_block, equation, requests))
+    means = [total / weight for total in totals]
+    if score_variance is None or not requests:
         return means
-    widest = max(m[..., 0].size for m in means)
-    for k, (ask, mean) in enumerate(zip(asks, means, strict=True)):
-        root = _estimate_sampling_root(training, design, equation, ask, mean[..., 0]) / weight
-        root = np.pad(root, ((0, 0), (0, widest - len(root)))).reshape(*mean.shape[:2], -1)
-        means[k] = np.concatenate([mean, root], axis=-1)
+    # The roots are padded with zeros to one width, so that the results can be stacked.
+    widest = max(mean[..., 0].size for mean in means)
+    for k, (request, mean) in enumerate(zip(requests, means, strict=True)):
+        root = _estimate_sampling_root(training, score_variance, equation, request, mean[..., 0])
+        padded = np.pad(root / weight, ((0, 0), (0, widest - len(root))))
+        means[k] = np.concatenate([mean, padded.reshape(*mean.shape[:2], -1)], axis=-1)
     return means
 
 
 def _estimate_sampling_root(
-    training: Training, design: ScoreVariance, equation: Equation, ask: Ask, means: Array
+    training: Training,
+    score_variance: ScoreVariance,
+    equation: Equation,
+    request: Request,
+    means: Array,
 ) -> Array:
-    """Return L, where LLᵀ is the covariance of the totals of the rows' predictions."""
+    """Return L, where LLᵀ is the covariance of the weighted totals of the centred predictions.
 
-    def centre(encoded: Encoded) -> Block[Matrix]:
-        (rows,), (axis, settings) = _prepare_rows(equation, [ask], encoded), ask
-        if settings is not None:
-            by_row = np.vstack([rows.move(axis, value).probabilities for value in settings])
+    `means` has the shape (values, classes), and L has a row and a column for each of its entries.
+    `score_variance` gives the covariance of Σ w s x, for the rows' scores s and columns x. So it is
+    handed the centred predictions as the columns, with scores of 1.
+    """
+    axis, values = request
+
+    def centre_predictions(encoded: Encoded) -> Block[Matrix]:
+        (rows,) = _prepare_rows(equation, [request], encoded)
+        if values is not None:
+            by_row = np.vstack([rows.move(axis, value).probabilities for value in values])
         elif rows.has_random_slope:
             below, above, step = rows.straddle(axis)
             by_row = (above.probabilities - below.probabilities) / step
         else:
             rates = rows.differentiate_columns(axis).times(rows.b)
             by_row = (rows.derivatives(rows.z)[:, : len(rates)] * rates).sum(axis=1) / rows.w
+        # A row with no weight has a slope of 0 / 0, and adds nothing to a total.
         return encoded.block.with_x(Explicit(np.nan_to_num(by_row.T - means.ravel())))
 
-    blocks = training.rows.map(centre)
-    sizes, axes = np.linalg.eigh(
-        design.estimate(blocks, Binary(2), lambda k: np.ones((1, len(k.y))))
-    )
-    return np.asarray(axes * np.sqrt(sizes.clip(0)))
+    def unit_scores(block: Block[Matrix]) -> Array:
+        return np.ones((1, len(block.y)))
+
+    blocks = training.rows.map(centre_predictions)
+    covariance = score_variance.estimate(blocks, Binary(2), unit_scores)
+    eigenvalues, eigenvectors = np.linalg.eigh(covariance)
+    return np.asarray(eigenvectors * np.sqrt(eigenvalues.clip(0)))
 
 
 class _Rows(NamedTuple):
-    """Some rows, and the part of the model that one variable is in: columns `at`, with `b`.
-    `multiplied` has what each random effect multiplies."""
+    """A block of rows, with the *part* of the model that uses one axis.
+
+    Only that part's columns have to be built again when the axis changes.
+
+    Attributes:
+        equation: The whole model.
+        effect_covariates: What each random effect multiplies, shape (effects, rows).
+        values: The rows' variables.
+        x: The whole design matrix, at the rows' observed values.
+        w: The rows' weights, shape (rows,).
+        z: The log-odds at `values`, shape (predictors, rows).
+        part: The design of just the terms that use the axis.
+        columns: The indexes of those terms' columns in the whole design.
+        b: Their coefficients after an intercept of 0, shape (predictors, 1 + columns).
+    """
 
     equation: Equation
-    multiplied: Array
+    effect_covariates: Array
     values: Values
     x: Matrix
     w: Array
     z: Array
-    design: Design
-    at: list[int]
+    part: Design
+    columns: list[int]
     b: Array
 
     @property
@@ -87,75 +149,120 @@ class _Rows(NamedTuple):
 
     @property
     def probabilities(self) -> Array:
-        return self.equation.average_over(self.multiplied).probabilities(self.z)
+        """Return the probabilities, averaged over any random effects, shape (classes, rows)."""
+        return self.equation.average_over(self.effect_covariates).probabilities(self.z)
 
     @property
     def has_random_slope(self) -> bool:
-        return bool(self.equation.loadings[:, self.at].any())
+        """Return whether a random effect multiplies any of the part's columns."""
+        return bool(self.equation.loadings[:, self.columns].any())
 
-    def move(self, axis: Axis, to: Any) -> "_Rows":
-        """Return the rows with the variable at these values. `x` stays as it was."""
+    def move(self, axis: Axis, to: float | Array) -> "_Rows":
+        """Return the rows with the axis set to one value, or to one each. `x` stays as it was."""
         values = self.values.setting(axis.key, to)
-        loadings = np.pad(self.equation.loadings[:, self.at], ((0, 0), (1, 0)))
-        both = np.vstack([self.b, loadings])
-        change = self.matrix(values).times(both) - self.matrix(self.values).times(both)
-        in_z, in_effects = np.split(change, [len(self.b)])
+        # The log-odds and the effects' covariates are both linear in the part's columns.
+        loadings = np.pad(self.equation.loadings[:, self.columns], ((0, 0), (1, 0)))
+        stacked = np.vstack([self.b, loadings])
+        change = self.build_part(values).times(stacked) - self.build_part(self.values).times(
+            stacked
+        )
+        z_change, covariate_change = np.split(change, [len(self.b)])
         return self._replace(
-            values=values, z=self.z + in_z, multiplied=self.multiplied + in_effects
+            values=values,
+            z=self.z + z_change,
+            effect_covariates=self.effect_covariates + covariate_change,
         )
 
     def straddle(self, axis: Axis) -> tuple["_Rows", "_Rows", float]:
-        """Return the rows a little lower and higher along a variable, and the distance between."""
-        x = self.values.along(axis, self.design.variables)
-        step = 1e-5 * float(np.ptp(x) if len(x) and np.ptp(x) else 1)
-        return self.move(axis, x - step / 2), self.move(axis, x + step / 2), step
+        """Return the rows a little lower and a little higher on an axis, and the step between."""
+        observed = self.values.along(axis, self.part.variables)
+        step = _RELATIVE_STEP * _measure_range(observed)
+        return self.move(axis, observed - step / 2), self.move(axis, observed + step / 2), step
 
-    def matrix(self, values: Values, part: Callable[[Any], Any] = np.real) -> Matrix:
-        return build_columns(self.design, values, part).matrix()
+    def build_part(self, values: Values, to_real: Callable[[Any], Any] = np.real) -> Matrix:
+        """Return the part's design matrix at these values. `to_real` is applied to each column."""
+        return build_columns(self.part, values, to_real).matrix()
 
     def differentiate_columns(self, axis: Axis) -> Matrix:
-        """Return the columns' exact derivatives in a variable, from a step along the imaginary
-        axis (Squire and Trapp, 1998)."""
-        x = self.values.along(axis, self.design.variables)
-        step = 1e-20 * (np.ptp(x) if len(x) and np.ptp(x) else 1)
-        return self.matrix(
-            self.values.setting(axis.key, x + 1j * step), lambda c: np.imag(c) / step
-        )
+        """Return ẋ, the derivatives of the part's columns along the axis.
+
+        They are by the complex step, f′(v) = Im f(v + ih) / h, which is exact to rounding for a
+        tiny h (Squire and Trapp, 1998).
+        """
+        observed = self.values.along(axis, self.part.variables)
+        step = _RELATIVE_COMPLEX_STEP * _measure_range(observed)
+        stepped = self.values.setting(axis.key, observed + 1j * step)
+        return self.build_part(stepped, to_real=lambda column: np.imag(column) / step)
 
     def derivatives(self, z: Array) -> Array:
-        """Return the weighted derivatives of each probability, (classes, scores, rows)."""
-        population = self.equation.average_over(self.multiplied)
+        """Return w p′(z) for each class, shape (classes, scores, rows).
+
+        The *scores* are the linear predictors and then any ancillary parameters. If a class's
+        log-odds against the rest are u, then p = σ(u) and p′ = σ(u) σ(−u) u′.
+        """
+        population = self.equation.average_over(self.effect_covariates)
         by_class = (population.class_log_odds(z, c) for c in range(self.response.classes))
-        return np.array(
-            [self.w * sigmoid(odds) * sigmoid(-odds) * slopes for odds, slopes in by_class]
+        return np.array([self.w * sigmoid(u) * sigmoid(-u) * u_prime for u, u_prime in by_class])
+
+    def sum_gradients(self, derivatives: Array) -> Array:
+        """Return the sum over the rows of `derivatives` times x, shape (classes, parameters)."""
+        return np.array([self.response.gradient(of_class, self.x) for of_class in derivatives])
+
+    def sum_part_gradients(self, derivatives: Array, matrix: Matrix) -> list[Array]:
+        """Return for each class the same sum, for a `matrix` that has just the part's columns.
+
+        Each belongs at the `part_parameters` of a whole gradient.
+        """
+        predictors = self.response.predictors
+        return [
+            matrix.transposed_times(of_class[:predictors])[:, 1:].ravel()
+            for of_class in derivatives
+        ]
+
+    @property
+    def part_parameters(self) -> Array:
+        """Return the indexes of the part's coefficients among the parameters."""
+        predictor_starts = self.x.width * np.arange(self.response.predictors)
+        return np.asarray((predictor_starts[:, None] + np.array(self.columns, int)).ravel())
+
+
+def _measure_range(values: Array) -> float:
+    """Return the range of some values, or 1 if they are all equal or there are none."""
+    return float(np.ptp(values) or 1) if len(values) else 1.0
+
+
+def _prepare_rows(equation: Equation, requests: list[Request], encoded: Encoded) -> Iterator[_Rows]:
+    """Yield the block's rows once for each request, with the part that uses its axis."""
+    block = encoded.block
+    values = Values.of(encoded.table)
+    x = block.x.matrix()
+    z = equation.log_odds(values, block.x)
+    for request in requests:
+        part, columns = equation.design.of_terms(request.axis.terms)
+        yield _Rows(
+            equation=equation,
+            effect_covariates=equation.read_effects(block.x),
+            values=values,
+            x=x,
+            w=block.w,
+            z=z,
+            part=part,
+            columns=columns,
+            b=np.pad(equation.coefficients[:, columns], ((0, 0), (1, 0))),
         )
 
-    def gradients(self, derivatives: Array, through: Array, part: Matrix, kept: float) -> Array:
-        """Return (classes, parameters). The variable's columns count `kept` times as they are, and
-        once as those of `part`, with the derivatives `through`."""
-        count = self.response.predictors
-        result = np.array([self.response.gradient(each, self.x) for each in derivatives])
-        at = (self.x.width * np.arange(count)[:, None] + np.array(self.at, int)).ravel()
-        added = [part.transposed_times(each[:count])[:, 1:].ravel() for each in through]
-        result[:, at] = kept * result[:, at] + added
-        return result
 
-
-def _prepare_rows(equation: Equation, asks: list[Ask], encoded: Encoded) -> Iterator[_Rows]:
-    design, block, values = equation.design, encoded.block, Values.of(encoded.table)
-    x, z = block.x.matrix(), equation.log_odds(values, block.x)
-    for axis, _ in asks:
-        part, at = design.of_terms(axis.terms)
-        b = np.pad(equation.coefficients[:, at], ((0, 0), (1, 0)))
-        yield _Rows(equation, equation.read_effects(block.x), values, x, block.w, z, part, at, b)
-
-
-def _sum_block(equation: Equation, asks: list[Ask], encoded: Encoded) -> tuple[Array, ...]:
+def _sum_block(equation: Equation, requests: list[Request], encoded: Encoded) -> tuple[Array, ...]:
+    """Return each request's weighted totals in a block, shape (values, classes, 1 + parameters)."""
     totals = []
-    for (axis, settings), rows in zip(asks, _prepare_rows(equation, asks, encoded), strict=True):
-        if settings is not None:
-            totals.append(np.array([_sum_probabilities(rows.move(axis, v)) for v in settings]))
-        elif rows.has_random_slope:  # the effects' spread then changes along the variable too
+    prepared = _prepare_rows(equation, requests, encoded)
+    for (axis, values), rows in zip(requests, prepared, strict=True):
+        if values is not None:
+            totals.append(
+                np.array([_sum_probabilities(rows.move(axis, value)) for value in values])
+            )
+        elif rows.has_random_slope:
+            # The effects' variance changes along the axis too, which a central difference includes.
             below, above, step = rows.straddle(axis)
             totals.append((_sum_probabilities(above) - _sum_probabilities(below))[None] / step)
         else:
@@ -164,17 +271,24 @@ def _sum_block(equation: Equation, asks: list[Ask], encoded: Encoded) -> tuple[A
 
 
 def _sum_probabilities(rows: _Rows) -> Array:
+    """Return each class's total probability and its gradient, shape (classes, 1 + parameters)."""
     derivatives = rows.derivatives(rows.z)
-    gradients = rows.gradients(derivatives, derivatives, rows.matrix(rows.values), 0)
+    gradients = rows.sum_gradients(derivatives)
+    # `rows.x` has the observed values, so the part's entries are replaced by those at the new ones.
+    moved_part = rows.build_part(rows.values)
+    gradients[:, rows.part_parameters] = rows.sum_part_gradients(derivatives, moved_part)
     return np.column_stack([rows.probabilities @ rows.w, gradients])
 
 
 def _sum_slopes(rows: _Rows, axis: Axis) -> Array:
-    """Return the total slope of each probability, and its gradient. The probabilities' second
-    derivatives are central differences, good to ten digits."""
-    slopes = rows.differentiate_columns(axis)
-    rates, first = slopes.times(rows.b), rows.derivatives(rows.z)
-    h = 2e-5 / np.maximum(np.abs(rates).max(axis=0), 1e-200)
+    """Return each class's total slope and its gradient, shape (classes, 1 + parameters)."""
+    column_rates = rows.differentiate_columns(axis)  # ẋ
+    rates = column_rates.times(rows.b)  # ż
+    first = rows.derivatives(rows.z)  # w p′
+    # w p″ ż is the derivative of w p′ in the direction ż, which is found by a central difference.
+    h = _LOG_ODDS_STEP / np.maximum(np.abs(rates).max(axis=0), _MIN_RATE)
     second = (rows.derivatives(rows.z + h * rates) - rows.derivatives(rows.z - h * rates)) / (2 * h)
     totals = (first[:, : len(rates)] * rates).sum(axis=(1, 2))
-    return np.column_stack([totals, rows.gradients(second, first, slopes, 1)])
+    gradients = rows.sum_gradients(second)
+    gradients[:, rows.part_parameters] += rows.sum_part_gradients(first, column_rates)
+    return np.column_stack([totals, gradients])
