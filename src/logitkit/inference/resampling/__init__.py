@@ -1,1 +1,4 @@
-"""Fit again on changed rows. It is handed a function that fits, which learns everything anew."""
+"""Cross-validation, tuning and the bootstrap, which all fit the model again on changed rows.
+
+Each new fit learns everything anew from its own rows, including its levels, knots and bins.
+"""
