@@ -10,17 +10,20 @@ from logitkit.model.preparation.dataset import Dataset
 from logitkit.model.results import Rows
 from logitkit.options import Spec
 
-_FEW_ROWS = 10  # for each estimate, under which maximum likelihood is plainly biased
-_MANY_DROPPED = 0.05  # the share of incomplete rows from which dropping them is worth a note
+# With fewer rows than this for each estimate, the bias of maximum likelihood gets a note.
+_FEW_ROWS = 10
+# If imputation could keep more than this share of the rows, dropping them gets a note.
+_MANY_DROPPED = 0.05
 
 
 def list_cautions(dataset: Dataset, findings: Findings, rows: Rows, spec: Spec) -> list[str]:
     """Return every note that applies to this fit."""
-    size = rows.used if spec.sampling.sampling_weights else rows.weight
+    # Frequency weights and trials count observations, but sampling weights do not.
+    sample_size = rows.used if spec.sampling.sampling_weights else rows.weight
     return [
         *_note_dispersion(findings, spec),
         *_note_crossing(findings.training_pass.crossed),
-        *_note_few_rows(findings.estimate, size, spec),
+        *_note_few_rows(findings.estimate, sample_size, spec),
         *_note_missing_values(dataset, rows, spec),
     ]
 
@@ -37,6 +40,7 @@ def _note_dispersion(findings: Findings, spec: Spec) -> Iterator[str]:
 
 
 def _note_crossing(rows: int) -> Iterator[str]:
+    """Yield a note if partial proportional odds give some `rows` a negative probability."""
     if rows:
         yield (
             f"The cumulative probabilities cross in {format_count(rows, 'row')}, which the model "
@@ -46,14 +50,15 @@ def _note_crossing(rows: int) -> Iterator[str]:
 
 
 def _note_few_rows(estimate: Estimate, rows: float, spec: Spec) -> Iterator[str]:
-    """Yield a note where maximum likelihood is inflated (Sur and Candès, 2019)."""
+    """Yield a note where few rows inflate maximum-likelihood estimates (Sur and Candès, 2019)."""
     count = len(estimate.theta)
     if estimate.method == "mle" and estimate.covariance and count > 2 and rows < _FEW_ROWS * count:
-        remedy = (
-            "Put fewer variables in nominal()." if spec.features.nominal else "Fit fewer terms."
-        )
         if spec.would_take(firth=True):
             remedy = f"{option('firth', True)} corrects most of that."
+        elif spec.features.nominal:
+            remedy = "Put fewer variables in nominal()."
+        else:
+            remedy = "Fit fewer terms."
         yield (
             f"With only {rows / count:.1f} rows for each estimate, maximum likelihood is biased "
             f"away from 0 and its intervals cover too seldom. {remedy}"
@@ -66,7 +71,10 @@ def _note_missing_values(dataset: Dataset, rows: Rows, spec: Spec) -> Iterator[s
     if spec.features.missing == "impute" and not spec.method.shrinkage:
         note = "Imputing once is for prediction, so there are no standard errors or p-values."
         yield f"{note} For those, give {multiple}." if spec.could_impute else note
-    in_variables = sum(count for name, count in rows.gaps.items() if name in dataset.plan.variables)
-    recoverable = min(in_variables, rows.dropped)
+    # Only predictors are imputed. A row may lack several, so their sum can exceed the rows dropped.
+    missing_in_predictors = sum(
+        count for name, count in rows.gaps.items() if name in dataset.plan.variables
+    )
+    recoverable = min(missing_in_predictors, rows.dropped)
     if recoverable > _MANY_DROPPED * (rows.used + rows.dropped) and spec.could_impute:
         yield f"Dropping so many rows can bias the estimates. {multiple} keeps them."

@@ -1,4 +1,7 @@
-"""All that takes a pass over the rows that an estimate was fitted to."""
+"""The step after a fit that finds all that still needs its rows, such as metrics and effects.
+
+What follows it, in `conclusion`, works from these findings.
+"""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -27,23 +30,38 @@ from logitkit.model.results import Separated
 from logitkit.model.validation import Metrics
 from logitkit.options import Spec
 
+# The fit of one variable without the others, with the optimum from which it can be profiled.
 CrudeFit = tuple[Estimate, Optimum | None]
 
 
 class Findings(NamedTuple):
-    """An estimate, with everything about it that needed its rows."""
+    """An estimate, with everything about it that needed its rows.
+
+    Attributes:
+        estimate: The fit.
+        optimum: The optimum of its likelihood, if the estimate can be profiled.
+        separation: A description of any separation.
+        dispersion: The counts' dispersion, if it can be estimated.
+        part_means: The means of the lower-order columns that a prediction's reasons need.
+        training_pass: The scores, counts and samples of the training rows.
+        metrics: The metrics on the training rows, if they were scored.
+        measurements: The effects, risks and score tests.
+        crude: With --crude, the fit of each variable without the others, by its name.
+        records: The results of a feature that has its own way of fitting.
+        filled: For each variable, the number of missing values that were filled at random in rows
+            that were used.
+    """
 
     estimate: Estimate
-    optimum: Optimum | None  # if the estimate can be profiled
+    optimum: Optimum | None
     separation: Separated | None
     dispersion: Dispersion | None
-    part_means: Array  # of the further columns that a prediction's reasons need
+    part_means: Array
     training_pass: TrainingPass
     metrics: Metrics | None
     measurements: Measurements
-    crude: dict[str, CrudeFit]  # for each variable, the fit of just its terms
-    records: tuple[FeatureRecord, ...] = ()  # of a feature that has its own way of fitting
-    # For each variable, the missing values that were filled at random in rows that were used.
+    crude: dict[str, CrudeFit]
+    records: tuple[FeatureRecord, ...] = ()
     filled: dict[str, int] | None = None
 
 
@@ -56,17 +74,20 @@ def examine(
     dependence: type[Dependence],
 ) -> Findings:
     """Return the findings that need the rows: metrics, effects, score tests and crude fits."""
-    asked, conventional = spec.inference, spec.method.conventional
+    options = spec.inference
+    conventional = spec.method.conventional
     equation = build_equation(training, estimate)
     separation = describe_separation(estimate, optimum, equation.classes) if optimum else None
     training_pass = TrainingPass(None, counts={}, people={}, sample=[], checksum=0, watched=[])
     dispersion = metrics = None
-    if asked.covariance:
+    if options.covariance:
         training_pass = pass_over_rows(training, equation, spec.method.event_rate)
         dispersion = estimate_dispersion(training, estimate, optimum)
-    if scores := training_pass.scores:
+    scores = training_pass.scores
+    if scores:
         inflation = max(dispersion.factor, 1) if dispersion and not conventional else 1
-        auc_level = asked.level if spec.sampling.independent else None
+        # DeLong's interval for the AUC needs independent rows.
+        auc_level = options.level if spec.sampling.independent else None
         metrics = compute_metrics(scores, auc_level, conventional, inflation)
     model = FittedModel(estimate, equation, optimum if estimate.covariance else None)
     ranks = scores.ranks if scores else ()
@@ -79,8 +100,8 @@ def examine(
         part_means=compute_lower_order_means(equation.design, training.rows, weight),
         training_pass=training_pass,
         metrics=metrics,
-        measurements=measure(model, training, comparisons, asked, conventional, ranks),
-        crude=dict(_fit_crude(training, comparisons, spec, dependence)) if asked.crude else {},
+        measurements=measure(model, training, comparisons, options, conventional, ranks),
+        crude=dict(_fit_crude(training, comparisons, spec, dependence)) if options.crude else {},
     )
 
 
@@ -90,16 +111,20 @@ def _fit_crude(
     """Yield each variable's name and its fit alone, on the same rows and with the same knots.
 
     A variable keeps those that it interacts with, so that its crude odds ratios are of the same
-    comparisons. One that cannot be fitted alone, as if it was matched on, is left out.
+    comparisons. One that cannot be fitted alone, such as one that was matched on, is left out.
     """
-    axes, design, method = comparisons.axes, training.design, spec.method.unconstrained
+    axes = comparisons.axes
+    design = training.design
+    method = spec.method.unconstrained
     for axis in axes.values():
-        kept = {each.name for each in [axis, *find_modifiers(axis, axes)]}
-        other_terms = {k for each in axes.values() if each.name not in kept for k in each.terms}
-        part = design.of_terms([k for k in range(len(design.terms)) if k not in other_terms])[0]
+        kept_names = {axis.name, *(modifier.name for modifier in find_modifiers(axis, axes))}
+        dropped_terms = {
+            k for other in axes.values() if other.name not in kept_names for k in other.terms
+        }
+        part, _ = design.of_terms([k for k in range(len(design.terms)) if k not in dropped_terms])
         with progress.stage(f"crude fit of {axis.name}"), suppress(InputError):
             alone = training.with_design(replace(part, offset=design.offset))
-            yield (
-                axis.name,
-                fit_maximum_likelihood(alone, method, dependence, True, is_tested=False),
+            fit = fit_maximum_likelihood(
+                alone, method, dependence, covariance=True, is_tested=False
             )
+            yield axis.name, fit

@@ -1,4 +1,8 @@
-"""One last pass over the rows used: their scores, their counts by level, and a sample to draw."""
+"""One last pass over the rows used: their scores, their counts by level, and two samples.
+
+The *plotted* sample is for figures, and oversamples a rare class so that it can be seen. The
+*watched* sample gives the training distributions against which the drift of new rows is measured.
+"""
 
 from typing import NamedTuple
 
@@ -19,116 +23,171 @@ from logitkit.model.preparation.training import Training
 from logitkit.options import Sampling
 from logitkit.tables.table import Table
 
-DRAWN, DRAWN_OF_A_CLASS = 3_000, 200  # rows, about
+# About this many rows are sampled for plots.
+_PLOTTED_ROWS = 3_000
+# A wide table gives fewer, so that they hold about this many of the design matrix's stored numbers.
+_PLOTTED_CELLS = 2e6
+# Even so, each class gives about this many rows or more, if it has them.
+_PLOTTED_ROWS_OF_A_CLASS = 200
 
 
 class TrainingPass(NamedTuple):
-    """What the pass finds. It merges across the parts of the rows."""
+    """What the pass finds. It merges across the parts of the rows.
 
-    scores: Scores | None  # the sums behind the metrics
-    counts: dict[str, Array]  # as in the results' `Sample`
-    people: dict[str, Array]  # likewise
-    sample: list[Table]  # a few thousand rows, to draw
-    checksum: int  # which tells whether two fits used the same rows
-    watched: list[tuple[Table, Array, Array]]  # some rows with their scores and weights, for drift
-    crossed: int = 0  # rows whose cumulative probabilities are out of order
+    Attributes:
+        scores: The sums behind the metrics, or None if the rows were not scored.
+        counts: For each variable with levels, the weight in each cell, shape (classes, levels).
+        people: The same without the sampling weights, and under "" the classes' totals. It is empty
+            if there are no sampling weights.
+        sample: The plotted rows of each part.
+        checksum: The sum of the rows' line numbers, which tells whether two fits used the same.
+        watched: The watched rows of each part, with their log-odds and weights, each (rows,).
+        crossed: The number of rows whose cumulative probabilities are out of order.
+    """
+
+    scores: Scores | None
+    counts: dict[str, Array]
+    people: dict[str, Array]
+    sample: list[Table]
+    checksum: int
+    watched: list[tuple[Table, Array, Array]]
+    crossed: int = 0
 
 
 def pass_over_rows(
     training: Training, equation: Equation | None, event_rate: float | None = None
 ) -> TrainingPass:
-    """Return what one pass over the rows finds. Without an equation, that is just the counts, the
-    sample and the checksum. The rows watched are weighted to the population's `event_rate`."""
-    problem, dataset = training.problem, training.dataset
-    drawn = min(DRAWN, 2e6 * problem.rows / max(problem.size, 1))
-    by_class = np.maximum(drawn, DRAWN_OF_A_CLASS * problem.counts.sum() / problem.counts)
-    watched = stability.CELLS / (min(len(training.design.variables), stability.MOST) + 1)
-    work = _Pass(
-        training.design,
-        equation,
-        dataset.plan.sampling,
-        dataset.weight_scale,
-        by_class / problem.rows,
-        watched / problem.rows,
-        not training.rows.in_memory,
-        find_class_weights(problem.counts, event_rate),
+    """Return what one pass over the rows finds.
+
+    Without an equation, that is just the counts, the plotted sample and the checksum. The watched
+    rows are weighted to the population's `event_rate`.
+    """
+    problem = training.problem
+    dataset = training.dataset
+    plotted_rows = min(_PLOTTED_ROWS, _PLOTTED_CELLS * problem.rows / max(problem.size, 1))
+    # For each class, the size of a simple random sample that would have enough of its rows.
+    rows_for_class = _PLOTTED_ROWS_OF_A_CLASS * problem.counts.sum() / problem.counts
+    watched_columns = min(len(training.design.variables), stability.MOST) + 1  # 1 for the score
+    watched_rows = stability.CELLS / watched_columns
+    examiner = _PartExaminer(
+        design=training.design,
+        equation=equation,
+        sampling=dataset.plan.sampling,
+        weight_scale=dataset.weight_scale,
+        plotted_shares=np.maximum(plotted_rows, rows_for_class) / problem.rows,
+        watched_share=watched_rows / problem.rows,
+        bounded=not training.rows.in_memory,
+        class_weights=find_class_weights(problem.counts, event_rate),
     )
     with progress.stage("metrics"):
-        seen = training.rows.reduce(work.over)
+        result = training.rows.reduce(examiner.examine)
         if not (equation and equation.sampling.matched):
-            return seen
+            return result
+        # A matched row's probability depends on the rest of its set, so it takes another pass.
         within_sets = evaluate_equation(equation, dataset.tables, equation.sampling.weights)
-        return seen._replace(scores=within_sets.scores)
+        return result._replace(scores=within_sets.scores)
 
 
-class _Pass(NamedTuple):
-    """`drawn` has the share of each class's rows to draw, and `watched` that of all to watch."""
+class _PartExaminer(NamedTuple):
+    """All that the pass needs to know at each part of the rows.
+
+    Attributes:
+        design: The model's variables and terms.
+        equation: The model that scores the rows, if they are to be scored.
+        sampling: How the rows were sampled and weighted.
+        weight_scale: The factor by which the fit multiplied the weights.
+        plotted_shares: The chance that a row is plotted, by its class, shape (classes,).
+        watched_share: The chance that a row is watched. A chance of 1 or more takes every row.
+        bounded: Whether histograms must keep to a bounded size, as the rows are not in memory.
+        class_weights: What gives the watched rows the population's event rate, shape (classes,).
+    """
 
     design: Design
     equation: Equation | None
     sampling: Sampling
     weight_scale: float
-    drawn: Array
-    watched: float
+    plotted_shares: Array
+    watched_share: float
     bounded: bool
     class_weights: Array
 
-    def over(self, rows: Encoded) -> TrainingPass:
-        (table, block), equation, sampling = rows, self.equation, self.sampling
-        drawn, watched = self._choose_rows(rows)
-        sample = [table.take(drawn)] if len(drawn) else []
-        seen = TrainingPass(None, *self._counts(rows), sample, int(table.lines.sum()), [])
+    def examine(self, rows: Encoded) -> TrainingPass:
+        """Return what the pass finds in one part of the rows."""
+        table, block = rows
+        plotted, watched = self._choose_rows(rows)
+        counts, people = self._count_by_level(rows)
+        result = TrainingPass(
+            scores=None,
+            counts=counts,
+            people=people,
+            sample=[table.take(plotted)] if len(plotted) else [],
+            checksum=int(table.lines.sum()),
+            watched=[],
+        )
+        equation = self.equation
         if equation is None:
-            return seen
+            return result
+
         z = equation.log_odds(Values.of(table), block.x)
-        few = table.take(watched if len(self.design.variables) <= stability.MOST else watched[:0])
-        weights = block.w[watched] * self.class_weights[block.y[watched]]
-        seen = seen._replace(watched=[(few, stability.compute_score(z[:, watched]), weights)])
-        if sampling.matched:
-            return seen
-        # As for new groups, since a group's own effects have seen its outcomes.
+        # With too many variables only the score is watched, so none of the table is kept.
+        watches_variables = len(self.design.variables) <= stability.MOST
+        watched_table = table.take(watched if watches_variables else watched[:0])
+        watched_scores = stability.compute_score(z[:, watched])
+        watched_weights = block.w[watched] * self.class_weights[block.y[watched]]
+        result = result._replace(watched=[(watched_table, watched_scores, watched_weights)])
+        if self.sampling.matched:
+            return result
+
+        # Rows are scored as if of new groups, since a group's own effects have seen its outcomes.
         distribution, z = equation.add_effects(block.x, z)
-        seen = seen._replace(crossed=int(equation.response.find_crossed(z).sum()))
-        return seen._replace(
-            scores=sum_scores(distribution, z, block.y, block.weights, self.bounded)
+        return result._replace(
+            crossed=int(equation.response.find_crossed(z).sum()),
+            scores=sum_scores(distribution, z, block.y, block.weights, self.bounded),
         )
 
     def _choose_rows(self, rows: Encoded) -> tuple[Array, Array]:
+        """Return the indexes of a part's plotted rows, and of its watched rows."""
         table, block = rows
-        drawn = watched = np.arange(len(table))
-        if min(self.drawn.min(), self.watched) < 1:
-            lots = np.random.default_rng([len(table), *table.lines[:1]]).random(
-                len(table), np.float32
-            )
-            drawn, watched = (
-                np.flatnonzero(lots < self.drawn.max()),
-                np.flatnonzero(lots < self.watched),
-            )
-            drawn = drawn[lots[drawn] < self.drawn[block.y[drawn]]]
-        if self.sampling.trials:  # its events and its other trials are on one line
-            drawn = drawn[np.unique(table.lines[drawn], return_index=True)[1]]
-        return drawn, watched
+        plotted = watched = np.arange(len(table))
+        if min(self.plotted_shares.min(), self.watched_share) < 1:
+            # The seed comes from the part itself, so every run chooses the same rows.
+            random = np.random.default_rng([len(table), *table.lines[:1]])
+            uniform = random.random(len(table), np.float32)
+            watched = np.flatnonzero(uniform < self.watched_share)
+            # The greatest share rules out most rows before any class is looked up.
+            candidates = np.flatnonzero(uniform < self.plotted_shares.max())
+            plotted = candidates[uniform[candidates] < self.plotted_shares[block.y[candidates]]]
+        if self.sampling.trials:  # a line's events and non-events are two rows, but one point
+            _, first_of_line = np.unique(table.lines[plotted], return_index=True)
+            plotted = plotted[first_of_line]
+        return plotted, watched
 
-    def _counts(self, rows: Encoded) -> tuple[dict[str, Array], dict[str, Array]]:
-        (table, block), design, classes = rows, self.design, len(self.drawn)
+    def _count_by_level(self, rows: Encoded) -> tuple[dict[str, Array], dict[str, Array]]:
+        """Return a part's `counts` and `people`, as `TrainingPass` describes them."""
+        table, block = rows
+        design = self.design
+        classes = len(self.plotted_shares)
         values = Values.of(table)
-        places = {
-            a.name: (values.along(a, design.variables), len(a.levels or ()))
-            for a in find_categorical_axes(design)
+        # By name: each row's level code, and the number of levels.
+        codings = {
+            axis.name: (values.along(axis, design.variables), len(axis.levels or ()))
+            for axis in find_categorical_axes(design)
         }
-        places |= {
-            c.name: (values.codes(c), len(c.levels))
-            for c in design.categories
-            if c.name not in places
-        }
+        for category in design.categories:
+            if category.name not in codings:
+                codings[category.name] = (values.codes(category), len(category.levels))
 
-        def by_level(weights: Array | None, codes: Array, levels: int) -> Array:
+        def cross_tabulate(weights: Array | None, codes: Array, levels: int) -> Array:
             cells = codes.astype(int) * classes + block.y
-            return np.bincount(cells, weights, levels * classes).reshape(levels, -1).T * 1.0
+            totals = np.bincount(cells, weights, minlength=levels * classes)
+            return totals.reshape(levels, -1).T.astype(float)
 
-        counts = {name: by_level(block.weights, *place) for name, place in places.items()}
-        if not (name := self.sampling.sampling_weights):
+        counts = {name: cross_tabulate(block.weights, *coding) for name, coding in codings.items()}
+        weights_column = self.sampling.sampling_weights
+        if not weights_column:
             return counts, {}
-        places[""] = np.zeros(len(table)), 1
-        people = block.w / (table.number(name) * self.weight_scale)
-        return counts, {name: by_level(people, *place) for name, place in places.items()}
+        codings[""] = (np.zeros(len(table)), 1)  # one level, for the classes' totals
+        # Dividing out the sampling weight leaves the number of observations in each row.
+        observations = block.w / (table.number(weights_column) * self.weight_scale)
+        people = {name: cross_tabulate(observations, *coding) for name, coding in codings.items()}
+        return counts, people

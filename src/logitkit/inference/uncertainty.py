@@ -11,7 +11,8 @@ def describe_uncertainty(
     estimate: Estimate, dispersion: Dispersion | None, spec: Spec
 ) -> Uncertainty:
     """Return the kind of the estimate's standard errors, and the counts that they rest on."""
-    sandwich, replicates = estimate.sandwich, None
+    sandwich = estimate.sandwich
+    replicates = None
     if sandwich and isinstance(sandwich.variance, ReplicateVariance):
         replicates = Replicates(
             kind=str(spec.sampling.replicates),
@@ -35,6 +36,7 @@ def describe_uncertainty(
 
 
 def _name_standard_errors(estimate: Estimate) -> Errors | None:
+    """Return the kind of standard errors that are not from replicates, or None if it has none."""
     if estimate.sandwich:
         return "clustered" if estimate.sandwich.clusters else "robust"
     return "model" if estimate.covariance else None
@@ -42,9 +44,11 @@ def _name_standard_errors(estimate: Estimate) -> Errors | None:
 
 def _name_correction(estimate: Estimate) -> SmallSample | None:
     """Return the name of the small-sample correction that the covariance has, if any."""
-    if (covariance := estimate.covariance) is None:
+    covariance = estimate.covariance
+    if covariance is None:
         return None
-    if (sandwich := covariance.sandwich) and sandwich.leverage:
+    sandwich = covariance.sandwich
+    if sandwich and sandwich.leverage:
         design = sandwich.variance.design
         return "CR2" if design.has_clusters or design.has_groups else "HC2"
     if covariance.small_sample:
@@ -53,7 +57,10 @@ def _name_correction(estimate: Estimate) -> SmallSample | None:
 
 
 def _measure_term_inflation(estimate: Estimate) -> dict[str, float]:
-    """Return each term's own variance inflation, if it is not just the dispersion."""
+    """Return the factor by which overdispersion multiplies each term's variance.
+
+    Only in a mixed model does it differ between terms, so for any other fit the result is empty.
+    """
     covariance = estimate.covariance
     if not (covariance and covariance.small_sample and covariance.dispersion > 1):
         return {}
