@@ -1,4 +1,7 @@
-"""bins() as a kind of term: learned from the outcome, and then selected."""
+"""bins() as a kind of term: its bands are learned from the outcome, and then it is selected.
+
+A *band* is one of the intervals, or of the sets of levels, into which bins() divides a variable.
+"""
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
@@ -27,10 +30,19 @@ from logitkit.model.preparation.dataset import Dataset
 from logitkit.options import Spec
 from logitkit.tables.table import Table
 
+# With more events than this for each non-event, the user may have the outcome the wrong way round.
+_SUSPICIOUS_ODDS = 2
+
 
 @dataclass(frozen=True)
 class Banding:
-    """The `SupervisedTerms` of a formula with bins()."""
+    """The `SupervisedTerms` of a formula with bins().
+
+    Attributes:
+        rules: What the user has said of the bands.
+        max_variables: The most banded variables that the selection may keep, if there is a limit.
+        is_penalised: Whether the fit has a penalty.
+    """
 
     rules: BandRules
     max_variables: int | None
@@ -49,18 +61,25 @@ class Banding:
 
     @property
     def monotone(self) -> Collection[str]:
+        """Return the banded variables whose risk must rise, or must fall."""
         return self.rules.signs
 
     def choose_levels(self, category: Category, plan: Plan) -> Array:
-        """Keep the levels that a file of bands names, or else those with enough rows to show a
-        risk of their own. A special code is always kept."""
-        if named := {row.value for row in self.rules.bands.get(category.name, ())}:
-            is_named = np.isin(range(len(category.levels)), list(map(category.find, named)))
-            return is_named | (OTHER not in named)  # with no band for the others, none is pooled
-        fewest = max(choose_min_level_count(sum(category.counts)), plan.features.min_level_count)
-        codes = plan.special_codes.get(category.name, ())
-        is_code = np.isin(list(map(parse_float, category.levels)), codes)
-        return (np.array(category.counts) >= fewest) | is_code
+        """Return whether each level is kept, and not pooled with the other rare levels.
+
+        If a file of bands covers the category, the levels that it names are kept. Otherwise, those
+        with enough rows to show a risk of their own are kept, and so is any special code.
+        """
+        named_levels = {row.value for row in self.rules.bands.get(category.name, ())}
+        if named_levels:
+            named_codes = [category.find(level) for level in named_levels]
+            is_named = np.isin(range(len(category.levels)), named_codes)
+            # If the file has no band for the pooled levels, then none can be pooled.
+            return is_named | (OTHER not in named_levels)
+        min_count = max(choose_min_level_count(sum(category.counts)), plan.features.min_level_count)
+        special_codes = plan.special_codes.get(category.name, ())
+        is_special = np.isin(list(map(parse_float, category.levels)), special_codes)
+        return (np.array(category.counts) >= min_count) | is_special
 
     def learn(
         self,
@@ -70,6 +89,7 @@ class Banding:
         variables: dict[str, Variable],
         scale: float,
     ) -> tuple[dict[Factor, Factor], Candidates]:
+        """Return the learned factors, and the candidates for selection, as `learn_bins` does."""
         return learn_bins(tables, plan, outcome, variables, scale, self.rules)
 
     def select(
@@ -79,33 +99,38 @@ class Banding:
         candidates: Candidates,
         build_problem: Callable[[Design], Problem],
     ) -> tuple[Design, ScorecardRecord]:
-        given = self.rules.list_given(dataset.plan)
+        """Return the design without the candidates that earn no place, and a record of why."""
+        given_bands = self.rules.list_given(dataset.plan)
         if not candidates:
-            return design, ScorecardRecord(given_bands=given)
+            return design, ScorecardRecord(given_bands=given_bands)
         design, selection = select_variables(
             dataset,
             design,
             candidates,
             build_problem,
-            self.is_penalised,
-            self.monotone,
-            self.max_variables,
+            is_penalised=self.is_penalised,
+            monotone=self.monotone,
+            max_variables=self.max_variables,
         )
         design, sharing = count_shared_bands_once(dataset, design, build_problem)
-        return design, ScorecardRecord(selection, given, sharing)
+        return design, ScorecardRecord(
+            selection=selection, given_bands=given_bands, sharing=sharing
+        )
 
 
 def list_cautions(dataset: Dataset, spec: Spec, record: ScorecardRecord) -> Iterator[str]:
     """Yield the notes on how a model with bins() must be read."""
     non_events, events = dataset.outcome.target.counts
-    if events > 2 * non_events and spec.features.positive is None and not spec.sampling.trials:
+    is_event_assumed = spec.features.positive is None and not spec.sampling.trials
+    if events > _SUSPICIOUS_ODDS * non_events and is_event_assumed:
         yield (
             "Most rows have the event, and a card gives its points against it. If that is the "
             f"good outcome, give {option('positive', dataset.outcome.classes[0])}."
         )
     if spec.is_resampled and record.given_bands:
         yield "The bands that were given are not learned again, so they flatter held-out rows too."
-    are_all_given = len(record.given_bands) == sum(f.learned for f in dataset.plan.factors)
+    banded_count = sum(factor.learned for factor in dataset.plan.factors)
+    are_all_given = len(record.given_bands) == banded_count
     chosen = "weights of evidence" if are_all_given else "bands"
     advice = "" if spec.is_resampled else f" Judge them with {option('cv', 5)}."
     yield f"The {chosen} were chosen using the outcome, so there are no p-values.{advice}"

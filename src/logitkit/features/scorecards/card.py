@@ -1,4 +1,12 @@
-"""Whole-number points for each band, which add up to a score. More points mean less risk."""
+"""Whole-number points for each band, which add up to a score. More points mean less risk.
+
+The score is a linear function of the log-odds η of the event:
+
+    score = base_points − (double / log 2) × (η + log base_odds)
+
+The base odds are *against* the event. So the score is `base_points` where η = −log base_odds, and
+it rises by `double` points each time that the odds of the event halve.
+"""
 
 import math
 from contextlib import suppress
@@ -14,7 +22,8 @@ from logitkit.model.formula.variables import Number
 from logitkit.model.points import Points
 from logitkit.options import Scale
 
-_USUAL = Scale(base_points=600, base_odds=50, double=20)
+# The default: 600 points are odds of 50 to 1 against the event, and 20 more double those odds.
+_DEFAULT_SCALE = Scale(base_points=600, base_odds=50, double=20)
 
 
 def is_meant_as_card(equation: Equation) -> bool:
@@ -31,57 +40,67 @@ def find_card(equation: Equation) -> Points | None:
 
 
 def make_card(equation: Equation, scale: Scale) -> Points:
-    """Return the card on the model's own scale, but for what this `scale` sets.
+    """Return the model's card. Whatever `scale` sets overrides the model's own scale.
 
-    A score is the base points, less so many points for each unit by which the log-odds exceed those
-    at the base odds. The score at the mean log-odds is shared equally among the variables, so that
+    The log-odds are their mean over the training rows, plus each variable's departure from its own
+    mean contribution. The score at the mean log-odds is shared equally among the variables, so that
     each has the same mean points and its bands can be read beside another's.
     """
     axes = _list_banded_axes(equation)
-    design, (slopes,) = equation.design, equation.coefficients
-    scale = _USUAL.override(equation.scale).override(scale)
+    design = equation.design
+    (coefficients,) = equation.coefficients
+    scale = _DEFAULT_SCALE.override(equation.scale).override(scale)
     assert scale.double and scale.base_odds and scale.base_points is not None
-    points_per_unit = scale.double / math.log(2)
-    above_base = slopes @ equation.means + math.log(scale.base_odds)  # base odds are against
-    mean_score = scale.base_points - points_per_unit * above_base
+    points_per_log_odds = scale.double / math.log(2)
+    mean_log_odds = coefficients @ equation.means
+    mean_above_base = mean_log_odds + math.log(scale.base_odds)
+    mean_score = scale.base_points - points_per_log_odds * mean_above_base
     points = []
     for axis in axes:
-        part, columns = design.of_terms(axis.terms)
-        levels = len(axis.levels or ())
-        x = build_columns(part, Values(levels, None, {axis.key: np.arange(levels)}))
-        from_mean = x.times(slopes[None, columns])[0] - slopes[columns] @ equation.means[columns]
-        points.append(np.rint(mean_score / len(axes) - points_per_unit * from_mean).astype(int))
-    return Points(design, axes, points, scale)
+        # The variable's own columns are built for a table that has one row for each level.
+        axis_design, columns = design.of_terms(axis.terms)
+        level_count = len(axis.levels or ())
+        each_level = Values(level_count, None, {axis.key: np.arange(level_count)})
+        x = build_columns(axis_design, each_level)
+        contributions = x.times(coefficients[None, columns])[0]
+        departures = contributions - coefficients[columns] @ equation.means[columns]
+        unrounded = mean_score / len(axes) - points_per_log_odds * departures
+        points.append(np.rint(unrounded).astype(int))
+    return Points(design=design, axes=axes, points=points, scale=scale)
 
 
 def _list_banded_axes(equation: Equation) -> list[Axis]:
-    """Return the model's variables, or refuse a model whose log-odds are not a sum of one figure
-    for the band or the level of each."""
+    """Return the model's variables, or refuse a model that cannot be written as a card.
+
+    On a card, the log-odds are a sum with one figure for the band or the level of each variable.
+    """
     equation.require("scorecard")
     design = equation.design
     if not design.terms:
         raise InputError("The model has no variable, so it has no scorecard.")
     axes = [] if design.plain else list(filter(_is_banded, find_axes(design).values()))
-    alone = {axis.terms[0] for axis in axes if len(design.terms[axis.terms[0]]) == 1}
-    others = [format_term(term) for k, term in enumerate(design.terms) if k not in alone]
+    main_effects = {axis.terms[0] for axis in axes if len(design.terms[axis.terms[0]]) == 1}
+    obstacles = [
+        format_term(term) for index, term in enumerate(design.terms) if index not in main_effects
+    ]
     if design.offset:
-        others.append("an offset")
-    if others:
+        obstacles.append("an offset")
+    if obstacles:
         raise InputError(
             "A scorecard needs a model of just bands and categories, and this has "
-            f"{format_list(others)}. Fit each number as bins(x), cut(x, …) or C(x), with no "
+            f"{format_list(obstacles)}. Fit each number as bins(x), cut(x, …) or C(x), with no "
             "interaction or offset."
         )
     return axes
 
 
 def _is_banded(axis: Axis) -> bool:
-    """Return whether a variable has a fixed set of levels, in one term. A column of 0 and 1 has
-    not, as a new row may have a 2."""
-    as_it_stands = axis.variable is None or not axis.factor.expression
-    return bool(
-        axis.levels
-        and as_it_stands
-        and len(axis.terms) == 1
-        and not isinstance(axis.variable, Number)
-    )
+    """Return whether a variable has a fixed set of levels or bands, and is in just one term.
+
+    A numeric column of 0 and 1 has no fixed set of levels, as a new row may have a 2.
+    """
+    if not axis.levels or len(axis.terms) != 1:
+        return False
+    if axis.variable is None:
+        return True
+    return not axis.factor.expression and not isinstance(axis.variable, Number)

@@ -4,11 +4,30 @@ from typing import Literal
 
 from logitkit.model.record import Record
 
-Fate = Literal["kept", "flat", "against", "weak", "repeat", "sign", "unsettling", "limit", "leak"]
+Fate = Literal[
+    "kept",  # It is in the model.
+    "flat",  # Its bands do not differ in risk, or it has only one.
+    "against",  # It has one band, as its risk does not follow the sign that the user required.
+    "weak",  # It adds too little to the variables that were kept.
+    "repeat",  # It is highly correlated with a variable that was kept.
+    "sign",  # Beside the others, its coefficient would reverse its weights of evidence.
+    "unsettling",  # It would inflate a variance too much, or reverse another's sign.
+    "limit",  # It would earn a place, but the limit on variables was reached.
+    "leak",  # It all but gives the outcome away.
+]
 
 
 class Selected(Record, frozen=True):
-    """What became of a variable in bins(). One that is a repeat is most `like` another."""
+    """What became of a variable in bins().
+
+    Attributes:
+        variable: Its name, or the expression that was banded.
+        fate: Whether it was kept, and if not, why not.
+        like: For a "repeat", the kept variable with which it is most correlated; otherwise empty.
+        vif: Its variance inflation factor, if it was kept.
+        information_value: How well its bands separate the events from the non-events.
+        is_leak: Whether it all but gives the outcome away. Such a variable may still be kept.
+    """
 
     variable: str
     fate: Fate

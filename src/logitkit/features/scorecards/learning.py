@@ -1,7 +1,14 @@
-"""Learn the factors of bins() from the training rows."""
+"""Learn the factors of bins() from the training rows.
+
+One pass over the rows counts the outcomes at each value of each variable. The bands are then chosen
+from those counts alone. Counts are weighted, and have the shape (2, any): non-events, then events.
+
+A *special code* is a value that stands for no quantity, such as −9 for "no record".
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -31,12 +38,25 @@ from logitkit.model.formula.variables import Category, Variable
 from logitkit.tables.io.cells import format_level
 from logitkit.tables.table import Table
 
+# An expression's values are rounded to this many significant digits, so that rounding errors do not
+# break their ties.
+_EXPRESSION_DIGITS = 12
+
+# The greatest power of 10 that a double holds exactly.
+_MOST_DECIMALS = 22
+
+# This is added to a magnitude so that 0 has a logarithm.
+_LEAST_MAGNITUDE = 1e-200
+
+# A floor that keeps a divisor from being 0.
+_TINY = 1e-300
+
 
 class BandRules(NamedTuple):
     """What the user has said of the bands, by binned variable."""
 
     bands: Mapping[str, Sequence[BandRow]]  # the rows of a file of bands
-    signs: Mapping[str, int]  # the direction that the risk must take
+    signs: Mapping[str, int]  # 1 if the risk must rise, and −1 if it must fall
 
     def list_given(self, plan: Plan) -> list[str]:
         """Return what is in bins() with bands that the user chose, in the formula or in a file."""
@@ -45,7 +65,14 @@ class BandRules(NamedTuple):
 
 
 class _Binned(NamedTuple):
-    """`counts` are of the bands, shape (2, bands)."""
+    """A variable whose bands have been chosen.
+
+    Attributes:
+        factor: The factor with its bands, but not yet with their weights of evidence.
+        variable: The variable, as the factor needs it. A category's levels are the bands.
+        counts: The counts in the bands, shape (2, bands).
+        is_leak: Whether the variable all but gives the outcome away.
+    """
 
     factor: Factor
     variable: Variable
@@ -61,120 +88,209 @@ def learn_bins(
     scale: float,
     rules: BandRules,
 ) -> tuple[dict[Factor, Factor], dict[Factor, Evidence]]:
-    """Return the learned form of each factor of bins(), keyed by the factor as it was written; and
-    the evidence of each learned one that is just a main effect, and so has one column.
+    """Choose the bands of each factor of bins(). This replaces entries of `variables`, in place.
 
-    `scale` turns the weights into effective rows. Variables are replaced in `variables`, in place.
+    `scale` turns the weights into effective rows.
+
+    Returns:
+        The learned form of each factor, keyed by the factor as it was written; and the evidence of
+        each learned factor that is coded by its weights of evidence. A factor is coded in that way,
+        as one column, if it is in no interaction and the model has an intercept.
     """
-    bounded, factors = not tables.in_memory, [f for f in plan.factors if f.learned]
+    factors = [factor for factor in plan.factors if factor.learned]
+    if not factors:
+        return {}, {}
     for subject, count in Counter(factor.subject for factor in factors).items():
         if count > 1:
             raise InputError(f"The formula has bins() of {quote(subject)} in two ways. Keep one.")
 
-    def count_by_class(table: Table) -> dict[Factor, tuple[Histogram, Array]]:
-        rows, y, weights = outcome.observed(table, plan.sampling.weights, scale)
-        by_class, counts = np.array([y == 0, y == 1]), {}
-        by_class = by_class if weights is None else by_class * weights
-        for factor in factors:
-            x = _compute_binned_values(table, factor.over(variables), variables)[rows]
-            known = ~missing if (missing := np.isnan(x)).any() else slice(None)
-            histogram = Histogram.of(x[known], by_class[:, known], bounded)
-            counts[factor] = histogram, by_class[:, missing].sum(axis=1)
-        return counts
-
-    crossed = {factor for term in plan.terms if term[1:] for factor in term} if factors else ()
-    placed, evidence = {}, {}
-    for factor, (histogram, missing) in tables.reduce(count_by_class).items() if factors else ():
+    is_bounded = not tables.in_memory
+    count_outcomes = partial(_count_outcomes, factors, variables, plan, outcome, scale, is_bounded)
+    in_interactions = {factor for term in plan.terms if len(term) > 1 for factor in term}
+    learned = {}
+    evidence = {}
+    for factor, (histogram, missing_counts) in tables.reduce(count_outcomes).items():
         variable = variables[factor.variable]
+        values, counts = histogram.bins
         if isinstance(variable, Category) and not factor.expression:
-            found = _bin_category(factor, variable, *histogram.bins, plan, rules)
+            binned = _bin_category(factor, variable, values, counts, plan, rules)
         else:
-            found = _bin_number(factor, variable, *histogram.bins, missing, plan, rules)
-        placed[factor], variables[factor.variable] = found.factor, found.variable
-        if plan.intercept and factor not in crossed:
-            placed[factor] = replace(found.factor, woe=tuple(compute_woe(found.counts).tolist()))
-            is_given = factor.subject in rules.list_given(plan)
-            value = compute_information_value(found.counts)
-            evidence[placed[factor]] = Evidence(value, found.is_leak, is_given)
-    return placed, evidence
+            binned = _bin_number(factor, variable, values, counts, missing_counts, plan, rules)
+        learned[factor] = binned.factor
+        variables[factor.variable] = binned.variable
+        if plan.intercept and factor not in in_interactions:
+            learned[factor] = replace(binned.factor, woe=tuple(compute_woe(binned.counts).tolist()))
+            evidence[learned[factor]] = Evidence(
+                information_value=compute_information_value(binned.counts),
+                is_leak=binned.is_leak,
+                is_given=factor.subject in rules.list_given(plan),
+            )
+    return learned, evidence
+
+
+def _count_outcomes(
+    factors: list[Factor],
+    variables: dict[str, Variable],
+    plan: Plan,
+    outcome: Outcome,
+    scale: float,
+    is_bounded: bool,
+    table: Table,
+) -> dict[Factor, tuple[Histogram, Array]]:
+    """Return, for each factor, a histogram of its values by outcome, and the counts of its missing
+    values, shape (2,). If `is_bounded`, the histogram's size is limited, as streamed rows need."""
+    rows, y, weights = outcome.observed(table, plan.sampling.weights, scale)
+    by_class = np.array([y == 0, y == 1])
+    if weights is not None:
+        by_class = by_class * weights
+    counts = {}
+    for factor in factors:
+        x = _compute_binned_values(table, factor.over(variables), variables)[rows]
+        is_missing = np.isnan(x)
+        known = ~is_missing if is_missing.any() else slice(None)  # a slice makes no copy
+        histogram = Histogram.of(x[known], by_class[:, known], is_bounded)
+        counts[factor] = histogram, by_class[:, is_missing].sum(axis=1)
+    return counts
 
 
 def _compute_binned_values(
     table: Table, factor: Factor, variables: Mapping[str, Variable]
 ) -> Array:
-    """Return the values to be binned, or the levels' codes. An expression's are rounded to 12
-    digits, to keep ties."""
+    """Return the values to be binned, or the levels' codes. An expression's values are rounded."""
     if factor.kind == "levels":
         return np.asarray(Values.of(table).coded(factor, variables), float)
     x = np.asarray(factor.base(variables, Values.of(table)))
     if not factor.expression:
         return x
-    scale = 10.0 ** (11 - np.floor(np.log10(np.abs(x) + 1e-200))).clip(0, 22)
+    exponents = np.floor(np.log10(np.abs(x) + _LEAST_MAGNITUDE))
+    scale = 10.0 ** (_EXPRESSION_DIGITS - 1 - exponents).clip(0, _MOST_DECIMALS)
     return np.asarray(np.rint(x * scale) / scale)
+
+
+class _BandCounts:
+    """The counts in a number's bands, to which its special codes and missing values are added.
+
+    Attributes:
+        counts: The counts, shape (2, bands). The intervals' bands come first.
+        band_of_given: For each band that the user gave, by its index, the band that it became.
+            These differ where intervals were merged for being empty or for breaking the trend.
+    """
+
+    def __init__(self, interval_counts: Array, band_of_interval: list[int]) -> None:
+        self.counts = interval_counts
+        self.band_of_given = dict(enumerate(band_of_interval))
+
+    def add(self, counts: Array, given_band: int | None) -> int:
+        """Add counts, shape (2,), to the band that the user gave them, or else to a new band.
+        Return the band."""
+        new_band: int = self.counts.shape[1]
+        band = new_band
+        if given_band is not None:
+            band = self.band_of_given.setdefault(given_band, new_band)
+        self.counts = np.pad(self.counts, ((0, 0), (0, int(band == new_band))))
+        self.counts[:, band] += counts
+        return band
+
+    def add_missing(self, counts: Array, given_band: int | None) -> int | None:
+        """Add the counts of the missing values. Return their band, or None if they have none."""
+        if given_band is None and 0 < counts.sum() < bins.LEAST_ROWS:
+            # They are too few for a band of their own, so they join the one nearest in risk.
+            risks = self.counts[1] / np.maximum(self.counts.sum(axis=0), _TINY)
+            band = int(np.abs(risks - counts[1] / counts.sum()).argmin())
+            self.counts[:, band] += counts
+            return band
+        if given_band is not None or counts.any():
+            return self.add(counts, given_band)
+        # No value is missing. A new row's missing value has an obvious band only if there is one.
+        return None if self.counts.shape[1] > 1 else 0
 
 
 def _bin_number(
     factor: Factor,
     variable: Variable,
     values: Array,
-    weights: Array,
-    missing: Array,
+    counts: Array,
+    missing_counts: Array,
     plan: Plan,
     rules: BandRules,
 ) -> _Binned:
-    """Special codes and missing values stay out of the trend."""
-    name, total = factor.subject, weights.sum() + missing.sum()
-    if rows := rules.bands.get(name):
-        factor = given_bands.read_intervals(factor, rows, variable.type.kind == "date")
-    band_of, named = dict(factor.codes), plan.special_codes.get(name, ())
-    is_code = np.isin(values, [*band_of, *named])
-    codes, of_codes = values[is_code].tolist(), weights[:, is_code]
+    """Cut a number into intervals, and then give its special codes and missing values their bands.
+
+    Those two are no part of the trend, so they play no part in the choice of the edges. `counts`
+    has the counts at each of the sorted `values`, and `missing_counts` has the shape (2,).
+    """
+    name = factor.subject
+    total = counts.sum() + missing_counts.sum()
+    band_rows = rules.bands.get(name)
+    if band_rows:
+        factor = given_bands.read_intervals(factor, band_rows, variable.type.kind == "date")
+
+    given_band_of_code = dict(factor.codes)
+    declared_codes = [*given_band_of_code, *plan.special_codes.get(name, ())]
+    is_code = np.isin(values, declared_codes)
+    codes = values[is_code].tolist()
+    code_counts = counts[:, is_code]
     if codes:
-        values, weights = values[~is_code], weights[:, ~is_code]
+        values = values[~is_code]
+        counts = counts[:, ~is_code]
     if codes and len(values):
-        variable = replace(variable, mean=float(np.average(values, weights=weights.sum(axis=0))))
-    sign, fine = rules.signs.get(name, 0), bins.list_candidate_edges(values, weights.sum(axis=0))
-    cells, apart = bins.sum_between(fine, values, weights), np.column_stack([of_codes, missing])
-    if rows or factor.edges:
-        moved = given_bands.settle_edges(factor.edges, values, weights, sign)
-        edges = np.array(factor.edges)[np.diff(moved) > 0]
+        variable = replace(variable, mean=float(np.average(values, weights=counts.sum(axis=0))))
+
+    sign = rules.signs.get(name, 0)
+    candidate_edges = bins.list_candidate_edges(values, counts.sum(axis=0))
+    cells = bins.sum_between(candidate_edges, values, counts)
+    if band_rows or factor.edges:
+        band_of_interval = given_bands.settle_edges(factor.edges, values, counts, sign)
+        edges = np.array(factor.edges)[np.diff(band_of_interval) > 0]
     else:
-        edges, moved = fine[bins.choose_edges(cells, total, sign)], np.empty(0, int)
-    counts, bands = bins.sum_between(edges, values, weights), dict(enumerate(moved.tolist()))
+        band_of_interval = np.empty(0, int)  # as the user gave no intervals
+        edges = candidate_edges[bins.choose_edges(cells, total, sign)]
 
-    def place(own: Array, given: int | None) -> int:
-        """Add these counts to the band that was given, or to a new one. Return that band."""
-        nonlocal counts
-        band = counts.shape[1] if given is None else bands.setdefault(given, counts.shape[1])
-        counts = np.pad(counts, ((0, 0), (0, int(band == counts.shape[1]))))
-        counts[:, band] += own
-        return int(band)
+    bands = _BandCounts(bins.sum_between(edges, values, counts), band_of_interval.tolist())
+    code_bands = []
+    for code, counts_of_code in zip(codes, code_counts.T, strict=True):
+        code_bands.append((code, bands.add(counts_of_code, given_band_of_code.get(code))))
+    gap_band = bands.add_missing(missing_counts, factor.gap_band)
 
-    pairs = tuple((c, place(own, band_of.get(c))) for c, own in zip(codes, of_codes.T, strict=True))
-    gap_band = None if counts.shape[1] > 1 else 0
-    if factor.gap_band is None and 0 < missing.sum() < bins.LEAST_ROWS:
-        risks = counts[1] / np.maximum(counts.sum(axis=0), 1e-300)
-        gap_band = int(np.abs(risks - missing[1] / missing.sum()).argmin())
-        counts[:, gap_band] += missing
-    elif missing.any() or factor.gap_band is not None:
-        gap_band = place(missing, factor.gap_band)
-    factor = replace(factor, edges=tuple(edges.tolist()), codes=pairs, gap_band=gap_band)
-    unseen = [format_level(code) for code in dict.fromkeys([*band_of, *named]) if code not in codes]
-    if unseen:  # a new row with one has a missing value
-        variable = replace(
-            variable, type=replace(variable.type, gaps=(*variable.type.gaps, *unseen))
-        )
+    absent_codes = [code for code in dict.fromkeys(declared_codes) if code not in codes]
+    apart = np.column_stack([code_counts, missing_counts])
     return _Binned(
-        factor, variable, counts, is_likely_leak(cells, apart[:, apart.any(axis=0)], counts)
+        factor=replace(
+            factor, edges=tuple(edges.tolist()), codes=tuple(code_bands), gap_band=gap_band
+        ),
+        variable=_treat_as_missing(variable, absent_codes),
+        counts=bands.counts,
+        is_leak=is_likely_leak(cells, apart[:, apart.any(axis=0)], bands.counts),
     )
 
 
+def _treat_as_missing(variable: Variable, codes: list[float]) -> Variable:
+    """Return the variable, for which these special codes are read as missing values in new rows.
+
+    No training row had them, so they have no band, and they must not be taken for quantities.
+    """
+    if not codes:
+        return variable
+    gaps = (*variable.type.gaps, *map(format_level, codes))
+    return replace(variable, type=replace(variable.type, gaps=gaps))
+
+
 def _bin_category(
-    factor: Factor, category: Category, codes: Array, weights: Array, plan: Plan, rules: BandRules
+    factor: Factor,
+    category: Category,
+    codes: Array,
+    code_counts: Array,
+    plan: Plan,
+    rules: BandRules,
 ) -> _Binned:
-    """Levels of like risk are merged, the lowest risk first."""
-    category = given_bands.add_named_levels(category, rules.bands.get(category.name, ()))
-    name, count = category.name, len(category.levels)
+    """Merge a category's levels into bands, as a file says, or else by their risk.
+
+    `code_counts` has the counts at each of the level `codes` that occur. Learned bands are in order
+    of risk, the lowest first, and are followed by a band for each level that is kept apart.
+    """
+    name = category.name
+    band_rows = rules.bands.get(name, ())
+    category = given_bands.add_named_levels(category, band_rows)
     if name not in plan.binned:
         raise InputError(f"{factor.label} merges its levels, so no other term can use them.")
     if factor.edges or name in rules.signs:
@@ -182,29 +298,57 @@ def _bin_category(
             f"{quote(name)} is read as categories, so its bands take no edges and no "
             f"{option('sign')}. To merge its levels yourself, give {option('bands')}."
         )
-    counts = np.array([np.bincount(codes.astype(int), w, count) for w in weights])
-    is_apart = np.isin(list(map(parse_float, category.levels)), plan.special_codes.get(name, ()))
+    level_count = len(category.levels)
+    counts = np.array([np.bincount(codes.astype(int), each, level_count) for each in code_counts])
+    is_apart = _mark_levels_apart(category, counts, plan)
+    mergeable_counts = counts[:, ~is_apart]
+
+    band_of_level = np.zeros(level_count, int)
+    if band_rows:
+        label_of_level = given_bands.read_levels(category, band_rows, plan.fold)
+        labels = dict.fromkeys(label_of_level.values())
+        band_of_label = {label: band for band, label in enumerate(labels)}
+        # The file may leave out the level for missing values, which then gets a last band.
+        band_of_level[:] = len(labels)
+        for level, label in label_of_level.items():
+            band_of_level[level] = band_of_label[label]
+    else:
+        band_of_level[~is_apart] = bins.group_by_risk(mergeable_counts)
+        band_of_level[is_apart] = band_of_level.max() + 1 + np.arange(is_apart.sum())
+
+    band_names = _name_bands(category.levels, band_of_level)
+    category = regroup_levels(category, band_names, band_of_level.tolist())
+    if len(band_names) == 1:  # the only band also takes any new label and any missing value
+        category = replace(category, other=0, missing=0)
+    band_counts = np.array([np.bincount(band_of_level, each) for each in counts])
+    by_risk = mergeable_counts[:, np.argsort(compute_woe(mergeable_counts), kind="stable")]
+    return _Binned(
+        factor=Factor(name, "levels", learned=True),
+        variable=category,
+        counts=band_counts,
+        is_leak=is_likely_leak(by_risk, counts[:, is_apart], band_counts),
+    )
+
+
+def _mark_levels_apart(category: Category, counts: Array, plan: Plan) -> Array:
+    """Return whether each level is to have a band to itself, given the levels' counts.
+
+    A special code has one, and so do the missing values if there are enough of them. But if that
+    would leave no level to merge, all are treated as ordinary levels.
+    """
+    special_codes = plan.special_codes.get(category.name, ())
+    is_apart = np.isin(list(map(parse_float, category.levels)), special_codes)
     if category.missing is not None:
         is_apart[category.missing] = counts[:, category.missing].sum() >= bins.LEAST_ROWS
-    is_apart &= not is_apart.all()
-    together, band_of = counts[:, ~is_apart], np.zeros(count, int)
-    if rows := rules.bands.get(name):
-        given = given_bands.read_levels(category, rows, plan.fold)
-        order = {band: k for k, band in enumerate(dict.fromkeys(given.values()))}
-        band_of[:] = [order[given[k]] if k in given else len(order) for k in range(count)]
-    else:
-        band_of[~is_apart] = bins.group_by_risk(together)
-        band_of[is_apart] = band_of.max() + 1 + np.arange(is_apart.sum())
-    members = [np.flatnonzero(band_of == band) for band in range(band_of.max() + 1)]
-    names = [
-        "; ".join(repr(v) if ";" in v else v for v in map(category.levels.__getitem__, own))
-        for own in members
+    if is_apart.all():
+        is_apart[:] = False
+    return is_apart
+
+
+def _name_bands(levels: Sequence[str], band_of_level: Array) -> list[str]:
+    """Return each band's name: its levels, joined by semicolons. A level with one is quoted."""
+    words = [repr(level) if ";" in level else level for level in levels]
+    return [
+        "; ".join(words[level] for level in np.flatnonzero(band_of_level == band))
+        for band in range(band_of_level.max() + 1)
     ]
-    category = regroup_levels(category, names, band_of.tolist())
-    by_risk = together[:, np.argsort(compute_woe(together), kind="stable")]
-    return _Binned(
-        Factor(name, "levels", learned=True),
-        category if names[1:] else replace(category, other=0, missing=0),
-        merged := np.array([np.bincount(band_of, w) for w in counts]),
-        is_likely_leak(by_risk, counts[:, is_apart], merged),
-    )

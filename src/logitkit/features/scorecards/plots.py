@@ -11,6 +11,24 @@ from logitkit.output.plots import style
 from logitkit.output.plots.plot import Panels, Plot
 from logitkit.output.plots.style import NotApplicable, text
 
+# The most characters that are shown of a band's name.
+_BAND_NAME_LENGTH = 22
+
+# The most characters that are shown of a variable's name, in a title.
+_TITLE_LENGTH = 28
+
+# The axis of event rates reaches this multiple of the greatest, to leave room for its label.
+_ROOM_FOR_LABELS = 1.22
+
+# A share of the rows that is no more than this would be rounded to 0%, so it is written "<1%".
+_LEAST_SHOWN_SHARE = 0.005
+
+# The histogram of scores has about this many bars.
+_SCORE_BARS = 30
+
+# A floor that keeps a divisor from being 0.
+_TINY = 1e-300
+
 
 def rank_binned(fit: Analysis) -> dict[str, float]:
     """Return the information value of each variable that has bands, the greatest first."""
@@ -22,55 +40,77 @@ def rank_binned(fit: Analysis) -> dict[str, float]:
 
 def bands(fit: Analysis, ax: Axes | None = None, variable: str | None = None) -> Axes:
     """The event rate in each band of a variable, by default the one that tells most."""
-    if not (values := rank_binned(fit := Analysis.of(fit))):
+    fit = Analysis.of(fit)
+    information_values = rank_binned(fit)
+    if not information_values:
         raise NotApplicable("This plot needs a model with bins().")
-    if (name := variable or next(iter(values))) not in values:
-        raise refuse_unknown("banded variable", name, values)
-    factor, counts = fit.equation.design.binned[name], np.array(fit.results.sample.counts[name])
-    levels, rows = factor.levels(fit.equation.design.variables[factor.variable]), counts.sum(axis=0)
-    rates, places = counts[1] / rows.clip(1e-300), np.arange(len(levels))
-    is_special = (places > len(factor.edges)) & (factor.kind == "bands")
-    ax, colours = style.axes(ax), np.where(is_special, style.COLOURS[-1], style.colour(0))
-    bars = ax.barh(places, rates, 0.7, color=colours)
-    ax.bar_label(bars, list(map("{:.1%}".format, rates)), padding=3, fontsize=8)
-    shares = (f"{share:.0%}" if share > 0.005 else "<1%" for share in rows / rows.sum())
-    ax.axvline(counts[1].sum() / rows.sum(), color=style.GREY, linewidth=0.8, linestyle=":")
-    ax.set_yticks(
-        places, [f"{text(v, 22)} ({s})" for v, s in zip(levels, shares, strict=True)], fontsize=9
-    )
-    ax.set(xlim=(0, 1.22 * rates.max()), ylim=(len(levels) - 0.4, -0.6))
+    name = variable or next(iter(information_values))
+    if name not in information_values:
+        raise refuse_unknown("banded variable", name, information_values)
+
+    design = fit.equation.design
+    factor = design.binned[name]
+    levels = factor.levels(design.variables[factor.variable])
+    counts = np.array(fit.results.sample.counts[name])
+    sizes = counts.sum(axis=0)
+    event_rates = counts[1] / sizes.clip(_TINY)
+    positions = np.arange(len(levels))
+    # A number's special codes and missing values have the bands after its intervals.
+    is_special = (positions > len(factor.edges)) & (factor.kind == "bands")
+
+    ax = style.axes(ax)
+    colours = np.where(is_special, style.COLOURS[-1], style.colour(0))
+    bars = ax.barh(positions, event_rates, height=0.7, color=colours)
+    ax.bar_label(bars, [f"{rate:.1%}" for rate in event_rates], padding=3, fontsize=8)
+    overall_rate = counts[1].sum() / sizes.sum()
+    ax.axvline(overall_rate, color=style.GREY, linewidth=0.8, linestyle=":")
+    labels = [
+        f"{text(level, _BAND_NAME_LENGTH)} ({_format_share(share)})"
+        for level, share in zip(levels, sizes / sizes.sum(), strict=True)
+    ]
+    ax.set_yticks(positions, labels, fontsize=9)
+    # The vertical axis is reversed, so that the first band is at the top.
+    ax.set(xlim=(0, _ROOM_FOR_LABELS * event_rates.max()), ylim=(len(levels) - 0.4, -0.6))
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     ax.locator_params(axis="x", nbins=4)
-    title = text(fit.results.labels.get(name, name), 28)
     return style.finish(
-        ax, title, "Event rate", "", f"IV {values[name]:.3f}. In brackets: share of rows."
+        ax,
+        title=text(fit.results.labels.get(name, name), _TITLE_LENGTH),
+        x="Event rate",
+        y="",
+        note=f"IV {information_values[name]:.3f}. In brackets: share of rows.",
     )
+
+
+def _format_share(share: float) -> str:
+    return f"{share:.0%}" if share > _LEAST_SHOWN_SHARE else "<1%"
 
 
 def scores(fit: Analysis | Evaluated, ax: Axes | None = None) -> Axes:
     """The distribution of the points, for the events and for the other rows."""
-    if (points := Analysis.of(fit).points) is None:
+    histogram = Analysis.of(fit).points
+    if histogram is None:
         raise NotApplicable("This plot needs a scorecard's fit or evaluation.")
-    ax, (values, weights) = style.axes(ax), points.bins
-    step = np.ceil((np.ptp(values) + 1) / 30)
-    edges, has_events = np.arange(values[0], values[-1] + step + 1, step) - 0.5, weights[1].any()
-    for k in np.flatnonzero(weights.any(axis=1)).tolist():
-        shares = np.histogram(values, edges, weights=weights[k] / weights[k].sum())[0]
-        ax.stairs(shares, edges, fill=True, color=style.colour(k), alpha=0.15)
-        ax.stairs(
-            shares, edges, linewidth=1.6, label=text(fit.equation.classes[k]), **style.line(k)
-        )
+    ax = style.axes(ax)
+    points, counts = histogram.bins
+    # Points are whole. With a whole width and edges at halves, each bar spans equally many scores.
+    bar_width = np.ceil((np.ptp(points) + 1) / _SCORE_BARS)
+    edges = np.arange(points[0], points[-1] + bar_width + 1, bar_width) - 0.5
+    for outcome in np.flatnonzero(counts.any(axis=1)).tolist():
+        shares, _ = np.histogram(points, edges, weights=counts[outcome] / counts[outcome].sum())
+        label = text(fit.equation.classes[outcome])
+        ax.stairs(shares, edges, fill=True, color=style.colour(outcome), alpha=0.15)
+        ax.stairs(shares, edges, linewidth=1.6, label=label, **style.line(outcome))
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     ks = fit.results.ks if isinstance(fit, Evaluated) else fit.results.validation.ks
-    note = "" if ks is None else f"KS {ks:.3f}."
-    share = "Share of each outcome's rows" if has_events else "Share of the rows"
+    has_events = counts[1].any()
     return style.finish(
         ax,
-        "Distribution of the score",
-        "Points",
-        share,
-        note,
-        text(fit.equation.outcome.target.name) if has_events else None,
+        title="Distribution of the score",
+        x="Points",
+        y="Share of each outcome's rows" if has_events else "Share of the rows",
+        note="" if ks is None else f"KS {ks:.3f}.",
+        legend=text(fit.equation.outcome.target.name) if has_events else None,
     )
 
 

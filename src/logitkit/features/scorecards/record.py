@@ -13,14 +13,26 @@ from logitkit.model.feature_record import FeatureRecord, Place, Topic
 from logitkit.model.points import Points
 from logitkit.model.results import Results
 
+# The most variables that a sentence on the methods names.
+_MOST_NAMED = 30
+
 
 class ScorecardRecord(FeatureRecord, frozen=True):
+    """How the variables in bins() were banded and selected.
+
+    Attributes:
+        selection: What became of each variable that is coded by its weights of evidence. It is None
+            if no variable is, so that there was no selection.
+        given_bands: The variables whose bands the user chose.
+        sharing: The variables that have a special code or a missing value in the same rows.
+    """
+
     feature: ClassVar[str] = "scorecards"
     place: ClassVar[Place] = "before the estimates"
 
-    selection: list[Selected] | None = None  # of the variables that are weights of evidence
-    given_bands: list[str] = []  # the variables in bins() whose bands the user chose
-    sharing: list[str] = []  # the variables that have a special code in the same rows
+    selection: list[Selected] | None = None
+    given_bands: list[str] = []
+    sharing: list[str] = []
 
     def list_warnings(self, results: Results) -> list[str]:
         return report.list_leaks(self.selection)
@@ -42,11 +54,17 @@ class ScorecardRecord(FeatureRecord, frozen=True):
     def describe_methods(self, topic: Topic, equation: Equation, results: Results) -> Iterator[str]:
         if topic != "terms":
             return
-        banded = [each.variable for each in self.selection or ()] or list(equation.design.binned)
-        if given := [results.labels.get(name, name) for name in self.given_bands]:
-            yield f"The bands of {format_list(given, 30)} were specified in advance."
-        if set(banded) - set(self.given_bands):
-            yield f"The {'other ' if given else ''}bands were learned from the outcome."
+        if self.selection:
+            banded = {candidate.variable for candidate in self.selection}
+        else:
+            banded = set(equation.design.binned)
+        prespecified = [results.labels.get(name, name) for name in self.given_bands]
+        if prespecified:
+            names = format_list(prespecified, _MOST_NAMED)
+            yield f"The bands of {names} were specified in advance."
+        if banded - set(self.given_bands):
+            which = "other bands" if prespecified else "bands"
+            yield f"The {which} were learned from the outcome."
         if self.selection:
             yield (
                 "Banded variables were coded by their weights of evidence, and selected stepwise, "
@@ -59,8 +77,10 @@ class ScorecardRecord(FeatureRecord, frozen=True):
             )
 
     def to_json(self, equation: Equation, results: Results) -> dict[str, Any]:
+        bins = report.record_bins(equation, results)
+        # The list is empty if the selection kept no variable, and null if there was no selection.
         return {
-            "bins": report.record_bins(equation, results) or (self.selection and []),
+            "bins": bins if bins or self.selection is not None else None,
             "selection": report.record_selection(equation, results, self.selection),
             "given_bands": self.given_bands,
         }

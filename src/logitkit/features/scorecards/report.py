@@ -1,8 +1,12 @@
-"""A scorecard as tables: its bands and points, the record of selection, and the cut-offs."""
+"""A scorecard as tables: its bands and points, the record of selection, and the cut-offs.
+
+The `record_` functions return records, which are dicts for JSON and for exported tables. The
+`describe_` functions lay those out as sections of the summary.
+"""
 
 from collections.abc import Iterator
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +26,7 @@ from logitkit.model.results import Results
 from logitkit.output.report.quality import describe_cutoffs
 from logitkit.tables.io.cells import format_level
 
+# The reason that is printed for each fate. That of a repeat has a place for the variable repeated.
 _REASONS = {
     "kept": "adds to the others",
     "flat": "one band: no large enough part of it differs in risk",
@@ -33,31 +38,50 @@ _REASONS = {
     "limit": "past the limit on variables",
     "leak": "a likely leak: it all but gives the outcome away",
 }
-_LISTED = 40  # variables that are left out
+
+# The summary lists at most this many of the variables that were left out.
+_MOST_LISTED = 40
+
+
+class _Member(NamedTuple):
+    """An interval, a special code or a level, as a row of the table of editable bands has it."""
+
+    band: int | None  # the index of its band, if it has one
+    start: str = ""  # the lower edge of an interval, but for the first
+    value: str = ""  # a level, a special code, or the word for missing or for other values
 
 
 @np.errstate(divide="ignore", invalid="ignore")
 def _record_axis(axis: Axis, results: Results) -> list[dict[str, Any]]:
-    """Return each band's figures, which a model that was fitted without metrics lacks."""
+    """Return a record for each band of one variable.
+
+    A model that was fitted without metrics has no counts, so the figures that need them are None.
+    """
     levels = axis.levels or []
-    counts = np.array(results.sample.counts.get(axis.name, np.full((2, len(levels)), np.nan)))
-    columns = (
-        counts.sum(axis=0),
-        counts[1] / counts.sum(axis=0),
-        axis.factor.woe or compute_woe(counts),
-    )
-    value = keep_finite(compute_information_value(counts))
+    unknown_counts = np.full((2, len(levels)), np.nan)
+    counts = np.array(results.sample.counts.get(axis.name, unknown_counts))
+    sizes = counts.sum(axis=0)
+    event_rates = counts[1] / sizes
+    woes = axis.factor.woe or compute_woe(counts)
+    information_value = keep_finite(compute_information_value(counts))
     return [
-        {"variable": axis.name, "bin": level}
-        | dict(zip(("rows", "event_rate", "woe"), map(keep_finite, row), strict=True))
-        | {"information_value": value}
-        for level, *row in zip(levels, *columns, strict=True)
+        {
+            "variable": axis.name,
+            "bin": level,
+            "rows": keep_finite(size),
+            "event_rate": keep_finite(event_rate),
+            "woe": keep_finite(woe),
+            "information_value": information_value,
+        }
+        for level, size, event_rate, woe in zip(levels, sizes, event_rates, woes, strict=True)
     ]
 
 
 def _list_binned_axes(equation: Equation) -> list[Axis]:
-    design = equation.design
-    return [a for a in find_categorical_axes(design) if a.factor.learned] if design.binned else []
+    """Return the model's variables that are in bins()."""
+    if not equation.design.binned:
+        return []
+    return [axis for axis in find_categorical_axes(equation.design) if axis.factor.learned]
 
 
 def record_bins(equation: Equation, results: Results) -> list[dict[str, Any]]:
@@ -66,197 +90,254 @@ def record_bins(equation: Equation, results: Results) -> list[dict[str, Any]]:
 
 
 def _describe_scale(card: Points) -> str:
-    points, odds, double = map(format_level, vars(card.scale).values())
+    scale = card.scale
+    assert scale.base_points is not None and scale.base_odds and scale.double
     return (
-        f"{points} points are odds of {odds} to 1 against the event, and {double} more double them"
+        f"{format_level(scale.base_points)} points are odds of {format_level(scale.base_odds)} to "
+        f"1 against the event, and {format_level(scale.double)} more double them"
     )
 
 
 def _name_event(equation: Equation) -> str:
+    """Return the event, as in "bad = 1". A column that counts events needs only its name."""
     outcome = equation.outcome
-    return outcome.target.name + ("" if outcome.trials else f" = {equation.classes[1]}")
+    if outcome.trials:
+        return outcome.target.name
+    return f"{outcome.target.name} = {equation.classes[1]}"
 
 
 def record_card(equation: Equation, results: Results, card: Points) -> list[dict[str, Any]]:
-    """Return a record for each band of the card."""
-    about = {"event": _name_event(equation), "scale": _describe_scale(card)}
+    """Return a record for each band of the card. Each one repeats the event and the scale."""
+    event = _name_event(equation)
+    scale = _describe_scale(card)
     return [
-        {"variable": axis.name, "bin": band["bin"], "points": points}
-        | {name: band[name] for name in ("woe", "rows", "event_rate")}
-        | about
-        for axis, own in zip(card.axes, card.points, strict=True)
-        for band, points in zip(_record_axis(axis, results), own.tolist(), strict=True)
+        {
+            "variable": axis.name,
+            "bin": band["bin"],
+            "points": points,
+            "woe": band["woe"],
+            "rows": band["rows"],
+            "event_rate": band["event_rate"],
+            "event": event,
+            "scale": scale,
+        }
+        for axis, axis_points in zip(card.axes, card.points, strict=True)
+        for band, points in zip(_record_axis(axis, results), axis_points.tolist(), strict=True)
     ]
 
 
 def record_editable_bands(equation: Equation, results: Results) -> list[dict[str, Any]]:
     """Return the rows that --bands reads: one for each interval, special code and level."""
-    if not (axes := _list_binned_axes(equation)):
+    axes = _list_binned_axes(equation)
+    if not axes:
         raise InputError("The model has no bands to edit. Fit one with bins().")
     records = []
     for axis in axes:
-        factor, variable = axis.factor, equation.design.variables[axis.factor.variable]
-        members: list[tuple[int | None, str, str]]
-        if isinstance(variable, Category) and not factor.expression:
-            words = (
-                ["False", "True"]
-                if variable.type.kind == "boolean"
-                else [*variable.members.values()]
-            )
-            members = [(variable.find(word), "", word) for word in words]
-            members += [(variable.other, "", OTHER), (variable.missing, "", MISSING)]
-        else:
-            edges = (
-                format_level(e) if factor.expression else format_value(variable, e)
-                for e in factor.edges
-            )
-            members = [(band, start, "") for band, start in enumerate(["", *edges])]
-            members += [(band, "", format_level(code)) for code, band in factor.codes]
-            members += [(factor.gap_band, "", MISSING)]
-        figures = _record_axis(axis, results)
+        members = _list_members(axis, equation)
         records += [
-            {"variable": axis.name, "band": band + 1, "from": start, "value": value}
-            | {name: figures[band][name] for name in ("rows", "event_rate", "woe")}
-            for band in range(len(figures))
-            for own, start, value in members
-            if own == band
+            {
+                "variable": axis.name,
+                "band": band + 1,
+                "from": member.start,
+                "value": member.value,
+                "rows": figures["rows"],
+                "event_rate": figures["event_rate"],
+                "woe": figures["woe"],
+            }
+            for band, figures in enumerate(_record_axis(axis, results))
+            for member in members
+            if member.band == band
         ]
     return records
 
 
+def _list_members(axis: Axis, equation: Equation) -> list[_Member]:
+    """Return everything that a variable's bands are made of."""
+    factor = axis.factor
+    variable = equation.design.variables[factor.variable]
+    if isinstance(variable, Category) and not factor.expression:
+        is_boolean = variable.type.kind == "boolean"
+        levels = ["False", "True"] if is_boolean else list(variable.members.values())
+        return [
+            *(_Member(variable.find(level), value=level) for level in levels),
+            _Member(variable.other, value=OTHER),
+            _Member(variable.missing, value=MISSING),
+        ]
+    if factor.expression:
+        edges = [format_level(edge) for edge in factor.edges]
+    else:
+        edges = [format_value(variable, edge) for edge in factor.edges]
+    return [
+        *(_Member(band, start=start) for band, start in enumerate(["", *edges])),
+        *(_Member(band, value=format_level(code)) for code, band in factor.codes),
+        _Member(factor.gap_band, value=MISSING),
+    ]
+
+
 def _compute_shares(equation: Equation, results: Results) -> dict[str, float]:
-    """Return each weight of evidence's share of the score: the standard deviation of its points,
-    over the sum of those."""
-    spreads = {}
-    for axis in (
-        a for a in _list_binned_axes(equation) if a.factor.woe and a.name in results.sample.counts
-    ):
+    """Return the share of the score of each variable that is coded by its weights of evidence.
+
+    That is the standard deviation over the rows of what it adds to the log-odds, which is
+    |coefficient| × SD(weight of evidence), divided by the sum of those for all such variables.
+    """
+    sds = {}
+    for axis in _list_binned_axes(equation):
+        if not axis.factor.woe or axis.name not in results.sample.counts:
+            continue
         slope = equation.coefficients[0, equation.design.starts[axis.terms[0]]]
-        rows = np.sum(results.sample.counts[axis.name], axis=0)
-        spreads[axis.name] = abs(slope) * np.cov(axis.factor.woe, aweights=rows, ddof=0) ** 0.5
-    return {name: float(own / (sum(spreads.values()) or 1)) for name, own in spreads.items()}
+        band_sizes = np.sum(results.sample.counts[axis.name], axis=0)
+        woe_variance = np.cov(axis.factor.woe, aweights=band_sizes, ddof=0)
+        sds[axis.name] = abs(slope) * woe_variance**0.5
+    total = sum(sds.values()) or 1
+    return {name: float(sd / total) for name, sd in sds.items()}
 
 
-def _give_reason(each: Selected) -> str:
-    return _REASONS[each.fate].format(each.like) + ", but is a likely leak" * (
-        each.is_leak and each.fate != "leak"
-    )
+def _give_reason(candidate: Selected) -> str:
+    """Return why a candidate was kept or left out."""
+    reason = _REASONS[candidate.fate].format(candidate.like)
+    if candidate.is_leak and candidate.fate != "leak":
+        reason += ", but is a likely leak"
+    return reason
 
 
 def record_selection(
     equation: Equation, results: Results, selection: list[Selected] | None
 ) -> list[dict[str, Any]] | None:
-    """Return a record for each candidate: those that were kept first, by information value."""
+    """Return a record for each candidate: those that were kept first, by information value.
+
+    The columns that were left out before any banding come last.
+    """
     if selection is None:
         return None
     shares = _compute_shares(equation, results)
-    ranked = sorted(selection, key=lambda s: (s.fate != "kept", -s.information_value))
-    rows: list[tuple[Any, ...]] = [
-        (
-            s.variable,
-            s.fate == "kept",
-            _give_reason(s),
-            s.information_value,
-            shares.get(s.variable),
-            s.vif,
-        )
-        for s in ranked
+    ranked = sorted(selection, key=lambda each: (each.fate != "kept", -each.information_value))
+    candidates = [
+        {
+            "variable": candidate.variable,
+            "kept": candidate.fate == "kept",
+            "reason": _give_reason(candidate),
+            "information_value": candidate.information_value,
+            "share": shares.get(candidate.variable),
+            "vif": candidate.vif,
+        }
+        for candidate in ranked
     ]
-    rows += [(name, False, why, None, None, None) for name, why in results.sample.left_out.items()]
-    names = ("variable", "kept", "reason", "information_value", "share", "vif")
-    return [dict(zip(names, row, strict=True)) for row in rows]
+    never_banded = [
+        {
+            "variable": name,
+            "kept": False,
+            "reason": reason,
+            "information_value": None,
+            "share": None,
+            "vif": None,
+        }
+        for name, reason in results.sample.left_out.items()
+    ]
+    return [*candidates, *never_banded]
 
 
 def describe_bins(
     equation: Equation, results: Results, selection: list[Selected] | None, is_whole: bool
 ) -> Iterator[Section]:
-    """Yield the card, and the record of selection: all of it if it `is_whole`."""
-    card, rows = find_card(equation) if results.validation.cutoffs else None, []
+    """Yield the sections on the bands, on the selection and on the cut-offs.
+
+    Unless the summary `is_whole`, a long list of variables that were left out is cut short.
+    """
+    # Information values go in the table of the selection, if there is one.
+    yield from _describe_bands(equation, results, has_selection=selection is not None)
+    if records := record_selection(equation, results, selection):
+        yield _describe_selection(records, is_whole)
+    if results.validation.cutoffs:
+        population = "the training rows"
+        if results.event_rate:
+            population = f"an event rate of {results.event_rate:g}"
+        yield describe_cutoffs(results.validation.cutoffs, f"Cut-offs, for {population}")
+
+
+def _describe_bands(equation: Equation, results: Results, has_selection: bool) -> Iterator[Section]:
+    """Yield the table of any bands, with their points if the model has a card.
+
+    The variables are in falling order of their information values.
+    """
+    card = find_card(equation) if results.validation.cutoffs else None
     bins = record_bins(equation, results)
     bands = record_card(equation, results, card) if card else bins
-    values = {b["variable"]: b["information_value"] or 0 for b in bins}
-    for name, own in groupby(
-        sorted(bands, key=lambda b: -values.get(b["variable"], 0)), lambda b: b["variable"]
-    ):
-        rows.append(
-            [
-                name,
-                "",
-                "",
-                "",
-                "",
-                f"{values[name]:.3f}" if name in values and selection is None else "",
-            ]
+    if not bands:
+        return
+    information_values = {band["variable"]: band["information_value"] or 0 for band in bins}
+    ranked = sorted(bands, key=lambda band: -information_values.get(band["variable"], 0))
+    rows = []
+    for name, variable_bands in groupby(ranked, lambda band: band["variable"]):
+        information_value = None if has_selection else information_values.get(name)
+        rows.append([name, "", "", "", "", _format_if_known(information_value, ".3f")])
+        rows += [_format_band(band) for band in variable_bands]
+    grid = Grid(["Band", "Count", "Event rate", "WoE", "Points", "IV"], rows).without_blanks()
+
+    key = "WoE, the weight of evidence, is above 0 where the risk is low."
+    if not has_selection:
+        key += (
+            " IV is the information value: under 0.02, a variable tells next to nothing. Its "
+            "first band is its reference."
         )
-        rows += [
-            [
-                f"  {band['bin']}",
-                "" if band["rows"] is None else format_weight(band["rows"]),
-                "" if band["event_rate"] is None else f"{band['event_rate']:.1%}",
-                "" if band["woe"] is None else f"{band['woe']:.3f}",
-                str(band.get("points", "")),
-                "",
-            ]
-            for band in own
-        ]
-    if rows:
-        grid = Grid(["Band", "Count", "Event rate", "WoE", "Points", "IV"], rows).without_blanks()
-        key = "WoE, the weight of evidence, is above 0 where the risk is low."
-        if selection is None:
-            key += (
-                " IV is the information value: under 0.02, a variable tells next to nothing. Its "
-                "first band is its reference."
-            )
-        title = "Bands, from the variable that tells most"
-        title = f"Scorecard for the event {_name_event(equation)}" if card else title
-        yield Section(title, [grid, f"{_describe_scale(card)}. {key}" if card else key])
-    if fates := record_selection(equation, results, selection):
-        yield _describe_selection(fates, is_whole)
-    if results.validation.cutoffs:
-        of = (
-            f"an event rate of {results.event_rate:g}"
-            if results.event_rate
-            else "the training rows"
-        )
-        yield describe_cutoffs(results.validation.cutoffs, f"Cut-offs, for {of}")
+    if card:
+        title = f"Scorecard for the event {_name_event(equation)}"
+        yield Section(title, [grid, f"{_describe_scale(card)}. {key}"])
+    else:
+        yield Section("Bands, from the variable that tells most", [grid, key])
 
 
-def _describe_selection(selection: list[dict[str, Any]], is_whole: bool) -> Section:
-    def format_iv(row: dict[str, Any]) -> str:
-        return "" if row["information_value"] is None else f"{row['information_value']:.3f}"
-
-    kept = [
-        [
-            r["variable"],
-            format_iv(r),
-            "" if r["share"] is None else f"{r['share']:.1%}",
-            f"{r['vif']:.2f}",
-        ]
-        for r in selection
-        if r["kept"]
+def _format_band(band: dict[str, Any]) -> list[str]:
+    """Return a band's row of the table. The last cell is for a variable's information value."""
+    return [
+        f"  {band['bin']}",
+        "" if band["rows"] is None else format_weight(band["rows"]),
+        _format_if_known(band["event_rate"], ".1%"),
+        _format_if_known(band["woe"], ".3f"),
+        str(band.get("points", "")),
+        "",
     ]
-    others = [[r["variable"], r["reason"], format_iv(r)] for r in selection if not r["kept"]]
-    items: list[str | Grid] = (
-        [Grid(["Kept", "IV", "Share of the score", "VIF"], kept).without_blanks()] if kept else []
-    )
-    if others:
-        items.append(Grid(["Left out", "Reason", "IV"], others[: None if is_whole else _LISTED], 2))
-    if others[_LISTED:] and not is_whole:
-        items.append(
-            f"{option('json')} and {option('report')} have the other {len(others) - _LISTED:,}."
-        )
+
+
+def _format_if_known(value: float | None, format_spec: str) -> str:
+    return "" if value is None else format(value, format_spec)
+
+
+def _describe_selection(records: list[dict[str, Any]], is_whole: bool) -> Section:
+    """Return the tables of the variables that were kept, and of those that were left out."""
+    kept = []
+    left_out = []
+    for record in records:
+        information_value = _format_if_known(record["information_value"], ".3f")
+        if record["kept"]:
+            share = _format_if_known(record["share"], ".1%")
+            kept.append([record["variable"], information_value, share, f"{record['vif']:.2f}"])
+        else:
+            left_out.append([record["variable"], record["reason"], information_value])
+
+    items: list[str | Grid] = []
+    if kept:
+        items.append(Grid(["Kept", "IV", "Share of the score", "VIF"], kept).without_blanks())
+    listed = left_out if is_whole else left_out[:_MOST_LISTED]
+    if listed:
+        items.append(Grid(["Left out", "Reason", "IV"], listed, words=2))
+    unlisted_count = len(left_out) - len(listed)
+    if unlisted_count:
+        items.append(f"{option('json')} and {option('report')} have the other {unlisted_count:,}.")
     items.append("IV is the information value, and VIF the variance inflation factor.")
-    return Section(f"Selection: {len(kept):,} of {len(selection):,} variables", items)
+    return Section(f"Selection: {len(kept):,} of {len(records):,} variables", items)
 
 
 def list_leaks(selection: list[Selected] | None) -> list[str]:
-    """Return a warning of the variables that all but give the outcome away."""
-    leaks = [each for each in selection or () if each.is_leak]
+    """Return a warning of the variables that all but give the outcome away, if there are any."""
+    leaks = [candidate for candidate in selection or () if candidate.is_leak]
     if not leaks:
         return []
-    gone = format_list(each.variable for each in leaks if each.fate == "leak")
-    return [
-        f"A likely leak: {format_list(each.variable for each in leaks)} all but "
-        f"{'give' if leaks[1:] else 'gives'} the outcome away, as what is recorded after the "
-        "event does." + f" Left out {gone}. To keep one, give its bands yourself." * bool(gone)
-    ]
+    names = format_list(leak.variable for leak in leaks)
+    verb = "give" if len(leaks) > 1 else "gives"
+    warning = (
+        f"A likely leak: {names} all but {verb} the outcome away, as what is recorded after the "
+        "event does."
+    )
+    if left_out := format_list(leak.variable for leak in leaks if leak.fate == "leak"):
+        warning += f" Left out {left_out}. To keep one, give its bands yourself."
+    return [warning]
