@@ -14,19 +14,19 @@ import numpy as np
 from logitkit.engine.linalg import Array
 from logitkit.features.imputation.imputers import Coding, Imputer, standardise
 
-# A variable belongs to the clusters if a variable of the rows would look as it does less often
-# than this.
-_CHANCE = 1e-4
-_INCONSISTENT = (
-    0.05  # of the clusters that have several values, the share in which those may differ
-)
+# A variable belongs to the clusters if the probability that a variable of the rows would look so
+# much like one is below this.
+_SIGNIFICANCE = 1e-4
+
+# Of the clusters that record a value in several rows, at most this share may have different values.
+_MOST_INCONSISTENT_SHARE = 0.05
 
 
 @dataclass(frozen=True)
 class Clusters:
     """The rows' clusters, numbered from 0 with no number left out."""
 
-    of_rows: Array
+    of_rows: Array  # (rows,): the number of each row's cluster
 
     @cached_property
     def sizes(self) -> Array:
@@ -61,25 +61,38 @@ class Clusters:
     def owns(self, values: Array) -> bool:
         """Return whether a variable belongs to the clusters and not to their rows.
 
-        Hardly any cluster may have two different values, as a slip in typing would give. The
-        evidence is then that the others repeat their value, or each record it in just one row.
+        A few clusters may have two different values, as slips in typing would give. The other
+        clusters must then look as a variable of the rows hardly ever would, in one of two ways:
+        each records its value in just one row, or they repeat their values.
         """
-        is_observed, known = ~np.isnan(values), self._find_known_values(values)
-        observed_rows = self.total(is_observed)
+        is_observed = ~np.isnan(values)
+        known = self._find_known_values(values)
+        observed_counts = self.total(is_observed)
         is_inconsistent = self.total(is_observed & (values != known[self.of_rows])) > 0
-        if is_inconsistent.sum() > _INCONSISTENT * np.count_nonzero(observed_rows > 1):
+        repeating_clusters = np.count_nonzero(observed_counts > 1)
+        if is_inconsistent.sum() > _MOST_INCONSISTENT_SHARE * repeating_clusters:
             return False
-        has_value = (observed_rows > 0) & ~is_inconsistent
-        if observed_rows.max() == 1:
+        has_value = (observed_counts > 0) & ~is_inconsistent
+        if observed_counts.max() == 1:
+            # The probability that the other rows are all blank, if rows are blank independently.
             blank_rows = (self.sizes[has_value] - 1).sum()
-            return bool(blank_rows * log(1 - is_observed.mean()) < log(_CHANCE))
-        _, places, counts = np.unique(known[has_value], return_inverse=True, return_counts=True)
-        chance_of_a_repeat = counts[places] / has_value.sum()
-        return bool((observed_rows[has_value] - 1) @ np.log(chance_of_a_repeat) < log(_CHANCE))
+            log_probability = blank_rows * log(1 - is_observed.mean())
+        else:
+            # The probability that every further row repeats its cluster's value, if rows take each
+            # value independently, as often as the clusters do.
+            _, value_of_cluster, counts = np.unique(
+                known[has_value], return_inverse=True, return_counts=True
+            )
+            chance_of_a_repeat = counts[value_of_cluster] / has_value.sum()
+            log_probability = (observed_counts[has_value] - 1) @ np.log(chance_of_a_repeat)
+        return bool(log_probability < log(_SIGNIFICANCE))
 
     def estimate_design_effects(self, residuals: Array) -> Array:
-        """Return Kish's 1 + (size − 1)ρ for each cluster. The correlation ρ within clusters is
-        estimated from the rows' residuals, shape (classes, rows)."""
+        """Return Kish's 1 + (size − 1)ρ for each cluster, from residuals of shape (classes, rows).
+
+        The correlation ρ is the mean product of two residuals in a cluster, over their mean square.
+        A cluster has n(n − 1) ordered pairs of rows, whose products add up to (Σ r)² − Σ r².
+        """
         squares = np.sum(residuals**2)
         products = np.sum(self.total(residuals) ** 2) - squares
         pairs = max(self.sizes @ (self.sizes - 1), 1)
@@ -88,10 +101,13 @@ class Clusters:
 
 
 class ClusterImputer:
-    """Offers values for the clusters that have none. Each cluster is one row of its model.
+    """Proposes values for the clusters that have none. Each cluster is one row of its model.
 
-    `outcome` has an indicator of each class but the first, or none if the likelihood is to choose
-    among the values.
+    Attributes:
+        clusters: The rows' clusters.
+        imputer: The imputation model, whose predictors are the clusters' means and `size_terms`.
+        size_terms: The standardised log of the clusters' sizes, and its product with their share of
+            each class; each has the shape (clusters,). There are none if the sizes are all equal.
     """
 
     def __init__(
@@ -99,21 +115,34 @@ class ClusterImputer:
         coding: Coding,
         values: Array,
         clusters: Clusters,
-        outcome: list[Array],
+        outcome_indicators: list[Array],
         random: np.random.Generator,
     ) -> None:
+        """`values` has the variable's value in each row, or NaN throughout a cluster with none.
+
+        There is an outcome indicator for each class but the first. There are none if the analysis
+        model's likelihood is to choose among the proposals.
+        """
         self.clusters = clusters
         is_missing = np.isnan(values[clusters.first_rows])
-        compatible = not outcome
-        fitted = np.arange(len(is_missing)) if compatible else np.flatnonzero(~is_missing)
-        self.imputer = Imputer(coding, np.flatnonzero(is_missing), fitted, None, compatible, random)
+        compatible = not outcome_indicators
+        # As for rows, a model that lacks the outcome is fitted to the filled clusters too.
+        fitted_clusters = np.arange(len(is_missing)) if compatible else np.flatnonzero(~is_missing)
+        self.imputer = Imputer(
+            coding,
+            gaps=np.flatnonzero(is_missing),
+            rows=fitted_clusters,
+            units=None,
+            compatible=compatible,
+            random=random,
+        )
         # A large cluster's share of events says more about it than a small one's does.
         log_sizes = standardise(np.log(clusters.sizes))
-        shares = [clusters.average(events - events.mean()) for events in outcome]
+        shares = [clusters.average(events - events.mean()) for events in outcome_indicators]
         self.size_terms = [*log_sizes, *(share * size for share in shares for size in log_sizes)]
 
     def options(self, x: Array, values: Array) -> tuple[Array, Array]:
         """Return the values to draw from and their log-probabilities, each of shape (options,
-        clusters with no value)."""
+        clusters with no value). The arguments are by row, as for `Imputer.options`."""
         means = np.vstack([self.clusters.average(x), *self.size_terms])
         return self.imputer.options(means, values[self.clusters.first_rows])

@@ -12,7 +12,7 @@ from logitkit.engine.blocks.memory import Memory
 from logitkit.engine.blocks.source import Source
 from logitkit.engine.linalg import Array
 from logitkit.errors import InputError, quote
-from logitkit.features.imputation.chained import Analysed, Chain
+from logitkit.features.imputation.chained import AnalysisModel, Chain
 from logitkit.features.imputation.cluster_level import Clusters
 from logitkit.features.imputation.options import ImputationOptions
 from logitkit.inference.resampling.folds import find_copies_column
@@ -21,111 +21,179 @@ from logitkit.model.equation import Equation, Scored
 from logitkit.model.formula.terms import Design
 from logitkit.model.formula.units import find_incomplete_rows, format_ids, hash_grouping, hash_units
 from logitkit.model.formula.values import Values
-from logitkit.model.formula.variables import Category
+from logitkit.model.formula.variables import Category, Variable
 from logitkit.model.preparation.dataset import Dataset
 from logitkit.model.preparation.training import Training, learn_model
 from logitkit.options import Method, Sampling
 from logitkit.tables.table import Labels, Table
 
-FEW_IMPUTATIONS = 10  # of a fold or a resample, and of the rows that judge its fit
-Hasher = Callable[[Table], Array]  # gives the key of each row's cluster
+# The number of imputations for the fit to a fold or a resample, and for the rows that judge it.
+FEW_IMPUTATIONS = 10
+
+# A function that gives the key of each row's cluster.
+Hasher = Callable[[Table], Array]
 
 
 class Imputations:
-    """The completed tables share one design, learned from the values that are there."""
+    """The completed tables of a dataset. They share one design, learned from the observed values.
+
+    Attributes:
+        dataset: The incomplete rows.
+        method: The settings of the fit, which include the seed.
+        options: The options of the imputation.
+        design: The analysis model's terms.
+        response: The distribution of its outcome.
+        notes: What was noted when those two were learned.
+        gaps: The count of missing values, for each of the model's variables that has any.
+        source: The tables to complete, with a row for each copy that frequency weights count.
+        hashers: For each cluster-level variable, the function that tells its clusters.
+        chain: The chained equations, from which the imputations are drawn.
+        first: The first completed table.
+    """
 
     def __init__(self, dataset: Dataset, method: Method, options: ImputationOptions) -> None:
-        if (
-            not isinstance(dataset.tables, Memory)
-            or dataset.tables.parts[0].numbers.sparse is not None
-        ):
+        tables = dataset.tables
+        if not isinstance(tables, Memory) or tables.parts[0].numbers.sparse is not None:
             raise InputError(
                 f"{option('missing', 'multiple')} needs a dense table that fits in this machine's "
                 f"memory. Give a larger {option('memory')}, or leave it out."
             )
-        self.dataset, self.method, self.options = dataset, method, options
+        self.dataset = dataset
+        self.method = method
+        self.options = options
         self.design, self.response, self.notes, _ = learn_model(dataset, method, int(method.degree))
-        sampling, tables = dataset.plan.sampling, dataset.tables
-        self.gaps = {
-            name: count
-            for name in self.design.variables
-            if (
-                count := int(
-                    np.isnan(_join(tables, partial(_read_column, self.design, name))).sum()
-                )
-            )
-        }
-        self.source = _repeat_rows(tables, dataset) if sampling.frequency_weights else tables
-        self.hashers: dict[str, Hasher] = {}  # of the clusters of each cluster-level variable
+        self.gaps = _count_gaps(tables, self.design)
+        self.source = tables
+        if dataset.plan.sampling.frequency_weights:
+            self.source = _repeat_rows(tables, dataset)
+        self.hashers: dict[str, Hasher] = {}
         self.chain = self._build_chain()
         self.first = self.complete(0)
 
     def _build_chain(self) -> Chain:
-        plan, design, join = self.dataset.plan, self.design, partial(_join, self.source)
-        values = {name: join(partial(_read_column, design, name)) for name in design.variables}
-        levels = {
-            name: len(variable.levels) if isinstance(variable, Category) else 2 * variable.binary
-            for name, variable in design.variables.items()
-        }
+        """Return the chain of the model's variables and the auxiliary ones, and fill `hashers`."""
+        plan = self.dataset.plan
+        values = {}
+        levels = {}
+        for name, variable in self.design.variables.items():
+            values[name] = _join(self.source, partial(_read_column, self.design, name))
+            levels[name] = _count_levels(variable)
         for name in self.options.role_columns:
             values[name], levels[name] = _read_auxiliary(self.source, name)
-        offset, weights = (
-            join(partial(Table.number, name=name)) if name else None
-            for name in (plan.features.offset, plan.sampling.sampling_weights)
-        )
-        y = join(self.dataset.outcome.codes)
-        model = Analysed(design, self.response, y, offset)
+        offset = _read_optional_number(self.source, plan.features.offset)
+        weights = _read_optional_number(self.source, plan.sampling.sampling_weights)
+        y = _join(self.source, self.dataset.outcome.codes)
+        model = AnalysisModel(design=self.design, response=self.response, y=y, offset=offset)
         if not plan.sampling.id_columns:
-            return Chain(values, levels, len(y), model, weights)
-        # Each way in which the rows are clustered, from the fewest clusters to the most.
-        nestings = [(ids, _number_clusters(join(ids))) for ids in _list_hashers(plan.sampling)]
-        nestings.sort(key=lambda pair: len(pair[1].sizes))
+            return Chain(values, levels, training_rows=len(y), model=model, weights=weights)
+
+        # The rows may be clustered in several ways. A variable goes with the coarsest that owns it.
+        clusterings = [
+            (hasher, _number_clusters(_join(self.source, hasher)))
+            for hasher in _list_hashers(plan.sampling)
+        ]
+        clusterings.sort(key=lambda pair: len(pair[1].sizes))
         cluster_level: dict[str, Clusters] = {}
-        for hash_ids, clusters in nestings:
+        for hasher, clusters in clusterings:
             for name, column in values.items():
                 if name not in cluster_level and np.isnan(column).any() and clusters.owns(column):
-                    cluster_level[name], self.hashers[name] = clusters, hash_ids
+                    cluster_level[name] = clusters
+                    self.hashers[name] = hasher
                     values[name] = clusters.carry_over(column)
-        units = [clusters.of_rows for _, clusters in nestings]
-        return Chain(values, levels, len(y), model, weights, units[-1], cluster_level)
+        _, finest = clusterings[-1]
+        return Chain(
+            values,
+            levels,
+            training_rows=len(y),
+            model=model,
+            weights=weights,
+            units=finest.of_rows,
+            cluster_level=cluster_level,
+        )
 
     def complete(self, k: int) -> Training:
-        """Return the rows with imputation number k in place of their missing values."""
-        values, start, tables = self.chain.draw(np.random.default_rng([self.method.seed, k])), 0, []
+        """Return the rows with imputation number k in place of their missing values. Each k has its
+        own random stream, and so always gives the same imputation."""
+        values = self.chain.draw(np.random.default_rng([self.method.seed, k]))
+        tables = []
+        start = 0
         for table in self.source.parts:
-            rows, start = slice(start, start + len(table)), start + len(table)
-            tables.append(_fill_table(self.design, table, {n: values[n][rows] for n in self.gaps}))
+            rows = slice(start, start + len(table))
+            filled_columns = {name: values[name][rows] for name in self.gaps}
+            tables.append(_fill_table(self.design, table, filled_columns))
+            start = rows.stop
         dataset = replace(self.dataset, tables=Memory(tables, self.source.runner))
         return Training.on(dataset, int(self.method.degree), self.design, self.response, self.notes)
 
     def score(self, equation: Equation, table: Table) -> Scored:
-        """Return rows' mean log-odds over a few imputations. Those are learned from the training
-        rows and from the model's variables alone, so that a row's outcome cannot leak into them."""
-        names, training = self.design.variables, self.chain.training
+        """Score held-out rows, by their mean log-odds over a few imputations.
+
+        The imputation models are learned from the training rows and from the model's variables
+        alone, so that a row's outcome cannot leak into its imputations.
+        """
+        names = self.design.variables
         held_out = {name: _read_column(self.design, name, table) for name in names}
-        missing = [name for name in names if np.isnan(held_out[name]).any()]
-        if not missing:
+        incomplete = [name for name in names if np.isnan(held_out[name]).any()]
+        if not incomplete:
             return equation.score(table)
-        for name in set(missing).intersection(self.chain.cluster_level):
+        for name in set(incomplete).intersection(self.chain.cluster_level):
             keys = self.hashers[name](table)
             held_out[name] = _number_clusters(keys).carry_over(held_out[name])
-        values = {name: np.append(self.chain.values[name], held_out[name]) for name in names}
-        chain = Chain(values, {name: self.chain.levels[name] for name in names}, training)
-        random = np.random.default_rng([self.method.seed, len(table), training])
-        draws = []
+
+        # The held-out rows follow the training rows, in a chain that has no outcome.
+        training_rows = self.chain.training_rows
+        chain = Chain(
+            values={name: np.append(self.chain.values[name], held_out[name]) for name in names},
+            levels={name: self.chain.levels[name] for name in names},
+            training_rows=training_rows,
+        )
+        random = np.random.default_rng([self.method.seed, len(table), training_rows])
+        scorings = []
         for _ in range(FEW_IMPUTATIONS):
             drawn = chain.draw(random)
-            filled = _fill_table(self.design, table, {n: drawn[n][training:] for n in missing})
-            draws.append(equation.score(filled))
-        total, counts = np.zeros((len(draws[0].z), len(table))), np.zeros(len(table))
-        for scored in draws:
-            total[:, scored.fine] += scored.z
-            counts += scored.fine
-        return scored._replace(z=total[:, scored.fine] / counts[scored.fine])
+            filled_columns = {name: drawn[name][training_rows:] for name in incomplete}
+            scorings.append(equation.score(_fill_table(self.design, table, filled_columns)))
+        return _average_log_odds(scorings, len(table))
 
 
-def _join(tables: Source[Table], column: Callable[[Table], Array]) -> Array:
-    return np.concatenate(list(tables.each(column)))
+def _average_log_odds(scorings: list[Scored], rows: int) -> Scored:
+    """Return the last scoring of a table of so many `rows`, with the mean log-odds of them all.
+
+    An imputed value may leave a term undefined, so a row's mean is over the scorings that have it.
+    """
+    last = scorings[-1]
+    totals = np.zeros((len(last.z), rows))
+    counts = np.zeros(rows)
+    for scored in scorings:
+        totals[:, scored.fine] += scored.z
+        counts += scored.fine
+    return last._replace(z=totals[:, last.fine] / counts[last.fine])
+
+
+def _join(tables: Source[Table], read: Callable[[Table], Array]) -> Array:
+    """Return one column for all the rows, given a function that reads it from a table."""
+    return np.concatenate(list(tables.each(read)))
+
+
+def _read_optional_number(tables: Source[Table], name: str | None) -> Array | None:
+    return _join(tables, partial(Table.number, name=name)) if name else None
+
+
+def _count_gaps(tables: Source[Table], design: Design) -> dict[str, int]:
+    """Return the count of missing values, for each of the model's variables that has any."""
+    gaps = {}
+    for name in design.variables:
+        column = _join(tables, partial(_read_column, design, name))
+        if count := int(np.isnan(column).sum()):
+            gaps[name] = count
+    return gaps
+
+
+def _count_levels(variable: Variable) -> int:
+    """Return a category's count of levels, 2 for a number that is 0 or 1, and 0 for any other."""
+    if isinstance(variable, Category):
+        return len(variable.levels)
+    return 2 if variable.binary else 0
 
 
 def _list_hashers(sampling: Sampling) -> list[Hasher]:
@@ -138,14 +206,18 @@ def _list_hashers(sampling: Sampling) -> list[Hasher]:
     return hashers
 
 
-def _hash_with(hash_ids: Callable[[Table, Any], Array | None], which: Any, table: Table) -> Array:
-    return np.asarray(hash_ids(table, which))
+def _hash_with(
+    hash_ids: Callable[[Table, Any], Array | None], id_columns: Any, table: Table
+) -> Array:
+    """Call a function that hashes ids, with the table last, so that the rest can be bound first."""
+    return np.asarray(hash_ids(table, id_columns))
 
 
 def _number_clusters(keys: Array) -> Clusters:
     """Return the clusters in order of appearance, so that the spelling of ids changes no draw."""
-    _, first_rows, of_rows = np.unique(keys, return_index=True, return_inverse=True)
-    return Clusters(first_rows.argsort().argsort()[of_rows])
+    _, first_rows, key_of_row = np.unique(keys, return_index=True, return_inverse=True)
+    rank_of_key = first_rows.argsort().argsort()
+    return Clusters(rank_of_key[key_of_row])
 
 
 def _repeat_rows(tables: Memory[Table], dataset: Dataset) -> Memory[Table]:
@@ -157,47 +229,67 @@ def _repeat_rows(tables: Memory[Table], dataset: Dataset) -> Memory[Table]:
             f"must be whole numbers that add up to at most {limits.IMPUTED_COPIES:,}. For a "
             f"survey's weights, give {option('sampling_weights')}."
         )
-    parts, start = [], 0
+    parts = []
+    start = 0
     for table in tables.parts:
-        rows = table.take(np.arange(len(table)).repeat(table.number(name).astype(int)))
-        lines, start = start + np.arange(len(rows)), start + len(rows)
-        parts.append(replace(rows, others=rows.others | {name: np.ones(len(rows))}, lines=lines))
+        copies = table.take(np.arange(len(table)).repeat(table.number(name).astype(int)))
+        # Each copy has the weight 1, and a line number of its own.
+        unit_weights = {name: np.ones(len(copies))}
+        lines = start + np.arange(len(copies))
+        parts.append(replace(copies, others=copies.others | unit_weights, lines=lines))
+        start += len(copies)
     return Memory(parts, tables.runner)
 
 
 def _read_auxiliary(tables: Memory[Table], name: str) -> tuple[Array, int]:
-    """Return a column's numbers or codes, with NaN for a missing value, and its count of levels."""
+    """Return a column's numbers or codes, with NaN for a missing value, and its count of levels.
+
+    Labels that differ only in case are one level. The levels are counted as in `_count_levels`.
+    """
     if name in tables.parts[0].labels:
-        words = _join(tables, lambda t: np.array(format_ids(t, [name], np.arange(len(t))), str))
-        missing = _join(tables, partial(find_incomplete_rows, names=[name]))
-        labels, codes = np.unique(np.char.lower(words[~missing]), return_inverse=True)
-        values, levels = np.full(len(words), np.nan), len(labels)
-        values[~missing] = codes
+        words = _join(tables, partial(_read_words, name))
+        is_missing = _join(tables, partial(find_incomplete_rows, names=[name]))
+        labels, codes = np.unique(np.char.lower(words[~is_missing]), return_inverse=True)
+        values = np.full(len(words), np.nan)
+        values[~is_missing] = codes
+        levels = len(labels)
     else:
         values = _join(tables, partial(Table.number, name=name))
-        levels = 2 * bool(np.isin(values[~np.isnan(values)], (0, 1)).all())
-    if np.isnan(values).all() or 2 * levels > max(len(values), 4):
-        what = "has a label for nearly every row" if levels > 2 else "is empty"
+        is_binary = np.isin(values[~np.isnan(values)], (0, 1)).all()
+        levels = 2 if is_binary else 0
+    # With under two rows for each label, the column is more like an id than a category.
+    is_like_an_id = levels > 2 and 2 * levels > len(values)
+    if is_like_an_id or np.isnan(values).all():
+        fault = "has a label for nearly every row" if is_like_an_id else "is empty"
         raise InputError(
-            f"The column {quote(name)} {what}, so leave it out of {option('auxiliary')}."
+            f"The column {quote(name)} {fault}, so leave it out of {option('auxiliary')}."
         )
     return values, levels
 
 
+def _read_words(name: str, table: Table) -> Array:
+    """Return the text of a column of labels, shape (rows,)."""
+    return np.array(format_ids(table, [name], np.arange(len(table))), str)
+
+
 def _read_column(design: Design, name: str, table: Table) -> Array:
-    if isinstance(variable := design.variables[name], Category):
+    """Return a variable's numbers, or its levels' codes, with NaN for a missing value."""
+    variable = design.variables[name]
+    if isinstance(variable, Category):
         codes = Values.of(table).codes(variable)
         return np.where(codes < 0, np.nan, codes)
     return table.number(name)
 
 
-def _fill_table(design: Design, table: Table, values: dict[str, Array]) -> Table:
-    dense, labels = np.array(table.numbers.dense, float), dict(table.labels)
-    for name, column in values.items():
-        if isinstance(variable := design.variables[name], Category):
-            labels[name] = Labels(
-                column.astype(np.int32), variable.levels, np.zeros(len(variable.levels), bool)
-            )
+def _fill_table(design: Design, table: Table, columns: dict[str, Array]) -> Table:
+    """Return a copy of the table in which some variables have these complete numbers or codes."""
+    dense = np.array(table.numbers.dense, float)
+    labels = dict(table.labels)
+    for name, column in columns.items():
+        variable = design.variables[name]
+        if isinstance(variable, Category):
+            is_missing = np.zeros(len(variable.levels), bool)  # by level
+            labels[name] = Labels(column.astype(np.int32), variable.levels, is_missing)
         else:
             dense[:, table.position[name]] = column
     return replace(table, numbers=replace(table.numbers, dense=dense), labels=labels)

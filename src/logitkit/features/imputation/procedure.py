@@ -20,69 +20,77 @@ from logitkit.model.preparation.dataset import Dataset
 
 # By default there are so many imputations, or one for each percent of missing information if that
 # is more (White, Royston and Wood, 2011).
-_FEWEST = 20
+_FEWEST_IMPUTATIONS = 20
 
 
 class MultipleImputation(Procedure):
-    """The training rows that it returns are the first completed table."""
+    """Fits each completed table, and pools the findings by Rubin's rules.
+
+    Where a caller needs the training rows themselves, it is given the first completed table.
+    """
 
     @property
     def options(self) -> ImputationOptions:
         return self.spec.get_options(ImputationOptions)
 
     def fit_and_examine(self, dataset: Dataset, plan_comparisons: PlanComparisons) -> Examined:
+        """Return the pooled findings, or the ordinary ones if no value is missing."""
         tables = Imputations(dataset, self.method, self.options)
         comparisons = plan_comparisons(tables.design)
-        each = [self.examine(self.maximise(tables.first, covariance=True), comparisons)]
+        findings = [self.examine(self.maximise(tables.first, covariance=True), comparisons)]
         if not tables.gaps:
-            return Examined(tables.first, comparisons, each[0])
-        rows = tables.chain.training
-        each += self._examine_more(
-            tables, comparisons, range(1, self.options.imputations or _FEWEST)
-        )
+            return Examined(tables.first, comparisons, findings[0])
+        rows = tables.chain.training_rows
+        count = self.options.imputations or _FEWEST_IMPUTATIONS
+        findings += self._examine_more(tables, comparisons, range(1, count))
         if self.options.imputations is None:
-            pilot = pool_estimates([findings.estimate for findings in each], rows)
-            fractions = (gaps.fmi or 0 for gaps in compute_missing_information(pilot, tables.gaps))
-            each += self._examine_more(
-                tables, comparisons, range(_FEWEST, ceil(100 * max(fractions)))
-            )
-        pooled = pool_findings(each, rows)
-        how = Imputation(
-            count=len(each),
+            # The imputations so far tell how much information is missing.
+            pilot = pool_estimates([each.estimate for each in findings], rows)
+            variables = compute_missing_information(pilot, tables.gaps)
+            percent_missing = ceil(100 * max(variable.fmi or 0 for variable in variables))
+            findings += self._examine_more(tables, comparisons, range(count, percent_missing))
+
+        pooled = pool_findings(findings, rows)
+        imputation = Imputation(
+            count=len(findings),
             cycles=tables.chain.cycles,
             compatible=tables.chain.compatible,
             variables=compute_missing_information(pooled.estimate, tables.gaps),
             auxiliary=self.options.role_columns,
             cluster_level=list(tables.chain.cluster_level),
         )
-        filled = {variable.term: variable.gaps for variable in how.variables}
-        pooled = pooled._replace(records=(ImputationRecord(how),), filled=filled)
+        filled = {variable.term: variable.gaps for variable in imputation.variables}
+        pooled = pooled._replace(records=(ImputationRecord(imputation),), filled=filled)
         return Examined(tables.first, comparisons, pooled)
 
     def _examine_more(
         self, tables: Imputations, comparisons: Comparisons, numbers: range
     ) -> list[Findings]:
         """Return the findings from the completed tables with these numbers."""
-        each = []
+        findings = []
         for number in numbers:
-            with progress.stage(
-                f"imputation {number + 1} of {numbers.stop}", number / numbers.stop
-            ):
+            stage = f"imputation {number + 1} of {numbers.stop}"
+            with progress.stage(stage, number / numbers.stop):
                 fitting = self.maximise(tables.complete(number), covariance=True)
-                each.append(_release_rows(self.examine(fitting, comparisons)))
-        return each
+                findings.append(_release_rows(self.examine(fitting, comparisons)))
+        return findings
 
     def refit(self, dataset: Dataset) -> Refit:
-        """Return the mean of the fits to a few completed tables."""
+        """Return the mean of the fits to a few completed tables. It imputes the rows it scores."""
         tables = Imputations(dataset, self.method, self.options)
-        count = min(self.options.imputations or FEW_IMPUTATIONS, FEW_IMPUTATIONS)
-        later = map(tables.complete, range(1, count if tables.gaps else 1))
         estimates = [self.maximise(tables.first, covariance=False).estimate]
-        estimates += (self.maximise(training, covariance=False).estimate for training in later)
+        if tables.gaps:
+            count = min(self.options.imputations or FEW_IMPUTATIONS, FEW_IMPUTATIONS)
+            for number in range(1, count):
+                estimates.append(self.maximise(tables.complete(number), covariance=False).estimate)
         return Refit.of(tables.first, average_estimates(estimates))._replace(score=tables.score)
 
     def as_refit(self, dataset: Dataset, examined: Examined) -> Refit:
-        """The figures that the bootstrap corrects must come from its resamples' own procedure."""
+        """Return the fit to all the rows, in the form that the bootstrap corrects.
+
+        If values were imputed, it is made again just as a resample's fit is. Otherwise the figures
+        and the optimism that is taken from them would come from different procedures.
+        """
         if not examined.findings.filled:
             return super().as_refit(dataset, examined)
         return self.refit(dataset)
