@@ -1,11 +1,21 @@
 """Generalised estimating equations for a binary response (Liang and Zeger, 1986).
 
-They come from no likelihood. But they have a score and an information, which is all that the
-sandwich and score tests ask of one.
+The estimate is the root of a sum over the clusters:
+
+    gradient    = Σ Xᵀ A R⁻¹ r
+    information = Σ Xᵀ A R⁻¹ A X
+
+A is the diagonal matrix of the binomial standard deviations √(p(1 − p)), R is the working
+correlation, and r = (p − y) / √(p(1 − p)). That is minus Pearson's residual, so that where R = I
+these are the gradient and the Hessian of the ordinary loss.
+
+The equations come from no likelihood. But they have a score and an information, which is all that
+the sandwich and score tests ask of one.
 """
 
 from dataclasses import dataclass, field
 from functools import partial
+from math import ceil
 
 import numpy as np
 
@@ -16,11 +26,16 @@ from logitkit.engine.linalg.matrix import Matrix
 from logitkit.engine.responses.response import Sums, compute_log_odds
 from logitkit.features.gee.working_correlation import Exchangeable, WorkingCorrelation
 
+# Log-odds are clipped to this magnitude, so that the square of a residual does not overflow.
+_GREATEST_LOG_ODDS = 600
+
+# The information is computed for a chunk of the columns at a time, of about this many cells.
+_CHUNK_CELLS = 2**18
+
 
 @dataclass(frozen=True)
 class EstimatingEquations(Likelihood):
-    """The gradient is Xᵀ A R⁻¹ r and the Hessian Xᵀ A R⁻¹ A X, for the binomial standard deviations
-    A, the working correlation R and Pearson's residuals r. The loss is NaN.
+    """The equations, in the form of a likelihood whose loss is NaN.
 
     Blocks hold whole clusters, as their groups.
     """
@@ -34,28 +49,45 @@ class EstimatingEquations(Likelihood):
         return partial(_score_rows, self.correlation, self.split(theta).coefficients)
 
 
-def compute_residuals(b: Array, block: Block[Matrix]) -> tuple[Array, Array]:
-    """Return the standard deviations √(p(1 − p)), and p − y over those; each (1, rows)."""
-    root_odds = np.exp(compute_log_odds(block, b).clip(-600, 600) / 2)
-    inverse = 1 / root_odds
-    return 1 / (root_odds + inverse), np.where(block.y, -inverse, root_odds)
+def compute_residuals(coefficients: Array, block: Block[Matrix]) -> tuple[Array, Array]:
+    """Return the standard deviations √(p(1 − p)), and the residuals r; each of shape (1, rows).
+
+    With s = √(p / (1 − p)), the standard deviation is 1 / (s + 1/s). The residual is −1/s for an
+    event, and s for a non-event. These forms lose no digits where p is near 0 or 1.
+    """
+    log_odds = compute_log_odds(block, coefficients).clip(-_GREATEST_LOG_ODDS, _GREATEST_LOG_ODDS)
+    root_odds = np.exp(log_odds / 2)
+    inverse_root_odds = 1 / root_odds
+    sds = 1 / (root_odds + inverse_root_odds)
+    return sds, np.where(block.y, -inverse_root_odds, root_odds)
 
 
-def _score_rows(correlation: WorkingCorrelation, b: Array, block: Block[Matrix]) -> Array:
-    sds, residuals = compute_residuals(b, block)
+def _score_rows(
+    correlation: WorkingCorrelation, coefficients: Array, block: Block[Matrix]
+) -> Array:
+    """Return A R⁻¹ r, by which each row of X is multiplied in the gradient, shape (1, rows)."""
+    sds, residuals = compute_residuals(coefficients, block)
     return np.asarray(sds * correlation.bind_inverse(block)(residuals))
 
 
 def _sum_block(
-    correlation: WorkingCorrelation, b: Array, hessian: bool, block: Block[Matrix]
+    correlation: WorkingCorrelation, coefficients: Array, hessian: bool, block: Block[Matrix]
 ) -> Sums:
-    x, (sds, residuals) = block.x, compute_residuals(b, block)
-    solve, weighted = correlation.bind_inverse(block), block.weighted(sds)
-    gradient = x.transposed_times(weighted * solve(residuals))[0]
+    """Return a block's loss, which is NaN, its gradient, and its information if `hessian`."""
+    x = block.x
+    sds, residuals = compute_residuals(coefficients, block)
+    solve_correlation = correlation.bind_inverse(block)
+    weighted_sds = block.weighted(sds)
+    gradient = x.transposed_times(weighted_sds * solve_correlation(residuals))[0]
     if not hessian:
         return np.nan, gradient, None
-    chunks = np.array_split(np.eye(x.width), min(-(-x.rows * x.width // 2**18), x.width) or 1)
+    # X times some unit vectors gives those columns of X, however it is stored.
+    chunk_count = min(ceil(x.rows * x.width / _CHUNK_CELLS), x.width) or 1
     information = np.vstack(
-        [x.transposed_times(weighted * solve(sds * x.times(c))) for c in chunks]
+        [
+            x.transposed_times(weighted_sds * solve_correlation(sds * x.times(unit_vectors)))
+            for unit_vectors in np.array_split(np.eye(x.width), chunk_count)
+        ]
     )
+    # It is symmetric but for rounding.
     return np.nan, gradient, (information + information.T) / 2
