@@ -33,15 +33,20 @@ from logitkit.options import Sampling
 # A step that moves a set's log-odds by less than this in all cannot halve the probability of any
 # choice of its events.
 _SMALL_STEP = 0.25
-_LEAST_PIVOT = 1e-13  # of the Hessian, under which a step has no digits to trust
+
+# If a pivot of the Hessian is no greater than this, a step has no digits to trust.
+_LEAST_PIVOT = 1e-13
 
 
 @dataclass(frozen=True, kw_only=True)
 class FittedSets(FittedDependence):
+    """What a conditional fit keeps of its matched sets, which is their count and their sizes."""
+
     groups: Groups
 
     def count_group_parameters(self, optimum: Optimum, lines: int) -> float:
-        """Conditioning on a set's count of events costs one, if it has both outcomes."""
+        """Return the degrees of freedom that conditioning costs: one for each set that has both
+        outcomes, as its own intercept would."""
         return self.groups.count - self.groups.one_outcome
 
     def make_record(
@@ -54,6 +59,12 @@ class MatchedSets(Dependence):
     """The rows of a set share an intercept, which conditioning on its count of events removes."""
 
     def __init__(self, training: Training) -> None:
+        """Arrange the rows in whole sets, or refuse sets that cannot be fitted.
+
+        A set with only one outcome has the conditional likelihood 1, and is dropped. Each row has
+        its set's first row subtracted, which leaves the likelihood as it is. A column that was
+        matched on is then 0, and is not fitted.
+        """
         super().__init__(training)
         blocks, self.groups = arrange_groups(training)
         _check_sets(blocks.reduce(_SetCensus.of), self.groups, training.dataset.plan.sampling)
@@ -68,28 +79,45 @@ class MatchedSets(Dependence):
 
     def maximise_start(self, held: Array, covariance: bool, effort: Effort) -> Optimum:
         """Return the optimum, or the point at which separation was proved."""
-        problem, precision = replace(self.problem, held=held), self.training.precision
-        basis = drop_collinear(problem, [], precision)[0]
+        problem = replace(self.problem, held=held)
+        precision = self.training.precision
+        basis, *_ = drop_collinear(problem, samples=[], precision=precision)
         likelihood = problem.likelihood(basis, Conditional)
         null = np.zeros(len(basis.free))
-        solution, proof = minimise_until_flat(likelihood, null), None
+        solution = minimise_until_flat(likelihood, null)
+        proof = None
         if not _is_proved_finite(solution, problem, likelihood.magnitudes):
             # The sets are separated just where their pairs of an event and a non-event are.
-            by_pairs, proof = check_separation(basis, likelihood.by_rows, null, precision)
-            if by_pairs.converged:
+            pairs_solution, proof = check_separation(basis, likelihood.by_rows, null, precision)
+            if pairs_solution.converged:
                 solution = minimise(likelihood, solution.theta, exact=True)
-            solution = replace(solution, converged=solution.converged and by_pairs.converged)
-        return Optimum(basis, likelihood, likelihood, solution, solution.point, proof, null)
+            solution = replace(solution, converged=solution.converged and pairs_solution.converged)
+        return Optimum(
+            basis=basis,
+            likelihood=likelihood,
+            objective=likelihood,
+            solution=solution,
+            point=solution.point,
+            proof=proof,
+            null=null,
+        )
 
     def describe(self, start: Optimum, optimum: Optimum, is_tested: bool) -> FittedSets:
         return FittedSets(groups=self.groups)
 
 
 def _is_proved_finite(solution: Solution, problem: Problem, magnitudes: Array) -> bool:
-    """Return whether the last Newton step proves the optimum finite. By Stiemke's lemma, as for
-    independent rows, it does if it leaves every choice of events a positive probability."""
+    """Return whether the last Newton step proves the optimum finite.
+
+    A set's gradient is a weighted sum, over its possible choices of events, of how each choice's
+    columns differ from those of the observed one. By Stiemke's lemma, no direction separates if
+    some positive weights make the total 0. The probabilities after a Newton step, to first order,
+    do make it 0. They are positive if the step is small, which is judged from the most that it can
+    move one row's log-odds, times the rows of the largest set.
+    """
     largest_set = max(problem.blocks.each(lambda block: Runs.of(block).sizes.max(initial=0)))
-    is_small = largest_set * np.abs(solution.step) @ magnitudes < _SMALL_STEP
+    greatest_move = largest_set * np.abs(solution.step) @ magnitudes
+    is_small = greatest_move < _SMALL_STEP
     assert isinstance(solution.curvature, Factored)
     return bool(solution.converged and is_small and solution.curvature.least_pivot > _LEAST_PIVOT)
 
@@ -103,8 +131,11 @@ class _SetCensus(NamedTuple):
 
     @classmethod
     def of(cls, block: Block[Columns]) -> "_SetCensus":
+        """Return a block's census. The recursion over a set has a state for each row and each
+        count of the rarer outcome."""
         runs = Runs.of(block)
-        sizes, events = runs.sums(block.w), runs.sums(block.w * block.y)
+        sizes = runs.sums(block.w)
+        events = runs.sums(block.w * block.y)
         return cls(
             fractional_weights=int(np.count_nonzero(block.w % 1)),
             uneven_sets=int(find_varying(runs, block.weights).sum()),
@@ -125,7 +156,6 @@ def _check_sets(census: _SetCensus, groups: Groups, sampling: Sampling) -> None:
     if max(census.lattices) > limits.SET_LATTICE:
         raise InputError(
             f"A set has {groups.largest:,.0f} rows. The limit for its rows times its count of the "
-            "rarer "
-            f"outcome is {limits.SET_LATTICE:,}. With sets so large, C({sampling.group_name}) in "
-            "place of strata() has next to no bias."
+            f"rarer outcome is {limits.SET_LATTICE:,}. With sets so large, "
+            f"C({sampling.group_name}) in place of strata() has next to no bias."
         )
