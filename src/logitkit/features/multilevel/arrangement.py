@@ -1,4 +1,9 @@
-"""Count the groups of several groupings, and arrange the rows so that no group is split."""
+"""Count the groups of several groupings, and arrange the rows so that no group is split.
+
+A *grouping* divides the rows into groups, such as schools. One grouping *contains* another if each
+of the other's groups lies within one of its own, as schools contain classes. The *outermost*
+grouping contains all the others. If there is none, the groupings are crossed.
+"""
 
 from dataclasses import replace
 from itertools import combinations
@@ -22,42 +27,44 @@ from logitkit.options import Sampling
 class _GroupSums(NamedTuple):
     """One grouping's groups in one block."""
 
-    keys: Array  # (groups,)
-    sums: Array  # (4, groups): the weight, the rows, and the sums of the classes and their squares
+    keys: Array  # (groups,): the hash of each group's id
+    sums: Array  # (4, groups): its weight, its count of rows, Σy and Σy², for the class codes y
 
 
 def count_groupings(
     blocks: Source[Block[Columns]], sampling: Sampling
 ) -> tuple[list[Groups], int | None]:
-    """Return each grouping's groups, and the place of any grouping that holds all the others."""
+    """Return the counts of each grouping's groups, and the index of any outermost grouping."""
     names = [":".join(columns) for columns in sampling.groupings]
-    sums_by_block, pairs_by_block = zip(*blocks.each(_tally), strict=True)
+    sums_by_block, meetings_by_block = zip(*blocks.each(_tally), strict=True)
     groupings = []
-    for place, name in enumerate(names):
-        groupings.append(_count_groups(name, [sums[place] for sums in sums_by_block]))
+    for index, name in enumerate(names):
+        groupings.append(_count_groups(name, [sums[index] for sums in sums_by_block]))
         check_groups(groupings[-1], sampling)
-    # One grouping holds another if each of the other's groups meets just one of its own. There are
-    # then as many pairs that meet as the other has groups.
-    holds = np.eye(len(names), dtype=bool)
-    for place, (first, second) in enumerate(combinations(range(len(names)), 2)):
-        meetings = len(np.unique(np.concatenate([pairs[place] for pairs in pairs_by_block])))
-        holds[first, second] = meetings == groupings[second].count
-        holds[second, first] = meetings == groupings[first].count
-        if holds[first, second] and holds[second, first]:
+    # Two groups *meet* if they share a row. One grouping contains another if each of the other's
+    # groups meets just one of its own. There are then as many meetings as the other has groups.
+    contains = np.eye(len(names), dtype=bool)
+    for pair, (first, second) in enumerate(combinations(range(len(names)), 2)):
+        meeting_keys = np.concatenate([meetings[pair] for meetings in meetings_by_block])
+        meeting_count = len(np.unique(meeting_keys))
+        contains[first, second] = meeting_count == groupings[second].count
+        contains[second, first] = meeting_count == groupings[first].count
+        if contains[first, second] and contains[second, first]:
             raise InputError(
                 f"{quote(names[first])} and {quote(names[second])} make the same groups, so their "
                 "variances cannot be told apart. Keep one."
             )
-    outermost = np.flatnonzero(holds.all(axis=1)).tolist()
+    outermost = np.flatnonzero(contains.all(axis=1)).tolist()
     return groupings, outermost[0] if outermost else None
 
 
 def _count_groups(name: str, by_block: list[_GroupSums]) -> Groups:
     """Return the count of one grouping's groups, each of which may lie in several blocks."""
-    group_of = np.unique(np.concatenate([each.keys for each in by_block]), return_inverse=True)[1]
-    sums = np.hstack([each.sums for each in by_block])
-    weights, rows, classes, squares = (np.bincount(group_of, each) for each in sums)
-    has_one_outcome = classes**2 == rows * squares  # as their variance is then 0
+    keys = np.concatenate([part.keys for part in by_block])
+    _, group_of_key = np.unique(keys, return_inverse=True)
+    sums = np.hstack([part.sums for part in by_block])
+    weights, rows, sum_y, sum_y_squared = (np.bincount(group_of_key, each) for each in sums)
+    has_one_outcome = sum_y**2 == rows * sum_y_squared  # as the variance of y is then 0
     return Groups(
         name=name,
         count=len(weights),
@@ -72,13 +79,20 @@ def _tally(block: Block[Columns]) -> tuple[list[_GroupSums], list[Array]]:
     """Return each grouping's sums; and for each two groupings, a key for each pair of their groups
     that meet in some row."""
     assert block.keys is not None
-    y, tallies = block.y.astype(float), []
-    for row_keys in block.keys.T:
-        keys, group_of = np.unique(row_keys, return_inverse=True)
-        sums = [np.bincount(group_of, values) for values in (block.w, None, y, y * y)]
-        tallies.append(_GroupSums(keys, np.array(sums)))
-    pairs = [np.unique(scramble_keys(one) + other) for one, other in combinations(block.keys.T, 2)]
-    return tallies, pairs
+    y = block.y.astype(float)
+    keys_by_grouping = block.keys.T
+    group_sums = []
+    for row_keys in keys_by_grouping:
+        keys, group_of_row = np.unique(row_keys, return_inverse=True)
+        # With None for its weights, bincount counts the rows.
+        sums = [np.bincount(group_of_row, values) for values in (block.w, None, y, y * y)]
+        group_sums.append(_GroupSums(keys, np.array(sums)))
+    # One key is scrambled, so that the groups (a, b) and (b, a) have different sums.
+    meetings = [
+        np.unique(scramble_keys(first) + second)
+        for first, second in combinations(keys_by_grouping, 2)
+    ]
+    return group_sums, meetings
 
 
 def arrange_by_outermost(

@@ -6,14 +6,23 @@ from logitkit.model.estimates import Test
 from logitkit.model.record import Record
 from logitkit.model.results import Groups
 
+# The lower and the upper limit of a confidence interval. One that is not known is None.
 Limits = tuple[float | None, float | None]
-LOGISTIC_VARIANCE = math.pi**2 / 3  # of a row's own error, on the latent scale
-_UPPER_QUARTILE = 0.6744897501960817  # of the standard normal distribution
+
+# The variance of the standard logistic distribution, which is a row's error on the latent scale.
+LOGISTIC_VARIANCE = math.pi**2 / 3
+
+# The upper quartile of the standard normal distribution, which is the median of its absolute value.
+_UPPER_QUARTILE = 0.6744897501960817
 
 
 class Integration(Record, frozen=True):
-    """How a multilevel likelihood was worked out: by quadrature with so many `points` for each
-    effect, or with 0 by expectation propagation."""
+    """How the random effects were integrated out of a multilevel likelihood.
+
+    Attributes:
+        points: The quadrature's number of points for each effect, or 0 for expectation propagation.
+        is_crossed: Whether there are several groupings, of which none contains all the others.
+    """
 
     points: int
     is_crossed: bool
@@ -22,22 +31,36 @@ class Integration(Record, frozen=True):
 class Slope(Record, frozen=True):
     """How much a slope varies between groups."""
 
-    sd: float
-    ci: tuple[float | None, float | None]
+    sd: float  # the standard deviation of the groups' slopes
+    ci: Limits  # its confidence limits
 
 
 class Random(Record, frozen=True):
-    """How much a grouping's effects vary."""
+    """How much a grouping's effects vary.
 
-    sd: float  # of its intercepts
+    Attributes:
+        sd: The standard deviation of its intercepts.
+        ci: The confidence limits of that.
+        icc: The share of the latent variance that is due to all of its effects.
+        median_odds_ratio: The median odds ratio between two of its groups, the higher to the lower.
+        test: The test against the model without its effects.
+        groups: The counts of its groups. It is None in a model with just one random intercept.
+        slopes: Each random slope, by its name.
+        slope_tests: The tests against the models that each lack one term's random slopes.
+        correlations: The correlation of two effects, by their names, as in "Intercept:x". It is
+            None if either does not vary.
+        correlation_ci: The confidence limits of those, by the same names.
+    """
+
+    sd: float
     ci: Limits
-    icc: float  # its share of the latent variance
-    median_odds_ratio: float  # between two of its groups
-    test: Test  # against the model without it
-    groups: Groups | None = None  # where there may be several groupings
+    icc: float
+    median_odds_ratio: float
+    test: Test
+    groups: Groups | None = None
     slopes: dict[str, Slope] = {}
     slope_tests: list[Test] = []
-    correlations: dict[str, float | None] = {}  # by the names of two effects, as in "Intercept:x"
+    correlations: dict[str, float | None] = {}
     correlation_ci: dict[str, Limits] = {}
 
     @staticmethod
@@ -48,5 +71,5 @@ class Random(Record, frozen=True):
     @staticmethod
     def median_log_ratio_of(sd: float) -> float:
         """Return the median distance between the intercepts of two groups (Larsen and Merlo,
-        2005)."""
+        2005). Their difference is normal, with the standard deviation √2 × `sd`."""
         return math.sqrt(2) * _UPPER_QUARTILE * sd

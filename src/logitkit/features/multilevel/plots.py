@@ -11,6 +11,15 @@ from logitkit.output.plots import style
 from logitkit.output.plots.plot import Panels, Plot
 from logitkit.output.plots.style import NotApplicable, text
 
+# With up to this many groups, the marks are large, and there is room for the groups' ids.
+_FEW_GROUPS = 40
+
+# The most groups that are drawn. If there are more, they are taken at evenly spaced ranks.
+_MOST_GROUPS = 300
+
+# The most characters that are shown of a group's id.
+_ID_LENGTH = 24
+
 
 def intercepts(
     fit: Analysis,
@@ -22,41 +31,70 @@ def intercepts(
     """Each group's effect in a mixed model, with its interval, from the lowest up. By default it is
     the first effect that varies; `grouping` and `term` name another. A group may be a person, so
     its id is shown only if the groups are to be `named`, and are at most 40."""
-    chosen = (
-        (groups, k)
-        for groups, k in list_varying_effects(fit)
-        if grouping in (None, groups.name) and term in (None, groups.effects[k])
+    groups, effect = _choose_effect(fit, grouping, term)
+    order = np.argsort(groups.estimate[:, effect], kind="stable")
+    ranks = np.unique(np.linspace(0, len(order) - 1, _MOST_GROUPS).round().astype(int))
+    shown = order[ranks]
+    level = fit.results.level
+    estimates = groups.estimate[shown, effect]
+    margins = find_critical_value(level) * groups.se[shown, effect]
+
+    ax = style.axes(ax)
+    are_few = len(order) <= _FEW_GROUPS
+    positions = ranks + 1
+    ax.hlines(
+        positions,
+        estimates - margins,
+        estimates + margins,
+        colors=style.colour(0),
+        lw=1.2 if are_few else 0.6,
+        alpha=1 if are_few else 0.4,
     )
-    if (found := next(chosen, None)) is None:
-        raise NotApplicable("This plot needs a mixed model whose groups differ in that effect.")
-    (groups, k), level = found, fit.results.level
-    order = np.argsort(groups.estimate[:, k], kind="stable")
-    ranks = np.unique(np.linspace(0, len(order) - 1, 300).round().astype(int))
-    ax, shown, few = style.axes(ax), order[ranks], len(order) <= 40
-    middle, margin = groups.estimate[shown, k], find_critical_value(level) * groups.se[shown, k]
-    width, alpha = (1.2, 1) if few else (0.6, 0.4)
-    ax.hlines(ranks + 1, middle - margin, middle + margin, style.colour(0), lw=width, alpha=alpha)
-    ax.plot(middle, ranks + 1, linestyle="", markersize=4 if few else 1.5, **style.dots(0))
+    ax.plot(estimates, positions, linestyle="", markersize=4 if are_few else 1.5, **style.dots(0))
     ax.axvline(0, color=style.GREY, linewidth=0.8, linestyle=":")
-    named = named and few
-    if named:
-        ax.set_yticks(ranks + 1, [text(groups.ids[j], 24) for j in shown], fontsize=8)
+    shows_ids = named and are_few
+    if shows_ids:
+        ids = [text(groups.ids[group], _ID_LENGTH) for group in shown]
+        ax.set_yticks(positions, ids, fontsize=8)
+
     note = f"With {100 * level:g}% intervals. Small groups are drawn towards the mean."
-    note += f" Showing {len(shown)} of {len(order):,}." * (len(shown) < len(order))
-    name, effect = text(groups.name), groups.effects[k]
-    what = "intercept" if effect == INTERCEPT else f"slope of {text(effect)}"
-    x, y = f"Log-odds, from the mean {what}", name if named else f"Rank of {name}"
-    return style.finish(ax, f"Each group's {what}", x, y, note)
+    if len(shown) < len(order):
+        note += f" Showing {len(shown)} of {len(order):,}."
+    effect_name = groups.effects[effect]
+    quantity = "intercept" if effect_name == INTERCEPT else f"slope of {text(effect_name)}"
+    grouping_name = text(groups.name)
+    return style.finish(
+        ax,
+        title=f"Each group's {quantity}",
+        x=f"Log-odds, from the mean {quantity}",
+        y=grouping_name if shows_ids else f"Rank of {grouping_name}",
+        note=note,
+    )
+
+
+def _choose_effect(fit: Analysis, grouping: str | None, term: str | None) -> tuple[Grouping, int]:
+    """Return the first effect that varies, of the grouping and the term if either is named."""
+    for groups, effect in list_varying_effects(fit):
+        if grouping in (None, groups.name) and term in (None, groups.effects[effect]):
+            return groups, effect
+    raise NotApplicable("This plot needs a mixed model whose groups differ in that effect.")
 
 
 def list_varying_effects(fit: Analysis) -> list[tuple[Grouping, int]]:
-    """Return each random effect whose variance is above 0, as its grouping and its place there."""
-    groupings = fit.equation.groupings
-    return [(each, int(k)) for each in groupings for k in np.flatnonzero(each.se.any(axis=0))]
+    """Return each random effect whose variance is above 0, as its grouping and its index there.
+
+    If an effect's variance is 0, every group's effect is known to be 0, with no standard error.
+    """
+    return [
+        (grouping, int(effect))
+        for grouping in fit.equation.groupings
+        for effect in np.flatnonzero(grouping.se.any(axis=0))
+    ]
 
 
 def _list_panels(fit: Analysis) -> list[tuple[str, str]]:
-    return [(each.name, each.effects[k]) for each, k in list_varying_effects(fit)]
+    """Return the `grouping` and the `term` of each panel."""
+    return [(groups.name, groups.effects[effect]) for groups, effect in list_varying_effects(fit)]
 
 
 PLOTS = [

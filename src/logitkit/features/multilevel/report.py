@@ -17,77 +17,103 @@ def _make_row(
     name: str,
     value: float | None,
     limits: tuple[float | None, ...] = (),
-    form: Callable[[float], str] = format_estimate,
+    format_value: Callable[[float], str] = format_estimate,
 ) -> list[str]:
-    estimate, *ends = ("" if each is None else form(each) for each in (value, *limits))
-    return [name, estimate, format_interval(*ends) if ends and all(ends) else ""]
+    """Return a measure's name, estimate and interval. The interval is blank without both limits."""
+    estimate = "" if value is None else format_value(value)
+    ends = ["" if limit is None else format_value(limit) for limit in limits]
+    interval = format_interval(*ends) if ends and all(ends) else ""
+    return [name, estimate, interval]
 
 
 def list_measures(random: Random) -> list[list[str]]:
-    """For each measure of variation: its name, its estimate and its interval."""
-    sd, ci, rows = random.sd, random.ci, []
-    if sd or not random.slopes or ci[0] is not None:
-        rows.append(_make_row("Standard deviation of the intercepts", sd, ci))
+    """Return a row for each measure of variation, with its name, its estimate and its interval.
+
+    The intraclass correlation and the median odds ratio rise with the intercepts' standard
+    deviation. So their limits are those of the standard deviation, transformed in the same way.
+    """
+    rows = []
+    # A grouping with only random slopes records a standard deviation of 0, with no limits.
+    has_intercepts = random.sd or not random.slopes or random.ci[0] is not None
+    if has_intercepts:
+        rows.append(_make_row("Standard deviation of the intercepts", random.sd, random.ci))
     for name, slope in random.slopes.items():
         rows.append(_make_row(f"Standard deviation of the slopes of {name}", slope.sd, slope.ci))
-    for pair, value in random.correlations.items():
-        if value is not None:
+    for pair, correlation in random.correlations.items():
+        if correlation is not None:
             limits = random.correlation_ci.get(pair, ())
-            rows.append(_make_row(f"Correlation of {pair}", value, limits, "{:.2f}".format))
-    if random.groups:
+            rows.append(_make_row(f"Correlation of {pair}", correlation, limits, "{:.2f}".format))
+    if random.groups:  # the model has more than a single random intercept
         rows.append(_make_row("Share of the latent variance", random.icc, (), "{:.3f}".format))
     else:
-        rows.append(
-            _make_row("Intraclass correlation", sd, ci, lambda s: f"{Random.icc_of(s):.3f}")
-        )
+        rows.append(_make_row("Intraclass correlation", random.sd, random.ci, _format_icc))
     if not random.slopes:
-        rows.append(_make_row("Median odds ratio", sd, ci, _format_median_ratio))
+        rows.append(_make_row("Median odds ratio", random.sd, random.ci, _format_median_ratio))
     return rows
+
+
+def _format_icc(sd: float) -> str:
+    return f"{Random.icc_of(sd):.3f}"
 
 
 def _format_median_ratio(sd: float) -> str:
     return format_odds_ratio(Random.median_log_ratio_of(sd))
 
 
-def _describe_test(against: str, test: Test) -> str:
+def _describe_test(null_model: str, test: Test) -> str:
+    """Return the sentence on a test against the model that `null_model` names."""
     if test.p is None or test.statistic is None:
         return "This fit has no test of the variance."
-    df = f" on {test.df} df" * (test.df > 1)
+    distribution = "F" if test.is_f else "chi-squared"
+    statistic = format_estimate(test.statistic)
+    if test.df > 1:
+        statistic += f" on {test.df} df"
     return (
-        f"Against {against}: {'F' if test.is_f else 'chi-squared'} "
-        f"{format_estimate(test.statistic)}{df}, {format_p_clause(test.p)} ({test.test})."
+        f"Against {null_model}: {distribution} {statistic}, {format_p_clause(test.p)} "
+        f"({test.test})."
     )
 
 
 def describe_tests(name: str, random: Random) -> list[str]:
     """Return the test of each random term, and what any estimate on the boundary means."""
-    without = f"the model without {name}'s effects" if random.groups else "the ordinary model"
+    null_model = f"the model without {name}'s effects" if random.groups else "the ordinary model"
     if not random.icc:
         return [
             "The groups differ no more than chance would make them, so the variance is 0 and the "
-            f"estimates are those of {without}."
+            f"estimates are those of {null_model}."
         ]
-    tests = [(without, random.test)]
+    tests = [(null_model, random.test)]
     tests += [(f"one slope of {test.term} for all", test) for test in random.slope_tests]
-    said = list(dict.fromkeys(_describe_test(*each) for each in tests if each[1].statistic != 0))
-    said += [
+    # A statistic of 0 means an estimate on the boundary, which has its own sentence below.
+    descriptions = [_describe_test(model, test) for model, test in tests if test.statistic != 0]
+    sentences = list(dict.fromkeys(descriptions))  # so that the lack of a test is told only once
+    sentences += [
         f"The slope of {term} varies no more than chance would make it, so the model without that "
         "random slope is the same."
         for term, slope in random.slopes.items()
         if not slope.sd
     ]
     if not random.sd and random.ci[0] is not None:
-        said.append("The intercepts do not vary, so the model without them is the same.")
-    return said + [
-        f"The correlation of {pair} is {value:+.0f}: each group's second effect is a fixed "
+        sentences.append("The intercepts do not vary, so the model without them is the same.")
+    sentences += [
+        f"The correlation of {pair} is {correlation:+.0f}: each group's second effect is a fixed "
         "multiple of its first, so a model with one effect for the two is the same."
-        for pair, value in random.correlations.items()
-        if value is not None and abs(value) == 1
+        for pair, correlation in _find_perfect_correlations(random).items()
     ]
+    return sentences
+
+
+def _find_perfect_correlations(random: Random) -> dict[str, float]:
+    """Return the correlations that are on the boundary, at 1 or −1."""
+    return {
+        pair: correlation
+        for pair, correlation in random.correlations.items()
+        if correlation is not None and abs(correlation) == 1
+    }
 
 
 def _advise_on_boundary(random: Random) -> list[str]:
-    if not any(value is not None and abs(value) == 1 for value in random.correlations.values()):
+    if not _find_perfect_correlations(random):
         return []
     return ["The fit is valid. For a simpler one, write || in place of |, or leave out the slope."]
 
