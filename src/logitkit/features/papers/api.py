@@ -29,7 +29,9 @@ from logitkit.options.signatures import take_arguments
 from logitkit.options.values import Pairs, clean_name, select_options
 from logitkit.output.report.shown import Shown, Summary
 
-_NO_GROUPS = " "  # the name of a constant target, which no column can have
+# The groups are read as a model's target. With no groups, a constant stands in for the target,
+# under this name, which no column can have.
+_NO_GROUPS = " "
 
 
 class FitOrModel(Protocol):
@@ -47,7 +49,12 @@ class FitOrModel(Protocol):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Description(Shown):
-    """A sample, variable by variable."""
+    """A sample, variable by variable.
+
+    Attributes:
+        sample: The figures of the table.
+        inputs: The files that were read, which a saved table must not replace.
+    """
 
     sample: Baseline
     inputs: files.Inputs = ()
@@ -67,6 +74,8 @@ class Description(Shown):
 
 @dataclass(frozen=True)
 class _DescribeArguments(Describing, Reading):
+    """The signature that `describe` shows to users."""
+
     data: Any
     columns: str | Sequence[str] | None = None
     _: KW_ONLY
@@ -85,14 +94,15 @@ class _DescribeArguments(Describing, Reading):
 def describe(data: Any, columns: str | Sequence[str] | None = None, **options: Any) -> Description:
     """Return a paper's Table 1: these `columns`, as in "age + sex", in each group of the column
     `by`, with their missing values and standardised differences."""
-    asked, inputs = Describing.of(select_options(options, Describing)), files.identify_inputs(data)
-    files.check_outputs([asked.table], inputs)
-    if asked.table is not None:
-        markup.choose_table_format(asked.table)
-    request = _make_request(data, columns, asked.by, select_options(options, *PARTS))
+    describing = Describing.of(select_options(options, Describing))
+    inputs = files.identify_inputs(data)
+    files.check_outputs([describing.table], inputs)
+    if describing.table is not None:
+        markup.choose_table_format(describing.table)  # refuses a bad name before any reading
+    request = _make_request(data, columns, describing.by, select_options(options, *PARTS))
     result = Description(_describe_rows(request), inputs)
-    if asked.table is not None:
-        result.save_table(asked.table)
+    if describing.table is not None:
+        result.save_table(describing.table)
     return result
 
 
@@ -101,13 +111,18 @@ def _make_request(
 ) -> Request:
     """Return the request to read these columns, with `by` as the target, and to drop no row for a
     missing value in them. With no `by`, the target is a constant."""
-    terms = columns if isinstance(columns, str | None) else " + ".join(map("`{}`".format, columns))
-    if terms and "~" in re.sub("`.*?`", "", terms):
+    if isinstance(columns, str | None):
+        terms = columns
+    else:
+        terms = " + ".join(f"`{column}`" for column in columns)
+    if terms and "~" in re.sub("`.*?`", "", terms):  # a name in backticks may contain a ~
         raise InputError(
             f"Name the columns as in 'age + sex', with no ~. Give the groups as {option('by')}."
         )
+    formula = f"~ {terms}" if terms else terms
+    # Asking for imputation keeps the incomplete rows. Their values are described as missing.
     request = catalogue.make_request(
-        data, terms and f"~ {terms}", None, keywords | {"missing": "impute"}
+        data, formula, y=None, keywords=keywords | {"missing": "impute"}
     )
     spec = replace(request.spec, features=replace(request.spec.features, only_describes=True))
     if by is not None:
@@ -119,17 +134,26 @@ def _make_request(
 def _describe_rows(request: Request) -> Baseline:
     """Return the request's variables by its target, with their missing values left as they are."""
     with progress.stage("describing"), prepare_dataset(request) as dataset:
-        plan, outcome = dataset.plan, dataset.outcome
+        plan = dataset.plan
+        outcome = dataset.outcome
         design, _, _ = learn_design(
-            dataset.tables, dataset.tally, plan, outcome, 1, "none", dataset.supervised
+            dataset.tables,
+            dataset.tally,
+            plan,
+            outcome,
+            degree=1,
+            origins="none",
+            supervised=dataset.supervised,
         )
-        known = [plan.target, *name_levels(plan.target, outcome.classes), *list_names(design)]
-        labels = dataset.labels | request.spec.wording.labels(known)
+        names = [plan.target, *name_levels(plan.target, outcome.classes), *list_names(design)]
+        labels = dataset.labels | request.spec.wording.labels(names)
         return describe_baseline(dataset, design, labels)
 
 
 @dataclass(frozen=True)
 class _TabulateArguments(Wording):
+    """The signature that `tabulate` shows to users."""
+
     models: Mapping[str, FitOrModel | PathLike]
     table: PathLike | None = None
 
@@ -143,7 +167,9 @@ def tabulate(
         raise InputError(
             "Give the models by their columns' names, as in {'Crude': a, 'Adjusted': b}."
         )
-    wording, by_name, inputs = Wording.of(options), {}, files.identify_inputs(*models.values())
+    wording = Wording.of(options)
+    inputs = files.identify_inputs(*models.values())
+    by_name: dict[str, tuple[Equation, Results]] = {}
     for name, model in models.items():
         if isinstance(model, str | AnyPath):
             by_name[str(name)] = catalogue.load_model(model)
@@ -166,13 +192,14 @@ def save_table(
     equation: Equation, results: Results, path: PathLike, wording: Wording, inputs: files.Inputs
 ) -> None:
     """Write one model's odds ratios, and any risks and subgroups."""
-    known = results.list_names(equation) if wording.label else ()
-    results = results.reword(wording.labels(known), wording.digits)
+    names = results.list_names(equation) if wording.label else ()
+    results = results.reword(wording.labels(names), wording.digits)
     files.write(path, markup.write_tables(tabulate_odds(equation, results), path), inputs)
 
 
 def save_description(fit: Analysis, path: PathLike, inputs: files.Inputs) -> None:
     """Write the sample by outcome, which a fit keeps if it was asked to."""
-    if (sample := fit.get_attachment(Baseline)) is None:
+    sample = fit.get_attachment(Baseline)
+    if sample is None:
         raise InputError("The sample is described only by a fit that is given describe=PATH.")
     Description(sample._replace(labels=fit.results.labels), inputs).save_table(path)

@@ -1,66 +1,120 @@
 """A paper's first table: the sample, by arm, exposure or outcome."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from logitkit.document import Grid, Section
 from logitkit.engine.linalg import Array
 from logitkit.features.papers.baseline import Baseline, Described
-from logitkit.features.papers.markup import Paper
+from logitkit.features.papers.layout import Paper
 from logitkit.formatting import format_share, label_level, name_groups
 from logitkit.messages import spell
 from logitkit.model.record import keep_finite
 from logitkit.output.report.methods import describe_exclusions
 from logitkit.tables.io.dates import write_date
 
+# A number is shown to the second significant digit of its standard deviation, with between 1 and
+# this many decimals.
+_MOST_DECIMALS = 8
+
+# A number whose standard deviation is at least this is shown with no decimals.
+_WHOLE_FROM_SD = 1000
+
+# Thousands are marked only if a variable has a figure this large, so that a year has no comma.
+_COMMAS_FROM = 1e4
+
+
+class _Line(NamedTuple):
+    """One line of a variable's part of the table.
+
+    Attributes:
+        name: A level, the name of a statistic, or "missing".
+        cells: The text for each group, and then for all the rows.
+        statistics: The unrounded figures in those cells, by name, each of shape (cells,).
+    """
+
+    name: str
+    cells: list[str]
+    statistics: dict[str, Array]
+
 
 def tabulate_sample(sample: Baseline) -> Paper:
     """Return the table, with a column for each group and one for all."""
-    labels, rows, records = sample.labels, [], []
+    labels = sample.labels
+    rows: list[list[str]] = []
+    records: list[dict[str, Any]] = []
     for variable in sample.variables:
-        name = labels.get(variable.name, variable.name)
-        smd = "" if variable.smd is None else f"{variable.smd:z.2f}"
-        for k, (level, cells, numbers) in enumerate(_describe_variable(variable)):
-            shown = label_level(labels, variable.name, level) if variable.levels else level
-            if variable.levels and not k:
-                rows.append([f"{name}, n (%)", *[""] * len(cells), smd])
-            is_first = not (k or variable.levels)
-            rows.append([f"{name}, {shown}" if is_first else f"  {shown}", *cells, smd * is_first])
-            records += [
-                {
-                    "variable": variable.name,
-                    "level": level * bool(variable.levels),
-                    "statistic": statistic,
-                }
-                | {
-                    f"{sample.by}={g}": keep_finite(v)
-                    for g, v in zip(sample.groups, values, strict=False)
-                }
-                | {"all": keep_finite(values[-1]), "smd": variable.smd}
-                for statistic, values in numbers.items()
-            ]
-    by, groups = (
-        labels.get(sample.by or "", sample.by),
-        name_groups(labels, sample.by or "", sample.groups),
-    )
-    heads = [f"{g} (N = {n:,.0f})" for g, n in zip([*groups, "All"], sample.people, strict=True)]
-    grid = Grid(["Characteristic", *heads, "SMD"], rows).without_blanks()
-    title = "Characteristics of the sample" + f", by {by}" * bool(by)
-    return Paper(title, grid, " ".join(_explain(sample)), records)
+        lines = list(_list_lines(variable))
+        rows += _arrange_rows(variable, lines, labels)
+        records += _list_records(sample, variable, lines)
+    groups = name_groups(labels, sample.by or "", sample.groups)
+    headings = [
+        f"{group} (N = {people:,.0f})"
+        for group, people in zip([*groups, "All"], sample.people, strict=True)
+    ]
+    grid = Grid(["Characteristic", *headings, "SMD"], rows).without_blanks()
+    title = "Characteristics of the sample"
+    by = labels.get(sample.by or "", sample.by)
+    if by:
+        title += f", by {by}"
+    return Paper(title, grid, " ".join(_write_footnote(sample)), records)
+
+
+def _arrange_rows(
+    variable: Described, lines: list[_Line], labels: dict[str, str]
+) -> Iterator[list[str]]:
+    """Yield a variable's rows. The first has its name and its SMD, and the others are indented.
+
+    A category's name has a row to itself. A number's name shares the row of its first statistic.
+    """
+    name = labels.get(variable.name, variable.name)
+    smd = "" if variable.smd is None else f"{variable.smd:z.2f}"
+    for index, line in enumerate(lines):
+        if variable.levels:
+            if index == 0:
+                yield [f"{name}, n (%)", *[""] * len(line.cells), smd]
+            yield [f"  {label_level(labels, variable.name, line.name)}", *line.cells, ""]
+        elif index == 0:
+            yield [f"{name}, {line.name}", *line.cells, smd]
+        else:
+            yield [f"  {line.name}", *line.cells, ""]
+
+
+def _list_records(
+    sample: Baseline, variable: Described, lines: list[_Line]
+) -> Iterator[dict[str, Any]]:
+    """Yield a variable's rows for CSV, one for each statistic of each line."""
+    for line in lines:
+        for statistic, values in line.statistics.items():
+            by_group = {
+                f"{sample.by}={group}": keep_finite(value)
+                for group, value in zip(sample.groups, values[:-1], strict=True)
+            }
+            yield {
+                "variable": variable.name,
+                "level": line.name if variable.levels else "",
+                "statistic": statistic,
+                **by_group,
+                "all": keep_finite(values[-1]),
+                "smd": variable.smd,
+            }
 
 
 def describe_sample(sample: Baseline) -> list[Section]:
     """Return the table for a console, which has no room for the column of all the groups."""
-    title, grid, footnote, _ = tabulate_sample(sample)
-    if count := len(sample.groups):
-        head, *rows = ([*row[: count + 1], *row[count + 2 :]] for row in [grid.head, *grid.rows])
+    table = tabulate_sample(sample)
+    grid = table.grid
+    if sample.groups:
+        overall = 1 + len(sample.groups)  # the index of that column
+        head, *rows = (row[:overall] + row[overall + 1 :] for row in [grid.head, *grid.rows])
         grid = Grid(head, rows)
-    return [Section(title, [grid, footnote, *sample.notes])]
+    return [Section(table.title, [grid, table.footnote, *sample.notes])]
 
 
-def _explain(sample: Baseline) -> Iterator[str]:
+def _write_footnote(sample: Baseline) -> Iterator[str]:
+    """Yield the sentences under the table."""
     if any(variable.levels for variable in sample.variables):
         yield "Percentages are of the known values."
     if len(sample.groups) == 2:
@@ -79,67 +133,94 @@ def _explain(sample: Baseline) -> Iterator[str]:
 
 def record_sample(sample: Baseline) -> dict[str, Any]:
     """Return what `describe --json` prints. Each list has a figure for each group, then for all."""
-
-    def record(variable: Described) -> dict[str, Any]:
-        own = {"variable": variable.name, "missing": round(variable.gaps[-1]), "smd": variable.smd}
-        own["missing_by_group"] = variable.gaps[:-1].round().tolist()
-        figures = [list(map(keep_finite, each)) for each in variable.figures.tolist()]
-        if variable.levels is None or variable.shares is None:
-            return own | dict(zip(("mean", "sd", "q1", "median", "q3"), figures, strict=True))
-        shares = [list(map(keep_finite, each)) for each in variable.shares.tolist()]
-        rows = zip(variable.levels, figures, shares, strict=True)
-        return own | {
-            "levels": [dict(zip(("level", "count", "share"), row, strict=True)) for row in rows]
-        }
-
     rows = {name: getattr(sample.rows, name) for name in ("read", "used", "dropped")}
     return {
         "by": sample.by,
         "groups": sample.groups,
         "n": sample.people.tolist(),
         "rows": rows,
-        "variables": list(map(record, sample.variables)),
+        "variables": list(map(_record_variable, sample.variables)),
         "notes": list(map(spell, sample.notes)),
     }
 
 
-def _describe_variable(variable: Described) -> Iterator[tuple[str, list[str], dict[str, Array]]]:
-    """For each line: its name, its cells, and the figures in them."""
+def _record_variable(variable: Described) -> dict[str, Any]:
+    """Return a variable's part of the JSON, with None for each figure that does not exist."""
+    record = {
+        "variable": variable.name,
+        "missing": round(variable.missing[-1]),
+        "smd": variable.smd,
+        "missing_by_group": variable.missing[:-1].round().tolist(),
+    }
+    figures = [list(map(keep_finite, row)) for row in variable.figures.tolist()]
+    if variable.levels is None or variable.shares is None:
+        return record | dict(zip(("mean", "sd", "q1", "median", "q3"), figures, strict=True))
+    shares = [list(map(keep_finite, row)) for row in variable.shares.tolist()]
+    record["levels"] = [
+        {"level": level, "count": count, "share": share}
+        for level, count, share in zip(variable.levels, figures, shares, strict=True)
+    ]
+    return record
+
+
+def _list_lines(variable: Described) -> Iterator[_Line]:
+    """Yield a line for each level or each summary of a number, and one for any missing values."""
     if variable.levels is not None and variable.shares is not None:
         for level, counts, shares in zip(
             variable.levels, variable.figures, variable.shares, strict=True
         ):
             cells = [
-                f"{n:,.0f}" + f" ({format_share(s)})" * bool(s >= 0)
-                for n, s in zip(counts, shares, strict=True)
+                _format_count(count, share) for count, share in zip(counts, shares, strict=True)
             ]
-            yield level, cells, {"count": counts, "share": shares}
+            yield _Line(level, cells, {"count": counts, "share": shares})
     else:
-        mean, sd, lower, median, upper = variable.figures
-        decimals = int(np.clip(1 - np.floor(np.log10(sd[-1] if sd[-1] > 0 else 1)), 1, 8)) * (
-            not sd[-1] >= 1000
-        )
-        comma = "," * bool(np.nanmax(np.abs(variable.figures), initial=0) >= 1e4)  # none in years
+        yield from _list_number_lines(variable)
+    if variable.missing.any():
+        cells = [f"{count:,.0f}" for count in variable.missing]
+        yield _Line("missing", cells, {"missing": variable.missing})
 
-        def text(value: float) -> str:
-            if np.isnan(value):
-                return "-"
-            return write_date(round(value)) if variable.dated else f"{value:{comma}.{decimals}f}"
 
-        if not variable.dated:
-            cells = [
-                "-" if np.isnan(m) else f"{text(m)} ({text(s)})"
-                for m, s in zip(mean, sd, strict=True)
-            ]
-            yield "mean (SD)", cells, {"mean": mean, "sd": sd}
+def _format_count(count: float, share: float) -> str:
+    """Return a count with its percentage. A group with no known value has no percentage."""
+    if np.isnan(share):
+        return f"{count:,.0f}"
+    return f"{count:,.0f} ({format_share(share)})"
+
+
+def _list_number_lines(variable: Described) -> Iterator[_Line]:
+    """Yield the line of the means, unless the numbers are dates, and the line of the medians."""
+    means, sds, lower_quartiles, medians, upper_quartiles = variable.figures
+    decimals = _choose_decimals(overall_sd=sds[-1])
+    comma = "," if np.nanmax(np.abs(variable.figures), initial=0) >= _COMMAS_FROM else ""
+
+    def text(value: float) -> str:
+        if np.isnan(value):
+            return "-"
+        return write_date(round(value)) if variable.is_date else f"{value:{comma}.{decimals}f}"
+
+    if not variable.is_date:
         cells = [
-            "-" if np.isnan(m) else f"{text(m)} ({text(a)} to {text(b)})"
-            for a, m, b in variable.figures[2:].T
+            "-" if np.isnan(mean) else f"{text(mean)} ({text(sd)})"
+            for mean, sd in zip(means, sds, strict=True)
         ]
-        yield (
-            "median (Q1 to Q3)",
-            cells,
-            {"lower quartile": lower, "median": median, "upper quartile": upper},
-        )
-    if variable.gaps.any():
-        yield "missing", [f"{n:,.0f}" for n in variable.gaps], {"missing": variable.gaps}
+        yield _Line("mean (SD)", cells, {"mean": means, "sd": sds})
+    cells = [
+        "-" if np.isnan(median) else f"{text(median)} ({text(lower)} to {text(upper)})"
+        for lower, median, upper in zip(lower_quartiles, medians, upper_quartiles, strict=True)
+    ]
+    quartiles = {
+        "lower quartile": lower_quartiles,
+        "median": medians,
+        "upper quartile": upper_quartiles,
+    }
+    yield _Line("median (Q1 to Q3)", cells, quartiles)
+
+
+def _choose_decimals(overall_sd: float) -> int:
+    """Return how many decimals to show: 1 for a standard deviation of 12, and 3 for one of 0.05."""
+    if overall_sd >= _WHOLE_FROM_SD:
+        return 0
+    if not overall_sd > 0:  # it is 0 or NaN
+        return 1
+    leading_power = np.floor(np.log10(overall_sd))
+    return int(np.clip(1 - leading_power, 1, _MOST_DECIMALS))

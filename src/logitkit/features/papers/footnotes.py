@@ -1,6 +1,6 @@
 """The footnotes of a paper's tables of odds ratios."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from logitkit.output.report.methods import (
 
 def write_shared_footnote(models: Mapping[str, tuple[Equation, Results]]) -> str:
     """Return the footnote of several models. What holds of them all is said once."""
-    each = {
+    by_model = {
         name: [
             f"Estimates are from {name_model(equation)}.",
             *describe_curves(equation, results),
@@ -35,81 +35,114 @@ def write_shared_footnote(models: Mapping[str, tuple[Equation, Results]]) -> str
         ]
         for name, (equation, results) in models.items()
     }
-    first = next(iter(each.values()))
-    shared = [sentence for sentence in first if all(sentence in own for own in each.values())]
-    apart = ((name, [s for s in own if s not in shared]) for name, own in each.items())
+    first = next(iter(by_model.values()))
+    shared = [
+        sentence
+        for sentence in first
+        if all(sentence in sentences for sentences in by_model.values())
+    ]
     opening = (
         "Figures are odds ratios (confidence intervals), each adjusted for the other variables in "
         "its column."
     )
-    return " ".join(
-        [opening, *shared, *(f"({name}) {' '.join(own)}" for name, own in apart if own)]
-    )
+    parts = [opening, *shared]
+    for name, sentences in by_model.items():
+        particular = [sentence for sentence in sentences if sentence not in shared]
+        if particular:
+            parts.append(f"({name}) {' '.join(particular)}")
+    return " ".join(parts)
 
 
 def write_footnote(
     equation: Equation, results: Results, has_overall_p: bool, has_aliased: bool
 ) -> str:
-    """Return the footnote of the table of odds ratios."""
-    fitted = " that are not held" * bool(results.restrictions.held)
-    adjusted = f", each adjusted for the other variables shown{fitted}" * (
-        len(equation.design.variables) > 1
-    )
-    said = [
-        "CI, confidence interval; OR, odds ratio."
-        if results.estimates.get("crude")
-        else "CI, confidence interval."
-    ] * bool(results.uncertainty.errors)
-    said.append(f"Odds ratios are from {name_model(equation)}{adjusted}.")
-    if results.estimates.get("crude"):
-        crossed = ", but for any that it interacts with" * any(
-            each.at for each in results.estimates.get("crude", [])
+    """Return the footnote of one model's table of odds ratios.
+
+    `has_overall_p` says whether the table has a column of overall p-values, and `has_aliased`
+    whether it has a line for a term that was dropped as collinear.
+    """
+    sentences = [
+        *_define_abbreviations(results),
+        *_explain_ratios(equation, results, has_aliased),
+        *findings.describe_direction(equation),
+        *describe_curves(equation, results),
+        *describe_sample(equation, results),
+        *_explain_cells(equation, results),
+        *describe_estimation(results),
+        *describe_signs(results),
+        *note_convergence(results),
+    ]
+    if results.hypotheses.get("tests") and has_overall_p:
+        sentences.append(
+            f"Overall p is from a {results.hypotheses['tests'][0].test} test of all the "
+            "variable's terms."
         )
-        said.append(f"Crude ratios are of each variable alone{crossed}, in the same observations.")
+    if results.estimates.get("risks"):
+        sentences.append(describe_risks(results))
+    sentences += _describe_checks(results)
+    sentences += ask_features("footnote", equation, results)
+    return " ".join(sentences)
+
+
+def _define_abbreviations(results: Results) -> Iterator[str]:
+    """Yield the key to the headings, which say "OR" only in a table with crude ratios."""
+    if not results.uncertainty.errors:
+        return
+    if results.estimates.get("crude"):
+        yield "CI, confidence interval; OR, odds ratio."
+    else:
+        yield "CI, confidence interval."
+
+
+def _explain_ratios(equation: Equation, results: Results, has_aliased: bool) -> Iterator[str]:
+    """Yield where the odds ratios come from, what they compare, and why any is absent."""
+    adjustment = ""
+    if len(equation.design.variables) > 1:
+        adjustment = ", each adjusted for the other variables shown"
+        if results.restrictions.held:  # at 0, by a constraint on their signs
+            adjustment += " that are not held"
+    yield f"Odds ratios are from {name_model(equation)}{adjustment}."
+    crude_ratios = results.estimates.get("crude")
+    if crude_ratios:
+        has_interaction = any(ratio.at for ratio in crude_ratios)
+        exception = ", but for any that it interacts with" if has_interaction else ""
+        yield f"Crude ratios are of each variable alone{exception}, in the same observations."
     if results.restrictions.aliased and equation.sampling.matched:
-        said.append(
+        yield (
             "What is constant within every set has no effect of its own, and is estimable only in "
             "an interaction."
         )
     elif has_aliased:
-        said.append("A term that is not estimable is collinear with other terms.")
+        yield "A term that is not estimable is collinear with other terms."
     if findings.uses_quartiles(equation, results):
-        said.append("Numbers are compared, and held, at their quartiles, or further out if tied.")
-    said += [
-        *findings.describe_direction(equation),
-        *describe_curves(equation, results),
-        *describe_sample(equation, results),
-    ]
+        yield "Numbers are compared, and held, at their quartiles, or further out if tied."
+
+
+def _explain_cells(equation: Equation, results: Results) -> Iterator[str]:
+    """Yield why any interval is absent, and what the counts are of."""
     if results.uncertainty.errors and np.isnan(results.coefficients.low).any():
-        said.append(
-            "A ratio with no interval is held at 1, confounded, separated, or in one cluster."
-        )
+        yield "A ratio with no interval is held at 1, confounded, separated, or in one cluster."
     if equation.outcome.trials:
-        said.append("N counts trials, and an observation is a row of them.")
-    if results.sample.people:
-        said.append("N and events are not weighted.")
-    said += [*describe_estimation(results), *describe_signs(results), *note_convergence(results)]
-    if results.hypotheses.get("tests") and has_overall_p:
-        said.append(
-            f"Overall p is from a {results.hypotheses['tests'][0].test} test of all the "
-            "variable's terms."
-        )
-    said += [describe_risks(results)] if results.estimates.get("risks") else []
-    said += findings.describe_failed_assumption(results)
-    if failed := [f"nominal({test.term})" for test in findings.list_failed_tests(results)]:
-        said.append(f"The model has no term for a slope at each cut: {format_list(failed)}.")
-    said += [
-        _describe_test(test, results.labels)
-        for test in results.hypotheses.get("term_tests", [])
-        if test.p is not None
-    ]
-    said += ask_features("footnote", equation, results)
-    return " ".join(said)
+        yield "N counts trials, and an observation is a row of them."
+    if results.sample.people:  # which are counted apart only under sampling weights
+        yield "N and events are not weighted."
+
+
+def _describe_checks(results: Results) -> Iterator[str]:
+    """Yield any failure of proportional odds, and the tests of curves and interactions."""
+    yield from findings.describe_failed_assumption(results)
+    remedies = [f"nominal({test.term})" for test in findings.list_failed_tests(results)]
+    if remedies:
+        yield f"The model has no term for a slope at each cut: {format_list(remedies)}."
+    for test in results.hypotheses.get("term_tests", []):
+        if test.p is not None:
+            yield _describe_test(test, results.labels)
 
 
 def _describe_test(test: Test, labels: dict[str, str]) -> str:
+    """Return the sentence for a test of a curve's linearity, or of an interaction."""
     if test.line:
-        what = f"Departure of {labels.get(test.line, test.line)} from a straight line"
+        subject = f"Departure of {labels.get(test.line, test.line)} from a straight line"
     else:
-        what = f"Interaction of {format_list(labels.get(name, name) for name in test.crossed)}"
-    return f"{what}: {formatting.format_p_clause(test.p or 0)}."
+        subject = f"Interaction of {format_list(labels.get(name, name) for name in test.crossed)}"
+    return f"{subject}: {formatting.format_p_clause(test.p or 0)}."

@@ -25,6 +25,9 @@ OF_THE_SAMPLE = frozenset({
     "frequency_weights", "sampling_weights", "label",
 })  # fmt: skip
 
+# A treatment's name, which may be in backticks, then a colon, then what defines the subgroups.
+_SUBGROUPS_SYNTAX = r"\s*(`[^`]+`|[^:`]+):\s*(\S.*?)\s*"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Describing(Settings):
@@ -36,6 +39,8 @@ class Describing(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class PaperOptions(FeatureOptions):
+    """The subgroups that a fit examines, and the tables that it writes."""
+
     subgroups: Sequence[str] | str = declare_option(
         "Inference",
         accept_text("ARM:COL", repeats=True),
@@ -47,18 +52,22 @@ class PaperOptions(FeatureOptions):
 
     @cached_property
     def subgroup_pairs(self) -> list[tuple[str, str]]:
-        """Return each treatment's name, and its subgroups' as a term of a formula."""
+        """Return each treatment's name, with the term of a formula that defines its subgroups.
+
+        For example, "arm:sex" gives ("arm", "C(`sex`)"), and "arm:cut(age, 60)" gives
+        ("arm", "cut(age, 60)").
+        """
         pairs = []
         for text in dict.fromkeys(list_texts(self.subgroups)):
-            if not (
-                match := re.fullmatch(r"\s*(`[^`]+`|[^:`]+):\s*(\S.*?)\s*", accept_wide(text, ":"))
-            ):
+            match = re.fullmatch(_SUBGROUPS_SYNTAX, accept_wide(text, ":"))
+            if not match:
                 raise InputError(
                     f"{option('subgroups')} takes two columns, as in arm:sex, not {text!r}."
                 )
-            is_call = re.match(r"\w+\(", match[2])
-            term = match[2] if is_call else f"C(`{match[2].strip('`')}`)"
-            pairs.append((clean_name(match[1].strip().strip("`")), term))
+            treatment, grouping = match.groups()
+            is_call = re.match(r"\w+\(", grouping)
+            term = grouping if is_call else f"C(`{grouping.strip('`')}`)"
+            pairs.append((clean_name(treatment.strip().strip("`")), term))
         return pairs
 
     @property

@@ -17,91 +17,141 @@ from logitkit.features.papers.subgroup_rows import (
 from logitkit.messages import option
 from logitkit.model.analysis import Analysis
 from logitkit.model.odds import Odds, format_odds, list_odds_ratios
+from logitkit.model.results import Results
 from logitkit.output.plots import style
 from logitkit.output.plots.forest import Line, write_column, write_names
 from logitkit.output.plots.plot import Plot
 from logitkit.output.plots.style import NotApplicable, text
 
+# The figure's size in inches: a fixed part, and a part that grows with the names and the lines.
+_BASE_WIDTH = 8.6
+_WIDTH_PER_CHARACTER = 0.075
+_BASE_HEIGHT = 1.7
+_HEIGHT_PER_LINE = 0.26
 
-def _list_subgroups(fit: Analysis) -> tuple[list[Line], list[Subgroup | None]]:
-    """Return the lines, and the subgroup of each that is no heading."""
-    labels, comparisons = fit.results.labels, split_by_treatment(list_subgroups(fit.results))
-    lines, rows = list[Line](), list[Subgroup | None]()
-    for own in (own for each in comparisons for own in split_by_variable(each)):
-        name, odds = own[0].variable, own[0].odds
-        compared = f": {odds.change.relabel(labels, odds.variable).label}" * bool(comparisons[1:])
-        lines.append(Line(text(labels.get(name, name) + compared, 56), None, True))
-        levels = (text(formatting.label_level(labels, name, row.level)) for row in own)
-        lines += [
-            Line(f"    {level}", Odds.of(row.odds), False)
-            for level, row in zip(levels, own, strict=True)
-        ]
-        rows += [None, *own]
+# Log odds ratios are clipped to this size, so that an infinite limit can be drawn.
+_GREATEST_LOG_RATIO = 30
+
+# The gap between the forest and the first column of figures, in points.
+_FIRST_COLUMN_OFFSET = 10.0
+
+
+def _list_lines(fit: Analysis) -> tuple[list[Line], list[Subgroup | None]]:
+    """Return the forest's lines, and each one's subgroup, which is None for a heading."""
+    labels = fit.results.labels
+    comparisons = split_by_treatment(list_subgroups(fit.results))
+    lines: list[Line] = []
+    rows: list[Subgroup | None] = []
+    for comparison in comparisons:
+        for variable_rows in split_by_variable(comparison):
+            variable = variable_rows[0].variable
+            heading = labels.get(variable, variable)
+            if len(comparisons) > 1:
+                heading += f": {_name_comparison(variable_rows[0], labels)}"
+            lines.append(Line(text(heading, 56), odds=None, is_heading=True))
+            for row in variable_rows:
+                level = text(formatting.label_level(labels, variable, row.level))
+                lines.append(Line(f"    {level}", Odds.of(row.odds), is_heading=False))
+            rows += [None, *variable_rows]
     return lines, rows
 
 
+def _name_comparison(row: Subgroup, labels: dict[str, str]) -> str:
+    """Return the words for the change in the treatment that a row's odds ratio is for."""
+    return row.odds.change.relabel(labels, row.odds.variable).label
+
+
 def size_subgroups(fit: Analysis) -> tuple[float, float]:
-    """In inches, for every line to have room."""
-    lines = _list_subgroups(fit)[0]
-    return 8.6 + 0.075 * max((len(line.words) for line in lines), default=0), 1.7 + 0.26 * len(
-        lines
-    )
+    """Return the width and the height, in inches, at which every line has room."""
+    lines, _ = _list_lines(fit)
+    longest_name = max((len(line.words) for line in lines), default=0)
+    width = _BASE_WIDTH + _WIDTH_PER_CHARACTER * longest_name
+    height = _BASE_HEIGHT + _HEIGHT_PER_LINE * len(lines)
+    return width, height
 
 
 def subgroups(fit: Analysis, ax: Axes | None = None) -> Axes:
     """A forest of the treatment's odds ratio in each subgroup, beside its overall one."""
-    (lines, rows), results = _list_subgroups(fit), fit.results
-    if not (known := [row for row in rows if row]):
+    results = fit.results
+    lines, rows = _list_lines(fit)
+    subgroup_rows = [row for row in rows if row]
+    if not subgroup_rows:
         raise NotApplicable(f"This plot needs a fit with {option('subgroups')}.")
-    first, ax = known[0].odds, style.axes(ax, size_subgroups(fit))
-    is_one = len({(row.odds.variable, row.odds.compared) for row in known}) == 1
-    overall = [
-        row for row in list_odds_ratios(fit.equation, results, 0)
-        if is_one and (row.variable, row.compared, row.at) == (first.variable, first.compared, {})
-    ]  # fmt: skip
-    lines, rows = (
-        [*(Line("Overall", row, True) for row in overall), *lines],
-        [*[None] * len(overall), *rows],
+    ax = style.axes(ax, size_subgroups(fit))
+    first = subgroup_rows[0]
+    is_one_comparison = len(split_by_treatment(subgroup_rows)) == 1
+    overall = _list_overall_lines(fit, first) if is_one_comparison else []
+    lines = [*overall, *lines]
+    rows = [*[None] * len(overall), *rows]
+
+    _draw_ratios(ax, lines, overall_count=len(overall))
+    write_names(ax, lines)
+    offset = _write_counts(ax, results, rows, first, is_one_comparison)
+    heading = f"Odds ratio\n({formatting.format_percent(results.level)} CI)"
+    offset = write_column(
+        ax, offset, heading, [format_odds(line.odds, results.digits) for line in lines]
     )
-    drawn = [
-        (y, line.odds) for y, line in enumerate(lines) if line.odds and line.odds.kind == "ratio"
+    # A variable's p-value goes on its heading, which is the line before its first subgroup.
+    p_values = [
+        formatting.format_p(below.interaction.p) if below and not row else ""
+        for row, below in pairwise([*rows, None])
     ]
-    for y, row in drawn:
-        middle, low, high = np.exp(np.clip(row.figures.with_limits, -30, 30))
-        ax.hlines(y, low, high, color=style.colour(0))
-        ax.plot(middle, y, "D" if y < len(overall) else "s", color=style.colour(0), markersize=5.5)
-        if y < len(overall):
-            ax.axvline(middle, color=style.colour(0), linewidth=0.6, linestyle="--", alpha=0.6)
+    write_column(ax, offset, "p for\ninteraction", p_values)
+
+    x_label = "Odds ratio"
+    if is_one_comparison:
+        x_label += f",\n{text(_name_comparison(first, results.labels), 44)}"
+    note = ""
+    if is_joint(subgroup_rows):
+        note = "Each p-value is over all the levels of the treatment."
+    return style.finish(ax, title="", x=x_label, y="", note=note)
+
+
+def _list_overall_lines(fit: Analysis, row: Subgroup) -> list[Line]:
+    """Return the line of the main fit's odds ratio for the same comparison as this row, if any."""
+    return [
+        Line("Overall", odds, is_heading=True)
+        for odds in list_odds_ratios(fit.equation, fit.results, 0)
+        if odds.variable == row.odds.variable and odds.compared == row.odds.compared and not odds.at
+    ]
+
+
+def _draw_ratios(ax: Axes, lines: list[Line], overall_count: int) -> None:
+    """Draw each odds ratio and its interval on a log scale. The first `overall_count` lines are
+    the main fit's, and get a diamond and a dashed line down the forest."""
+    colour = style.colour(0)
+    for y, line in enumerate(lines):
+        if not (line.odds and line.odds.kind == "ratio"):
+            continue
+        logs = np.clip(line.odds.figures.with_limits, -_GREATEST_LOG_RATIO, _GREATEST_LOG_RATIO)
+        ratio, low, high = np.exp(logs)
+        is_overall = y < overall_count
+        ax.hlines(y, low, high, color=colour)
+        ax.plot(ratio, y, "D" if is_overall else "s", color=colour, markersize=5.5)
+        if is_overall:
+            ax.axvline(ratio, color=colour, linewidth=0.6, linestyle="--", alpha=0.6)
     ax.axvline(1, color="black", linewidth=0.8)
     ax.set_xscale("log")
     style.mark_ratios(ax.xaxis, float(np.ptp(np.log(ax.get_xlim()))))
-    write_names(ax, lines)
-    offset = 10.0
-    for k, heading in enumerate(name_arms(results, known[0])):
-        counted = "N" if known[0].arms[k].events is None else "events/N"
-        name = text(heading, 24) if is_one else ("Compared", "Reference")[k]
-        cells = [
-            row.arms[k].format(bool(results.sample.people)) if row and row.arms else ""
-            for row in rows
-        ]
+
+
+def _write_counts(
+    ax: Axes,
+    results: Results,
+    rows: list[Subgroup | None],
+    first: Subgroup,
+    is_one_comparison: bool,
+) -> float:
+    """Write a column of counts for each arm of the `first` subgroup, and return the offset of the
+    next column. With several comparisons, a column mixes arms, so it is named by their role."""
+    offset = _FIRST_COLUMN_OFFSET
+    is_weighted = bool(results.sample.people)
+    for arm, arm_name in enumerate(name_arms(results, first)):
+        counted = "N" if first.arms[arm].events is None else "events/N"
+        name = text(arm_name, 24) if is_one_comparison else ("Compared", "Reference")[arm]
+        cells = [row.arms[arm].format(is_weighted) if row and row.arms else "" for row in rows]
         offset = write_column(ax, offset, f"{name}\n{counted}", cells)
-    cells = [format_odds(line.odds, results.digits) for line in lines]
-    offset = write_column(
-        ax, offset, f"Odds ratio\n({formatting.format_percent(results.level)} CI)", cells
-    )
-    cells = [
-        formatting.format_p(b.interaction.p) if b and not a else ""
-        for a, b in pairwise([*rows, None])
-    ]
-    write_column(ax, offset, "p for\ninteraction", cells)
-    return style.finish(
-        ax,
-        "",
-        "Odds ratio"
-        + f",\n{text(first.change.relabel(results.labels, first.variable).label, 44)}" * is_one,
-        "",
-        "Each p-value is over all the levels of the treatment." * is_joint(known),
-    )
+    return offset
 
 
 PLOTS = [

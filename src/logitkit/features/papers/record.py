@@ -12,10 +12,13 @@ from logitkit.model.feature_record import FeatureRecord, Place, Topic
 from logitkit.model.results import Results
 from logitkit.output.report.records import record_estimate
 
-_KEYS = ("term", "estimate", "se", "p", "ci", "interval", "df", "compared")  # of an odds ratio
+# The fields of a subgroup's odds ratio that its JSON has.
+_ODDS_FIELDS = ("term", "estimate", "se", "p", "ci", "interval", "df", "compared")
 
 
 class SubgroupsRecord(FeatureRecord, frozen=True):
+    """A fit's subgroup analyses, with a row for each comparison of a treatment in each subgroup."""
+
     feature: ClassVar[str] = "papers"
     place: ClassVar[Place] = "after the tests"
 
@@ -59,11 +62,13 @@ def list_subgroups(results: Results) -> list[Subgroup]:
 
 def _record_subgroup(row: Subgroup) -> dict[str, Any]:
     """Return a row like a coefficient's, with the arms and any risks."""
-    record = record_estimate(row.odds, _KEYS) | {
+    record = record_estimate(row.odds, _ODDS_FIELDS) | {
         "variable": row.variable,
         "level": row.level,
         "treatment": row.odds.variable,
         "interaction_p": row.interaction.p,
         "arms": row.arms,
     }
-    return record | record_estimate(row.risk, ()) if row.risk else record
+    if row.risk:
+        record |= record_estimate(row.risk, ())
+    return record

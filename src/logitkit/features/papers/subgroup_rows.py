@@ -12,7 +12,13 @@ from logitkit.model.results import Estimator, Results
 
 
 class Arm(Record, frozen=True):
-    """A level of the treatment in a subgroup. Ordered classes have no `events`."""
+    """The people of one subgroup who had one level of the treatment.
+
+    Attributes:
+        level: That level.
+        rows: Their number, with frequency weights but no sampling weights.
+        events: How many of them had the event, or None if the outcome is not binary.
+    """
 
     level: str
     rows: float
@@ -22,17 +28,27 @@ class Arm(Record, frozen=True):
         """Return the events over the rows, with their percentage unless weights would change it."""
         if self.events is None:
             return f"{self.rows:,.0f}"
-        share = (
-            f" ({format_share(self.events / self.rows)})" if self.rows and not is_weighted else ""
-        )
-        return f"{self.events:,.0f}/{self.rows:,.0f}{share}"
+        counts = f"{self.events:,.0f}/{self.rows:,.0f}"
+        if self.rows and not is_weighted:
+            return f"{counts} ({format_share(self.events / self.rows)})"
+        return counts
 
 
 class Subgroup(Record, frozen=True):
-    """One comparison of the treatment, in those with a `variable` at some `level`. Its `risk` has
-    the difference and the ratio, and its `arms` are the one compared and then the reference. They
-    count just the rows, `known` over all the levels, that have both the variable and the
-    treatment."""
+    """One comparison of the treatment, within one subgroup.
+
+    Attributes:
+        variable: The variable that defines the subgroups.
+        level: Its level in this subgroup.
+        odds: The treatment's log odds ratio in this subgroup.
+        arms: The arm that is compared, and then the reference arm. A numeric treatment has none.
+            They count only the rows that have both the variable and the treatment.
+        risk: The compared arm's risk, with its difference and ratio, if risks were asked for.
+        interaction: The test of the interaction, which all the variable's subgroups share.
+        method: The estimator that gave `odds` and `risk`.
+        known: The number of rows, in all the subgroups, that have the variable and the treatment.
+        is_imputed: Whether the other rows are in the fit, with imputed values.
+    """
 
     variable: str
     level: str
@@ -42,7 +58,7 @@ class Subgroup(Record, frozen=True):
     interaction: Test
     method: Estimator
     known: int
-    is_imputed: bool  # whether the other rows are in the fit
+    is_imputed: bool
 
 
 def split_by_treatment(subgroups: list[Subgroup]) -> list[list[Subgroup]]:
@@ -54,8 +70,9 @@ def split_by_treatment(subgroups: list[Subgroup]) -> list[list[Subgroup]]:
 
 
 def split_by_variable(rows: list[Subgroup]) -> list[list[Subgroup]]:
-    """Return the rows of each fit. One variable may be cut in several ways."""
-    return [list(own) for _, own in groupby(rows, lambda row: row.interaction.term)]
+    """Return the rows of each subgroup variable's fit. Fits are told apart by their interaction
+    terms, because one variable may be cut in several ways."""
+    return [list(run) for _, run in groupby(rows, lambda row: row.interaction.term)]
 
 
 def name_arms(results: Results, row: Subgroup) -> list[str]:

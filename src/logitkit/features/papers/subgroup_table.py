@@ -5,7 +5,7 @@ from typing import Any
 
 from logitkit.document import Grid, Section
 from logitkit.errors import format_list
-from logitkit.features.papers.markup import Paper
+from logitkit.features.papers.layout import Paper
 from logitkit.features.papers.subgroup_rows import (
     Subgroup,
     is_joint,
@@ -23,41 +23,62 @@ from logitkit.model.results import Results
 
 
 def _tabulate(results: Results, rows: list[Subgroup]) -> Grid:
-    limits, labels, lines = f"({format_percent(results.level)} CI)", results.labels, []
-    blank = [""] * (len(rows[0].arms) + 3)
-    for own in split_by_variable(rows):
-        variable = own[0].variable
-        lines.append([labels.get(variable, variable), *blank, format_p(own[0].interaction.p)])
-        for row in own:
-            ratio, risk = format_ratio_interval(*row.odds.with_limits, results.digits), row.risk
-            risks = (risk and risk.format_against_first(results.digits)) or ["", ""]
-            counts = (arm.format(bool(results.sample.people)) for arm in row.arms)
-            level = label_level(labels, variable, row.level)
-            lines.append([f"  {level}", *counts, ratio or "not estimable", *risks, ""])
-    ratios = [f"Odds ratio {limits}", f"Risk ratio {limits}", f"Risk difference, % {limits}"]
-    head = ["Subgroup", *name_arms(results, rows[0]), *ratios, "p for interaction"]
-    return Grid(head, lines).without_blanks()
+    """Return the grid of one comparison. Each variable has a heading, which carries the p-value
+    of its interaction, and then a line for each of its subgroups."""
+    interval = f"({format_percent(results.level)} CI)"
+    figure_headings = [
+        *name_arms(results, rows[0]),
+        f"Odds ratio {interval}",
+        f"Risk ratio {interval}",
+        f"Risk difference, % {interval}",
+    ]
+    blanks = [""] * len(figure_headings)
+    lines = []
+    for variable_rows in split_by_variable(rows):
+        first = variable_rows[0]
+        name = results.labels.get(first.variable, first.variable)
+        lines.append([name, *blanks, format_p(first.interaction.p)])
+        for row in variable_rows:
+            level = label_level(results.labels, first.variable, row.level)
+            lines.append([f"  {level}", *_format_figures(results, row), ""])
+    return Grid(["Subgroup", *figure_headings, "p for interaction"], lines).without_blanks()
 
 
-def _explain(results: Results, rows: list[Subgroup], is_joint_test: bool) -> Iterator[str]:
+def _format_figures(results: Results, row: Subgroup) -> list[str]:
+    """Return the cells of a subgroup's counts, odds ratio, risk ratio and risk difference."""
+    counts = [arm.format(is_weighted=bool(results.sample.people)) for arm in row.arms]
+    odds_ratio = format_ratio_interval(*row.odds.with_limits, results.digits)
+    risks = row.risk.format_against_first(results.digits) if row.risk else []
+    return [*counts, odds_ratio or "not estimable", *(risks or ["", ""])]
+
+
+def _write_footnote(results: Results, rows: list[Subgroup], is_joint_test: bool) -> Iterator[str]:
+    """Yield the sentences under the table of one comparison. `is_joint_test` says whether the
+    tests of interaction also cover other comparisons of the treatment."""
+
     def name(variable: str) -> str:
         return results.labels.get(variable, variable)
 
     treatment = name(rows[0].odds.variable)
-    if arms := rows[0].arms:
+    arms = rows[0].arms
+    if arms:
         counted = "N" if arms[0].events is None else "events/N"
-        yield f"Counts are {counted}{', unweighted' * bool(results.sample.people)}."
+        weighting = ", unweighted" if results.sample.people else ""
+        yield f"Counts are {counted}{weighting}."
     yield (
         "Each variable has its own model: the main one, with that variable and its interaction "
         f"with {treatment}."
     )
-    gaps = {name(row.variable): results.rows.used - row.known for row in rows}
-    if unknown := format_list(f"{n:,} for {variable}" for variable, n in gaps.items() if n):
+    missing = {name(row.variable): results.rows.used - row.known for row in rows}
+    unknown = format_list(
+        f"{count:,} for {variable}" for variable, count in missing.items() if count
+    )
+    if unknown:
         fate = "imputed in the model, and not counted" if rows[0].is_imputed else "left out"
         yield f"Observations whose subgroup or treatment is unknown are {fate}: {unknown}."
-    over = f" over all the levels of {treatment}" * is_joint_test
+    scope = f" over all the levels of {treatment}" if is_joint_test else ""
     yield (
-        f"The p-values are from {rows[0].interaction.test} tests{over}, and are not adjusted for "
+        f"The p-values are from {rows[0].interaction.test} tests{scope}, and are not adjusted for "
         "multiplicity."
     )
     if any(row.risk for row in rows):
@@ -71,12 +92,15 @@ def _explain(results: Results, rows: list[Subgroup], is_joint_test: bool) -> Ite
         for row in rows
         if row.method == "firth" and row.odds.estimate is not None
     ]
-    if separated and any(each != "firth" for each in [results.method, *(r.method for r in rows)]):
+    # If every fit is Firth's, there is no subgroup to single out.
+    is_all_firth = results.method == "firth" and all(row.method == "firth" for row in rows)
+    if separated and not is_all_firth:
         yield f"For {format_list(separated, 30)}, the data were separated, so the fit is Firth's."
 
 
 def _write_title(results: Results, rows: list[Subgroup]) -> str:
-    variable, labels = rows[0].odds.variable, results.labels
+    variable = rows[0].odds.variable
+    labels = results.labels
     compared = rows[0].odds.change.relabel(labels, variable).label
     return f"Effect of {labels.get(variable, variable)} ({compared}) in subgroups"
 
@@ -84,23 +108,21 @@ def _write_title(results: Results, rows: list[Subgroup]) -> str:
 def describe_subgroups(results: Results, subgroups: list[Subgroup]) -> Iterator[Section]:
     """Yield the summary's section for each comparison."""
     for rows in split_by_treatment(subgroups):
-        yield Section(
-            _write_title(results, rows),
-            [_tabulate(results, rows), " ".join(_explain(results, rows, is_joint(subgroups)))],
-        )
+        footnote = " ".join(_write_footnote(results, rows, is_joint(subgroups)))
+        yield Section(_write_title(results, rows), [_tabulate(results, rows), footnote])
 
 
 def tabulate_subgroups(results: Results, subgroups: list[Subgroup]) -> Iterator[Paper]:
     """Yield a paper's table for each comparison."""
     for rows in split_by_treatment(subgroups):
         footnote = " ".join(
-            ["CI, confidence interval.", *_explain(results, rows, is_joint(subgroups))]
+            ["CI, confidence interval.", *_write_footnote(results, rows, is_joint(subgroups))]
         )
         yield Paper(
-            _write_title(results, rows),
-            _tabulate(results, rows),
-            footnote,
-            list(map(flatten_subgroup, rows)),
+            title=_write_title(results, rows),
+            grid=_tabulate(results, rows),
+            footnote=footnote,
+            records=list(map(flatten_subgroup, rows)),
         )
 
 
@@ -111,10 +133,12 @@ def flatten_subgroup(row: Subgroup) -> dict[str, Any]:
         "level": row.odds.compared,
         "subgroup": row.odds.term,
     }
-    record |= row.odds.record("odds_ratio", "ci", True) | {
+    record |= row.odds.record("odds_ratio", stem="ci", is_log=True) | {
         "p": row.odds.p,
         "interaction_p": row.interaction.p,
     }
-    for stem, arm in zip(("", "reference_"), row.arms, strict=False):
-        record |= {f"{stem}rows": arm.rows, f"{stem}events": arm.events}
-    return record | (row.risk.record_against_first() if row.risk else {})
+    for prefix, arm in zip(("", "reference_"), row.arms, strict=False):
+        record |= {f"{prefix}rows": arm.rows, f"{prefix}events": arm.events}
+    if row.risk:
+        record |= row.risk.record_against_first()
+    return record
