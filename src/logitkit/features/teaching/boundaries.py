@@ -11,62 +11,118 @@ from logitkit.model.formula.variables import Number
 from logitkit.output.plots.slices import Slices
 from logitkit.output.plots.space import find_span
 
-_GRID, _DOTS, _SURE = 70, 500, 0.85
+# The most classes for which the panel is drawn, each in its own colour.
 MOST_CLASSES = 8
+
+# The points along each axis of a plane. A curve over one number has twice as many.
+_GRID_POINTS = 70
+
+# How far an axis reaches past what is drawn on it, as a share of its length.
+_MARGIN = 0.06
+
+# The most observations that are drawn as dots.
+_MOST_DOTS = 500
+
+# A class's region is shaded twice where its odds against its nearest rival pass 0.85 to 0.15.
+_CONFIDENT = 0.85
+
+# The log-odds at which a boundary is drawn. They are just above 0 so that a tie, as at the start of
+# gradient descent, belongs to no class.
+_BOUNDARY = 1e-12
+
+# A floor on probabilities, which keeps their logarithms finite.
+_LEAST_PROBABILITY = 1e-300
 
 
 class Canvas:
-    """A grid over one or two numbers. `points` has each one's values there, flattened."""
+    """A grid over one or two numeric variables, on which a model's probabilities are drawn.
+
+    Attributes:
+        slices: The fit, with its sample of rows.
+        numbers: The variables, the horizontal one first.
+        axes: The grid's values along each variable.
+        points: By name, each variable's value at every point of the grid, shape (points,).
+    """
 
     def __init__(self, slices: Slices, numbers: list[Number]) -> None:
-        self.slices, self.numbers = slices, numbers
-        self.axes = [find_span(slices, n, _GRID * (3 - len(numbers)), 0.06) for n in numbers]
+        self.slices = slices
+        self.numbers = numbers
+        count = 2 * _GRID_POINTS if len(numbers) == 1 else _GRID_POINTS
+        self.axes = [find_span(slices, number, count, _MARGIN) for number in numbers]
         grids = np.meshgrid(*self.axes)
         self.points: dict[str, Any] = {
-            n.name: g.ravel() for n, g in zip(numbers, grids, strict=True)
+            number.name: grid.ravel() for number, grid in zip(numbers, grids, strict=True)
         }
 
     def draw(self, frames: Iterable[Array]) -> Panel:
-        """Return the panel, given each frame's probabilities at the points, (classes, points)."""
-        labels, outcome = self.slices.fit.results.labels, self.slices.outcome
+        """Return the panel, given each frame's probabilities, shape (classes, points)."""
+        labels = self.slices.fit.results.labels
         scales = [
             Scale(labels.get(number.name, number.name), float(axis[0]), float(axis[-1]))
             for number, axis in zip(self.numbers, self.axes, strict=True)
         ]
-        by_frame = np.nan_to_num(np.array(list(frames)))
+        probabilities = np.nan_to_num(np.array(list(frames)))
         if len(scales) == 1:
-            panel = Panel("Fitted probability", scales[0], Scale("Probability", -0.06, 1.06))
-            self._add_curves(panel, by_frame)
+            panel = Panel(
+                "Fitted probability", scales[0], Scale("Probability", -_MARGIN, 1 + _MARGIN)
+            )
+            self._add_curves(panel, probabilities)
         else:
             panel = Panel("Decision boundary", scales[0], scales[1])
-            self._add_regions(panel, by_frame.reshape(*by_frame.shape[:2], _GRID, _GRID))
-        shown = slice(None, None, len(self.slices.outcomes) // _DOTS + 1)
-        x, *others = (self.slices.observed(number)[shown] for number in self.numbers)
-        classes = self.slices.outcomes[shown]
-        y = others[0] if others else classes / (len(outcome.classes) - 1)
-        for k, name in enumerate(outcome.classes):
-            own = (np.round(classes) == k) & np.isfinite(x + y)
-            for look in ("halo", f"c{k}"):
-                panel.add(f"dots {look} {'square' * (k % 2)}", panel.trace_dots(x[own], y[own]))
-            panel.legend.append(
-                (f"dots c{k} {'square' * (k % 2)}", f"{outcome.target.name} = {name}")
-            )
+            on_grid = probabilities.reshape(*probabilities.shape[:2], _GRID_POINTS, _GRID_POINTS)
+            self._add_regions(panel, on_grid)
+        self._add_observations(panel)
         return panel
 
-    def _add_curves(self, panel: Panel, by_frame: Array) -> None:
-        classes = by_frame.shape[1]
-        panel.add("guide", panel.trace_line(self.axes[0][[0, -1]], [0.5, 0.5]))
-        for k in range(classes == 2, classes):
-            look = "line ink" if classes == 2 else f"line c{k}"
-            panel.add(look, *(panel.trace_line(self.axes[0], p[k]) for p in by_frame))
+    def _add_curves(self, panel: Panel, probabilities: Array) -> None:
+        """Add each class's curve, from `probabilities` of shape (frames, classes, points).
 
-    def _add_regions(self, panel: Panel, by_frame: Array) -> None:
-        (x, y), logs, edges = self.axes, np.log(by_frame.clip(1e-300)), []
-        for k in range(by_frame.shape[1]):
+        Of two classes only the second is drawn, because the first's curve mirrors it.
+        """
+        (x,) = self.axes
+        classes = probabilities.shape[1]
+        panel.add("guide", panel.trace_line(x[[0, -1]], [0.5, 0.5]))
+        looks = {1: "line ink"} if classes == 2 else {k: f"line c{k}" for k in range(classes)}
+        for k, look in looks.items():
+            panel.add(look, *(panel.trace_line(x, frame[k]) for frame in probabilities))
+
+    def _add_regions(self, panel: Panel, probabilities: Array) -> None:
+        """Shade where each class is the most probable, and draw the boundaries between them.
+
+        `probabilities` has shape (frames, classes, y, x). A class's lead is its log-odds against
+        the most probable of the others, so its region is where the lead is positive.
+        """
+        x, y = self.axes
+        logs = np.log(probabilities.clip(_LEAST_PROBABILITY))
+        boundaries = []  # for each class but the first, the path in each frame
+        for k in range(probabilities.shape[1]):
             leads = logs[:, k] - np.delete(logs, k, axis=1).max(axis=1)
-            for level in (1e-12, np.log(_SURE / (1 - _SURE))):
+            for level in (_BOUNDARY, np.log(_CONFIDENT / (1 - _CONFIDENT))):
                 panel.add(
                     f"region c{k}", *(panel.trace_region(x, y, lead, level) for lead in leads)
                 )
-            edges += [[panel.trace_contour(x, y, lead, 1e-12) for lead in leads]] * (k > 0)
-        panel.add("line ink", *map("".join, zip(*edges, strict=True)))
+            if k > 0:  # every edge of the first class is also an edge of another
+                boundaries.append([panel.trace_contour(x, y, lead, _BOUNDARY) for lead in leads])
+        panel.add("line ink", *("".join(paths) for paths in zip(*boundaries, strict=True)))
+
+    def _add_observations(self, panel: Panel) -> None:
+        """Add evenly spaced rows as dots, which are round and square for alternate classes.
+
+        With one variable, a dot's height is its class, from 0 for the first to 1 for the last.
+        """
+        outcome = self.slices.outcome
+        drawn = slice(None, None, len(self.slices.outcomes) // _MOST_DOTS + 1)
+        classes = self.slices.outcomes[drawn]
+        x = self.slices.observed(self.numbers[0])[drawn]
+        if len(self.numbers) == 2:
+            y = self.slices.observed(self.numbers[1])[drawn]
+        else:
+            y = classes / (len(outcome.classes) - 1)
+        for k, name in enumerate(outcome.classes):
+            in_class = (np.round(classes) == k) & np.isfinite(x + y)
+            dots = panel.trace_dots(x[in_class], y[in_class])
+            shape = "square" if k % 2 else ""
+            look = f"dots c{k} {shape}"
+            panel.add(f"dots halo {shape}", dots)
+            panel.add(look, dots)
+            panel.legend.append((look, f"{outcome.target.name} = {name}"))

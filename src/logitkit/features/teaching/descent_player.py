@@ -15,96 +15,137 @@ from logitkit.model.analysis import Analysis
 from logitkit.output.plots.slices import Slices
 from logitkit.output.plots.style import NotApplicable
 
+# The coefficients are shown beside the slider if there are at most this many.
+_MOST_READINGS = 5
+
+# The axis of steps is logarithmic if there are more costs than this.
+_LONG_RUN = 300
+
+# Where that axis starts. Step 0, which has no logarithm, is drawn there.
+_LOG_START = 0.7
+
+# The axis of costs is logarithmic if the greatest is more than this many times the least.
+_WIDE_RANGE = 100
+
+# The room beyond the costs: a factor on a logarithmic axis, and a share of the range on another.
+_LOG_COST_MARGIN = 1.5
+_COST_MARGIN = 0.06
+
+# The room beyond the last step, as a factor, on a logarithmic axis and on another.
+_LOG_STEP_MARGIN = 1.3
+_STEP_MARGIN = 1.03
+
+# How many steps are sampled for the faint line of the whole run.
+_BACKGROUND_STEPS = 400
+
 
 def build_descent_player(fit: Analysis) -> Player | None:
-    """Return the player; None unless the fit was by gradient descent."""
-    run, record = fit.get_attachment(Learning), fit.results.get_record(DescentRecord)
-    descent = record.descent if record else None
-    if not (run and descent and len(run.steps) > 1):
+    """Return the player, which has a frame for each traced step, or None if there is no trace."""
+    run = fit.get_attachment(Learning)
+    record = fit.results.get_record(DescentRecord)
+    if not (run and record and len(run.steps) > 1):
         return None
-    slices, panels = Slices(fit), [_draw_costs(fit.costs, run.steps, descent.optimal_cost)]
-    caption = f"The learning rate is {descent.rate:.3g}{', on scaled columns' * descent.scaled}."
-    if (
-        (numbers := slices.numbers(None))
-        and fit.sample
-        and len(fit.equation.classes) <= MOST_CLASSES
-    ):
+    descent = record.descent
+    scaling = ", on scaled columns" if descent.scaled else ""
+    caption = f"The learning rate is {descent.rate:.3g}{scaling}."
+    panels = []
+
+    slices = Slices(fit)
+    numbers = slices.numbers(None)
+    if numbers and fit.sample and len(fit.equation.classes) <= MOST_CLASSES:
         canvas = Canvas(slices, numbers)
-        panels.insert(0, canvas.draw(_predict(fit, b, canvas) for b in run.coefficients))
+        frames = (_predict(fit, coefficients, canvas) for coefficients in run.coefficients)
+        panels.append(canvas.draw(frames))
         caption += f" {slices.held([number.name for number in numbers])}"
-    with suppress(NotApplicable):
-        panels.append(_draw_path(surface := Surface.of(fit)))
+    panels.append(_draw_costs(fit.costs, run.steps, descent.optimal_cost))
+    with suppress(NotApplicable):  # a single parameter has no surface
+        surface = Surface.of(fit)
+        panels.append(_draw_path(surface))
         caption += f" Each contour doubles the cost's height above its least. {surface.note}"
+
     readings = {"Cost": [f"{cost:.4g}" for cost in fit.costs[run.steps].tolist()]}
-    slider = Slider("Step", [f"{step:,}" for step in run.steps.tolist()], len(run.steps) - 1)
     readings |= _read_estimates(fit, run)
+    slider = Slider("Step", [f"{step:,}" for step in run.steps.tolist()], start=len(run.steps) - 1)
     return Player("See it learn", caption, panels, [slider], readings, is_leading=True)
 
 
 @np.errstate(all="ignore")
 def _predict(fit: Analysis, coefficients: Array, canvas: Canvas) -> Array:
+    """Return the probabilities on the canvas with these coefficients, shape (classes, points)."""
     equation = msgspec.structs.replace(fit.equation, coefficients=coefficients)
-    plain = Analysis(equation, fit.results, sample=fit.sample)
-    return Slices(plain).probabilities(canvas.points)
+    fit_at_step = Analysis(equation, fit.results, sample=fit.sample)
+    return Slices(fit_at_step).probabilities(canvas.points)
 
 
 def _read_estimates(fit: Analysis, run: Learning) -> dict[str, list[str]]:
-    """Return the coefficients at each step, where they are few and are the terms' own."""
+    """Return each coefficient's value at each step, for a small binary model of plain terms."""
     design = fit.equation.design
-    if not (fit.equation.binary and design.plain and design.width <= 5):
+    if not (fit.equation.binary and design.plain and design.width <= _MOST_READINGS):
         return {}
-    columns = zip(design.names, run.coefficients[:, 0].T.tolist(), strict=True)
+    histories = zip(design.names, run.coefficients[:, 0].T.tolist(), strict=True)
     return {
-        f"θ of {name}": [f"{b:.4g}".replace("-", "−") for b in column] for name, column in columns
+        f"θ of {name}": [f"{value:.4g}".replace("-", "−") for value in history]
+        for name, history in histories
     }
 
 
-def _draw_costs(costs: Array, steps: Array, least: float | None) -> Panel:
-    low, high = float(min(costs.min(), least or np.inf)), float(costs.max())
-    is_long, is_steep, margin = len(costs) > 300, high > 100 * low > 0, 0.06 * (high - low)
-    x = Scale(
-        "Step",
-        0.7 if is_long else 0,
-        len(costs) * (1.3 if is_long else 1.03) - 1,
-        is_long,
-        is_whole=True,
-    )
-    y = (
-        Scale("Cost", low / 1.5, high * 1.5, True)
-        if is_steep
-        else Scale("Cost", low - margin, high + margin)
-    )
-    panel = Panel("Cost at each step", x, y)
-    if least is not None:
-        panel.add("guide", panel.trace_line([x.low, x.high], [least, least]))
+def _draw_costs(costs: Array, steps: Array, optimal_cost: float | None) -> Panel:
+    """Return the panel of the cost against the step. The whole run is a faint line, and each of
+    the traced `steps` has a frame that draws the run so far."""
+    step_scale = _choose_step_scale(len(costs))
+    panel = Panel("Cost at each step", step_scale, _choose_cost_scale(costs, optimal_cost))
+    if optimal_cost is not None:
+        guide = panel.trace_line([step_scale.low, step_scale.high], [optimal_cost, optimal_cost])
+        panel.add("guide", guide)
         panel.legend.append(("guide", "the optimum"))
-    # Each step comes with the next, so that no swing is hidden.
-    some = np.geomspace(1, len(costs) - 1, 400).astype(int)
-    drawn = np.unique(np.concatenate([steps, some, some - 1]))
-    panel.add("line thin faint", panel.trace_line(drawn.clip(x.low), costs[drawn]))
-    at = steps.clip(x.low)
+    # Each sampled step comes with the one before it, so that no oscillation is hidden.
+    sampled = np.geomspace(1, len(costs) - 1, _BACKGROUND_STEPS).astype(int)
+    background = np.unique(np.concatenate([steps, sampled, sampled - 1]))
     panel.add(
-        "line c1", *(panel.trace_line(at[: k + 1], costs[steps[: k + 1]]) for k in range(len(at)))
+        "line thin faint", panel.trace_line(background.clip(step_scale.low), costs[background])
     )
-    for look in ("dots now halo", "dots now c1"):
-        panel.add(
-            look, *(panel.trace_dots(a, cost) for a, cost in zip(at, costs[steps], strict=True))
-        )
+    _add_progress(panel, "line c1", x=steps.clip(step_scale.low), y=costs[steps])
     return panel
 
 
+def _choose_step_scale(cost_count: int) -> Scale:
+    if cost_count > _LONG_RUN:
+        return Scale(
+            "Step", _LOG_START, cost_count * _LOG_STEP_MARGIN - 1, is_log=True, is_whole=True
+        )
+    return Scale("Step", 0, cost_count * _STEP_MARGIN - 1, is_whole=True)
+
+
+def _choose_cost_scale(costs: Array, optimal_cost: float | None) -> Scale:
+    low = float(min(costs.min(), optimal_cost or np.inf))
+    high = float(costs.max())
+    if low > 0 and high > _WIDE_RANGE * low:
+        return Scale("Cost", low / _LOG_COST_MARGIN, high * _LOG_COST_MARGIN, is_log=True)
+    margin = _COST_MARGIN * (high - low)
+    return Scale("Cost", low - margin, high + margin)
+
+
 def _draw_path(surface: Surface) -> Panel:
-    x, y, path = surface.x, surface.y, surface.path
-    scales = (
-        Scale(name, axis[0], axis[-1]) for name, axis in zip(surface.labels, (x, y), strict=True)
+    """Return the panel in which the parameters move over the cost's contours."""
+    x, y = surface.x, surface.y
+    x_label, y_label = surface.labels
+    panel = Panel(
+        "Path over the cost's contours", Scale(x_label, x[0], x[-1]), Scale(y_label, y[0], y[-1])
     )
-    panel = Panel("Path over the cost's contours", next(scales), next(scales))
     for level in surface.levels.tolist():
+        # With the signs changed, the region is where the cost is below the level.
         panel.add("contour c0", panel.trace_region(x, y, -surface.costs, -level))
     if surface.goal is not None:
         panel.add("dots ink square", panel.trace_dots(*surface.goal))
         panel.legend.append(("dots ink square", "the optimum"))
-    panel.add("line thin c1", *(panel.trace_line(*path[: k + 1].T) for k in range(len(path))))
-    for look in ("dots now halo", "dots now c1"):
-        panel.add(look, *(panel.trace_dots(*point) for point in path))
+    _add_progress(panel, "line thin c1", x=surface.path[:, 0], y=surface.path[:, 1])
     return panel
+
+
+def _add_progress(panel: Panel, look: str, x: Array, y: Array) -> None:
+    """Add a line that grows by one of these points in each frame, with a dot at its end."""
+    frames = range(len(x))
+    panel.add(look, *(panel.trace_line(x[: frame + 1], y[: frame + 1]) for frame in frames))
+    dots = [panel.trace_dots(x[frame], y[frame]) for frame in frames]
+    panel.add("dots now halo", *dots)
+    panel.add("dots now c1", *dots)

@@ -18,6 +18,8 @@ from logitkit.options.values import (
 
 @dataclass(frozen=True, kw_only=True)
 class DescentOptions(FeatureOptions):
+    """Whether to fit by gradient descent, and its rate and number of steps."""
+
     solver: str = declare_option(
         "Method", accept_one_of("auto", "gd"), "gd is plain gradient descent", "auto"
     )
@@ -46,7 +48,8 @@ class DescentOptions(FeatureOptions):
                     f"{option('solver', 'gd')}."
                 )
             return
-        descent, method = option("solver", "gd"), spec.method
+        descent = option("solver", "gd")
+        method = spec.method
         if method.signs:
             raise refuse_combination(option("sign"), descent)
         if method.firth:

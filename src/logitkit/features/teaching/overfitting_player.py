@@ -1,4 +1,8 @@
-"""Sliders over the degree and the penalty, which show a boundary underfit and overfit."""
+"""Sliders over the degree and the penalty, which show a boundary underfit and overfit.
+
+Every frame is worked out in advance. It is a ridge fit of a polynomial to a sample of the rows,
+with its mean log-loss on those rows and under cross-validation.
+"""
 
 from itertools import product
 
@@ -20,96 +24,193 @@ from logitkit.model.analysis import Analysis
 from logitkit.model.formula.variables import Number
 from logitkit.output.plots.slices import Slices
 
-_DEGREES, _STRENGTHS = np.arange(1, 9), 10.0 ** -np.arange(8)
-_ROWS, _FOLDS = 400, 5
+# The degrees of the polynomials.
+_DEGREES = np.arange(1, 9)
+
+# The ridge's strengths, in the falling order in which they are fitted. The slider reverses them.
+_STRENGTHS = 10.0 ** -np.arange(8)
+
+# The most rows that are fitted.
+_MOST_ROWS = 400
+
+# The number of folds for the held-out cost.
+_FOLDS = 5
+
+# The fits are only drawn, so they stop early.
+_EFFORT = Effort(tolerance=1e-3, iterations=50)
+
+# The axis of degrees, with some room at each end.
+_DEGREE_SCALE = Scale("Degree", 0.6, 8.4, is_whole=True)
+
+# The axis of costs runs between these multiples of the least and the greatest training cost.
+_BOTTOM_FACTOR = 0.8
+_TOP_FACTOR = 2
+
+# The greatest ratio of that axis's top to its bottom, as a perfect fit's cost is nearly 0.
+_WIDEST_RANGE = 300
+
+# A cost below the axis is drawn at this multiple of its bottom, so that it stays in view.
+_JUST_INSIDE = 1.02
 
 
 def build_overfitting_player(fit: Analysis) -> Player | None:
-    """Return the player; None unless the model is of one or two numbers, on plain rows."""
-    equation, sampling = fit.equation, fit.equation.sampling
-    variables = (
-        list(equation.design.variables.values()) if len(equation.design.variables) <= 2 else []
-    )
-    numbers = [v for v in variables if isinstance(v, Number) and not v.binary and v.low < v.high]
-    special = sampling.columns or equation.design.offset or equation.ordinal
-    if not (numbers and numbers == variables and fit.sample) or special:
+    """Return the player, or None if the model is unsuitable or a class has too few rows."""
+    numbers = _choose_numbers(fit)
+    if not numbers:
         return None
     slices = Slices(fit)
-    x, y = np.array([slices.observed(number) for number in numbers]), slices.outcomes
-    kept = np.flatnonzero(np.isfinite(x).all(axis=0))
-    kept = np.sort(np.random.default_rng(0).permutation(kept)[:_ROWS])
-    x, y, response = x[:, kept], y[kept], choose_unordered(len(equation.classes))
+    x, y = _sample_rows(slices, numbers)
+    response = choose_unordered(len(fit.equation.classes))
     if response.classes > MOST_CLASSES or np.bincount(y, minlength=response.classes).min() < _FOLDS:
         return None
-    canvas, units = Canvas(slices, numbers), np.abs(x).max(axis=1, keepdims=True)
-    grid, frames, losses = np.array(list(canvas.points.values())) / units, [], []
-    for degree in _DEGREES.tolist():
-        with progress.stage(f"degree {degree}"):
-            path, own = _fit_degree(_expand(x / units, degree), y, response)
-        frames += [response.probabilities(b @ _expand(grid, degree)) for b in path[::-1]]
-        losses.append(own[:, ::-1])
-    training, held = np.moveaxis(np.array(losses), 1, 0)
-    best = np.unravel_index(held.argmin(), held.shape)
+    canvas = Canvas(slices, numbers)
+    frames, training_costs, held_out_costs = _fit_frames(x, y, response, canvas)
+
+    best_degree, best_strength = np.unravel_index(held_out_costs.argmin(), held_out_costs.shape)
+    strengths = [f"{strength:g}" for strength in _STRENGTHS[::-1].tolist()]
     sliders = [
-        Slider("Degree", list(map(str, _DEGREES.tolist())), int(best[0])),
-        Slider(
-            "Penalty", [f"{strength:g}" for strength in _STRENGTHS[::-1].tolist()], int(best[1])
-        ),
+        Slider("Degree", list(map(str, _DEGREES.tolist())), start=int(best_degree)),
+        Slider("Penalty", strengths, start=int(best_strength)),
     ]
-    rows = f" of {len(y)} rows" * (len(y) < slices.used)
+    rows = f" of {len(y)} rows" if len(y) < slices.used else ""
     caption = (
         "A higher degree always lowers the training cost, but past some point it fits noise, and "
         f"the held-out cost rises. Each frame is a ridge fit{rows} at that degree and strength, "
         f"judged on {_FOLDS} folds. The sliders start at the least held-out cost."
     )
     readings = {
-        name: [f"{value:.3f}" for value in values.ravel().tolist()]
-        for name, values in (("Training cost", training), ("Held-out cost", held))
+        "Training cost": [f"{cost:.3f}" for cost in training_costs.ravel().tolist()],
+        "Held-out cost": [f"{cost:.3f}" for cost in held_out_costs.ravel().tolist()],
     }
-    panels = [canvas.draw(frames), _draw_costs(training, held)]
+    panels = [canvas.draw(frames), _draw_costs(training_costs, held_out_costs)]
     return Player("Underfit and overfit", caption, panels, sliders, readings)
 
 
+def _choose_numbers(fit: Analysis) -> list[Number]:
+    """Return the model's variables if they are one or two continuous numbers, and otherwise none.
+
+    The player's fits know nothing of weights, groups, offsets or ordered classes, so a model with
+    any of those gets none.
+    """
+    equation = fit.equation
+    variables = equation.design.variables
+    is_special = equation.sampling.columns or equation.design.offset or equation.ordinal
+    if len(variables) > 2 or is_special or not fit.sample:
+        return []
+    numbers = [
+        variable
+        for variable in variables.values()
+        if isinstance(variable, Number) and not variable.binary and variable.low < variable.high
+    ]
+    return numbers if len(numbers) == len(variables) else []
+
+
+def _sample_rows(slices: Slices, numbers: list[Number]) -> tuple[Array, Array]:
+    """Return a sample of the complete rows: their values, shape (numbers, rows), and classes."""
+    x = np.array([slices.observed(number) for number in numbers])
+    complete = np.flatnonzero(np.isfinite(x).all(axis=0))
+    sampled = np.sort(np.random.default_rng(0).permutation(complete)[:_MOST_ROWS])
+    return x[:, sampled], slices.outcomes[sampled]
+
+
+def _fit_frames(
+    x: Array, y: Array, response: Response, canvas: Canvas
+) -> tuple[list[Array], Array, Array]:
+    """Return each frame's probabilities on the canvas, and the training and held-out costs.
+
+    The costs have shape (degrees, strengths), with the weakest penalty first, as on the slider. The
+    frames are in the same order.
+    """
+    units = np.abs(x).max(axis=1, keepdims=True)  # which keep every power between −1 and 1
+    grid = np.array(list(canvas.points.values())) / units
+    frames: list[Array] = []
+    training_costs = []
+    held_out_costs = []
+    for degree in _DEGREES.tolist():
+        with progress.stage(f"degree {degree}"):
+            path, training, held_out = _fit_degree(_expand(x / units, degree), y, response)
+        grid_terms = _expand(grid, degree)
+        frames += [response.probabilities(coefficients @ grid_terms) for coefficients in path[::-1]]
+        training_costs.append(training[::-1])
+        held_out_costs.append(held_out[::-1])
+    return frames, np.array(training_costs), np.array(held_out_costs)
+
+
 def _expand(x: Array, degree: int) -> Array:
-    """Return every product of powers up to the degree, (terms, rows), the ones first."""
-    powers = np.array([p for p in product(range(degree + 1), repeat=len(x)) if sum(p) <= degree])
-    return np.asarray((x ** powers[..., None]).prod(axis=1))
+    """Return every product of powers of `x` up to a total `degree`, shape (terms, rows).
+
+    `x` has shape (numbers, rows). The first term is all ones.
+    """
+    candidates = product(range(degree + 1), repeat=len(x))
+    exponents = np.array([powers for powers in candidates if sum(powers) <= degree])
+    return np.asarray((x ** exponents[..., None]).prod(axis=1))
 
 
-def _fit_degree(x: Array, y: Array, response: Response) -> tuple[list[Array], Array]:
-    """Return the coefficients at each strength, and their training and held-out log-losses."""
+def _fit_degree(terms: Array, y: Array, response: Response) -> tuple[list[Array], Array, Array]:
+    """Return the coefficients at each strength, and their mean training and held-out log-losses.
+
+    `terms` comes from `_expand`. The losses have shape (strengths,).
+    """
 
     def fit_path(rows: Array) -> list[Array]:
-        block = Block(Columns(x[1:, rows].T), y[rows], None, None, None, rows, "")
-        shrinkage = Shrinkage(Problem.of(OnePart(block), response, True), 0, True, np.ones(len(x)))
-        return [b[1:] - b[0] for b, *_ in follow_path(shrinkage, _STRENGTHS, Effort(1e-3, 50))]
+        """Return the coefficients against the first class, at each strength."""
+        block = Block(
+            x=Columns(terms[1:, rows].T),  # without the ones, as the problem adds an intercept
+            y=y[rows],
+            weights=None,
+            offset=None,
+            clusters=None,
+            lines=rows,
+            place="",
+        )
+        problem = Problem.of(OnePart(block), response, intercept=True)
+        ridge = Shrinkage(problem, l1_ratio=0, standardize=True, factors=np.ones(len(terms)))
+        return [
+            fit.by_class[1:] - fit.by_class[0] for fit in follow_path(ridge, _STRENGTHS, _EFFORT)
+        ]
 
     def sum_losses(path: list[Array], rows: Array) -> Array:
-        return np.array([response.losses(b @ x[:, rows], y[rows])[0].sum() for b in path])
+        return np.array(
+            [
+                response.losses(coefficients @ terms[:, rows], y[rows])[0].sum()
+                for coefficients in path
+            ]
+        )
 
+    # Dealing the rows out in order of class gives each fold its share of every class.
     shuffled = np.random.default_rng(1).permutation(len(y))
-    dealt = shuffled[y[shuffled].argsort(kind="stable")]
-    folds = [dealt[k::_FOLDS] for k in range(_FOLDS)]
-    held = sum(sum_losses(fit_path(np.setdiff1d(dealt, rows)), rows) for rows in folds)
-    path = fit_path(dealt)
-    return path, np.array([sum_losses(path, dealt), held]) / len(y)
+    rows = shuffled[y[shuffled].argsort(kind="stable")]
+    held_out_losses = np.zeros(len(_STRENGTHS))
+    for fold in range(_FOLDS):
+        held_out = rows[fold::_FOLDS]
+        held_out_losses += sum_losses(fit_path(np.setdiff1d(rows, held_out)), held_out)
+    path = fit_path(rows)
+    return path, sum_losses(path, rows) / len(y), held_out_losses / len(y)
 
 
-def _draw_costs(training: Array, held: Array) -> Panel:
-    """Both are (degrees, strengths). Each frame shows every degree at its own strength."""
-    top = 2 * float(training.max())
-    low = max(0.8 * float(training.min()), top / 300)
+def _draw_costs(training: Array, held_out: Array) -> Panel:
+    """Return the panel of the two costs, which have shape (degrees, strengths).
+
+    Each frame draws them over every degree at its strength, with a dot at its degree.
+    """
+    top = _TOP_FACTOR * float(training.max())
+    bottom = max(_BOTTOM_FACTOR * float(training.min()), top / _WIDEST_RANGE)
     panel = Panel(
-        "Cost by degree, at this penalty",
-        Scale("Degree", 0.6, 8.4, is_whole=True),
-        Scale("Cost", low, top, is_log=True),
+        "Cost by degree, at this penalty", _DEGREE_SCALE, Scale("Cost", bottom, top, is_log=True)
     )
     frames = list(np.ndindex(training.shape))
-    for look, name, costs in (("dashed c0", "training", training), ("c1", "held out", held)):
-        shown = costs.clip(low * 1.02)
-        panel.add(f"line {look}", *(panel.trace_line(_DEGREES, shown[:, s]) for _, s in frames))
-        marks = [panel.trace_dots(_DEGREES[d], min(shown[d, s], top)) for d, s in frames]
-        panel.add("dots now halo", *marks)
-        panel.add(f"dots now {look[-2:]}", *marks)
-        panel.legend.append((f"line {look}", name))
+    for name, costs, line_look, dot_look in (
+        ("training", training, "line dashed c0", "dots now c0"),
+        ("held out", held_out, "line c1", "dots now c1"),
+    ):
+        heights = costs.clip(bottom * _JUST_INSIDE)
+        lines = [panel.trace_line(_DEGREES, heights[:, strength]) for _, strength in frames]
+        dots = [
+            panel.trace_dots(_DEGREES[degree], min(heights[degree, strength], top))
+            for degree, strength in frames
+        ]
+        panel.add(line_look, *lines)
+        panel.add("dots now halo", *dots)
+        panel.add(dot_look, *dots)
+        panel.legend.append((line_look, name))
     return panel

@@ -1,4 +1,8 @@
-"""Small SVG plots with their moving parts worked out for every frame, for a page to swap."""
+"""Small SVG plots with their moving parts worked out for every frame, for a page to swap.
+
+A `Player` has sliders, and a frame for each combination of their positions. Its `Panel`s are made
+of `Layer`s, each an SVG path. The `trace_` methods turn values on the axes into the text of a path.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -10,11 +14,39 @@ from matplotlib.ticker import LogLocator, MaxNLocator
 
 from logitkit.engine.linalg import Array
 
-WIDTH, HEIGHT = 340, 270  # of the area that is drawn in
+# The size of the area inside the axes, in SVG units. The template player.html has the same.
+WIDTH = 340
+HEIGHT = 270
+
+# A point far outside a panel is moved to within this many lengths of the axis.
+_FARTHEST = 20
+
+# The most intervals between the ticks of an axis.
+_TICK_INTERVALS = 5
+
+# A logarithmic axis whose ends have more than this ratio has ticks at powers of 10 alone.
+_POWERS_FROM = 30
+
+# Past this ratio it has ticks at 1, 2 and 5 times each power. A shorter one has even ticks.
+_ONE_TWO_FIVE_FROM = 4
+
+# The greatest power of 10 for a tick, which keeps it clear of overflow.
+_GREATEST_POWER = 300
+
+# A tick within this share of the axis from 0 is 0 with a rounding error.
+_ROUNDING = 1e-9
 
 
 class Scale(NamedTuple):
-    """An axis, from `low` to `high`."""
+    """An axis.
+
+    Attributes:
+        label: Its title.
+        low: The value at its start.
+        high: The value at its end.
+        is_log: Whether it is logarithmic.
+        is_whole: Whether its ticks should be whole numbers.
+    """
 
     label: str
     low: float
@@ -25,30 +57,37 @@ class Scale(NamedTuple):
     @np.errstate(all="ignore")
     def locate(self, values: Any) -> Array:
         """Return how far along the axis each value lies, as a share of it."""
-        values, low, high = (
-            np.log(v) if self.is_log else np.asarray(v) for v in (values, self.low, self.high)
-        )
-        return np.asarray(np.nan_to_num((values - low) / ((high - low) or 1)).clip(-20, 20))
+        transform = np.log if self.is_log else np.asarray
+        low = transform(self.low)
+        length = (transform(self.high) - low) or 1
+        shares = np.nan_to_num((transform(values) - low) / length)
+        return np.asarray(shares.clip(-_FARTHEST, _FARTHEST))
 
     def list_ticks(self) -> list[tuple[float, str]]:
         """Return each tick's share of the axis, and its label."""
-        if self.is_log and self.high > 30 * self.low:
-            powers = MaxNLocator(5, integer=True).tick_values(*np.log10([self.low, self.high]))
-            values = 10.0 ** np.clip(powers, -300, 300)
-        elif self.is_log and self.high > 4 * self.low:
+        if self.is_log and self.high > _POWERS_FROM * self.low:
+            locator = MaxNLocator(_TICK_INTERVALS, integer=True)
+            powers = locator.tick_values(*np.log10([self.low, self.high]))
+            values = 10.0 ** np.clip(powers, -_GREATEST_POWER, _GREATEST_POWER)
+        elif self.is_log and self.high > _ONE_TWO_FIVE_FROM * self.low:
             values = np.asarray(LogLocator(subs=(1, 2, 5)).tick_values(self.low, self.high))
         else:
-            locator = MaxNLocator(5, steps=[1, 2, 5, 10], integer=self.is_whole)
+            locator = MaxNLocator(_TICK_INTERVALS, steps=[1, 2, 5, 10], integer=self.is_whole)
             values = np.asarray(locator.tick_values(self.low, self.high))
         values = values[(values >= self.low) & (values <= self.high)]
-        values[np.abs(values) < 1e-9 * (not self.is_log) * (self.high - self.low)] = 0
+        if not self.is_log:
+            values[np.abs(values) < _ROUNDING * (self.high - self.low)] = 0
         labels = (f"{value:g}".replace("-", "−") for value in values.tolist())
         return list(zip(self.locate(values).tolist(), labels, strict=True))
 
 
 class Layer(NamedTuple):
-    """A path with a `look`, which is a CSS class, and the `paths` that it has: one, or one for each
-    frame."""
+    """One SVG path of a panel.
+
+    Attributes:
+        look: Its CSS classes from page.css, such as "line thin c1", where "c1" is a colour.
+        paths: Its shape in each frame, or just one shape if it does not move.
+    """
 
     look: str
     paths: list[str]
@@ -56,7 +95,15 @@ class Layer(NamedTuple):
 
 @dataclass
 class Panel:
-    """`legend` has a look and a name for each entry."""
+    """One plot.
+
+    Attributes:
+        title: Its caption.
+        x: The horizontal axis.
+        y: The vertical axis.
+        layers: What is drawn, from the back to the front.
+        legend: The look and the name of each entry of the legend.
+    """
 
     title: str
     x: Scale
@@ -65,41 +112,52 @@ class Panel:
     legend: list[tuple[str, str]] = field(default_factory=list)
 
     def add(self, look: str, *paths: str) -> None:
+        """Add a layer in front of the others, with one path, or with one for each frame."""
         self.layers.append(Layer(look, list(paths)))
 
     def _place(self, x: Any, y: Any) -> Array:
+        """Return the points' SVG coordinates, shape (points, 2), in which y runs downwards."""
         return np.column_stack([self.x.locate(x) * WIDTH, (1 - self.y.locate(y)) * HEIGHT])
 
     def trace_line(self, x: Any, y: Any) -> str:
         """Return the path through these points, without those that make no visible difference."""
         points = self._place(x, y)
         if len(points) > 2:
-            points = np.asarray(Path(points).cleaned(simplify=True).vertices)[:-1]
-        return "M" + " ".join(f"{a:.1f},{b:.1f}" for a, b in points.tolist())
+            simplified = Path(points).cleaned(simplify=True)
+            points = np.asarray(simplified.vertices)[:-1]  # the last vertex only marks the end
+        return "M" + " ".join(f"{left:.1f},{top:.1f}" for left, top in points.tolist())
 
     def trace_dots(self, x: Any, y: Any) -> str:
         """Return a path of no length at each point, which the line's cap draws as a dot."""
-        return "".join(f"M{a:.1f},{b:.1f}h0" for a, b in self._place(x, y).tolist())
+        return "".join(f"M{left:.1f},{top:.1f}h0" for left, top in self._place(x, y).tolist())
 
     def trace_region(self, x: Array, y: Array, heights: Array, level: float) -> str:
-        """Return the outline of where the `heights`, (y, x), are above the level."""
+        """Return the outline of where the `heights`, shape (y, x), are above the level."""
         contours = contour_generator(x, y, heights, fill_type=FillType.OuterOffset)
-        rings, offsets, *_ = contours.filled(level, np.inf)
-        pieces = (
+        # A polygon's points are its outer ring and then its holes. Its offsets say where each
+        # of those rings starts, and where the last one ends.
+        polygons, ring_offsets, *_ = contours.filled(level, np.inf)
+        rings = (
             ring
-            for points, at in zip(rings, offsets, strict=True)
-            for ring in np.split(np.asarray(points), np.asarray(at)[1:-1])
+            for points, offsets in zip(polygons, ring_offsets, strict=True)
+            for ring in np.split(np.asarray(points), np.asarray(offsets)[1:-1])
         )
-        return "".join(self.trace_line(*ring.T) + "Z" for ring in pieces)
+        return "".join(self.trace_line(*ring.T) + "Z" for ring in rings)
 
     def trace_contour(self, x: Array, y: Array, heights: Array, level: float) -> str:
-        """Return the lines along which the `heights`, (y, x), have this level."""
+        """Return the lines along which the `heights`, shape (y, x), have this level."""
         lines = contour_generator(x, y, heights, line_type=LineType.Separate).lines(level)
         return "".join(self.trace_line(*np.asarray(line).T) for line in lines)
 
 
 class Slider(NamedTuple):
-    """`stops` has the words for each of its positions."""
+    """A control that chooses the frame.
+
+    Attributes:
+        label: Its name.
+        stops: The text for each of its positions.
+        start: The index of the position that it has when the page opens.
+    """
 
     label: str
     stops: list[str]
@@ -107,19 +165,29 @@ class Slider(NamedTuple):
 
 
 class Player(NamedTuple):
-    """Panels that move together. The frames run over the sliders' stops, the last slider fastest,
-    and `readings` has some figures for each frame, by their names."""
+    """Panels that move together. The frames run over the sliders' stops, the last slider fastest.
+
+    Attributes:
+        title: Its heading.
+        caption: The paragraph that explains it.
+        panels: Its plots.
+        sliders: Its controls.
+        readings: By name, figures that are shown as text, with a value for each frame.
+        is_leading: Whether it takes the place of the report's first pictures.
+    """
 
     title: str
     caption: str
     panels: list[Panel]
     sliders: list[Slider]
     readings: dict[str, list[str]]
-    is_leading: bool = False  # whether it takes the place of the report's first pictures
+    is_leading: bool = False
 
     @property
     def frames(self) -> dict[str, list[list[str]]]:
         """Return what the page's script needs, in the order that the page has it."""
-        moving = (layer.paths for panel in self.panels for layer in panel.layers if layer.paths[1:])
+        moving = (
+            layer.paths for panel in self.panels for layer in panel.layers if len(layer.paths) > 1
+        )
         stops = [slider.stops for slider in self.sliders]
         return {"paths": list(moving), "readings": list(self.readings.values()), "stops": stops}
