@@ -20,6 +20,8 @@ from logitkit.output.report.tables import Table, format_csv
 
 @dataclass(frozen=True)
 class _ScanArguments(Scanning, Reading, LikelihoodOptions, DesignArguments, DataArguments):
+    """The signature that `scan` shows to users."""
+
     _: KW_ONLY
     each: Any = None
     ci: str | None = None
@@ -33,19 +35,21 @@ def scan(data: Any, formula: str | None = None, *, y: Column = None, **options: 
     `each` is a pattern such as "snp*", a list of names or patterns, or a matrix with a row for each
     of the data's. By default it is every column that has no other role.
     """
-    asked, inputs = Scanning.of(select_options(options, Scanning)), files.identify_inputs(data)
+    scanning = Scanning.of(select_options(options, Scanning))
+    inputs = files.identify_inputs(data)
     request = catalogue.make_request(data, formula, y, select_options(options, *PARTS))
     if not (formula and request.target and request.spec.has_errors):
         raise InputError("A scan's formula needs an outcome and no bins(), as in 'y ~ age + sex'.")
-    pictures = Pictures(plots=asked.plots, plot_format=asked.plot_format)
-    catalogue.check_destinations([asked.out], pictures, inputs)
-    if asked.out is not None and not str(asked.out).lower().endswith(".csv"):
-        raise InputError(f"A scan's table is written as .csv, not as {asked.out}.")
-    rows, equation = scan_columns(request, catalogue.make_procedure(request.spec), asked.each)
+    pictures = Pictures(plots=scanning.plots, plot_format=scanning.plot_format)
+    catalogue.check_destinations([scanning.out], pictures, inputs)
+    if scanning.out is not None and not str(scanning.out).lower().endswith(".csv"):
+        raise InputError(f"A scan's table is written as .csv, not as {scanning.out}.")
+    procedure = catalogue.make_procedure(request.spec)
+    rows, equation = scan_columns(request, procedure, scanning.each)
     table = build_table(rows, findings.name_outcome(equation, {}, in_full=True))
-    if asked.out is not None:
-        files.write(asked.out, format_csv(table), inputs)
-    if asked.plots is not None:
-        suffix = asked.plot_format or "png"
-        catalogue.build_gallery().save(table, ["volcano"], asked.plots, suffix, inputs)
+    if scanning.out is not None:
+        files.write(scanning.out, format_csv(table), inputs)
+    if scanning.plots is not None:
+        suffix = scanning.plot_format or "png"
+        catalogue.build_gallery().save(table, ["volcano"], scanning.plots, suffix, inputs)
     return Table(table)

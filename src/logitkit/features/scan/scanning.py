@@ -1,6 +1,11 @@
-"""One fit for each of many columns, with shared covariates. Start reading at `scan_columns`."""
+"""One fit for each of many columns, with shared covariates. Start reading at `scan_columns`.
 
-from collections.abc import Iterator
+The candidate columns are read in runs that fit in memory. For each run, the model is fitted with
+the covariates alone. Numeric candidates are then fitted in batches that start from that fit
+(`together.py`), and any others one at a time (`own_fit.py`).
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -23,10 +28,16 @@ from logitkit.model.preparation.request import Request
 from logitkit.model.preparation.training import Training
 from logitkit.tables.table import Table
 
-_CELLS = 2**19  # of the columns that are fitted together
+# The most values, rows times columns, in a batch of candidates that are fitted together.
+_BATCH_CELLS = 2**19
+
+# The columns of a scan's table, in order, with their Arrow types.
 _COLUMNS = {
     "variable": "string",
-    **dict.fromkeys(("estimate", "se", "p", "q"), "float64"),
+    "estimate": "float64",
+    "se": "float64",
+    "p": "float64",
+    "q": "float64",
     "rows": "int64",
     "method": "string",
     "term": "string",
@@ -43,22 +54,41 @@ def scan_columns(request: Request, procedure: Procedure, each: Any) -> tuple[lis
     candidates = choose_candidates(request, each)
     with progress.stage("scan"), start_threads(request.spec.reading.threads) as runner:
         for names in candidates.runs:
-            read = names if candidates.matrix is None else ()
-            aside = frozenset(candidates.names if read else ())
-            with prepare_dataset(replace(request, candidates=read, set_aside=aside)) as dataset:
-                held = replace(dataset, tables=Memory(list(dataset.tables.each(lambda t: t))))
-            training = Training.of(held, request.spec.method, 1)
+            dataset = _read_run(request, candidates, names)
+            training = Training.of(dataset, request.spec.method, degree=1)
             _, estimate, optimum = procedure.maximise(training, covariance=False)
             assert optimum is not None
             shared = SharedCovariates.of(training, estimate, optimum, request.spec)
-            for found in _scan_run(procedure, held, shared, candidates, list(names), runner):
-                rows += found
+            batches = _scan_run(
+                procedure,
+                dataset,
+                shared=shared,
+                candidates=candidates,
+                names=list(names),
+                runner=runner,
+            )
+            for batch in batches:
+                rows += batch
                 progress.report(
                     f"{len(rows):,} of {len(candidates.names):,} columns",
                     share=len(rows) / len(candidates.names),
                 )
-    order = {name: k for k, name in enumerate(candidates.names)}
+    order = {name: index for index, name in enumerate(candidates.names)}
     return sorted(rows, key=lambda row: order[row.variable]), build_equation(training, estimate)
+
+
+def _read_run(request: Request, candidates: Candidates, names: Sequence[str]) -> Dataset:
+    """Return the rows in memory, with the covariates and with the candidates of this run.
+
+    Candidates that come in a matrix are not in the data, so only the covariates are read.
+    """
+    if candidates.matrix is None:
+        # Every run's candidates are set aside, so that a dot in the formula stands for none.
+        request = replace(request, candidates=names, set_aside=frozenset(candidates.names))
+    else:
+        request = replace(request, candidates=(), set_aside=frozenset())
+    with prepare_dataset(request) as dataset:
+        return replace(dataset, tables=Memory(list(dataset.tables.each(lambda table: table))))
 
 
 def _scan_run(
@@ -69,37 +99,49 @@ def _scan_run(
     names: list[str],
     runner: Threads,
 ) -> Iterator[list[Row]]:
-    """Yield the rows of these columns, a few at a time. Whatever cannot be fitted together with
-    the others gets the whole of a fit's checks and remedies."""
-    tables, types = list(dataset.tables.each(lambda table: table)), dataset.plan.types
-    matrix = candidates.matrix and candidates.matrix.for_rows(dataset, tables)
-    yield [
-        Row(name, reason=dataset.left_out[name])
-        for name in names
-        if name in dataset.left_out and not matrix
-    ]
-    names = names if matrix else [name for name in names if name not in dataset.left_out]
-    step = max(_CELLS // dataset.tally.rows, 1)
+    """Yield the results for the columns with these `names`, a batch at a time.
 
-    def fit_some(start: int) -> list[Row]:
-        some = names[start : start + step]
-        numeric = some if matrix else [name for name in some if types[name].numeric]
-        values = matrix.read(start, len(some)) if matrix else _stack(tables, numeric)
-        found = shared.fit(numeric, values) if shared and numeric else {}
-        return [
-            found.get(name)
-            or fit_alone(dataset, procedure, name, matrix.read(j, 1)[0] if matrix else None)
-            for j, name in enumerate(some, start)
-        ]
+    A column that the `shared` fit cannot serve is fitted alone, with every check and remedy.
+    """
+    tables = list(dataset.tables.each(lambda table: table))
+    types = dataset.plan.types
+    matrix = None
+    if candidates.matrix:
+        matrix = candidates.matrix.for_rows(dataset, tables)
+    else:
+        left_out = dataset.left_out  # by name, why the reader could not use a column
+        yield [Row(name, reason=left_out[name]) for name in names if name in left_out]
+        names = [name for name in names if name not in left_out]
+    batch_size = max(_BATCH_CELLS // dataset.tally.rows, 1)
 
-    yield from runner.run(fit_some, range(0, len(names), step))
+    def fit_batch(start: int) -> list[Row]:
+        batch = names[start : start + batch_size]
+        if matrix:
+            numeric = batch
+            values = matrix.read(start, len(batch))
+        else:
+            numeric = [name for name in batch if types[name].numeric]
+            values = _stack(tables, numeric)
+        results = shared.fit(numeric, values) if shared and numeric else {}
+        for index, name in enumerate(batch, start):
+            if name not in results:
+                # The column is read again, because the shared fit overwrites `values`.
+                column = matrix.read(index, 1)[0] if matrix else None
+                results[name] = fit_alone(dataset, procedure, name, column)
+        return [results[name] for name in batch]
+
+    yield from runner.run(fit_batch, range(0, len(names), batch_size))
 
 
 def _stack(tables: list[Table], names: list[str]) -> Array:
     """Return these columns of all the tables, shape (columns, rows)."""
-    return np.hstack(
-        [np.array([t.number(n) for n in names]).reshape(-1, len(t)) for t in tables if len(t)]
-    )
+    parts = [
+        # The reshaping gives two dimensions even if there are no names.
+        np.array([table.number(name) for name in names]).reshape(-1, len(table))
+        for table in tables
+        if len(table)
+    ]
+    return np.hstack(parts)
 
 
 def build_table(rows: list[Row], outcome: str) -> Any:
@@ -108,14 +150,20 @@ def build_table(rows: list[Row], outcome: str) -> Any:
     columns["q"] = tuple(_adjust_p_values(np.array(columns["p"])).tolist())
     columns["reason"] = tuple(row.reason and spell(row.reason) for row in rows)
     columns["outcome"] = (outcome,) * len(rows)
+    # `from_pandas` turns NaN into null.
     return pa.table(
         {name: pa.array(columns[name], kind, from_pandas=True) for name, kind in _COLUMNS.items()}
     )
 
 
 def _adjust_p_values(p: Array) -> Array:
-    """Return Benjamini and Hochberg's (1995) q-values, over the p-values that are not NaN."""
-    order = np.argsort(p)[: np.count_nonzero(~np.isnan(p))]
-    q, scaled = np.full(len(p), np.nan), p[order] * len(order) / np.arange(1, len(order) + 1)
+    """Return Benjamini and Hochberg's (1995) q-values, over the m p-values that are not NaN.
+
+    With those in rising order, the q-value of the ith is the least of m·pⱼ/j over all j ≥ i.
+    """
+    test_count = np.count_nonzero(~np.isnan(p))
+    order = np.argsort(p)[:test_count]  # NaN sorts last
+    scaled = p[order] * test_count / np.arange(1, test_count + 1)
+    q = np.full(len(p), np.nan)
     q[order] = np.minimum.accumulate(scaled[::-1])[::-1]
     return q
