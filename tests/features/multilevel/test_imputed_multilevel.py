@@ -69,6 +69,19 @@ def test_a_standard_deviation_is_pooled_by_rubins_rules(monkeypatch):
     close(fit.equation.groupings[0].estimate, np.mean(effects, axis=0))
 
 
+@pytest.mark.parametrize(("outcome", "options"), [("y", {}), ("grade", {"ordinal": True})])
+def test_the_random_slope_of_an_imputed_variable_is_not_shrunk(outcome, options):
+    """Imputations that are alike in all schools would take a third off its standard deviation."""
+    frame = pupils(schools=80, size=40)
+    is_lost = np.random.default_rng(1).random(len(frame)) < 0.35
+    formula = f"{outcome} ~ x + v + (1 + v | school)"
+    whole = logitkit.fit(frame, formula, **options)
+    pooled = fit_imputed(frame.assign(v=frame.v.mask(is_lost)), formula, **options)
+    sds = [fit.results.random["school"].slopes["v"].sd for fit in (pooled, whole)]
+    close(*sds, rtol=0.15)
+    close(pooled.estimates, whole.estimates, atol=0.06)
+
+
 def test_a_variable_of_the_group_is_imputed_once_for_it():
     frame = pupils()
     whole = logitkit.fit(frame, "y ~ x + z + (1 | school)")
@@ -87,3 +100,15 @@ def test_it_is_validated_saved_and_scored(tmp_path):
     assert str(model.summary()) == str(fit.summary())
     complete = frame.dropna()
     close(model.predict_proba(complete), fit.predict_proba(complete))
+
+
+def test_crossed_groups_copies_an_offset_and_a_category_go_together():
+    frame = pupils(schools=30, size=20)
+    frame["arm"] = pd.cut(frame.v, [-9, -0.4, 0.4, 9], labels=["a", "b", "c"]).astype(str)
+    frame["copies"], frame["shift"] = 1 + frame.rater % 2, frame.z / 2
+    formula = "y ~ x + arm + (1 + arm | school) + (1 | rater)"
+    options = {"frequency_weights": "copies", "offset": "shift"}
+    whole = logitkit.fit(frame, formula, **options)
+    gappy = frame.assign(arm=frame.arm.mask(frame.index % 10 == 0), x=frame.gappy)
+    pooled = fit_imputed(gappy, formula, **options)
+    assert (np.abs(pooled.estimates - whole.estimates) < 1.5 * column(pooled, "se")).all()

@@ -2,9 +2,10 @@
 the rest.
 
 The *analysis model* is the one that the user fits. Where its terms are just the variables, the
-outcome is one of the predictors in each imputation model. But that would flatten a curve or an
-interaction. So if the analysis model has one, the imputations are made *compatible* with it
-(Bartlett, Seaman, White and Carpenter, 2015). A missing value x is then drawn from
+outcome is one of the predictors in each imputation model. But that would flatten a curve, an
+interaction or a random slope. So if the analysis model has one, the imputations are made
+*compatible* with it (Bartlett, Seaman, White and Carpenter, 2015). A missing value x is then
+drawn from
 
     p(x | the other variables, y) ∝ p(x | the other variables) × p(y | x, the other variables).
 
@@ -14,6 +15,7 @@ model's likelihood, which is the second factor, chooses among them.
 Design matrices here have the shape (columns, rows), and their first column is the intercept.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -26,6 +28,7 @@ from logitkit.engine.linalg.cholesky import invert_cholesky
 from logitkit.engine.responses import Response
 from logitkit.errors import InputError, quote
 from logitkit.features.imputation.cluster_level import ClusterImputer, Clusters
+from logitkit.features.imputation.group_effects import Grouped, RandomPart
 from logitkit.features.imputation.imputers import Coding, Imputer, LogisticPosterior, standardise
 from logitkit.messages import option
 from logitkit.model.formula.terms import Design
@@ -40,6 +43,10 @@ _CYCLES = 10
 
 # The same for compatible imputation, whose models are also fitted to the values last imputed.
 _COMPATIBLE_CYCLES = 20
+
+# The same where a group's own variable is imputed beside its random effects. Each can stand in for
+# the other, so they move slowly.
+_SLOW_CYCLES = 60
 
 # This is added to the diagonal of the columns' correlations, so that collinear columns have a root.
 _RIDGE = 1e-9
@@ -73,6 +80,7 @@ class Chain:
         weights: Any sampling weights, shape (rows,).
         units: The number of each row's cluster or stratum, shape (rows,), if rows are clustered.
         cluster_level: The clusters of each variable that has one value for each cluster.
+        groupings: Those that have random effects in the analysis model.
     """
 
     values: dict[str, Array]
@@ -82,6 +90,7 @@ class Chain:
     weights: Array | None = None
     units: Array | None = None
     cluster_level: dict[str, Clusters] = field(default_factory=dict)
+    groupings: Sequence[Grouped] = ()
 
     def __post_init__(self) -> None:
         """Refuse an imputation model that is too large. It has an estimate for each column, for
@@ -104,7 +113,9 @@ class Chain:
     @cached_property
     def compatible(self) -> bool:
         """Return whether the analysis model's likelihood chooses the values. It does if that model
-        has an interaction, or a term that is not just a variable."""
+        has a random slope, an interaction, or a term that is not just a variable."""
+        if any(grouped.slopes for grouped in self.groupings):
+            return True
         terms = self.model.design.terms if self.model else ()
         return any(len(term) > 1 or term[0].label != term[0].variable for term in terms)
 
@@ -112,7 +123,7 @@ class Chain:
     def cycles(self) -> int:
         """Return the number of times that each variable is redrawn in one imputation."""
         if self.compatible:
-            return _COMPATIBLE_CYCLES
+            return _SLOW_CYCLES if self.groupings and self.gap_clusters else _COMPATIBLE_CYCLES
         # The model of a lone incomplete variable rests on no imputed value, so one draw is enough.
         return _CYCLES if len(self.gaps) > 1 else 1
 
@@ -257,8 +268,9 @@ class _OutcomeModel:
         response: The distribution of the outcome, with any thresholds that were last drawn.
         coefficients: The last draw, for the design's columns and then the further terms, shape
             (predictors, columns).
-        bootstrap_weights: If whole clusters are imputed, each row's weight in a Bayesian bootstrap
-            of the clusters, shape (rows,).
+        random_part: The last draw of any random effects. The rows are independent given those.
+        bootstrap_weights: If whole clusters are imputed and have no random effects, each row's
+            weight in a Bayesian bootstrap of the clusters, shape (rows,).
         design_effects: For each cluster-level variable, those of its clusters, shape (clusters,).
     """
 
@@ -269,9 +281,10 @@ class _OutcomeModel:
         self.posterior = LogisticPosterior(model.response)
         self.response = model.response
         self.coefficients = np.empty(0)
+        self.random_part = RandomPart(chain.groupings) if chain.groupings else None
         self.bootstrap_weights = None
         self.design_effects: dict[str, Array] = {}
-        if chain.gap_clusters:
+        if chain.gap_clusters and not self.random_part:
             # The posterior for independent rows is too narrow, so the clusters are bootstrapped.
             coarsest = min(chain.cluster_level.values(), key=lambda clusters: len(clusters.sizes))
             by_cluster = random.standard_exponential(len(coarsest.sizes))
@@ -295,6 +308,9 @@ class _OutcomeModel:
         x = build_columns(design, Values(len(y), None, state)).matrix().array(slice(None)).T
         # The first, random values may leave a term undefined.
         x = np.vstack([np.nan_to_num(x), self._build_further_columns(state, slice(None))])
+        fixed_columns = len(x)
+        if self.random_part:
+            x = np.vstack([x, self._draw_group_effects(self.random_part, x)])
 
         # The posterior's prior is the same for every slope. So the columns are standardised, and
         # then made uncorrelated, as those of a spline are nearly collinear.
@@ -309,7 +325,7 @@ class _OutcomeModel:
         self.response, whitened_coefficients = self.posterior.drawn(
             x, y, offset, self.random, weights=self.bootstrap_weights
         )
-        if self.chain.gap_clusters:
+        if self.bootstrap_weights is not None:
             log_odds = whitened_coefficients @ x + (0 if offset is None else offset)
             probabilities = self.response.probabilities(log_odds)
             is_observed_class = np.arange(len(probabilities))[:, None] == y
@@ -321,6 +337,22 @@ class _OutcomeModel:
         # Undo the whitening and the scaling, and then the centring, which moves the intercepts.
         self.coefficients = whitened_coefficients @ whitening / scale.T
         self.coefficients[:, :1] -= self.coefficients @ centre
+        if self.random_part:
+            self.random_part.set_factors(self.coefficients[0, fixed_columns:])
+            self.coefficients = self.coefficients[:, :fixed_columns]
+
+    def _draw_group_effects(self, random_part: RandomPart, x: Array) -> Array:
+        """Draw the groups' effects given the last coefficients of the columns `x`, which are 0 at
+        first. Return the further columns through which those effects enter the model."""
+        _, _, y, offset = self.model
+        fixed_part = self.coefficients @ x if self.coefficients.size else np.zeros((1, len(y)))
+        if offset is not None:
+            fixed_part += offset
+
+        def compute_losses(of_groups: Array) -> Array:
+            return self.response.losses(fixed_part + of_groups, y)[0]
+
+        return random_part.draw_columns(x, compute_losses, self.random)
 
     def log_likelihoods(self, state: dict[str, Array], name: str, candidates: Array) -> Array:
         """Return the outcome's log-likelihood at each candidate for a variable's missing values.
@@ -333,6 +365,8 @@ class _OutcomeModel:
             return self._evaluate(self._predict(state, name, candidates), rows)
         clusters = self.chain.gap_clusters[name]
         log_odds = self._predict(state, name, candidates[:, clusters.of_rows])
+        if self.random_part:
+            return clusters.total(self._evaluate(log_odds, rows))
         # A cluster's rows are correlated, so they tell less about a shift that they all share
         # than independent rows would. That part of the likelihood is divided by the design effect.
         # It is the likelihood where a candidate moves every row by its cluster's mean move.
@@ -351,7 +385,10 @@ class _OutcomeModel:
         values = {variable: column[rows] for variable, column in state.items()}
         values[name] = candidates.ravel()
         intercepts, slopes, further_slopes = np.split(self.coefficients, [1, design.width], axis=1)
-        log_odds = intercepts + build_columns(design, Values(len(rows), None, values)).times(slopes)
+        columns = build_columns(design, Values(len(rows), None, values))
+        log_odds = intercepts + columns.times(slopes)
+        if self.random_part:
+            log_odds += self.random_part.predict(columns, rows)
         log_odds += further_slopes @ self._build_further_columns(values, rows)
         if offset is not None:
             log_odds = log_odds + offset[rows]

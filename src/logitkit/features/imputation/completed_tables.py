@@ -14,6 +14,7 @@ from logitkit.engine.linalg import Array
 from logitkit.errors import InputError, quote
 from logitkit.features.imputation.chained import AnalysisModel, Chain
 from logitkit.features.imputation.cluster_level import Clusters
+from logitkit.features.imputation.group_effects import Grouped
 from logitkit.features.imputation.options import ImputationOptions
 from logitkit.inference.resampling.folds import find_copies_column
 from logitkit.messages import option
@@ -109,7 +110,18 @@ class Imputations:
             weights=weights,
             units=finest.of_rows,
             cluster_level=cluster_level,
+            groupings=self._list_groupings(),
         )
+
+    def _list_groupings(self) -> list[Grouped]:
+        """Return each grouping that has random effects."""
+        sampling = self.dataset.plan.sampling
+        groupings = []
+        for columns in sampling.groupings:
+            if terms := [term for term in sampling.random_terms if term.group == columns]:
+                keys = _join(self.source, partial(_hash_with, hash_grouping, columns))
+                groupings.append(Grouped.of(_number_clusters(keys).of_rows, self.design, terms))
+        return groupings
 
     def complete(self, k: int) -> Training:
         """Return the rows with imputation number k in place of their missing values. Each k has its
