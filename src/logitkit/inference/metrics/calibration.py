@@ -1,4 +1,13 @@
-"""Whether probabilities mean what they say, from a histogram of log-odds by outcome."""
+"""Whether probabilities mean what they say, from a histogram of log-odds by outcome.
+
+With z a row's predicted log-odds, calibration is measured by logistic regressions of the outcome:
+
+    logit P(y = 1) = a + b z        b is the calibration slope
+    logit P(y = 1) = a + z          a is the calibration intercept
+    logit P(y = 1) = spline(z)      the calibration curve
+
+True probabilities have a slope of 1, an intercept of 0, and as many events observed as expected.
+"""
 
 import numpy as np
 from msgspec.structs import replace
@@ -21,98 +30,163 @@ from logitkit.model.formula.variables import Number
 from logitkit.model.record import keep_finite
 from logitkit.model.validation import Metrics
 
+# The most steps that the regression for a slope or an intercept may take.
+_ITERATIONS = 200
+# The floor on the expected number of events, which keeps observed / expected finite.
+_LEAST_EXPECTED = 1e-300
+# The log-odds are centred at the median of at most this many evenly spaced rows.
+_CENTRING_ROWS = 9
+# The curve's spline has five knots if each class has at least this weight, and otherwise three.
+_WEIGHT_FOR_FIVE_KNOTS = 100
+# The quantiles of the log-odds at which the knots lie.
+_THREE_KNOTS = (0.1, 0.5, 0.9)
+_FIVE_KNOTS = (0.05, 0.275, 0.5, 0.725, 0.95)
+# No curve is fitted to fewer distinct log-odds than this.
+_FEWEST_VALUES = 10
+# The number of points at which the curve is evaluated.
+_CURVE_POINTS = 100
+# The relative error that the solver is to assume in the spline's columns.
+_COLUMN_PRECISION = 1e-13
+
 
 def add_calibration(
     metrics: Metrics, scores: Scores, level: float | None = None, dispersion: float = 1
 ) -> Metrics:
-    """Add the slope of the outcome on the log-odds, the intercept with that slope held at 1, and
-    the events observed over those expected. They are 1, 0 and 1 for true probabilities. With a
-    `level`, each has Wald's interval, the last on the log scale, with its variance multiplied by
-    the `dispersion`."""
-    values, weights = scores.ranks[0].bins
+    """Return the metrics with the calibration slope, intercept and observed / expected added.
+
+    They are added only for two classes, both of which occur. With a confidence `level`, each has a
+    Wald interval, whose variance is multiplied by the `dispersion`.
+    """
+    log_odds, weights = scores.ranks[0].bins
     if len(scores.ranks) > 1 or not weights.sum(axis=1).all():
         return metrics
-    slope, intercept = fit_calibration_lines(values[None], weights[None])[0].tolist()
-    rows, events = weights.sum(axis=0), weights[1].sum()
-    ratio = float(events / max(rows @ sigmoid(values), 1e-300))
-    figures = {"calibration_slope": slope, "calibration_intercept": intercept}
+    slope, intercept = fit_calibration_lines(log_odds[None], weights[None])[0].tolist()
+    bin_weights = weights.sum(axis=0)
+    observed = weights[1].sum()
+    expected = bin_weights @ sigmoid(log_odds)
+    ratio = float(observed / max(expected, _LEAST_EXPECTED))
     metrics = replace(
-        metrics, **{name: keep_finite(v) for name, v in figures.items()}, observed_expected=ratio
+        metrics,
+        calibration_slope=keep_finite(slope),
+        calibration_intercept=keep_finite(intercept),
+        observed_expected=ratio,
     )
     if not level:
         return metrics
-    z = find_critical_value(level) * np.sqrt(dispersion) * np.array([-1, 1])
-    limits = {"observed_expected_ci": ratio * np.exp(z * np.sqrt(1 / events - 1 / rows.sum()))}
+
+    quantiles = find_critical_value(level) * np.sqrt(dispersion) * np.array([-1, 1])
+    # The expected count is taken as fixed. The log of a binomial count O of n has variance
+    # 1/O − 1/n, by the delta method.
+    log_ratio_se = np.sqrt(1 / observed - 1 / bin_weights.sum())
+    intervals = {"observed_expected_ci": ratio * np.exp(quantiles * log_ratio_se)}
     with np.errstate(all="ignore"):
-        p = sigmoid(values + intercept)
-        limits["calibration_intercept_ci"] = intercept + z / np.sqrt(rows @ (p * (1 - p)))
+        p = sigmoid(log_odds + intercept)
+        information = bin_weights @ (p * (1 - p))
+        intervals["calibration_intercept_ci"] = intercept + quantiles / np.sqrt(information)
         if np.isfinite(slope):
-            line = slope * values
-            p = sigmoid(
-                line
-                + fit_batch(np.ones((1, 1, len(line))), line, weights[None], np.zeros(1), 200)[0]
-            )
-            information = rows * p * (1 - p)
-            spread = (values - information @ values / information.sum()) ** 2
-            limits["calibration_slope_ci"] = slope + z / np.sqrt(information @ spread)
-    return replace(
-        metrics, **{n: tuple(v.tolist()) for n, v in limits.items() if np.isfinite(v).all()}
-    )
+            information = _compute_slope_information(log_odds, weights, slope)
+            intervals["calibration_slope_ci"] = slope + quantiles / np.sqrt(information)
+    finite = {name: tuple(ci.tolist()) for name, ci in intervals.items() if np.isfinite(ci).all()}
+    return replace(metrics, **finite)
+
+
+def _compute_slope_information(log_odds: Array, weights: Array, slope: float) -> float:
+    """Return 1 / the variance of the calibration slope, allowing for its line's intercept.
+
+    That is Σ v (z − z̄)², where v = w p (1 − p) on the fitted line and z̄ is the mean of z weighted
+    by v. The line's intercept is recovered by a fit with slope × z as the offset.
+    """
+    offset = slope * log_odds
+    ones = np.ones((1, 1, len(offset)))
+    intercept = fit_batch(ones, offset, weights[None], np.zeros(1), _ITERATIONS)[0]
+    p = sigmoid(offset + intercept)
+    variances = weights.sum(axis=0) * p * (1 - p)
+    mean = variances @ log_odds / variances.sum()
+    return float(variances @ (log_odds - mean) ** 2)
 
 
 def fit_calibration_lines(z: Array, weights: Array) -> Array:
-    """Return calibration slopes and intercepts, (fits, 2), from log-odds (fits, rows) and weights
-    (fits, 2, rows). Where the classes do not overlap, the slope is NaN."""
-    lowest, highest = (
-        np.where(weights > 0, sign * z[:, None], np.inf).min(axis=2) for sign in (1, -1)
-    )
-    overlap = (lowest < -highest[:, ::-1]).all(axis=1)
-    x = np.stack(
-        [np.ones(z.shape), z - np.median(z[:, :: z.shape[1] // 9 + 1], 1, keepdims=True)], 1
-    )
+    """Return each fit's calibration slope and intercept, shape (fits, 2).
+
+    `z` has the log-odds, shape (fits, rows). `weights` has shape (fits, 2, rows): the non-events',
+    then the events'. The slope is NaN where the classes do not overlap, as no finite one exists.
+    """
+    lowest = np.where(weights > 0, z[:, None], np.inf).min(axis=2)
+    highest = np.where(weights > 0, z[:, None], -np.inf).max(axis=2)
+    # The classes overlap if the lowest score of each is under the highest of the other.
+    overlap = (lowest < highest[:, ::-1]).all(axis=1)
+    # Centring does not change the slope, so any value near the middle will do.
+    stride = z.shape[1] // _CENTRING_ROWS + 1
+    centre = np.median(z[:, ::stride], axis=1, keepdims=True)
+    x = np.stack([np.ones(z.shape), z - centre], axis=1)
     slopes = np.full(len(z), np.nan)
     if overlap.any():
-        slopes[overlap] = (
-            1 + fit_batch(x[overlap], z[overlap], weights[overlap], np.zeros(2), 200)[:, 1]
-        )
-    return np.column_stack([slopes, fit_batch(x[:, :1], z, weights, np.zeros(1), 200)])
+        # With z as the offset too, the coefficient of z is the slope's excess over 1.
+        lines = fit_batch(x[overlap], z[overlap], weights[overlap], np.zeros(2), _ITERATIONS)
+        slopes[overlap] = 1 + lines[:, 1]
+    intercepts = fit_batch(x[:, :1], z, weights, np.zeros(1), _ITERATIONS)
+    return np.column_stack([slopes, intercepts])
 
 
 def fit_calibration_curve(ranks: Histogram, level: float) -> Array | None:
-    """Return the predicted risk, the observed risk and its two limits, shape (4, points), from a
-    logistic regression on a restricted cubic spline of the log-odds. It spans the 1st to the 99th
-    percentile. None if the rows are too few."""
-    values, weights = ranks.bins
-    together = Histogram.of(values, weights.sum(axis=0)[None], False)
-    shares = [0.1, 0.5, 0.9] if weights.sum(axis=1).min() < 100 else [0.05, 0.275, 0.5, 0.725, 0.95]
-    knots = tuple(np.unique(together.quantiles(np.array(shares))).tolist())
-    if len(values) < 10 or len(knots) < 3:
+    """Return the predicted risk, the observed risk and its two limits, shape (4, points).
+
+    The observed risk is from a logistic regression on a restricted cubic spline of the log-odds.
+    The points span their 1st to 99th percentile. Return None if the distinct log-odds are too few,
+    or the regression does not converge.
+    """
+    log_odds, weights = ranks.bins
+    pooled = Histogram.of(log_odds, weights.sum(axis=0)[None], bounded=False)
+    is_small = weights.sum(axis=1).min() < _WEIGHT_FOR_FIVE_KNOTS
+    knot_quantiles = np.array(_THREE_KNOTS if is_small else _FIVE_KNOTS)
+    knots = tuple(np.unique(pooled.quantiles(knot_quantiles)).tolist())
+    if len(log_odds) < _FEWEST_VALUES or len(knots) < len(_THREE_KNOTS):
         return None
-    spline = Design({"z": Number("z", 0, 0, 0)}, [(Factor("z", "spline", knots=knots),)])
-    low, high = together.quantiles(np.array([0.01, 0.99]))
-    grid = np.linspace(low, high, 100)
-    x, along = (build_columns(spline, Values(len(z), None, {"z": z})).dense for z in (values, grid))
-    at, y = np.nonzero(weights.T)
-    block = Block(Columns(x[at]), y.astype(np.uint8), weights[y, at], None, None, at, "")
-    problem = Problem.of(Memory([block]), Binary(2), True)
+
+    # The histogram's bin and class of each cell that has any weight make one row of the fit.
+    bins, y = np.nonzero(weights.T)
+    block = Block(
+        x=Columns(_build_spline(log_odds, knots)[bins]),
+        y=y.astype(np.uint8),
+        weights=weights[y, bins],
+        offset=None,
+        clusters=None,
+        lines=bins,
+        place="",
+    )
+    problem = Problem.of(Memory([block]), Binary(2), intercept=True)
     with refuse_undecided_separation():
-        optimum = maximise_likelihood(problem, np.full(len(knots), 1e-13), exact=True)
+        optimum = maximise_likelihood(problem, np.full(len(knots), _COLUMN_PRECISION), exact=True)
     if not optimum.solution.converged:
         return None
-    rows = np.column_stack([np.ones(len(grid)), along])
-    spread = optimum.basis.coefficients(optimum.information_root) @ rows.T
-    z, margin = (
-        rows @ optimum.coefficients[0],
-        find_critical_value(level) * np.linalg.norm(spread, axis=0),
-    )
-    return sigmoid(np.array([grid, z, z - margin, z + margin]))
+
+    low, high = pooled.quantiles(np.array([0.01, 0.99]))
+    grid = np.linspace(low, high, _CURVE_POINTS)
+    x = np.column_stack([np.ones(len(grid)), _build_spline(grid, knots)])
+    fitted = x @ optimum.coefficients[0]
+    # With RᵀR the coefficients' covariance, the standard error of xᵀb is ‖Rx‖.
+    covariance_root = optimum.basis.coefficients(optimum.information_root)
+    margin = find_critical_value(level) * np.linalg.norm(covariance_root @ x.T, axis=0)
+    return sigmoid(np.array([grid, fitted, fitted - margin, fitted + margin]))
+
+
+def _build_spline(z: Array, knots: tuple[float, ...]) -> Array:
+    """Return the columns of a restricted cubic spline of z, shape (rows, knots − 1)."""
+    variable = Number("z", low=0, high=0, mean=0)
+    design = Design({"z": variable}, [(Factor("z", "spline", knots=knots),)])
+    return build_columns(design, Values(len(z), None, {"z": z})).dense
 
 
 def group_by_decile(ranks: Histogram) -> Array:
-    """Return the weight, the mean probability and the event rate in each decile of risk, shape
-    (deciles, 3)."""
-    values, (others, events) = ranks.bins
-    weights, group, p = others + events, ranks.tenths, sigmoid(values)
-    total, expected, seen = (np.bincount(group, v) for v in (weights, weights * p, events))
+    """Return the weight, mean probability and event rate in each decile of risk, (deciles, 3).
+
+    Tied rows stay together, so a decile may be empty. It is then left out.
+    """
+    log_odds, (non_events, events) = ranks.bins
+    weights = non_events + events
+    deciles = ranks.tenths
+    total = np.bincount(deciles, weights)
+    expected = np.bincount(deciles, weights * sigmoid(log_odds))
+    observed = np.bincount(deciles, events)
     used = total > 0
-    return np.array([total[used], expected[used] / total[used], seen[used] / total[used]]).T
+    return np.array([total[used], expected[used] / total[used], observed[used] / total[used]]).T

@@ -1,5 +1,7 @@
 """Metrics for decisions made by thresholding a binary model's probabilities."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from logitkit.engine.covariance.distributions import find_critical_value
@@ -8,6 +10,11 @@ from logitkit.engine.linalg.histogram import Histogram
 from logitkit.inference.metrics.calibration import group_by_decile
 from logitkit.model.performance import Benefit, Gain, Rate
 from logitkit.model.validation import Cutoff
+
+# Log-odds this little under a threshold's count as at it, since rounding may have put them there.
+_ROUNDING = 1e-10
+# The most steps between cut-offs that the middle 98% of the points may span.
+_MOST_STEPS = 18
 
 
 def compute_rates(confusion: Array, level: float | None) -> dict[str, Rate]:
@@ -30,9 +37,14 @@ def compute_rates(confusion: Array, level: float | None) -> dict[str, Rate]:
 
 
 def _estimate_proportion(count: float, total: float, level: float | None) -> Rate:
-    """Return a proportion with the score interval of Wilson (1927)."""
-    if not (total and level):
-        return Rate(count / total if total else None, None)
+    """Return a proportion with the score interval of Wilson (1927).
+
+    For k of n, the limits are (k + z²/2 ± z √(k (1 − k/n) + z²/4)) / (n + z²).
+    """
+    if not total:
+        return Rate(None, None)
+    if not level:
+        return Rate(count / total, None)
     z = find_critical_value(level)
     centre = count + z * z / 2
     half_width = z * (count * (1 - count / total) + z * z / 4) ** 0.5
@@ -46,13 +58,21 @@ def compute_decision_curve(ranks: Histogram, thresholds: Array) -> list[Benefit]
     Net benefit is (TP − FP × t / (1 − t)) / n at threshold t (Vickers and Elkin, 2006). `ranks` is
     the histogram of the log-odds, by class.
     """
-    (values, weights), odds = ranks.bins, thresholds / (1 - thresholds)
-    above = np.pad(weights[:, ::-1].cumsum(axis=1)[:, ::-1], ((0, 0), (0, 1))) / weights.sum()
-    false_positives, true_positives = above[:, np.searchsorted(values, np.log(odds) - 1e-10)]
+    log_odds, weights = ranks.bins
+    odds = thresholds / (1 - thresholds)
+    # The column of zeros at the end is for a threshold that is above every row.
+    above = np.pad(_sum_from_top(weights), ((0, 0), (0, 1))) / weights.sum()
+    first_treated = np.searchsorted(log_odds, np.log(odds) - _ROUNDING)
+    false_positives, true_positives = above[:, first_treated]
     net_benefit = true_positives - odds * false_positives
     treat_all = above[1, 0] - odds * above[0, 0]
     columns = (thresholds, net_benefit, treat_all)
     return [Benefit(*row) for row in np.transpose(columns).tolist()]
+
+
+def _sum_from_top(weights: Array) -> Array:
+    """Return each class's weight in each bin and all the higher ones, shape (classes, bins)."""
+    return weights[:, ::-1].cumsum(axis=1)[:, ::-1]
 
 
 def compute_gains(ranks: Histogram) -> list[Gain]:
@@ -72,21 +92,40 @@ def compute_kolmogorov_smirnov(ranks: Histogram) -> float:
 
 
 def compute_cutoffs(points: Histogram, labelled: bool = True) -> list[Cutoff]:
-    """Return what approving the rows with at least so many points would do, at up to twenty round
-    numbers. `points` is by class."""
+    """Return the effect of approving the rows with at least so many points, at round cut-offs.
+
+    `points` is the histogram of a scorecard's points, by class. There are at most twenty cut-offs,
+    which run from approving about 99% of the rows to about 1%. Unless the rows are `labelled`, only
+    the share approved is known.
+    """
     values, weights = points.bins
-    above = weights[:, ::-1].cumsum(axis=1)[:, ::-1]
+    above = _sum_from_top(weights)
     approved = above.sum(axis=0) / weights.sum()
-    span = values[approved >= 0.01][-1] - values[approved >= 0.99][-1]
-    step = next(s * 10**k for k in range(20) for s in (1, 2, 5) if span <= 18 * s * 10**k)
-    low, high = values[approved >= 0.99][-1] // step, values[approved >= 0.01][-1] // step
-    cutoffs = np.arange(int(low), int(high) + 1) * step
-    return [
-        Cutoff(
-            int(cutoff),
-            float(approved[k]),
-            float(above[1, k] / above[:, k].sum()) if labelled else None,
-            float(1 - above[1, k] / above[1, 0]) if labelled and above[1, 0] else None,
+    lowest = values[approved >= 0.99][-1]
+    highest = values[approved >= 0.01][-1]
+    step = _choose_step(highest - lowest)
+    cutoffs = np.arange(int(lowest // step), int(highest // step) + 1) * step
+    all_events = above[1, 0]
+    table = []
+    for cutoff, first_approved in zip(cutoffs, np.searchsorted(values, cutoffs), strict=True):
+        event_rate = events_declined = None
+        if labelled:
+            events_approved = above[1, first_approved]
+            event_rate = float(events_approved / above[:, first_approved].sum())
+            if all_events:
+                events_declined = float(1 - events_approved / all_events)
+        table.append(
+            Cutoff(
+                points=int(cutoff),
+                approved=float(approved[first_approved]),
+                event_rate=event_rate,
+                events_declined=events_declined,
+            )
         )
-        for cutoff, k in zip(cutoffs, np.searchsorted(values, cutoffs), strict=True)
-    ]
+    return table
+
+
+def _choose_step(span: float) -> int:
+    """Return the least of 1, 2, 5, 10, 20, 50 and so on that crosses the span in _MOST_STEPS."""
+    steps: Iterator[int] = (digit * 10**power for power in range(20) for digit in (1, 2, 5))
+    return next(step for step in steps if span <= _MOST_STEPS * step)

@@ -1,4 +1,12 @@
-"""How well log-odds predict classes, from sums and histograms that merge."""
+"""How well log-odds predict classes, from sums and histograms that merge.
+
+The AUC and its variance come from DeLong's placements. Among m events and n non-events, an event's
+placement is the share of the non-events that score lower, and a non-event's is the share of the
+events that score higher. A tie counts as half. In either class the mean placement is the AUC, and
+
+    variance = Σ_events (placement − AUC)² / (m (m − 1))
+             + Σ_non-events (placement − AUC)² / (n (n − 1)).
+"""
 
 from typing import NamedTuple
 
@@ -11,11 +19,27 @@ from logitkit.engine.responses.binary import sigmoid
 from logitkit.engine.responses.response import Distribution
 from logitkit.model.validation import Metrics
 
+# Log-odds are rounded to a multiple of 1 / this, so that equal rows tie even if their sums were
+# rounded differently in different parts of a block. A power of 2 scales them exactly.
+_TIE_SCALE = 2.0**36
+# Log-odds are first clipped to this size, so that the scaling cannot overflow.
+_LARGEST_LOG_ODDS = 1e9
+# Stands for the variance of an AUC that has too few rows to estimate one.
+_NO_VARIANCE = -1.0
+
 
 class Scores(NamedTuple):
-    """Weighted sums. `ranks` has the log-odds of each of the response's two-way splits, weighted by
-    the rows on either side of it. Matched sets have `pairs`: of an event and a non-event in one
-    set, the count in the right order and the count of all."""
+    """The weighted sums over rows from which the metrics are computed. They merge across blocks.
+
+    Attributes:
+        loss: The sum of the log-losses.
+        brier: The sum of the probabilities' squared errors.
+        confusion: The weight of each observed and predicted class, (observed, predicted).
+        ranks: For each of the response's two-way splits, the histogram of its log-odds, with the
+            weights of the non-events and of the events. A binary response has one split.
+        pairs: For matched sets, the counts of concordant pairs and of all pairs of an event and a
+            non-event in one set, shape (2,). Otherwise None.
+    """
 
     loss: float
     brier: float
@@ -25,7 +49,10 @@ class Scores(NamedTuple):
 
 
 def classify(p: Array, threshold: float) -> Array:
-    """Return each row's predicted class, (rows,), from probabilities of shape (classes, rows)."""
+    """Return each row's predicted class, (rows,), from probabilities of shape (classes, rows).
+
+    The threshold applies to two classes. With more, the likeliest is predicted.
+    """
     return np.asarray((p[1] >= threshold).view(np.uint8) if len(p) == 2 else p.argmax(axis=0))
 
 
@@ -37,86 +64,133 @@ def sum_scores(
     bounded: bool,
     threshold: float = 0.5,
 ) -> Scores:
-    """Return the sums behind the metrics, for one block. With `bounded`, the histograms of the
-    log-odds are binned so as to keep to a fixed size."""
-    classes, p, (losses, residuals) = (
-        response.classes,
-        response.probabilities(z),
-        response.losses(z, y),
-    )
-    squares = (
-        residuals[0] ** 2
-        if classes == 2
-        else ((p - (np.arange(classes)[:, None] == y)) ** 2).sum(axis=0)
-    )
-    cells = np.bincount(y * np.intp(classes) + classify(p, threshold), weights, classes**2)
+    """Return the sums behind the metrics, for one block.
+
+    `z` has the linear predictors, shape (predictors, rows), and `y` the classes' codes. With
+    `bounded`, the histograms of the log-odds are binned so as to keep to a fixed size.
+    """
+    classes = response.classes
+    p = response.probabilities(z)
+    losses, residuals = response.losses(z, y)
+    if classes == 2:
+        squared_errors = residuals[0] ** 2
+    else:
+        indicators = np.arange(classes)[:, None] == y
+        squared_errors = ((p - indicators) ** 2).sum(axis=0)
+    # The codes may be single bytes, so their product is taken in a wider type.
+    cell_of_row = y * np.intp(classes) + classify(p, threshold)
+    confusion = np.bincount(cell_of_row, weights, classes**2).reshape(classes, classes)
     ranks = []
-    for log_odds, events in response.splits(z, y):
-        # Equal rows must tie, wherever in a block their sums were rounded.
-        level = np.round(log_odds.clip(-1e9, 1e9) * 2.0**36) / 2.0**36
-        sides = np.array([~events, events])
-        ranks.append(Histogram.of(level, sides if weights is None else sides * weights, bounded))
-    loss, brier = (v.sum() if weights is None else v @ weights for v in (losses, squares))
+    for log_odds, is_event in response.splits(z, y):
+        clipped = log_odds.clip(-_LARGEST_LOG_ODDS, _LARGEST_LOG_ODDS)
+        rounded = np.round(clipped * _TIE_SCALE) / _TIE_SCALE
+        by_class = np.array([~is_event, is_event])
+        if weights is not None:
+            by_class = by_class * weights
+        ranks.append(Histogram.of(rounded, by_class, bounded))
     return Scores(
-        float(loss), float(brier), cells.reshape(classes, classes).astype(float), tuple(ranks)
+        loss=float(losses.sum() if weights is None else losses @ weights),
+        brier=float(squared_errors.sum() if weights is None else squared_errors @ weights),
+        confusion=confusion.astype(float),
+        ranks=tuple(ranks),
     )
 
 
 def compute_metrics(
     totals: Scores, level: float | None, conventional: bool = False, dispersion: float = 1
 ) -> Metrics:
-    """Return the metrics. With several classes, the AUC and average precision are means over the
-    dichotomies.
+    """Return the metrics from their sums.
+
+    With several classes, the AUC and average precision are means over those two-way splits that
+    have rows on both sides.
 
     `level` is that of DeLong's interval, which needs rows that are independent. It is on the
     logit scale, unless it is `conventional`. Its variance is multiplied by the `dispersion`.
     """
-    weight = totals.confusion.sum()
-    ranked = [_Ranked.of(h) for h in totals.ranks if h.bins[1].any(axis=1).all()]
-    auc, error, precision = (
-        float(np.mean([r[k] for r in ranked])) if ranked else None for k in range(3)
-    )
-    interval = None
+    total_weight = totals.confusion.sum()
+    splits = [_Discrimination.of(h) for h in totals.ranks if h.bins[1].any(axis=1).all()]
+    auc = average_precision = None
+    binning_error = 0.0
     if totals.pairs is not None:
-        auc, error, precision = float(totals.pairs[0] / totals.pairs[1]), None, None
-    if auc is not None and level and len(totals.ranks) == 1 and ranked[0].variance >= 0:
-        margin = find_critical_value(level) * (dispersion * ranked[0].variance) ** 0.5
-        interval = (max(auc - margin, 0.0), min(auc + margin, 1.0))
-        if 0 < auc < 1 and not conventional:
-            logits = np.log(auc / (1 - auc)) + np.array([-margin, margin]) / (auc * (1 - auc))
-            interval = tuple(sigmoid(logits).tolist())
+        concordant, pairs = totals.pairs
+        auc = float(concordant / pairs)
+    elif splits:
+        auc = float(np.mean([split.auc for split in splits]))
+        binning_error = float(np.mean([split.binning_error for split in splits]))
+        average_precision = float(np.mean([split.average_precision for split in splits]))
+    interval = None
+    if auc is not None and level and len(totals.ranks) == 1 and splits[0].variance >= 0:
+        margin = find_critical_value(level) * (dispersion * splits[0].variance) ** 0.5
+        interval = _find_auc_interval(auc, margin, conventional)
     return Metrics(
-        log_loss=float(totals.loss / weight),
-        brier=float(totals.brier / weight),
-        accuracy=float(totals.confusion.trace() / weight),
+        log_loss=float(totals.loss / total_weight),
+        brier=float(totals.brier / total_weight),
+        accuracy=float(totals.confusion.trace() / total_weight),
         auc=auc,
         auc_ci=interval,
-        auc_error=error or 0.0,
-        average_precision=precision,
+        auc_error=binning_error,
+        average_precision=average_precision,
         confusion=totals.confusion.tolist(),
     )
 
 
-class _Ranked(NamedTuple):
+def _find_auc_interval(auc: float, margin: float, conventional: bool) -> tuple[float, float]:
+    """Return AUC ± margin, or its counterpart on the logit scale, which stays inside (0, 1).
+
+    By the delta method, the margin of logit(AUC) is margin / (AUC (1 − AUC)).
+    """
+    if conventional or not 0 < auc < 1:
+        return max(auc - margin, 0.0), min(auc + margin, 1.0)
+    logits = np.log(auc / (1 - auc)) + np.array([-margin, margin]) / (auc * (1 - auc))
+    low, high = sigmoid(logits).tolist()
+    return low, high
+
+
+class _Discrimination(NamedTuple):
+    """How well the log-odds of one two-way split rank its events above its non-events.
+
+    Attributes:
+        auc: The area under the ROC curve.
+        binning_error: The most by which a binned histogram can have changed the AUC.
+        average_precision: The mean, over the events, of the precision at that event's score.
+        variance: DeLong's variance of the AUC, or _NO_VARIANCE.
+    """
+
     auc: float
-    error: float
-    precision: float
+    binning_error: float
+    average_precision: float
     variance: float
 
     @classmethod
-    def of(cls, ranks: Histogram) -> "_Ranked":
-        """DeLong's placements: the share of the other class that each row outranks."""
-        others, events = ranks.bins[1]
-        lower, lower_events = np.cumsum(others), np.cumsum(events)
-        n, m, at = lower[-1], lower_events[-1], np.flatnonzero(events)
-        others_tied, events_at = others[at], events[at]
-        beaten = (lower[at] - others_tied / 2) / n
-        auc, variance = events_at @ beaten / m, -1.0
+    def of(cls, ranks: Histogram) -> "_Discrimination":
+        """Return the figures from a histogram by class, with the module's formulas."""
+        non_events, events = ranks.bins[1]
+        non_events_up_to = np.cumsum(non_events)
+        events_up_to = np.cumsum(events)
+        n = non_events_up_to[-1]
+        m = events_up_to[-1]
+        # Sums over the events need only the bins that have any.
+        event_bins = np.flatnonzero(events)
+        event_weights = events[event_bins]
+        tied_non_events = non_events[event_bins]
+
+        placements = (non_events_up_to[event_bins] - tied_non_events / 2) / n
+        auc = event_weights @ placements / m
+        variance = _NO_VARIANCE
         if min(m, n) > 1:
-            gaps = (lower_events - events / 2) * (1 / m) + (auc - 1)
-            variance = events_at @ (beaten - auc) ** 2 / (m * (m - 1))
-            variance += others @ (gaps * gaps) / (n * (n - 1))
-        true, false = m - lower_events[at] + events_at, n - lower[at] + others_tied
-        precision = events_at @ (true / (true + false)) / m
-        error = events_at @ others_tied / (2 * m * n) if ranks.dropped else 0.0
-        return cls(float(auc), float(error), float(precision), float(variance))
+            # A non-event's placement is 1 − the share of events below it. This is AUC − that.
+            deviations = (events_up_to - events / 2) * (1 / m) + (auc - 1)
+            variance = event_weights @ (placements - auc) ** 2 / (m * (m - 1))
+            variance += non_events @ (deviations * deviations) / (n * (n - 1))
+
+        true_positives = m - events_up_to[event_bins] + event_weights
+        false_positives = n - non_events_up_to[event_bins] + tied_non_events
+        precisions = true_positives / (true_positives + false_positives)
+        # A pair that shares a bin counts as 1/2, but may truly count as 0 or 1.
+        binning_error = event_weights @ tied_non_events / (2 * m * n) if ranks.dropped else 0.0
+        return cls(
+            auc=float(auc),
+            binning_error=float(binning_error),
+            average_precision=float(event_weights @ precisions / m),
+            variance=float(variance),
+        )

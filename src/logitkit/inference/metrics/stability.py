@@ -6,23 +6,29 @@ missing values.
 
 from collections import Counter
 from collections.abc import Mapping
-from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
 from logitkit.engine.linalg import Array
 from logitkit.engine.responses.binary import sigmoid
-from logitkit.model.formula.terms import Design, Factor
+from logitkit.model.formula.terms import Design
 from logitkit.model.formula.values import Values
 from logitkit.model.formula.variables import GAP, Category, Variable, format_value, normalise_label
 from logitkit.model.performance import Drift, Shift
 from logitkit.model.results import Shares
 from logitkit.tables.table import Table
 
-CELLS = 1_000_000  # of the training table that are looked at; a larger one is sampled
-MOST = 300  # variables, above which only the score is monitored
-_EMPTY = 1e-4  # the proportion that stands in for 0 in an empty cell
+# About this many values of the training table are looked at. A larger table is sampled.
+CELLS = 1_000_000
+# With more variables than this, only the score is monitored.
+MOST = 300
+# The proportion that stands in for 0 in an empty cell, whose logarithm would be infinite.
+_EMPTY = 1e-4
+# Scores are rounded to this many decimals, so that no bin edge falls between two equal rows.
+_SCORE_DECIMALS = 9
+# The PSI's threshold is this many standard deviations above its mean under no change.
+_THRESHOLD_SDS = 3
 
 
 def compute_score(z: Array) -> Array:
@@ -37,9 +43,10 @@ def attribute_to_variables(design: Design, lost: Mapping[str, int]) -> Counter[s
     divisor's variables.
     """
     causes = {}
-    for tree in filter(None, (factor.expression for factor in design.factors)):
-        divisors = (part.operands[1] for part in tree.parts() if part.kind == "/")
-        causes[tree.label] = [name for each in divisors for name in each.columns] or tree.columns
+    for expression in filter(None, (factor.expression for factor in design.factors)):
+        divisors = (part.operands[1] for part in expression.parts() if part.kind == "/")
+        in_divisors = [name for divisor in divisors for name in divisor.columns]
+        causes[expression.label] = in_divisors or expression.columns
     by_variable = Counter[str]()
     for cause, count in lost.items():
         by_variable.update(dict.fromkeys(causes.get(cause, [cause]), count))
@@ -65,58 +72,76 @@ def compute_training_shares(
     proportion of all rows in which it was missing, but which were dropped or imputed since.
     """
     tables, scores, weights = zip(*parts, strict=True)
-    w, z = np.concatenate(weights), np.concatenate(scores)
-
-    def shares(totals: Array, edges: Array, name: str | None = None) -> Shares:
-        proportions = convert_to_shares(totals, missing.get(name, 0) if name else 0)
-        return Shares(proportions.tolist(), edges.tolist(), _get_bands(design, name) is not None)
-
+    w = np.concatenate(weights)
     variables = design.variables if len(design.variables) <= MOST else {}
-    numbers = [
+    by_decile = [
         name
-        for name, each in variables.items()
-        if not (isinstance(each, Category) or _get_bands(design, name))
+        for name, variable in variables.items()
+        if not (isinstance(variable, Category) or _has_bands(design, name))
     ]
-    x = np.empty((1 + len(numbers), len(w)))
-    x[0] = z.round(9)
-    for row, name in zip(x[1:], numbers, strict=True):
+    # The score and the plain numbers are binned together, with the score as the first row.
+    x = np.empty((1 + len(by_decile), len(w)))
+    x[0] = np.concatenate(scores).round(_SCORE_DECIMALS)
+    for row, name in zip(x[1:], by_decile, strict=True):
         np.concatenate([table.number(name) for table in tables], out=row)
-    score, *others = _count_by_decile(x, w)
-    totals_and_edges = dict(zip(numbers, others, strict=True))
+    (score_totals, score_edges), *binned = _count_by_decile(x, w)
+    binned_by_name = dict(zip(by_decile, binned, strict=True))
+
+    variable_shares = {}
     for name, variable in variables.items():
-        if name not in totals_and_edges:
-            cells, counts = zip(*(_assign_levels(design, variable, t) for t in tables), strict=True)
-            totals = np.bincount(np.concatenate(cells), w, counts[0] + 1)
-            totals_and_edges[name] = totals, np.empty(0)
-    return shares(*score), {name: shares(*totals_and_edges[name], name) for name in variables}
+        if name in binned_by_name:
+            totals, edges = binned_by_name[name]
+        else:
+            assigned = (_assign_levels(design, variable, table) for table in tables)
+            cells, level_counts = zip(*assigned, strict=True)
+            totals = np.bincount(np.concatenate(cells), w, level_counts[0] + 1)
+            edges = np.empty(0)
+        variable_shares[name] = Shares(
+            shares=convert_to_shares(totals, missing.get(name, 0)).tolist(),
+            edges=edges.tolist(),
+            is_by_band=_has_bands(design, name),
+        )
+    score_shares = Shares(convert_to_shares(score_totals, 0).tolist(), score_edges.tolist())
+    return score_shares, variable_shares
 
 
 def _count_by_decile(x: Array, w: Array) -> list[tuple[Array, Array]]:
     """Return the cells' total weights and the bin edges, for each variable.
 
-    `x` has shape (variables, rows). The edges are near the deciles, each midway between two values.
-    The last cell is that of the missing values.
+    `x` has shape (variables, rows). The edges are near the unweighted deciles, each midway between
+    two distinct values, so ties leave fewer than ten bins. The last cell is for missing values.
     """
-    missing, in_order = np.isnan(x), np.sort(x, axis=1)
-    at = partial(np.take_along_axis, in_order, axis=1)
-    known = (~missing).sum(axis=1, keepdims=True)
-    deciles = at(np.arange(1, 10) * known // 10)
+    is_missing = np.isnan(x)
+    in_order = np.sort(x, axis=1)  # NaN sorts last
+
+    def order_statistics(ranks: Array) -> Array:
+        return np.take_along_axis(in_order, ranks, axis=1)
+
+    present = (~is_missing).sum(axis=1, keepdims=True)
+    deciles = order_statistics(np.arange(1, 10) * present // 10)
+    # A cut is the number of values under an edge. It comes after all the ties of its decile, but
+    # before those of the maximum, so that the top bin is never empty.
     cuts = np.array(
         [
             row.searchsorted(row_deciles, "right")
             for row, row_deciles in zip(in_order, deciles, strict=True)
         ]
     )
-    below_maximum = (in_order < at(known - 1)).sum(axis=1, keepdims=True)
+    below_maximum = (in_order < order_statistics(present - 1)).sum(axis=1, keepdims=True)
     cuts = np.minimum(cuts, below_maximum)
-    edges, distinct = at(cuts - 1) / 2 + at(cuts) / 2, np.diff(cuts, prepend=0) > 0
-    below = cuts * w[0]
+    edges = order_statistics(cuts - 1) / 2 + order_statistics(cuts) / 2
+    is_distinct = np.diff(cuts, prepend=0) > 0
+
     if np.ptp(w):
-        below = np.array([(x <= edge[:, None]) @ w for edge in edges.T]).T * (cuts > 0)
-    ends = np.column_stack([below, w.sum() - missing @ w, np.full(len(x), w.sum())])
-    totals = np.diff(ends, prepend=0).clip(0)
-    kept = np.hstack([distinct, np.ones((len(x), 2), bool)])
-    return [(totals[k, kept[k]], edges[k, distinct[k]]) for k in range(len(x))]
+        weight_below = np.array([(x <= edge[:, None]) @ w for edge in edges.T]).T * (cuts > 0)
+    else:  # the weights are all equal
+        weight_below = cuts * w[0]
+    weight_present = w.sum() - is_missing @ w
+    cumulative = np.column_stack([weight_below, weight_present, np.full(len(x), w.sum())])
+    totals = np.diff(cumulative, prepend=0).clip(0)
+    # The top bin and the cell for missing values are always kept.
+    is_kept = np.hstack([is_distinct, np.ones((len(x), 2), bool)])
+    return [(totals[k, is_kept[k]], edges[k, is_distinct[k]]) for k in range(len(x))]
 
 
 def _assign_bins(x: Array, edges: Array) -> Array:
@@ -124,34 +149,36 @@ def _assign_bins(x: Array, edges: Array) -> Array:
     return np.where(np.isnan(x), len(edges) + 1, np.searchsorted(edges, x))
 
 
-def _get_bands(design: Design, name: str | None) -> Factor | None:
-    """Return the factor of a number that has weights of evidence."""
-    factor = design.binned.get(name or "")
-    return (
-        factor
-        if factor and factor.woe and factor.kind == "bands" and not factor.expression
-        else None
-    )
+def _has_bands(design: Design, name: str) -> bool:
+    """Return whether a variable is a number that bins() cut into bands with weights of evidence."""
+    factor = design.binned.get(name)
+    return bool(factor and factor.woe and factor.kind == "bands" and not factor.expression)
 
 
-def _assign_levels(design: Design, category: Variable, table: Table) -> tuple[Array, int]:
-    """Return each row's cell, and the number of levels or bands. Levels that bins() merged stay
-    apart."""
-    if not isinstance(category, Category):
-        factor = design.binned[category.name]
+def _assign_levels(design: Design, variable: Variable, table: Table) -> tuple[Array, int]:
+    """Return each row's cell, and the number of levels or bands, of a category or a banded number.
+
+    A row that has no level or band goes in the cell after them. Levels that bins() merged stay
+    apart.
+    """
+    if not isinstance(variable, Category):
+        factor = design.binned[variable.name]
         bands = Values.of(table).coded(factor, design.variables)
-        return np.where(bands < 0, len(factor.woe), bands), len(factor.woe)
-    labels = table.labels[category.name]
-    codes, count = category.as_seen(labels), len(category.levels)
-    if category.name in design.binned:
-        places = {word: k for k, word in enumerate(category.members)}
-        codes = np.array(
-            [places.get(normalise_label(w, category.exact_up_to), GAP) for w in labels.words], int
-        )
-        count = len(places)
-    elif category.other is not None:
-        codes = np.where(codes < GAP, category.other, codes)
-    return np.where((codes < 0) | labels.blank, count, codes).astype(int)[labels.codes], count
+        band_count = len(factor.woe)
+        return np.where(bands < 0, band_count, bands), band_count
+    labels = table.labels[variable.name]
+    if variable.name in design.binned:
+        member_codes = {member: k for k, member in enumerate(variable.members)}
+        words = (normalise_label(word, variable.exact_up_to) for word in labels.words)
+        codes = np.array([member_codes.get(word, GAP) for word in words], int)
+        level_count = len(member_codes)
+    else:
+        codes = variable.as_seen(labels)
+        level_count = len(variable.levels)
+        if variable.other is not None:  # unseen labels, coded under GAP, join the pooled level
+            codes = np.where(codes < GAP, variable.other, codes)
+    cell_of_word = np.where((codes < 0) | labels.blank, level_count, codes).astype(int)
+    return cell_of_word[labels.codes], level_count
 
 
 def count_new_rows(
@@ -160,8 +187,10 @@ def count_new_rows(
     """Return, by variable, the total weight of the new rows in each cell, shape (cells,)."""
     counts = {}
     for name, shares in training.items():
-        if isinstance(variable := design.variables[name], Category) or shares.is_by_band:
-            cells = _assign_levels(design, variable, table)[0].clip(max=len(shares.shares) - 1)
+        variable = design.variables[name]
+        if isinstance(variable, Category) or shares.is_by_band:
+            cells, _ = _assign_levels(design, variable, table)
+            cells = cells.clip(max=len(shares.shares) - 1)
             counts[name] = np.bincount(cells, weights, len(shares.shares))
         else:
             counts[name] = count_by_bin(shares, table.number(name), weights)
@@ -174,21 +203,21 @@ def count_by_bin(training: Shares, x: Array, weights: Array) -> Array:
 
 
 def name_cells(design: Design, name: str, training: Shares) -> list[str]:
-    """Return what each cell of a variable holds; or for the name "", of the score."""
+    """Return a label for each cell of a variable. The name "" stands for the score."""
     variable = design.variables.get(name)
     if isinstance(variable, Category):
         names = list(variable.members.values()) if name in design.binned else variable.levels
         return [*names, "missing or other"][-len(training.shares) :]
     if variable and training.is_by_band:
         return [*design.binned[name].levels(variable), "unscored"]
-    edges = [
-        format_value(variable, float(f"{edge:.6g}"))
-        if variable
-        else f"{sigmoid(np.array(edge)):.3g}"
-        for edge in training.edges
-    ]
+    if not training.edges:
+        return ["any", "missing"]
+    if variable:
+        edges = [format_value(variable, float(f"{edge:.6g}")) for edge in training.edges]
+    else:  # the score's edges are log-odds, and are shown as probabilities
+        edges = [f"{sigmoid(np.array(edge)):.3g}" for edge in training.edges]
     inner = [f"{low} to {high}" for low, high in pairwise(edges)]
-    return [*([f"up to {edges[0]}", *inner, f"over {edges[-1]}"] if edges else ["any"]), "missing"]
+    return [f"up to {edges[0]}", *inner, f"over {edges[-1]}", "missing"]
 
 
 def compute_psi(
@@ -200,13 +229,15 @@ def compute_psi(
     times a χ² variable (Yurdakul, 2018). The threshold is three standard deviations above that
     distribution's mean.
     """
-    old, new = np.maximum([training.shares, counts / counts.sum()], _EMPTY)
+    new_shares = counts / counts.sum()
+    old, new = np.maximum([training.shares, new_shares], _EMPTY)
+    contributions = (new - old) * np.log(new / old)
     df = max(int(np.count_nonzero(training.shares)) - 1, 1)
-    parts = (new - old) * np.log(new / old)
-    figures = zip(
-        cells, training.shares, (counts / counts.sum()).tolist(), parts.tolist(), strict=False
-    )
-    threshold = scarcity * (df + 3 * (2 * df) ** 0.5)
-    return Drift(
-        term, float(parts.sum()), float(threshold), [Shift(*f) for f in figures if f[1] or f[2]]
-    )
+    threshold = scarcity * (df + _THRESHOLD_SDS * (2 * df) ** 0.5)  # χ² has variance 2 df
+    by_cell = zip(cells, training.shares, new_shares.tolist(), contributions.tolist(), strict=False)
+    shifts = [
+        Shift(band=cell, training=training_share, new=new_share, psi=contribution)
+        for cell, training_share, new_share, contribution in by_cell
+        if training_share or new_share
+    ]
+    return Drift(term=term, psi=float(contributions.sum()), chance=float(threshold), bands=shifts)
