@@ -1,11 +1,10 @@
 """Judge a model on new rows: by their outcomes, and by their drift from the training rows."""
 
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -47,7 +46,7 @@ from logitkit.model.formula.tokens import narrow_signs
 from logitkit.model.formula.values import Values
 from logitkit.model.formula.variables import GAP, UNSEEN
 from logitkit.model.groupings import Grouping
-from logitkit.model.performance import Performance, Segment
+from logitkit.model.performance import Drift, Performance, Segment
 from logitkit.model.points import Points
 from logitkit.model.results import Results
 from logitkit.model.validation import Metrics
@@ -56,124 +55,224 @@ from logitkit.options.values import clean_name
 from logitkit.tables.io.cells import Part
 from logitkit.tables.table import Table
 
+# The key of the score among the variables' names, none of which is empty.
+_SCORE = ""
+# The thresholds of the decision curve: five for rare events, and then every 5% from 5% to 95%.
+_DECISION_THRESHOLDS = np.append([1, 2, 5, 10, 20], np.arange(50, 1_000, 50)) / 1_000
+
+
+class _StabilityCounts(NamedTuple):
+    """The distribution of the new rows, labelled or not. It merges across their parts.
+
+    Attributes:
+        flags: The counts of what was wrong or unusual in the rows.
+        used: The number of rows that could be scored.
+        by_cell: For the score and each variable, the total weight in each cell, shape (cells,).
+            It is empty if the model lacks the training distribution.
+        lost: The number of rows that could not be scored because of each variable.
+    """
+
+    flags: FlagCounts
+    used: int
+    by_cell: dict[str, Array]
+    lost: Counter[str]
+
 
 def evaluate_rows(
     equation: Equation, results: Results, data: Any, y: Any, options: Evaluating
 ) -> Evaluated:
-    """Return the model's performance, with its weights if the data has their column."""
+    """Return the model's performance, with its weights if the data has their column.
+
+    The option `where` selects the rows, and `by` adds the figures of each group of a column.
+    """
     equation.require("threshold", options.chosen_threshold is not None)
-    where = None
+    where = by = None
+    other_columns: list[str] = []
     if options.where is not None:
         where = parse_condition(narrow_signs(options.where, equation.columns))
-    by = None if options.by is None else clean_name(options.by)
-    also = [*(where.columns if where else ()), *filter(None, [by])]
-    with read_new_rows(equation, data, options, True, y, also) as every, progress.stage("scoring"):
-        new = select_rows(every, where, options) if where else every
-        whole, segments = _judge(equation, results, new, options), []
-        for group, rows in split_rows(new, by, options) if by else ():
-            segments.append(Segment(group, 0))
-            with suppress(InputError):  # none of them can be scored
-                segments[-1] = _summarise_segment(group, _judge(equation, results, rows, options))
+        other_columns += where.columns
+    if options.by is not None:
+        by = clean_name(options.by)
+    if by:
+        other_columns.append(by)
+    with (
+        read_new_rows(equation, data, options, labelled=True, y=y, also=other_columns) as all_rows,
+        progress.stage("scoring"),
+    ):
+        selected = select_rows(all_rows, where, options) if where else all_rows
+        overall = _evaluate(equation, results, selected, options)
+        segments = []
+        if by:
+            for group, rows in split_rows(selected, by, options):
+                segments.append(_evaluate_segment(equation, results, group, rows, options))
     notes = []
     if where:
-        excluded = format_count(every.rows - new.rows, "row")
+        excluded = format_count(all_rows.rows - selected.rows, "row")
         notes.append(f"{excluded} did not meet {options.where}.")
-    notes += map(spell, whole.results.notes)
-    figures = {"by": segments or None, "read": every.rows, "notes": notes}
-    return replace(whole, results=msgspec.structs.replace(whole.results, **figures))
+    notes += map(spell, overall.results.notes)
+    performance = msgspec.structs.replace(
+        overall.results, by=segments or None, read=all_rows.rows, notes=notes
+    )
+    return replace(overall, results=performance)
 
 
-def _summarise_segment(group: str, evaluated: Evaluated) -> Segment:
-    found, rate = evaluated.results, None
-    if found.metrics and evaluated.equation.binary:
-        rate = float(np.sum(found.metrics.confusion[1]) / np.sum(found.metrics.confusion))
+def _evaluate_segment(
+    equation: Equation, results: Results, group: str, new: NewRows, options: Evaluating
+) -> Segment:
+    """Return the figures of one group. It is listed with 0 rows if none can be scored."""
+    try:
+        performance = _evaluate(equation, results, new, options).results
+    except InputError:
+        return Segment(group, rows=0)
+    event_rate = None
+    if performance.metrics and equation.binary:
+        confusion = performance.metrics.confusion
+        event_rate = float(np.sum(confusion[1]) / np.sum(confusion))
     return Segment(
-        group, found.used, rate, found.stability[0] if found.stability else None, found.metrics
+        group=group,
+        rows=performance.used,
+        event_rate=event_rate,
+        stability=performance.stability[0] if performance.stability else None,  # the score's
+        metrics=performance.metrics,
     )
 
 
-def _judge(equation: Equation, results: Results, new: NewRows, options: Evaluating) -> Evaluated:
+def _evaluate(equation: Equation, results: Results, new: NewRows, options: Evaluating) -> Evaluated:
+    """Return the stability of all these rows, and the metrics of those that are labelled."""
     threshold = 0.5 if options.chosen_threshold is None else options.chosen_threshold
     sampling = choose_sampling(equation, new)
-    flags, used, counts, lost = new.parts.reduce(
-        partial(_measure_stability, equation, results, sampling.weights, new.typed)
-    )
-    totals, rows, tables = None, 0, new.parts.map(new.typed)
-    with_effects = None
+    weights = sampling.weights
+    counts = new.parts.reduce(partial(_measure_stability, equation, results, weights, new.typed))
+
+    # The flags, the rows used and the points are of the labelled rows if there are any, and
+    # otherwise of all the rows.
+    flags = counts.flags
+    used = counts.used
+    tables = new.parts.map(new.typed)
+    labelled_rows = 0
+    totals = totals_with_effects = None
     if new.labelled:
-        labelled = new.parts.map(
-            partial(read_labelled, equation.outcome, sampling.weights, new.typed)
-        )
-        totals, judged_flags, rows, judged_rows = evaluate_equation(
-            equation, labelled, sampling.weights, threshold
-        )
+        labelled = new.parts.map(partial(read_labelled, equation.outcome, weights, new.typed))
+        evaluation = evaluate_equation(equation, labelled, weights, threshold)
+        totals = evaluation.scores
+        labelled_rows = evaluation.rows
         if totals and _has_known_groups(equation, labelled):
-            # A group's effects have seen its outcomes, so the development figures are without them.
-            with_effects = totals
-            totals = evaluate_equation(
-                equation.forget_groups(), labelled, sampling.weights, threshold
-            ).scores
-        flags, used, tables = (
-            (judged_flags, judged_rows, labelled) if rows else (flags, used, tables)
-        )
+            # A group's effects were fitted to its outcomes, so the development figures leave them
+            # out. The main figures here do too, so that the two can be compared.
+            totals_with_effects = totals
+            marginal = equation.forget_groups()
+            totals = evaluate_equation(marginal, labelled, weights, threshold).scores
+        if labelled_rows:
+            flags = evaluation.flags
+            used = evaluation.used
+            tables = labelled
     notes = [
         *new.input.notes,
         *flags.sentences(),
-        *_write_notes(equation, results, new.rows, rows, sampling),
+        *_write_notes(equation, results, new.rows, labelled_rows, sampling),
     ]
-    if not used or (totals is None and (rows or not counts)):
+    has_labels = labelled_rows > 0
+    can_judge_drift_alone = not has_labels and bool(counts.by_cell)
+    if not used or (totals is None and not can_judge_drift_alone):
         raise InputError(" ".join(["There is no row that can be judged.", *notes]))
-    training = {"": results.sample.score_shares, **results.sample.variable_shares}
-    sizes: tuple[float, float] = (used, results.rows.used)
-    if sampling.frequency_weights or sampling.trials:
-        sizes = (counts[""].sum() if counts else used, results.rows.weight)
-    scarcity = sum(1 / max(size, 1) for size in sizes)
-    stability = [
+
+    stability = _compute_drift(equation, results, sampling, counts, read=new.rows, used=used)
+    card = results.find_points(equation)
+    points = None
+    if card:
+        points = tables.reduce(partial(_tally_points, equation, card, weights, has_labels))
+    performance = Performance(
+        classes=equation.classes,
+        read=new.rows,
+        used=used,
+        level=results.level,
+        stability=stability or None,
+        cutoffs=compute_cutoffs(points, has_labels) if points else None,
+        notes=notes,
+    )
+    if totals is None:
+        return Evaluated(equation, performance, ranks=(), points=points)
+    figures = _judge_predictions(equation, results, sampling, totals, threshold, options)
+    if totals_with_effects:
+        figures["with_group_effects"] = compute_metrics(totals_with_effects, level=None)
+    performance = msgspec.structs.replace(performance, **figures)
+    return Evaluated(equation, performance, ranks=totals.ranks, points=points)
+
+
+def _compute_drift(
+    equation: Equation,
+    results: Results,
+    sampling: Sampling,
+    counts: _StabilityCounts,
+    read: int,
+    used: int,
+) -> list[Drift]:
+    """Return the population stability index of the score, and then that of each variable."""
+    new_size: float = used
+    training_size: float = results.rows.used
+    if sampling.frequency_weights or sampling.trials:  # a row stands for several observations
+        training_size = results.rows.weight
+        if counts.by_cell:
+            new_size = counts.by_cell[_SCORE].sum()
+    scarcity = 1 / max(new_size, 1) + 1 / max(training_size, 1)
+    training = {_SCORE: results.sample.score_shares, **results.sample.variable_shares}
+    titles = {_SCORE: "score", "score": "score (the column)"}
+    return [
         compute_psi(
-            {"": "score", "score": "score (the column)"}.get(name, name),
-            shares,
-            convert_to_shares(counts[name], min(lost[name] / new.rows, 1)),
-            scarcity,
-            name_cells(equation.design, name, shares),
+            term=titles.get(name, name),
+            training=shares,
+            counts=convert_to_shares(counts.by_cell[name], min(counts.lost[name] / read, 1)),
+            scarcity=scarcity,
+            cells=name_cells(equation.design, name, shares),
         )
         for name, shares in training.items()
         if shares
     ]
-    card, points = results.find_points(equation), None
-    if card:
-        points = tables.reduce(partial(_tally_points, equation, card, sampling.weights, bool(rows)))
-    performance = Performance(
-        cutoffs=compute_cutoffs(points, bool(rows)) if points else None,
-        classes=equation.classes, read=new.rows, used=used, stability=stability or None,
-        level=results.level, notes=notes,
-    )  # fmt: skip
-    if totals is None:
-        return Evaluated(equation, performance, (), points)
-    level = results.level if sampling.independent else None
-    metrics = compute_metrics(totals, level, dispersion=results.uncertainty.inflation)
-    figures: dict[str, Any] = {
-        "metrics": add_calibration(metrics, totals, level, results.uncertainty.inflation)
-    }
-    if with_effects:
-        figures["with_group_effects"] = compute_metrics(with_effects, None)
+
+
+def _judge_predictions(
+    equation: Equation,
+    results: Results,
+    sampling: Sampling,
+    totals: Scores,
+    threshold: float,
+    options: Evaluating,
+) -> dict[str, Any]:
+    """Return the fields of `Performance` that need the rows' outcomes, by name."""
+    level = results.level if sampling.independent else None  # the intervals assume independence
+    dispersion = results.uncertainty.inflation
+    metrics = compute_metrics(totals, level, dispersion=dispersion)
+    figures: dict[str, Any] = {"metrics": add_calibration(metrics, totals, level, dispersion)}
     if equation.binary:
-        figures["calibration"] = [
-            tuple(group) for group in group_by_decile(totals.ranks[0]).tolist()
-        ]
+        deciles = group_by_decile(totals.ranks[0]).tolist()
+        figures["calibration"] = [tuple(decile) for decile in deciles]
     if equation.binary and not sampling.matched:
-        figures["at_threshold"] = compute_rates(
-            totals.confusion / results.uncertainty.inflation, level
-        )
+        # Dividing the counts gives the effective sample size, and leaves the rates as they are.
+        figures["at_threshold"] = compute_rates(totals.confusion / dispersion, level)
         figures |= _tabulate_decisions(totals, metrics.auc, threshold, options)
-    development: Metrics | None = results.validation.cv or results.validation.metrics
-    if development and results.event_rate:  # its other figures are for the sample's rate
-        development = Metrics(
-            np.nan, np.nan, np.nan, development.auc, development.auc_ci, 0, None, []
-        )
-    figures |= {"development": development}
-    figures |= {"development_ks": None if results.validation.cv else results.validation.ks}
-    return Evaluated(
-        equation, msgspec.structs.replace(performance, **figures), totals.ranks, points
+    figures["development"] = _get_development_metrics(results)
+    figures["development_ks"] = None if results.validation.cv else results.validation.ks
+    return figures
+
+
+def _get_development_metrics(results: Results) -> Metrics | None:
+    """Return the metrics on the training rows, cross-validated if the fit has those.
+
+    A model that was adjusted to a population's event rate keeps only the AUC, because its other
+    figures are for the sample's rate.
+    """
+    metrics = results.validation.cv or results.validation.metrics
+    if not (metrics and results.event_rate):
+        return metrics
+    return Metrics(
+        log_loss=np.nan,
+        brier=np.nan,
+        accuracy=np.nan,
+        auc=metrics.auc,
+        auc_ci=metrics.auc_ci,
+        auc_error=0,
+        average_precision=None,
+        confusion=[],
     )
 
 
@@ -191,7 +290,7 @@ def _count_known_rows(grouping: Grouping, table: Table) -> int:
 def _tally_points(
     equation: Equation, card: Points, weighted_by: str | None, labelled: bool, table: Table
 ) -> Histogram:
-    """Return the points by outcome. Rows that have none count as non-events."""
+    """Return the histogram of the points by class. Unlabelled rows count as non-events."""
     table = equation.score(table).table
     if not labelled:
         return card.tally(table, np.zeros(len(table)), _read_weights(table, [weighted_by]))
@@ -200,7 +299,10 @@ def _tally_points(
 
 
 def _read_weights(table: Table, names: list[str | None]) -> Array:
-    """Return the product of those of the columns that the rows have."""
+    """Return each row's weight: the product of those named columns that the table has.
+
+    A missing, infinite or negative value counts as 0.
+    """
     weights = np.ones(len(table))
     for name in filter(table.has, filter(None, names)):
         weights *= np.nan_to_num(table.number(name), posinf=0).clip(0)
@@ -208,19 +310,21 @@ def _read_weights(table: Table, names: list[str | None]) -> Array:
 
 
 def choose_sampling(equation: Equation, new: NewRows) -> Sampling:
+    """Return the model's sampling design, without its weights if the new rows lack their column."""
     if equation.sampling.weights in new.input.names:
         return equation.sampling
     return replace(equation.sampling, frequency_weights=None, sampling_weights=None)
 
 
 def _write_notes(
-    equation: Equation, results: Results, read: int, rows: int, sampling: Sampling
+    equation: Equation, results: Results, read: int, labelled: int, sampling: Sampling
 ) -> Iterator[str]:
-    if not rows:
+    """Yield the notes on an evaluation of `read` rows, of which so many are `labelled`."""
+    if not labelled:
         yield f"No row has the target {quote(equation.outcome.target.name)}."
-    elif read > rows:
-        yield f"{format_count(read - rows, 'row')} left out for having no target or no weight."
-    if results.event_rate and rows:
+    elif read > labelled:
+        yield f"{format_count(read - labelled, 'row')} left out for having no target or no weight."
+    if results.event_rate and labelled:
         yield (
             f"The model is for an event rate of {results.event_rate:g}. "
             "These rows are not reweighted to it."
@@ -240,70 +344,86 @@ def _write_notes(
 def _tabulate_decisions(
     totals: Scores, auc: float | None, threshold: float, options: Evaluating
 ) -> dict[str, Any]:
+    """Return the fields of `Performance` about a binary model's decisions, by name."""
     figures: dict[str, Any] = {"threshold": float(threshold)}
     if options.false_positive_cost and options.false_negative_cost:
-        prices = [[0, options.false_positive_cost], [options.false_negative_cost, 0]]
-        figures["cost"] = float((totals.confusion * prices).sum() / totals.confusion.sum())
-    if auc is None:
+        costs = [[0, options.false_positive_cost], [options.false_negative_cost, 0]]
+        figures["cost"] = float((totals.confusion * costs).sum() / totals.confusion.sum())
+    if auc is None:  # only one class occurs
         return figures
-    (ranks,), thresholds = (
-        totals.ranks,
-        np.append([1, 2, 5, 10, 20], np.arange(50, 1_000, 50)) / 1_000,
-    )
-    figures |= {
+    (ranks,) = totals.ranks
+    return figures | {
         "ks": compute_kolmogorov_smirnov(ranks),
         "gini": 2 * auc - 1,
         "gains": compute_gains(ranks),
+        "decision_curve": compute_decision_curve(ranks, _DECISION_THRESHOLDS),
     }
-    return figures | {"decision_curve": compute_decision_curve(ranks, thresholds)}
 
 
 def _measure_stability(
-    equation: Equation, results: Results, weighted_by: str | None, typed: Any, part: Part
-) -> tuple[FlagCounts, int, dict[str, Array], Counter[str]]:
-    """Return the flags; the count of the rows scored; the weights in each cell of the score, under
-    "", and of each variable; and the rows lost to each variable.
+    equation: Equation,
+    results: Results,
+    weighted_by: str | None,
+    typed: Callable[[Part], Table],
+    part: Part,
+) -> _StabilityCounts:
+    """Return the distribution of one part of the rows over the training rows' cells.
 
-    As in training, a row that one variable loses is in no cell of another.
+    As in training, a row that one variable loses is in no cell of another. A model that was fitted
+    by multiple imputation kept its rows with missing values, so those are not lost here either.
     """
-    scored, counts = equation.score(table := typed(part)), {}
-    losses = [
-        f
-        for f in scored.flags
-        if f.fatal and not (results.uncertainty.imputations and f.kind == MISSING)
-    ]
+    table = typed(part)
+    scored = equation.score(table)
+    by_cell = {}
     lost = Counter[str]()
     if results.sample.score_shares:
+        losing_flags = [
+            flag
+            for flag in scored.flags
+            if flag.fatal and not (results.uncertainty.imputations and flag.kind == MISSING)
+        ]
         weights = _read_weights(table, [weighted_by, equation.outcome.trials])
+        kept_weights = weights * find_scorable(losing_flags, len(table))
+        variable_shares = results.sample.variable_shares
+        by_cell = count_new_rows(equation.design, variable_shares, table, kept_weights)
         score = compute_score(equation.log_odds(Values.of(scored.table), scored.x))
-        kept = weights * find_scorable(losses, len(table))
-        counts = count_new_rows(equation.design, results.sample.variable_shares, table, kept)
-        counts[""] = count_by_bin(results.sample.score_shares, score, weights[scored.fine])
-        for flag in losses:
+        by_cell[_SCORE] = count_by_bin(results.sample.score_shares, score, weights[scored.fine])
+        for flag in losing_flags:
             lost += attribute_to_variables(equation.design, {flag.column: len(flag.rows)})
-    return FlagCounts.of(scored.flags), len(scored.table), counts, lost
+    return _StabilityCounts(
+        flags=FlagCounts.of(scored.flags), used=len(scored.table), by_cell=by_cell, lost=lost
+    )
 
 
-def read_labelled(outcome: Outcome, weights: str | None, typed: Any, part: Part) -> Table:
+def read_labelled(
+    outcome: Outcome, weights: str | None, typed: Callable[[Part], Table], part: Part
+) -> Table:
     """Return the rows that have a class and a weight."""
-    table: Table = typed(part)
+    table = typed(part)
     if outcome.shares and outcome.trials:
         table = convert_to_counts(table, outcome.target.name, outcome.trials)
-    unlabelled = _drop_unlabelled(table, outcome, weights)
+    unlabelled = _find_unlabelled(table, outcome, weights)
     return table.take(np.flatnonzero(~unlabelled)) if unlabelled.any() else table
 
 
-def _drop_unlabelled(table: Table, outcome: Outcome, weights: str | None) -> Any:
-    """Which rows lack a class or a weight. An unknown class is refused, as skipping flatters."""
+def _find_unlabelled(table: Table, outcome: Outcome, weights: str | None) -> Array:
+    """Return whether each row lacks a class or a weight, shape (rows,).
+
+    A class that the model does not know is refused. The model can never predict it, so skipping its
+    rows would flatter the metrics.
+    """
     target = outcome.target
-    numeric = [*filter(None, [weights, outcome.trials, outcome.trials and target.name])]
-    skipped = find_zero_weight_rows(table, target.name, weights, outcome.trials)
-    for name in numeric:
-        skipped |= np.isnan(table.number(name))
+    numeric_columns = [weights] if weights else []
+    if outcome.trials:  # the target is then a count of events, and has no labels
+        numeric_columns += [outcome.trials, target.name]
+    lacks_number = find_zero_weight_rows(table, target.name, weights, outcome.trials)
+    for name in numeric_columns:
+        lacks_number |= np.isnan(table.number(name))
     codes = np.zeros(len(table)) if outcome.trials else target.codes(table.labels[target.name])
-    if (unknown := (codes == UNSEEN) | table.unreadable.get(target.name, False)).any():
+    unknown = (codes == UNSEEN) | table.unreadable.get(target.name, False)
+    if unknown.any():
         raise InputError(
             f"The target {quote(target.name)} at {table.first(unknown)} is none of the model's "
             f"classes, which are {format_list(map(quote, outcome.classes))}. Correct or empty it."
         )
-    return skipped | (codes == GAP)
+    return np.asarray(lacks_number | (codes == GAP))

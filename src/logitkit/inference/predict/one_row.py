@@ -1,7 +1,7 @@
-"""One row of plain values, in plain Python: a table's machinery would take fifty times as long.
+"""Score one row of plain values in plain Python, as a table would take fifty times as long.
 
-It scores only a row that it is sure has no flag. Any other goes the way of a table, so the answers
-and the checks are the same.
+Only a row that is certain to raise no flag is scored here. Any other is left to be scored as a
+table, so the answers and the checks are the same either way.
 """
 
 import math
@@ -23,8 +23,11 @@ from logitkit.model.formula.variables import Category, Number, Variable
 from logitkit.tables.io.cells import format_level
 from logitkit.tables.missing_values import parse_numeric_codes
 
+# The types of cell that are read as numbers.
 _NUMBERS = (float, int, np.float64, np.int64)
+# A row that has a cell of any other type than these is scored as a table.
 _CELLS = {*_NUMBERS, str, bool, type(None)}
+# The operations of `Arithmetic`, on single numbers.
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "Add": operator.add,
     "Sub": operator.sub,
@@ -43,7 +46,7 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
 
 
 class _Row(Arithmetic):
-    """`values` has each number, and each category's code."""
+    """A design's arithmetic on one row. `values` has each number, and each category's code."""
 
     def __init__(self, values: dict[str, Any]) -> None:
         self.values = values
@@ -55,6 +58,7 @@ class _Row(Arithmetic):
         return self.values[variable.name]
 
     def gap(self, variable: Number) -> float:
+        """Return the missing-value indicator. A row that needs imputing is not scored here."""
         return 0.0
 
     def by_level(self, category: Category, values: Sequence[float]) -> float:
@@ -64,24 +68,35 @@ class _Row(Arithmetic):
         """Return the code of its level or bin, if it has one."""
         if factor.kind == "levels":
             return int(self.values[factor.variable])
-        if math.isnan(x := factor.locate(variables, self)):
+        x = factor.locate(variables, self)
+        if math.isnan(x):
             return factor.gap_band
+        # A special code has a band of its own. Any other value is binned by the edges.
         return dict(factor.codes).get(x, int(factor.code_of(bisect_right(factor.edges, x))))
 
     def by_code(
         self, factor: Factor, variables: Mapping[str, Variable], values: Sequence[float]
     ) -> float:
-        return math.nan if (code := self.locate(factor, variables)) is None else values[code]
+        code = self.locate(factor, variables)
+        return math.nan if code is None else values[code]
 
     def is_among(self, x: Any, values: Collection[float]) -> float:
         return math.nan if math.isnan(x) else float(x in values)
 
 
-class _Columns:
-    """Those of a design's columns that may not be 0 in a row, as their places and values."""
+class _SparseColumns:
+    """Computes one row of a design matrix, leaving out the indicators of the levels it lacks.
+
+    Attributes:
+        variables: The design's variables, by name.
+        plain: The column of each term that is just a number, by that number's name.
+        others: Every other term's first column, and its factors with their numbers of columns.
+    """
 
     def __init__(self, design: Design) -> None:
-        self.variables, self.plain, self.others = design.variables, {}, []
+        self.variables = design.variables
+        self.plain: dict[str, int] = {}
+        self.others: list[tuple[int, list[tuple[Factor, int]]]] = []
         for term, start in zip(design.terms, design.starts, strict=False):
             if (
                 len(term) == 1
@@ -91,102 +106,135 @@ class _Columns:
             ):
                 self.plain[term[0].variable] = start
             else:
-                self.others.append(
-                    (start, [(f, f.width(self.variables[f.variable])) for f in term])
-                )
+                factors = [(f, f.width(self.variables[f.variable])) for f in term]
+                self.others.append((start, factors))
 
     def __call__(self, row: _Row) -> tuple[list[int], list[float]]:
-        places, values = [0, *self.plain.values()], [1.0, *map(row.values.__getitem__, self.plain)]
+        """Return the columns that may not be 0, from the intercept's on, and their values."""
+        columns = [0, *self.plain.values()]
+        values = [1.0, *map(row.values.__getitem__, self.plain)]
         for start, factors in self.others:
-            entries, stride = [(start, 1.0)], 1
+            # A term's columns are the products of its factors', with the first varying fastest.
+            products = [(start, 1.0)]
+            stride = 1
             for factor, width in factors:
-                own = self._of(factor, row)
-                entries = [(at + j * stride, v * x) for j, x in own for at, v in entries]
+                products = [
+                    (column + j * stride, product * x)
+                    for j, x in self._evaluate_factor(factor, row)
+                    for column, product in products
+                ]
                 stride *= width
-            for at, value in entries:
-                places.append(at)
-                values.append(value)
-        return places, values
+            for column, product in products:
+                columns.append(column)
+                values.append(product)
+        return columns, values
 
-    def _of(self, factor: Factor, row: _Row) -> list[tuple[int, float]]:
+    def _evaluate_factor(self, factor: Factor, row: _Row) -> list[tuple[int, float]]:
+        """Return those of a factor's columns that may not be 0, each with its value."""
         if not factor.coded:
             return list(enumerate(factor.columns(self.variables, row)))
-        if (code := row.locate(factor, self.variables)) is None:
+        code = row.locate(factor, self.variables)
+        if code is None:
             return [(0, math.nan)]
-        return [(max(code - factor.skip, 0), float(code >= factor.skip))]
+        if code < factor.skip:  # the reference level has no column
+            return [(0, 0.0)]
+        return [(code - factor.skip, 1.0)]
 
 
 class OneRow:
+    """An equation, prepared for scoring one row at a time.
+
+    Attributes:
+        design: The equation's design.
+        is_supported: Whether any row can be scored here. If not, nothing below is set.
+        coefficients: The equation's coefficients, shape (predictors, columns).
+        response: The distribution of the outcome.
+        binary: Whether there are two classes.
+        with_missing_bin: The variables whose missing values have a bin of their own.
+        columns: What computes the row of the design matrix.
+        level_columns: What computes the row of `design.of_levels`, if some combinations of levels
+            are not estimable. Otherwise None.
+        numbers: For each number and any offset: its name, the least and the greatest value that
+            raise no flag, and the codes that stand for a missing value.
+    """
+
     def __init__(self, equation: Equation) -> None:
         design = self.design = equation.design
-        numbers, offset = design.numbers, [design.offset] if design.offset else []
-        dated = any(number.type.kind == "date" for number in numbers + offset)
-        self.serves = (
-            not (
-                dated or equation.sampling.group or equation.recoding.only(equation.inputs).computed
-            )
-            and 0 < len(design.variables) <= limits.COLUMNS
+        offsets = [design.offset] if design.offset else []
+        numbers = design.numbers + offsets
+        needs_table = (
+            any(number.type.kind == "date" for number in numbers)
+            or equation.sampling.group
+            or equation.recoding.only(equation.inputs).computed
         )
-        if not self.serves:
+        self.is_supported = not needs_table and 0 < len(design.variables) <= limits.COLUMNS
+        if not self.is_supported:
             return
-        self.b, self.response, self.binary = (
-            equation.coefficients,
-            equation.response,
-            equation.binary,
-        )
-        self.banded, self.columns = checks.find_missing_bins(design), _Columns(design)
-        self.support = _Columns(design.of_levels) if design.unsupported else None
-        lower, upper = np.hstack(
-            [checks.find_usual_ranges({n.name: n for n in each})[1] for each in (numbers, offset)]
-        ).tolist()
+        self.coefficients = equation.coefficients
+        self.response = equation.response
+        self.binary = equation.binary
+        self.with_missing_bin = checks.find_missing_bins(design)
+        self.columns = _SparseColumns(design)
+        self.level_columns = _SparseColumns(design.of_levels) if design.unsupported else None
+        # Thousands of columns share one range, which is not the offset's, so that is found apart.
+        ranges = [
+            checks.find_usual_ranges({number.name: number for number in group})[1]
+            for group in (design.numbers, offsets)
+        ]
+        lower, upper = np.hstack(ranges).tolist()
         self.numbers = [
             (
-                n.name,
+                number.name,
                 max(low, -limits.MAGNITUDE),
                 min(high, limits.MAGNITUDE),
-                set(parse_numeric_codes(n.type.gaps).tolist()) if n.type.gaps else (),
+                set(parse_numeric_codes(number.type.gaps).tolist()) if number.type.gaps else (),
             )
-            for n, low, high in zip(numbers + offset, lower, upper, strict=True)
+            for number, low, high in zip(numbers, lower, upper, strict=True)
         ]
 
     def probabilities(self, cells: dict[Any, Any]) -> Array | None:
-        """As `predict_proba` gives them; None where the row needs a closer look."""
-        if not (
-            self.serves
-            and _CELLS.issuperset(map(type, cells.values()))
-            and (values := self._read(cells))
-        ):
+        """Return what `predict_proba` would, or None if the row must be scored as a table."""
+        if not (self.is_supported and _CELLS.issuperset(map(type, cells.values()))):
             return None
-        row, design = _Row(values), self.design
-        if self.support and design.unsupported:
-            pairs = zip(*self.support(row), strict=True)
-            if not abs(sum(design.unsupported[at] * x for at, x in pairs)) <= TOLERANCE:
+        values = self._read(cells)
+        if not values:
+            return None
+        row = _Row(values)
+        design = self.design
+        # Each comparison below is negated so that a NaN fails it.
+        if self.level_columns and design.unsupported:
+            # This linear combination is 0 for just those combinations of levels that are estimable.
+            entries = zip(*self.level_columns(row), strict=True)
+            if not abs(sum(design.unsupported[column] * x for column, x in entries)) <= TOLERANCE:
                 return None
-        places, x = self.columns(row)
+        columns, x = self.columns(row)
         if not sum(map(abs, x)) < limits.MAGNITUDE:
             return None
-        z = self.b.take(places, axis=1) @ x + (values[design.offset.name] if design.offset else 0)
+        offset = values[design.offset.name] if design.offset else 0
+        z = self.coefficients.take(columns, axis=1) @ x + offset
         if len(z) > 1 and self.response.find_crossed(z[:, None])[0]:
             return None
         p = self.response.probabilities(z[:, None])
         return p[1] if self.binary else p.T
 
     def _read(self, cells: dict[Any, Any]) -> dict[str, Any] | None:
+        """Return each number and each category's code, or None if any cell might be flagged."""
         values: dict[str, Any] = {}
-        for name, low, high, codes in self.numbers:
-            cell = cells.get(name, "")
-            if type(cell) in _NUMBERS and low <= cell <= high and cell not in codes:
+        for name, low, high, gap_codes in self.numbers:
+            cell = cells.get(name, "")  # an absent cell must not pass for a missing value
+            if type(cell) in _NUMBERS and low <= cell <= high and cell not in gap_codes:
                 values[name] = float(cell)
-            elif name in self.banded and (cell is None or cell != cell):
+            elif name in self.with_missing_bin and (cell is None or cell != cell):  # None or NaN
                 values[name] = math.nan
             else:
                 return None
         for category in self.design.categories:
-            if (name := category.name) not in cells:
+            name = category.name
+            if name not in cells:
                 return None
             cell = cells[name]
             code = category.spellings.get("" if cell is None else format_level(cell))
-            if code is not None and code < 0 and name in self.banded:
+            if code is not None and code < 0 and name in self.with_missing_bin:
                 code = category.missing
             if code is None or code < 0:
                 return None

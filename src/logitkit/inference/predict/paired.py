@@ -1,6 +1,15 @@
-"""DeLong, DeLong and Clarke-Pearson's test of two models' AUCs on the same rows."""
+"""DeLong, DeLong and Clarke-Pearson's test of two models' AUCs on the same rows.
 
-from typing import Any
+An event's placement is the share of the non-events that score lower, and a non-event's is the share
+of the events that score higher. In either class, the mean placement is the AUC. With d the second
+model's placement of a row less the first's, and Δ the difference of the AUCs,
+
+    variance of Δ = Σ_classes Σ_rows w (d − Δ)² / (n (n − 1)),
+
+where n is the class's total weight.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +23,23 @@ from logitkit.model.equation import Equation
 from logitkit.model.performance import PairedAucs
 from logitkit.options import Reading
 from logitkit.tables.io.cells import Part
+
+# Log-odds are rounded to this many decimals, so that rounding error does not break a tie.
+_TIE_DECIMALS = 10
+
+
+class _ScoredRows(NamedTuple):
+    """One model's scores of the labelled rows.
+
+    Attributes:
+        log_odds: Each row's log-odds, or NaN if the model cannot score it, shape (rows,).
+        classes: 1 for an event and 0 for a non-event, shape (rows,).
+        weights: Each row's weight, shape (rows,).
+    """
+
+    log_odds: Array
+    classes: Array
+    weights: Array
 
 
 def compare_aucs(
@@ -32,53 +58,69 @@ def compare_aucs(
                 "DeLong's test needs models of two classes, and independent rows: no clusters, "
                 "groups or sampling weights. Compare what evaluate says of each."
             )
-    one, other = (_score_both(equation, data, y, options) for equation in (first, second))
-    if first.classes != second.classes or not np.array_equal(one[1], other[1]):
+    one = _score_labelled_rows(first, data, y, options)
+    other = _score_labelled_rows(second, data, y, options)
+    if first.classes != second.classes or not np.array_equal(one.classes, other.classes):
         raise InputError("The two models must have the same target, and the same event.")
-    if not np.array_equal(one[2], other[2]):
+    if not np.array_equal(one.weights, other.weights):
         raise InputError("The two models weight these rows differently. Leave out that column.")
-    z = np.array([one[0], other[0]])
-    known = ~np.isnan(z).any(axis=0)
-    z, (events, w) = z[:, known], one[1:, known]
-    sides = np.array([events == 0, events == 1]) * w
-    if (totals := sides.sum(axis=1)).min() < 2:
+    z = np.array([one.log_odds, other.log_odds])
+    scored_by_both = ~np.isnan(z).any(axis=0)
+    z = z[:, scored_by_both]
+    classes = one.classes[scored_by_both]
+    weights_by_class = np.array([classes == 0, classes == 1]) * one.weights[scored_by_both]
+    class_totals = weights_by_class.sum(axis=1)
+    if class_totals.min() < 2:
         raise InputError("DeLong's test needs two rows of each class that both models can score.")
-    places = np.array([_compute_placements(each, sides) for each in z])
-    aucs = places @ sides[1] / totals[1]
+
+    placements = np.array([_compute_placements(log_odds, weights_by_class) for log_odds in z])
+    aucs = placements @ weights_by_class[1] / class_totals[1]
     difference = float(aucs[1] - aucs[0])
-    se = float(
-        np.sqrt(sides @ (places[1] - places[0] - difference) ** 2 @ (1 / (totals * (totals - 1))))
-    )
-    se *= dispersion**0.5
-    ratio, margin = difference / se if se else 0.0, find_critical_value(level) * se
+    sums_of_squares = weights_by_class @ (placements[1] - placements[0] - difference) ** 2
+    variance = sums_of_squares @ (1 / (class_totals * (class_totals - 1)))
+    se = float(np.sqrt(variance)) * dispersion**0.5
+    z_statistic = difference / se if se else 0.0
+    margin = find_critical_value(level) * se
     return PairedAucs(
-        "AUC", 1, ratio**2, compute_p_values(np.array(ratio)).item(), "DeLong",
-        aucs=(float(aucs[0]), float(aucs[1])), difference=difference,
-        ci=(difference - margin, difference + margin), level=level, rows=int(known.sum()),
-    )  # fmt: skip
+        term="AUC",
+        df=1,
+        statistic=z_statistic**2,
+        p=compute_p_values(np.array(z_statistic)).item(),
+        test="DeLong",
+        aucs=(float(aucs[0]), float(aucs[1])),
+        difference=difference,
+        ci=(difference - margin, difference + margin),
+        level=level,
+        rows=int(scored_by_both.sum()),
+    )
 
 
-def _score_both(equation: Equation, data: Any, y: Any, options: Reading) -> Array:
-    """(log-odds or NaN, class and weight, labelled observations)."""
-    with read_new_rows(equation, data, options, True, y) as new:
+def _score_labelled_rows(equation: Equation, data: Any, y: Any, options: Reading) -> _ScoredRows:
+    """Return every labelled row, scored or not, so that two models' rows line up."""
+    with read_new_rows(equation, data, options, labelled=True, y=y) as new:
         if not new.labelled:
             raise InputError(f"The rows need the target, {quote(equation.outcome.target.name)}.")
-        weights, typed = choose_sampling(equation, new).weights, new.typed
+        weight_column = choose_sampling(equation, new).weights
+        typed = new.typed
 
-        def of(part: Part) -> Array:
-            table = read_labelled(equation.outcome, weights, typed, part)
-            scored, z = equation.score(table), np.full(len(table), np.nan)
-            z[scored.fine] = scored.z[0].round(10)
-            rows, classes, w = equation.outcome.observed(table, weights)
+        def score_part(part: Part) -> Array:
+            table = read_labelled(equation.outcome, weight_column, typed, part)
+            scored = equation.score(table)
+            z = np.full(len(table), np.nan)
+            z[scored.fine] = scored.z[0].round(_TIE_DECIMALS)
+            rows, classes, w = equation.outcome.observed(table, weight_column)
             return np.array([z[rows], classes, np.ones(len(classes)) if w is None else w])
 
-        return np.asarray(np.hstack(list(new.parts.each(of))))
+        return _ScoredRows(*np.hstack(list(new.parts.each(score_part))))
 
 
-def _compute_placements(z: Array, sides: Array) -> Array:
-    """For an event, the share of the others below it; for another row, that of the events above."""
-    values, weights = Histogram.of(z, sides, False).bins
-    below = ((weights.cumsum(axis=1) - weights / 2) / weights.sum(axis=1, keepdims=True))[
-        :, np.searchsorted(values, z)
-    ]
-    return np.asarray(np.where(sides[1] > 0, below[0], 1 - below[1]))
+def _compute_placements(z: Array, weights_by_class: Array) -> Array:
+    """Return each row's placement, shape (rows,), where a tie counts as half.
+
+    `weights_by_class` has shape (2, rows): the non-events' weights, then the events'.
+    """
+    values, weights = Histogram.of(z, weights_by_class, bounded=False).bins
+    share_below = (weights.cumsum(axis=1) - weights / 2) / weights.sum(axis=1, keepdims=True)
+    non_events_below, events_below = share_below[:, np.searchsorted(values, z)]
+    is_event = weights_by_class[1] > 0
+    return np.asarray(np.where(is_event, non_events_below, 1 - events_below))

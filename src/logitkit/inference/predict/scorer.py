@@ -26,12 +26,28 @@ from logitkit.options import Scoring
 from logitkit.tables.io.cells import Part
 from logitkit.tables.table import Table
 
+# A new column: its name; its values, shape (rows,); and the labels that those values are codes of,
+# or no labels if they are numbers.
+_Figure = tuple[str, Array, list[str]]
+
 
 @dataclass(frozen=True)
 class Scorer:
+    """An equation, with the settings that say which columns its predictions have.
+
+    Attributes:
+        equation: The model.
+        threshold: The least probability at which a binary model predicts an event.
+        critical_value: The number of standard errors on each side of an interval; None for none.
+        explain: The number of reasons to give for each row, if any.
+        adverse: Whether only those parts that raise the log-odds count as reasons.
+        card: The scorecard whose points are added, if any.
+        sets: The denominators of the rows' matched sets, once `on` has found them.
+    """
+
     equation: Equation
     threshold: float
-    quantile: float | None
+    critical_value: float | None
     explain: int | None
     adverse: bool
     card: Points | None
@@ -53,100 +69,114 @@ class Scorer:
                 f"{option('solver', 'gd')} or {option('covariance', False)}; or, if its summary "
                 "withholds some, without robust standard errors."
             )
-        z = (
-            find_critical_value(options.level or results.level, results.uncertainty.df)
-            if options.interval
-            else None
-        )
+        critical_value = None
+        if options.interval:
+            level = options.level or results.level
+            critical_value = find_critical_value(level, results.uncertainty.df)
         return cls(
-            equation,
-            0.5 if options.threshold is None else options.threshold,
-            z,
-            options.explain,
-            options.adverse,
-            card,
+            equation=equation,
+            threshold=0.5 if options.threshold is None else options.threshold,
+            critical_value=critical_value,
+            explain=options.explain,
+            adverse=options.adverse,
+            card=card,
         )
 
     def on(self, new: NewRows) -> "Scorer":
-        """Ready for these rows. Matched sets take a first pass, as their rows may lie anywhere."""
-        equation, typed = self.equation, new.typed
+        """Return a scorer that is ready for these rows.
+
+        Matched sets take a first pass to find their denominators, as their rows may lie anywhere.
+        """
+        equation = self.equation
         if not equation.sampling.matched:
             return self
+        typed = new.typed
 
-        def totals(part: Part) -> SetTotals:
-            scored = equation.score(table := typed(part))
+        def sum_sets(part: Part) -> SetTotals:
+            table = typed(part)
+            scored = equation.score(table)
             keys = np.asarray(hash_groups(table, equation.sampling))
             return SetTotals.of(keys, scored.fine, scored.z[0])
 
-        return replace(self, sets=new.parts.reduce(totals))
+        return replace(self, sets=new.parts.reduce(sum_sets))
 
-    def _scored(self, table: Table) -> tuple[Scored, Array, Array]:
-        """Also the probabilities, as (classes, rows), and the predicted classes."""
-        scored, sampling = self.equation.score(table), self.equation.sampling
+    def _score(self, table: Table) -> tuple[Scored, Array, Array]:
+        """Return the scored rows, their probabilities, (classes, rows), and predicted classes.
+
+        In a matched set, the predicted event is the likeliest row, whatever the threshold.
+        """
+        scored = self.equation.score(table)
         if self.sets is None:
             p = scored.distribution.probabilities(scored.z)
             return scored, p, classify(p, self.threshold)
+        sampling = self.equation.sampling
         keys = np.asarray(hash_groups(scored.table, sampling))
-        p, likeliest, short = self.sets.shares(keys, scored.z[0])
-        flag = Flag(checks.SHORT_SET, sampling.group_name, np.flatnonzero(scored.fine)[short])
-        return scored._replace(flags=[*scored.flags, flag]), np.array([1 - p, p]), likeliest
+        p, is_likeliest, in_short_set = self.sets.shares(keys, scored.z[0])
+        flagged_rows = np.flatnonzero(scored.fine)[in_short_set]
+        flag = Flag(checks.SHORT_SET, sampling.group_name, flagged_rows)
+        return scored._replace(flags=[*scored.flags, flag]), np.array([1 - p, p]), is_likeliest
 
     def probabilities(self, table: Table) -> tuple[Array, FlagCounts]:
-        """(rows, classes), with NaN for a row that cannot be scored."""
-        scored, p, _ = self._scored(table)
+        """Return the probabilities, (rows, classes), and the flags. An unscored row has NaN."""
+        scored, p, _ = self._score(table)
         return _scatter_rows(scored.fine, p).T, FlagCounts.of(scored.flags)
 
     def columns(self, table: Table) -> tuple[dict[str, Any], FlagCounts]:
-        """Return the Arrow columns that `predict` adds."""
-        (scored, p, classes), added = self._scored(table), {}
-        for name, values, words in self._figures(scored, p, classes):
-            full = _scatter_rows(scored.fine, values.astype(np.int32) if words else values)
-            column = pa.array(full, mask=~scored.fine | (full < 0 if words else np.isnan(full)))
-            added[name] = (
-                pa.DictionaryArray.from_arrays(column, pa.array(words)) if words else column
-            )
-        added["note"] = pa.DictionaryArray.from_arrays(
-            *checks.write_row_notes(scored.flags, len(table))
-        )
+        """Return the Arrow columns that `predict` adds, by name, and the flags."""
+        scored, p, predicted = self._score(table)
+        added = {}
+        for name, values, labels in self._list_figures(scored, p, predicted):
+            if labels:
+                codes = _scatter_rows(scored.fine, values.astype(np.int32))
+                indices = pa.array(codes, mask=~scored.fine | (codes < 0))
+                added[name] = pa.DictionaryArray.from_arrays(indices, pa.array(labels))
+            else:
+                numbers = _scatter_rows(scored.fine, values)
+                added[name] = pa.array(numbers, mask=~scored.fine | np.isnan(numbers))
+        note_codes, notes = checks.write_row_notes(scored.flags, len(table))
+        added["note"] = pa.DictionaryArray.from_arrays(note_codes, notes)
         return added, FlagCounts.of(scored.flags)
 
-    def _figures(
-        self, scored: Scored, p: Array, classes: Array
-    ) -> Iterator[tuple[str, Array, list[str]]]:
-        """Yield each column's name, and its numbers or its codes into some words."""
-        equation, figures = self.equation, {"probability": p}
-        if self.quantile:
-            figures["lower"], figures["upper"] = equation.interval(
-                scored.x, scored.z, self.quantile
-            )
+    def _list_figures(self, scored: Scored, p: Array, predicted: Array) -> Iterator[_Figure]:
+        """Yield the new columns in order, for the scored rows alone."""
+        equation = self.equation
+        figures = {"probability": p}
+        if self.critical_value:
+            lower, upper = equation.interval(scored.x, scored.z, self.critical_value)
+            figures |= {"lower": lower, "upper": upper}
         for stem, by_class in figures.items():
-            for name, values in zip(
-                equation.class_columns(stem), by_class[equation.binary :], strict=True
-            ):
+            shown = by_class[1:] if equation.binary else by_class  # of two classes, just the event
+            for name, values in zip(equation.class_columns(stem), shown, strict=True):
                 yield name, values, []
-        yield "prediction", classes, equation.classes
+        yield "prediction", predicted, equation.classes
         if self.card:
             yield "points", self.card.of_rows(Values.of(scored.table)), []
-        if not self.explain:
-            return
-        why = explain_rows(
-            equation, Values.of(scored.table), scored.x, scored.z, self.explain, self.adverse
-        )
+        if self.explain:
+            yield from self._list_reasons(scored, self.explain)
+
+    def _list_reasons(self, scored: Scored, count: int) -> Iterator[_Figure]:
+        """Yield the columns that explain each row's log-odds."""
+        equation = self.equation
+        values = Values.of(scored.table)
+        reasons = explain_rows(equation, values, scored.x, scored.z, count, self.adverse)
         if equation.by_class:
-            yield "against", why.against, equation.classes
-        yield from (("log_odds", why.log_odds, []), ("baseline", why.baseline, []))
-        for k, (variable, part) in enumerate(zip(why.variables, why.parts, strict=True), 1):
+            yield "against", reasons.against, equation.classes
+        yield "log_odds", reasons.log_odds, []
+        yield "baseline", reasons.baseline, []
+        for k, (variable, part) in enumerate(zip(reasons.variables, reasons.parts, strict=True), 1):
             yield f"reason_{k}", variable, list(equation.inputs)
             yield f"reason_{k}_log_odds", part, []
-        yield "other_reasons", why.rest, []
+        yield "other_reasons", reasons.rest, []
 
 
-def _scatter_rows(fine: Array, values: Array) -> Array:
-    """From the rows scored to all the rows."""
-    if fine.all():
+def _scatter_rows(is_scored: Array, values: Array) -> Array:
+    """Return the scored rows' values in their places among all the rows, along the last axis.
+
+    The other rows have NaN, or 0 if the values are not floats.
+    """
+    if is_scored.all():
         return values
-    full = np.full(
-        (*values.shape[:-1], len(fine)), np.nan if values.dtype.kind == "f" else 0, values.dtype
-    )
-    full[..., fine] = values
+    filler = np.nan if values.dtype.kind == "f" else 0
+    full = np.full((*values.shape[:-1], len(is_scored)), filler, values.dtype)
+    full[..., is_scored] = values
     return full

@@ -22,17 +22,29 @@ from logitkit.tables.io.dates import write_date
 from logitkit.tables.table import convert_part
 from logitkit.tables.types import TypeResolver
 
+# The start of a written date that names its month, as in 2024-03.
+_YEAR_AND_MONTH = slice(len("YYYY-MM"))
+
 
 def _keep(new: NewRows, is_kept: Callable[[Part], Array]) -> NewRows:
+    """Return the rows that `is_kept` marks in each part."""
     parts = new.parts.map(lambda part: part.take(np.flatnonzero(is_kept(part)))).keep()
     return replace(new, parts=parts, rows=parts.reduce(lambda part: len(part.lines)))
 
 
 def select_rows(new: NewRows, condition: Expression, options: Reading) -> NewRows:
     """Return the rows for which the condition holds."""
-    recoding, typed = learn_recoding({}, condition, new.input, new.parts, options, Features(), True)
-    assert typed is not None
-    kept = _keep(new, lambda part: np.asarray(recoding.cells(part).of_cells(typed) == 1))
+    recoding, typed_condition = learn_recoding(
+        computed={},
+        where=condition,
+        table=new.input,
+        parts=new.parts,
+        reading=options,
+        features=Features(),
+        may_have_codes=True,
+    )
+    assert typed_condition is not None
+    kept = _keep(new, lambda part: np.asarray(recoding.cells(part).of_cells(typed_condition) == 1))
     if not kept.rows:
         raise InputError(f"No row meets the condition of {option('where')}.")
     return kept
@@ -40,20 +52,24 @@ def select_rows(new: NewRows, condition: Expression, options: Reading) -> NewRow
 
 def split_rows(new: NewRows, name: str, options: Reading) -> Iterator[tuple[str, NewRows]]:
     """Yield each group's name and its rows, in order. Dates are grouped by month."""
-    census = new.parts.reduce(lambda part: take_census(part, [name], [name]))
+    census = new.parts.reduce(lambda part: take_census(part, [name], labelled=[name]))
     is_date = census[name].kind == "date"
-    kind = TypeResolver(census, options, new.input.semicolons).learn(name, not is_date)
+    kind = TypeResolver(census, options, new.input.semicolons).learn(name, categorical=not is_date)
     kind = msgspec.structs.replace(kind, is_local=is_date)
 
     def read_groups(part: Part) -> tuple[Array, list[str]]:
+        """Return each row's code, shape (rows,), and the group that each code stands for."""
         table = convert_part(replace(part, matrix=None), {name: kind}, {})
         if is_date:
             days, codes = np.unique(np.floor(table.number(name)), return_inverse=True)
-            return codes, [MISSING if np.isnan(day) else write_date(day)[:7] for day in days]
+            return codes, [
+                MISSING if np.isnan(day) else write_date(day)[_YEAR_AND_MONTH] for day in days
+            ]
         labels = table.labels[name]
         words = zip(labels.words, labels.blank, strict=True)
         return labels.codes, [MISSING if is_blank else tidy(word) for word, is_blank in words]
 
+    # Labels that are equal once normalised are one group, which is named by the first spelling.
     groups: dict[str, str] = {}
     for codes, words in new.parts.each(read_groups):
         for k in np.unique(codes):
@@ -63,8 +79,10 @@ def split_rows(new: NewRows, name: str, options: Reading) -> Iterator[tuple[str,
                 f"{quote(name)} has more than the limit of {limits.SEGMENTS} groups for "
                 f"{option('by')}."
             )
-    known = sort_labels([word for word in groups.values() if word != MISSING], by_numbers=True)
-    for group in [*known, *[MISSING] * (MISSING in groups)]:
+    in_order = sort_labels([word for word in groups.values() if word != MISSING], by_numbers=True)
+    if MISSING in groups:
+        in_order = [*in_order, MISSING]
+    for group in in_order:
 
         def is_in_group(part: Part, key: str = normalise_label(group, SHORT)) -> Array:
             codes, words = read_groups(part)
