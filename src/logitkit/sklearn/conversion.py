@@ -1,6 +1,7 @@
 """Let skl2onnx convert the estimators as it does scikit-learn's, whenever it is imported.
 
-It looks a converter up by the exact class, and is too slow to import on the chance of being used.
+skl2onnx looks a converter up by the exact class, so ours must be registered. It is too slow to
+import on the chance of being used, so an import hook waits until the user imports it.
 """
 
 import sys
@@ -17,14 +18,18 @@ def register_converters(*classes: type) -> None:
 
 
 class _AfterImport:
+    """An import hook that registers the classes just after skl2onnx's own code has run."""
+
     def __init__(self, classes: tuple[type, ...]) -> None:
         self.classes = classes
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        """Return the spec that the other finders give for skl2onnx, with its loader wrapped."""
         if name != "skl2onnx":
             return None
-        others = (each for each in sys.meta_path if not isinstance(each, _AfterImport))
-        spec: Any = next(filter(None, (each.find_spec(name, path) for each in others)), None)
+        finders = (finder for finder in sys.meta_path if not isinstance(finder, _AfterImport))
+        specs = (finder.find_spec(name, path) for finder in finders)
+        spec: Any = next(filter(None, specs), None)
         execute = spec.loader.exec_module
 
         def execute_and_register(module: Any) -> None:
@@ -41,25 +46,29 @@ def _register(classes: tuple[type, ...]) -> None:
     from skl2onnx.common._registration import get_converter, get_shape_calculator
     from sklearn.linear_model import LogisticRegression
 
-    theirs = get_converter("SklearnLinearClassifier")
+    linear_converter = get_converter("SklearnLinearClassifier")
 
     def convert(scope: Any, operator: Any, container: Any) -> None:
-        """Their converter chooses the link by the class, so it gets one of scikit-learn's."""
-        ours, double = operator.raw_operator, LogisticRegression()
-        double.classes_, double.intercept_ = ours.classes_, ours.intercept_
-        double.coef_, operator.raw_operator = ours._dense_coef, double
-        options = container.get_options(ours, {"raw_scores": False, "nocl": False})
-        for holder in (scope, container):
-            holder.add_options(id(double), options)
-        theirs(scope, operator, container)
-        operator.raw_operator = ours
+        """Convert a stand-in of scikit-learn's class, as the converter picks the link by class."""
+        estimator = operator.raw_operator
+        stand_in = LogisticRegression()
+        stand_in.classes_ = estimator.classes_
+        stand_in.intercept_ = estimator.intercept_
+        stand_in.coef_ = estimator._dense_coef
+        operator.raw_operator = stand_in
+        # Options are kept by the id of a model, so the stand-in needs its own copy.
+        options = container.get_options(estimator, {"raw_scores": False, "nocl": False})
+        scope.add_options(id(stand_in), options)
+        container.add_options(id(stand_in), options)
+        linear_converter(scope, operator, container)
+        operator.raw_operator = estimator
 
-    for kind in classes:
+    for estimator_class in classes:
         update_registered_converter(
-            kind,
-            f"Logitkit{kind.__name__}",
+            estimator_class,
+            f"Logitkit{estimator_class.__name__}",
             get_shape_calculator("SklearnLinearClassifier"),
             convert,
             parser=_parse_sklearn_classifier,
-            options=theirs.get_allowed_options(),
+            options=linear_converter.get_allowed_options(),
         )

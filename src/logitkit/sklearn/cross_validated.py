@@ -20,9 +20,14 @@ from logitkit.sklearn.fitting import ABSENT, Estimator, LogisticRegression, chec
 from logitkit.sklearn.linear import compute_probabilities
 from logitkit.sklearn.solving import Features, solve_path
 
-# From scikit-learn 1.10, which also has other defaults for the shapes of the attributes.
+# Whether scikit-learn is 1.10 or later, which has `alphas` and other shapes for the attributes.
 _HAS_ALPHAS = "alphas" in signature(linear_model.LogisticRegressionCV).parameters
-_OF_FOLDS = Effort(1e-5)
+# The folds' fits only rank the candidates, so they stop at a looser tolerance than the final fit.
+_FOLD_EFFORT = Effort(tolerance=1e-5)
+# The default of both `Cs` and `alphas`: the number of values in the grid.
+_DEFAULT_GRID_SIZE = 10
+# A larger C is fitted as this in the folds, so that C = inf still has a positive strength.
+_LARGEST_C = 1e12
 
 
 class LogisticRegressionCV(Estimator):
@@ -31,7 +36,8 @@ class LogisticRegressionCV(Estimator):
     "warn" stands for the default of the scikit-learn that is installed.
     """
 
-    __metadata_request__score: ClassVar = {"sample_weight": UNUSED}  # they are the scorer's
+    # The weights given to `score` are routed to the scorer, and not used by the estimator itself.
+    __metadata_request__score: ClassVar = {"sample_weight": UNUSED}
 
     def __init__(
         self, *, Cs: Any = 10, alphas: Any = 10, l1_ratios: Any = "warn",
@@ -45,143 +51,195 @@ class LogisticRegressionCV(Estimator):
         self._keep_parameters(locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
-        """`params` has the splitter's `groups`, and whatever else metadata routing passes on."""
-        splitting, judging = self._route_metadata("fit", sample_weight, params)
+        """Choose C and l1_ratio, and fit the model.
+
+        `params` has the splitter's `groups`, and whatever else metadata routing passes on.
+        """
+        split_params, score_params = self._route_metadata("fit", sample_weight, params)
         X, codes, weights = self._check_data(X, y, sample_weight)
-        if judging.get("sample_weight") is not None:
-            judging["sample_weight"] = check_weights(judging["sample_weight"], len(codes))
-        given = self.l1_ratios
-        if isinstance(given, str):
-            given = (0.0,) if _HAS_ALPHAS and self.penalty != "elasticnet" else None
-        ratios = [self._choose_ratio(ratio) for ratio in ([None] if given is None else given)]
+        if score_params.get("sample_weight") is not None:
+            score_params["sample_weight"] = check_weights(score_params["sample_weight"], len(codes))
+        l1_ratios = self._resolve_l1_ratios()
+        candidates = [None] if l1_ratios is None else l1_ratios
+        ratios = [self._choose_ratio(ratio) for ratio in candidates]
         self.Cs_, self.alphas_, is_by_alpha = self._make_grid()
-        self.l1_ratios_ = np.array([None] if given is None else given)
-        folds = list(check_cv(self.cv, codes, classifier=True).split(X, codes, **splitting))
-        with start_threads(self._threads) as runner:  # a fold for each
-            asked = [(rows, ratio) for rows, _ in folds for ratio in ratios]
-            fits = list(runner.share(lambda pair: self._fit_path(X, codes, weights, *pair), asked))
-        if not all(converged for _, converged in fits):
+        self.l1_ratios_ = np.array(candidates)
+
+        folds = list(check_cv(self.cv, codes, classifier=True).split(X, codes, **split_params))
+        paths, converged = self._fit_folds(X, codes, weights, folds, ratios)
+        if not converged:
             messages.warn(
-                ["A fold did not converge at every C. Give max_iter=None, or smaller Cs."], False
+                ["A fold did not converge at every C. Give max_iter=None, or smaller Cs."],
+                converged=False,
             )
-        paths = np.array([path for path, _ in fits])
-        paths = paths.reshape(len(folds), len(ratios), *paths.shape[1:])
         scores = np.array(
             [
-                self._score_path(X, codes, judging, path, rows)
-                for path, (_, rows) in zip(paths, folds, strict=True)
+                self._score_paths(X, codes, score_params, fold_paths, test_rows)
+                for fold_paths, (_, test_rows) in zip(paths, folds, strict=True)
             ]
         )
-        by_fold = scores.reshape(len(folds), -1)
-        if self.refit:
-            r, c = np.divmod(np.nansum(by_fold, axis=0).argmax(), len(self.Cs_))
-            self._fit(X, codes, weights, float(self.Cs_[c]), ratios[r])
-        else:
-            r, c = np.divmod(np.nan_to_num(by_fold, nan=-np.inf).argmax(axis=1), len(self.Cs_))
-            self._set_coefficients(paths[np.arange(len(folds)), r, c].mean(axis=0))
+
+        by_fold = scores.reshape(len(folds), -1)  # (folds, ratios × Cs)
+        if self.refit:  # one choice, by the total score, which is then fitted to all the rows
+            best = np.nansum(by_fold, axis=0).argmax()
+            best_ratio, best_c = np.divmod(best, len(self.Cs_))
+            self._fit(X, codes, weights, float(self.Cs_[best_c]), ratios[best_ratio])
+        else:  # a choice for each fold, whose coefficients are averaged
+            best = np.nan_to_num(by_fold, nan=-np.inf).argmax(axis=1)
+            best_ratio, best_c = np.divmod(best, len(self.Cs_))
+            self._set_coefficients(paths[np.arange(len(folds)), best_ratio, best_c].mean(axis=0))
         # With no refit, the folds' choices are averaged on the scale that the grid was given in.
         with np.errstate(divide="ignore"):
-            chosen = 1 / self.alphas_[c].mean() if is_by_alpha else self.Cs_[c].mean()
-        self._publish(
-            float(chosen),
-            float(np.mean(np.array(ratios)[r])),
-            paths,
-            scores,
-            given is not None,
+            C = 1 / self.alphas_[best_c].mean() if is_by_alpha else self.Cs_[best_c].mean()
+        self._set_search_attributes(
+            C=float(C),
+            l1_ratio=float(np.mean(np.array(ratios)[best_ratio])),
+            paths=paths,
+            scores=scores,
+            has_ratio_axis=l1_ratios is not None,
         )
         return self
 
+    def _resolve_l1_ratios(self) -> Any:
+        """Return `l1_ratios`, with "warn" replaced by the installed scikit-learn's default."""
+        if not isinstance(self.l1_ratios, str):
+            return self.l1_ratios
+        return (0.0,) if _HAS_ALPHAS and self.penalty != "elasticnet" else None
+
     @np.errstate(divide="ignore")
     def _make_grid(self) -> tuple[Array, Array, bool]:
-        """Return the Cs and their inverses, the alphas, from whichever of the two was given; and
-        whether scikit-learn would take the grid as one of alphas."""
-        by_c, by_alpha = (
-            not (isinstance(each, str) or (isinstance(each, Integral) and int(each) == 10))
-            for each in (self.Cs, self.alphas)
-        )
-        if by_c and by_alpha:
+        """Return the Cs, their inverses the alphas, and whether the grid is one of alphas.
+
+        It comes from whichever of `Cs` and `alphas` was given. A count stands for that many Cs,
+        from 1e-4 to 1e4 on a log scale. If neither was given, the installed scikit-learn decides
+        whether the grid counts as one of alphas.
+        """
+        has_cs = not _is_default_grid(self.Cs)
+        has_alphas = not _is_default_grid(self.alphas)
+        if has_cs and has_alphas:
             raise InputError("Give Cs or alphas, which are 1 / Cs, and not both.")
-        given = self.Cs if by_c else self.alphas
-        counted = isinstance(given, Integral)
-        values = np.logspace(-4, 4, given) if counted else np.array(given, float)
+        grid = self.Cs if has_cs else self.alphas
+        is_count = isinstance(grid, Integral)
+        values = np.logspace(-4, 4, grid) if is_count else np.array(grid, float)
         if not (len(values) and (values >= 0).all()):
-            raise InputError(f"Cs or alphas must be a count, or numbers from 0, not {given!r}.")
-        Cs, alphas = (values, 1 / values) if by_c or counted else (1 / values, values)
-        return Cs, alphas, by_alpha or (_HAS_ALPHAS and not by_c)
+            raise InputError(f"Cs or alphas must be a count, or numbers from 0, not {grid!r}.")
+        is_by_alpha = has_alphas or (_HAS_ALPHAS and not has_cs)
+        if has_cs or is_count:
+            return values, 1 / values, is_by_alpha
+        return 1 / values, values, is_by_alpha
+
+    def _fit_folds(
+        self,
+        X: Any,
+        codes: Array,
+        weights: Array | None,
+        folds: list[tuple[Array, Array]],
+        ratios: list[float],
+    ) -> tuple[Array, bool]:
+        """Return every path's coefficients, and whether all the fits converged.
+
+        The shape is (folds, ratios, Cs, classes, 1 + features), where two classes count as one.
+        Each path is fitted by one thread.
+        """
+        tasks = [(training_rows, ratio) for training_rows, _ in folds for ratio in ratios]
+        with start_threads(self._threads) as runner:
+            fits = list(runner.share(lambda task: self._fit_path(X, codes, weights, *task), tasks))
+        paths = np.array([path for path, _ in fits])
+        paths = paths.reshape(len(folds), len(ratios), *paths.shape[1:])
+        return paths, all(converged for _, converged in fits)
 
     @messages.drop_option_advice
     def _fit_path(
         self, X: Any, codes: Array, weights: Array | None, rows: Array, ratio: float
     ) -> tuple[Array, bool]:
-        """Return the coefficients at each C, and whether all converged."""
-        codes, weights = codes[rows], None if weights is None else weights[rows]
-        present = np.bincount(codes, weights, len(self.classes_)) > 0
-        if present.sum() < 2:  # the one class left is certain
-            certain = np.zeros((len(self.Cs_), len(present), 1 + X.shape[1]))
-            certain[:, ~present, 0] = ABSENT
-            return certain[:, 1:] - certain[:, :1] if len(present) == 2 else certain, True
-        strengths = 1 / (
-            self.Cs_.clip(max=1e12) * (len(rows) if weights is None else weights.sum())
-        )
-        falling, at = np.unique(-strengths, return_inverse=True)
-        effort, intercept = self._limit_effort(_OF_FOLDS), bool(self.fit_intercept)
+        """Return the coefficients on these rows at each C, and whether all the fits converged."""
+        codes = codes[rows]
+        weights = None if weights is None else weights[rows]
+        is_present = np.bincount(codes, weights, len(self.classes_)) > 0
+        if is_present.sum() < 2:  # the one class left is certain
+            certain = np.zeros((len(self.Cs_), len(is_present), 1 + X.shape[1]))
+            certain[:, ~is_present, 0] = ABSENT
+            if len(is_present) == 2:
+                certain = certain[:, 1:] - certain[:, :1]
+            return certain, True
+        total_weight = len(rows) if weights is None else weights.sum()
+        strengths = 1 / (self.Cs_.clip(max=_LARGEST_C) * total_weight)
+        # A path runs from the greatest strength to the least, whatever the order of the Cs.
+        negated, place_in_path = np.unique(-strengths, return_inverse=True)
+        effort = self._limit_effort(_FOLD_EFFORT)
         path = solve_path(
             Features(X[rows]),
             codes,
             weights,
-            intercept,
-            ratio,
-            (-falling).tolist(),
-            effort,
+            intercept=bool(self.fit_intercept),
+            l1_ratio=ratio,
+            strengths=(-negated).tolist(),
+            effort=effort,
             threads=1,
         )
-        kept = np.flatnonzero(present)
-        coefficients = np.array([self._symmetrize(b[1:] - b[0], b[0], kept) for b, *_ in path])
-        return coefficients[at], all(fit.converged for fit in path)
+        present = np.flatnonzero(is_present)
+        coefficients = [
+            self._symmetrize(fit.by_class[1:] - fit.by_class[0], fit.by_class[0], present)
+            for fit in path
+        ]
+        return np.array(coefficients)[place_in_path], all(fit.converged for fit in path)
 
-    def _score_path(
-        self, X: Any, codes: Array, judging: dict[str, Any], paths: Array, rows: Array
+    def _score_paths(
+        self, X: Any, codes: Array, score_params: dict[str, Any], paths: Array, rows: Array
     ) -> Array:
-        usual = self.scoring in ("warn", None, "accuracy", "neg_log_loss")
-        if usual and judging.keys() <= {"sample_weight"}:
-            return self._score_quickly(
-                X[rows], codes[rows], paths, judging.get("sample_weight"), rows
-            )
+        """Return the score of one fold's `paths` on its held-out `rows`, shape (ratios, Cs)."""
+        held_out = X[rows]
+        is_common = self.scoring in ("warn", None, "accuracy", "neg_log_loss")
+        if is_common and score_params.keys() <= {"sample_weight"}:
+            weights = score_params.get("sample_weight")
+            weights = None if weights is None else weights[rows]
+            return self._score_quickly(held_out, codes[rows], weights, paths)
+        # A scorer needs an estimator, so one is given each set of coefficients in turn.
         trial = LogisticRegression()
-        trial.classes_, scorer = self.classes_, self._make_scorer(trial)
-        by_row = {name for name, v in judging.items() if np.shape(v)[:1] == codes.shape}
-        extra = judging | {name: np.asarray(judging[name])[rows] for name in by_row}
-        held, labels, scores = X[rows], self.classes_[codes[rows]], np.empty(paths.shape[:2])
-        for at in np.ndindex(scores.shape):
-            trial._set_coefficients(paths[at])
-            scores[at] = scorer(trial, held, labels, **extra)
+        scorer = self._make_scorer(trial)
+        trial.classes_ = self.classes_
+        # Metadata that has a value for each row is cut down to the held-out rows.
+        fold_params = {
+            name: np.asarray(value)[rows] if np.shape(value)[:1] == codes.shape else value
+            for name, value in score_params.items()
+        }
+        labels = self.classes_[codes[rows]]
+        scores = np.empty(paths.shape[:2])
+        for candidate in np.ndindex(scores.shape):
+            trial._set_coefficients(paths[candidate])
+            scores[candidate] = scorer(trial, held_out, labels, **fold_params)
         return scores
 
-    def _score_quickly(
-        self, held: Any, codes: Array, paths: Array, weights: Array | None, rows: Array
-    ) -> Array:
-        """Return the accuracies or log-losses as scikit-learn's scorers would, whose checks take
-        longer than the fits."""
-        held, scores = held.astype(float), np.empty(paths.shape[:2])
-        least = np.finfo(float).eps
-        for at in np.ndindex(scores.shape):
-            p = compute_probabilities(held @ paths[at][:, 1:].T + paths[at][:, 0])
+    def _score_quickly(self, X: Any, codes: Array, weights: Array | None, paths: Array) -> Array:
+        """Return the accuracies or negated log-losses on held-out rows, shape (ratios, Cs).
+
+        They equal those of scikit-learn's scorers, whose checks take longer than the fits.
+        """
+        X = X.astype(float)
+        scores = np.empty(paths.shape[:2])
+        epsilon = np.finfo(float).eps  # scikit-learn's log-loss clips probabilities by this
+        for candidate in np.ndindex(scores.shape):
+            coefficients = paths[candidate]
+            p = compute_probabilities(X @ coefficients[:, 1:].T + coefficients[:, 0])
             if self.scoring == "neg_log_loss":
-                by_row = np.log(p[np.arange(len(p)), codes].clip(least, 1 - least))
+                by_row = np.log(p[np.arange(len(p)), codes].clip(epsilon, 1 - epsilon))
             else:
                 by_row = p.argmax(axis=1) == codes
-            scores[at] = np.average(by_row, weights=None if weights is None else weights[rows])
+            scores[candidate] = np.average(by_row, weights=weights)
         return scores
 
     def _route_metadata(
         self, method: str, sample_weight: Any, params: Any
     ) -> tuple[Any, dict[str, Any]]:
-        """The metadata for the splitter, and that for the scorer."""
+        """Return the metadata for the splitter and for the scorer, in a call of `method`."""
         weights = {} if sample_weight is None else {"sample_weight": sample_weight}
         if get_config()["enable_metadata_routing"]:
             routed = process_routing(self, method, **weights, **params)
-            return routed.splitter.split if method == "fit" else {}, dict(routed.scorer.score)
-        if unknown := params.keys() - ({"groups"} if method == "fit" else set()):
+            split_params = routed.splitter.split if method == "fit" else {}
+            return split_params, dict(routed.scorer.score)
+        allowed = {"groups"} if method == "fit" else set()
+        unknown = params.keys() - allowed
+        if unknown:
             raise InputError(
                 f"Passing {format_list(sorted(unknown))} is only supported if "
                 "enable_metadata_routing=True: see sklearn.set_config."
@@ -198,6 +256,7 @@ class LogisticRegressionCV(Estimator):
         return router.add(scorer=self._make_plain_scorer(self), method_mapping=scoring)
 
     def _make_plain_scorer(self, estimator: Any) -> Any:
+        """Return the scorer of `scoring`. The default is accuracy, which takes any weights."""
         if self.scoring not in ("warn", None):
             return check_scoring(estimator, self.scoring)
         scorer = check_scoring(estimator, "accuracy")
@@ -205,39 +264,68 @@ class LogisticRegressionCV(Estimator):
         return scorer.set_score_request(sample_weight=True) if routing else scorer
 
     def _make_scorer(self, estimator: Any) -> Any:
-        """A metric is told every class, which a fold may lack, and that the later is the event."""
+        """Return the scorer, with the classes filled in among its metric's arguments.
+
+        A fold may lack a class, so the metric is told them all. Of two, the later is the event.
+        """
         scorer = self._make_plain_scorer(estimator)
-        if metric := getattr(scorer, "_score_func", None):  # no public name leads to it
-            scorer, known = copy(scorer), {"labels": self.classes_}
-            known |= {"pos_label": self.classes_[1]} if len(self.classes_) == 2 else {}
-            taken = signature(metric).parameters
-            scorer._kwargs = {k: v for k, v in known.items() if k in taken} | scorer._kwargs
+        metric = getattr(scorer, "_score_func", None)  # no public name leads to it
+        if not metric:
+            return scorer
+        defaults = {"labels": self.classes_}
+        if len(self.classes_) == 2:
+            defaults["pos_label"] = self.classes_[1]
+        parameters = signature(metric).parameters
+        accepted = {name: value for name, value in defaults.items() if name in parameters}
+        scorer = copy(scorer)  # it may be the user's own object
+        scorer._kwargs = accepted | scorer._kwargs
         return scorer
 
-    def _publish(self, C: float, l1_ratio: float, paths: Array, scores: Array, mixed: bool) -> None:
-        """In scikit-learn's shapes. `paths` is (folds, ratios, Cs, classes, 1 + features)."""
-        paths = np.roll(paths, -1, axis=-1)[..., : None if self.fit_intercept else -1]
+    def _set_search_attributes(
+        self, C: float, l1_ratio: float, paths: Array, scores: Array, has_ratio_axis: bool
+    ) -> None:
+        """Set the attributes that describe the search, in scikit-learn's shapes.
+
+        `paths` has shape (folds, ratios, Cs, classes, 1 + features), and `scores` (folds, ratios,
+        Cs). The legacy attributes have an entry for each class. Their axis for the ratios comes
+        after that for the Cs, and is there only if `has_ratio_axis`.
+        """
+        paths = np.roll(paths, -1, axis=-1)  # scikit-learn puts the intercept last
+        if not self.fit_intercept:
+            paths = paths[..., :-1]
         self.C_: Any = C
         self.alpha_: Any = 1 / C
         self.l1_ratio_: Any = l1_ratio
         self.coefs_paths_: Any = paths
         self.scores_: Any = scores
         self.n_iter_ = np.ones(scores.shape, np.int32)
-        legacy = self.use_legacy_attributes
-        if _HAS_ALPHAS if isinstance(legacy, str) else not legacy:
+        is_legacy = self.use_legacy_attributes
+        if isinstance(is_legacy, str):  # "warn"
+            is_legacy = not _HAS_ALPHAS
+        if not is_legacy:
             return
-        labels = self.classes_[-paths.shape[3] :]
-        paths, scores = (a.swapaxes(1, 2) if mixed else a[:, 0] for a in (paths, scores))
-        self.C_, self.l1_ratio_ = np.full(len(labels), C), np.full(len(labels), l1_ratio)
+
+        labels = self.classes_[-paths.shape[3] :]  # of two classes, just the later
+        if has_ratio_axis:
+            paths = paths.swapaxes(1, 2)
+            scores = scores.swapaxes(1, 2)
+        else:
+            paths = paths[:, 0]
+            scores = scores[:, 0]
+        self.C_ = np.full(len(labels), C)
         self.alpha_ = 1 / self.C_
+        self.l1_ratio_ = np.full(len(labels), l1_ratio)
         self.coefs_paths_ = {label: paths[..., k, :] for k, label in enumerate(labels)}
         self.scores_ = dict.fromkeys(labels, scores)
         self.n_iter_ = np.ones((1, *scores.shape), np.int32)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> float:
-        """By `scoring`."""
-        return float(
-            self._make_scorer(self)(
-                self, X, y, **self._route_metadata("score", sample_weight, params)[1]
-            )
-        )
+        """Return the score on these rows, by the estimator's `scoring`."""
+        scorer = self._make_scorer(self)
+        _, score_params = self._route_metadata("score", sample_weight, params)
+        return float(scorer(self, X, y, **score_params))
+
+
+def _is_default_grid(grid: Any) -> bool:
+    """Return whether `Cs` or `alphas` was left unset. A string is a placeholder for the default."""
+    return isinstance(grid, str) or (isinstance(grid, Integral) and int(grid) == _DEFAULT_GRID_SIZE)

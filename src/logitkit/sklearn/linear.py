@@ -12,17 +12,37 @@ from logitkit.engine.linalg import Array
 from logitkit.engine.responses import choose_unordered
 from logitkit.engine.responses.multinomial import prepend_reference
 
+# A matrix with this many stored values or more goes through scikit-learn's own checks.
+_PLAIN_SIZE = 100_000
+# A chunk of dense rows holds about this many numbers, counting its values and its scores.
+_DENSE_CHUNK_SIZE = 2**17
+# The same, for a chunk of sparse rows.
+_SPARSE_CHUNK_SIZE = 2**20
+# A chunk has at least this many rows, however wide they are.
+_LEAST_CHUNK_ROWS = 64
+
 
 def is_plain(X: Any) -> bool:
-    """Return whether X is a small array or CSR matrix of finite floats, which scikit-learn's checks
-    would take longer to pass than a fit or a prediction does."""
+    """Return whether X is a small array or CSR matrix of finite floats.
+
+    Such a matrix skips scikit-learn's checks, which would take longer than a fit or a prediction.
+    """
     values = X.data if scipy.sparse.issparse(X) and X.format == "csr" else X
     if type(values) is not np.ndarray or values.dtype not in (np.float64, np.float32):
         return False
-    return X.ndim == 2 and 0 < values.size < 100_000 and bool(np.isfinite(values).all())
+    return X.ndim == 2 and 0 < values.size < _PLAIN_SIZE and bool(np.isfinite(values).all())
 
 
 class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """The prediction methods of a fitted estimator.
+
+    Attributes:
+        classes_: The sorted labels, shape (classes,).
+        intercept_: Shape (1,) for two classes, and otherwise (classes,).
+        coef_: Shape (1, features) for two classes, and otherwise (classes, features). It is a
+            sparse matrix after `sparsify`.
+    """
+
     classes_: Array
     intercept_: Array
     coef_: Any
@@ -36,33 +56,41 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _dense_coef(self) -> Array:
         return np.asarray(self.coef_.toarray() if scipy.sparse.issparse(self.coef_) else self.coef_)
 
-    def _score_in_chunks(self, X: Any, of_scores: Callable[[Array], Array]) -> Array:
-        """Rows are widened to float64 a few at a time, so that float32 input is never copied."""
-        known = vars(self)
-        ready = "coef_" in known and "feature_names_in_" not in known and is_plain(X)
-        if not (ready and X.shape[1] == self.coef_.shape[1]):
+    def _score_in_chunks(self, X: Any, transform: Callable[[Array], Array]) -> Array:
+        """Return `transform` of the linear scores, X coefᵀ + intercept, for all the rows.
+
+        Rows are widened to float64 a chunk at a time, so that float32 input is never copied whole.
+        """
+        attributes = vars(self)
+        can_skip_checks = (
+            "coef_" in attributes
+            and "feature_names_in_" not in attributes
+            and is_plain(X)
+            and X.shape[1] == self.coef_.shape[1]
+        )
+        if not can_skip_checks:
             check_is_fitted(self, "coef_")
             X = validate_data(self, X, accept_sparse="csr", reset=False)
-        rows, slopes = X.shape[0], np.ascontiguousarray(self._dense_coef.T)
-        cells = 2**20 if scipy.sparse.issparse(X) else 2**17
-        step = max(cells * rows // (X.size + rows * len(self.classes_)), 64)
-        if rows <= step:
-            return np.ascontiguousarray(of_scores(X @ slopes + self.intercept_))
-        for start in range(0, rows, step):
-            run = of_scores(X[start : start + step] @ slopes + self.intercept_)
-            if not start:
-                result = np.empty((rows, *run.shape[1:]), run.dtype)
-            result[start : start + step] = run
+        rows = X.shape[0]
+        slopes = np.ascontiguousarray(self._dense_coef.T)
+        chunk_size = _SPARSE_CHUNK_SIZE if scipy.sparse.issparse(X) else _DENSE_CHUNK_SIZE
+        total_size = X.size + rows * len(self.classes_)
+        chunk_rows = max(chunk_size * rows // total_size, _LEAST_CHUNK_ROWS)
+        if rows <= chunk_rows:
+            return np.ascontiguousarray(transform(X @ slopes + self.intercept_))
+        for start in range(0, rows, chunk_rows):
+            chunk = transform(X[start : start + chunk_rows] @ slopes + self.intercept_)
+            if start == 0:  # the first chunk shows the result's shape and type
+                result = np.empty((rows, *chunk.shape[1:]), chunk.dtype)
+            result[start : start + chunk_rows] = chunk
         return result
 
     def decision_function(self, X: Any) -> Array:
-        """The log-odds of the later of two classes; with more, each class's score."""
+        """Return the log-odds of the later of two classes; with more, each class's score."""
         return self._score_in_chunks(X, lambda z: z[:, 0] if z.shape[1] == 1 else z)
 
     def predict(self, X: Any) -> Array:
-        codes = self._score_in_chunks(
-            X, lambda z: prepend_reference(_subtract_first_class(z)).argmax(axis=0)
-        )
+        codes = self._score_in_chunks(X, _find_likeliest_class)
         return np.asarray(self.classes_[codes])
 
     def predict_proba(self, X: Any) -> Array:
@@ -83,7 +111,15 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
 
 def _subtract_first_class(z: Array) -> Array:
+    """Return each later class's log-odds against the first, shape (classes − 1, rows).
+
+    `z` has scikit-learn's scores: (rows, classes), or (rows, 1) for two classes.
+    """
     return z.T if z.shape[1] == 1 else (z[:, 1:] - z[:, :1]).T
+
+
+def _find_likeliest_class(z: Array) -> Array:
+    return np.asarray(prepend_reference(_subtract_first_class(z)).argmax(axis=0))
 
 
 def compute_probabilities(z: Array) -> Array:

@@ -12,9 +12,12 @@ from logitkit.messages import enter_by, spell
 
 Method = TypeVar("Method", bound=Callable[..., object])
 
+# The frames from a warning to the user's code: `warn`, `_fit`, its wrapper, `fit` and its caller.
+_STACK_LEVEL = 5
+
 
 class StoppedShort(FitWarning, ConvergenceWarning):  # type: ignore[misc]
-    """A filter for either kind of warning catches it."""
+    """The fit did not converge. A filter for logitkit's or scikit-learn's warning catches it."""
 
 
 def drop_option_advice(method: Method) -> Method:
@@ -25,7 +28,8 @@ def drop_option_advice(method: Method) -> Method:
         with enter_by("estimator"):
             try:
                 return method(*arguments, **keywords)
-            except InputError as error:  # one from another thread was spelled for Python
+            except InputError as error:
+                # An error raised in another thread was worded for logitkit's own Python API.
                 error.args = (spell(error.message),)
                 raise
 
@@ -33,6 +37,7 @@ def drop_option_advice(method: Method) -> Method:
 
 
 def warn(sentences: list[str], converged: bool) -> None:
+    """Issue any sentences as one warning, which is a ConvergenceWarning unless `converged`."""
     if sentences:
         kind = FitWarning if converged else StoppedShort
-        warnings.warn(spell(" ".join(sentences)), kind, stacklevel=5)
+        warnings.warn(spell(" ".join(sentences)), kind, stacklevel=_STACK_LEVEL)

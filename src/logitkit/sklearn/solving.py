@@ -20,26 +20,41 @@ from logitkit.engine.responses import choose_unordered
 from logitkit.errors import InputError
 from logitkit.tables.io.arrays import ROW, as_columns, split_row_ranges
 
-_SMALL = 20_000  # numbers, for which BLAS starts no threads, and nothing is worth sharing
-# Numbers from which the kernels are used: fewer than usual, as an estimator is fitted many times.
+# Under this many numbers, BLAS starts no threads, and neither work nor a copy is worth sharing.
+_SMALL = 20_000
+# From this many dense numbers, the compiled kernels are used. That is fewer than usual, as an
+# estimator is fitted many times.
 _COMPILED = 400_000
 
 
 class Features:
-    """A matrix, in the parts that threads work on."""
+    """A matrix, in the parts that threads work on.
 
+    Attributes:
+        matrix: The array or CSR matrix, shape (rows, features).
+        ranges: The rows of each part.
+        parts: The columns of each part.
+    """
+
+    # A weak reference to the latest copy, which lives only as long as an estimator holds it.
     _latest: ClassVar[Callable[[], "Features | None"]] = lambda: None
 
     def __init__(self, matrix: Any) -> None:
-        self.matrix, columns = matrix, as_columns(matrix)
+        self.matrix = matrix
+        columns = as_columns(matrix)
         columns = replace(columns, large=columns.dense.size >= _COMPILED)
         self.ranges = split_row_ranges(matrix.shape[0], columns.size)
-        self.parts = [columns.take(rows) for rows in self.ranges] if self.ranges[1:] else [columns]
+        if len(self.ranges) > 1:
+            self.parts = [columns.take(rows) for rows in self.ranges]
+        else:
+            self.parts = [columns]
 
     @classmethod
     def copy(cls, matrix: Any) -> "Features":
-        """Return a copy that later changes to the matrix cannot reach. Fits of equal matrices, as
-        for one label after another, share one."""
+        """Return a copy that later changes to the matrix cannot reach.
+
+        Successive fits of equal matrices, as for one label after another, share one copy.
+        """
         latest = Features._latest()
         if latest is None or matrix.size < _SMALL or not _are_equal(latest.matrix, matrix):
             latest = cls(matrix.copy("K") if isinstance(matrix, np.ndarray) else matrix.copy())
@@ -48,12 +63,14 @@ class Features:
 
 
 def _are_equal(one: Any, other: Any) -> bool:
+    """Return whether two arrays or CSR matrices have the same values, type and layout."""
     if (type(one), one.shape, one.dtype) != (type(other), other.shape, other.dtype):
         return False
     if isinstance(one, np.ndarray):
         return one.strides == other.strides and np.array_equal(one, other)
     return all(
-        np.array_equal(getattr(one, a), getattr(other, a)) for a in ("indptr", "indices", "data")
+        np.array_equal(getattr(one, name), getattr(other, name))
+        for name in ("indptr", "indices", "data")
     )
 
 
@@ -67,25 +84,37 @@ def solve_path(
     effort: Effort,
     threads: int | None,
 ) -> list[Shrunk]:
-    """Return the fit at each of the falling strengths, for those classes that have any weight."""
-    if weights is not None and not weights.all():
+    """Return the fit at each of the falling strengths, for those classes that have any weight.
+
+    `codes` has each row's class, as an index into the estimator's `classes_`.
+    """
+    if weights is not None and not weights.all():  # the solvers need positive weights
         kept = np.flatnonzero(weights)
-        features, codes, weights = Features(features.matrix[kept]), codes[kept], weights[kept]
-    places = np.cumsum(np.bincount(codes) > 0) - 1
-    classes = int(places[-1]) + 1
+        features = Features(features.matrix[kept])
+        codes = codes[kept]
+        weights = weights[kept]
+    # The classes that occur are numbered again from 0, without gaps.
+    renumbered = np.cumsum(np.bincount(codes) > 0) - 1
+    classes = int(renumbered[-1]) + 1
     if not 2 <= classes <= limits.CLASSES:
         count = "only one class" if classes == 1 else f"{classes:,} classes"
         raise InputError(f"The target has {count}, and needs from 2 to {limits.CLASSES:,}.")
-    y, lines = (
-        places.astype(np.uint8 if classes < 255 else np.uint16)[codes],
-        np.arange(1, len(codes) + 1),
-    )
+    y = renumbered.astype(np.uint8 if classes < 255 else np.uint16)[codes]
+    lines = np.arange(1, len(codes) + 1)
     blocks = [
-        Block(x, y[rows], None if weights is None else weights[rows], None, None, lines[rows], ROW)
+        Block(
+            x=x,
+            y=y[rows],
+            weights=None if weights is None else weights[rows],
+            offset=None,
+            clusters=None,
+            lines=lines[rows],
+            place=ROW,
+        )
         for rows, x in zip(features.ranges, features.parts, strict=True)
     ]
-    small = features.matrix.size * classes < _SMALL
-    with nullcontext(Threads()) if small else start_threads(threads) as runner:
+    is_small = features.matrix.size * classes < _SMALL
+    with nullcontext(Threads()) if is_small else start_threads(threads) as runner:
         problem = Problem.of(Memory(blocks, runner), choose_unordered(classes), intercept)
         moments = problem.moments
         if max(moments.high.max(), -moments.low.min()) > limits.MAGNITUDE:
@@ -94,5 +123,7 @@ def solve_path(
             raise InputError(
                 "There is nothing to fit: no intercept, and every column is all zeros."
             )
-        shrinkage = Shrinkage(problem, l1_ratio, False, np.ones(len(moments.low) + 1))
+        # As in scikit-learn, every slope is penalised alike, in its column's own units.
+        factors = np.ones(1 + len(moments.low))
+        shrinkage = Shrinkage(problem, l1_ratio, standardize=False, factors=factors)
         return list(follow_path(shrinkage, strengths, effort))
