@@ -13,12 +13,15 @@ from logitkit.options import PARTS, Evaluating, Explaining, Reading, Scoring, Wo
 from logitkit.options.outputs import TABLE, Outputs, Pictures
 from logitkit.options.values import SWITCH, Settings, Value
 
+# The commands that features add, by name.
 FEATURE_COMMANDS = {command.name: command for feature in FEATURES for command in feature.commands}
+# The end of `logitkit --help`.
 _EXAMPLES = """examples:
   logitkit fit data.csv                       the last column on all the others
   logitkit fit data.csv 'admit ~ gre + C(rank)' --out model.json --report r.html
   logitkit predict model.json new.csv --out scored.csv"""
-_FIT = """usage: logitkit fit DATA [FORMULA] [options]
+# The whole of `logitkit fit --help`.
+_FIT_HELP = """usage: logitkit fit DATA [FORMULA] [options]
 
 Fit a model and print its summary.
 
@@ -39,6 +42,7 @@ what most people need:
   --solver gd            watch gradient descent, with --report
 
 --help-all lists every option, by topic."""
+# The headings under which a command's options are listed, in order.
 _GROUPS = [
     "Reading",
     "Roles",
@@ -51,11 +55,24 @@ _GROUPS = [
     "Output",
     "Scale",
 ]
-_JSON = {"action": "store_true", "help": "print JSON in place of the summary"}
+# The help for each positional argument.
+_POSITIONALS = {
+    "DATA": "a table: a file, a folder of parts, or - for standard input",
+    "FORMULA": "terms: a, C(a), a:b, a*b, a^2, log(a), spline(a, 4), I(a/b), cut(a, 30, 45), "
+    "bins(a), nominal(a), strata(set) and (1 + a | group)",
+    "COLUMNS": "such as 'age + sex + cut(bmi, 25, 30)' (default: all)",
+    "MODEL": "a file saved by fit --out",
+    "OTHER": "without DATA, a model of the same rows with more terms",
+}
+# What every parser is given: keep the help's line breaks, and accept no abbreviated flag.
+_PARSER_SETTINGS: dict[str, Any] = {
+    "formatter_class": argparse.RawDescriptionHelpFormatter,
+    "allow_abbrev": False,
+}
 
 
 class _Once(argparse.Action):
-    """A second value would silently take the first one's place."""
+    """Store a flag's value. A second, different value is refused, and does not replace it."""
 
     def __call__(self, parser: Any, namespace: Any, value: Any, name: str | None = None) -> None:
         if name and getattr(namespace, self.dest) not in (None, value):
@@ -64,12 +81,16 @@ class _Once(argparse.Action):
 
 
 class _ShortHelp(argparse.Action):
+    """Print the commonest options of `fit`, in place of the full list."""
+
     def __call__(self, parser: Any, namespace: Any, value: Any, name: str | None = None) -> None:
-        print(_FIT)
+        print(_FIT_HELP)
         parser.exit()
 
 
 class _EitherWay(argparse.BooleanOptionalAction):
+    """A pair of flags, --name and --no-name, of which only one may be given."""
+
     def __call__(self, parser: Any, namespace: Any, value: Any, name: str | None = None) -> None:
         if getattr(namespace, self.dest) is not None:
             parser.error(f"give one of {' and '.join(self.option_strings)}, once")
@@ -77,44 +98,50 @@ class _EitherWay(argparse.BooleanOptionalAction):
 
 
 def parse(arguments: Sequence[str] | None) -> tuple[str, dict[str, Any]]:
-    """The command's name, and its settings by their Python names."""
-    look: dict[str, Any] = {
-        "formatter_class": argparse.RawDescriptionHelpFormatter,
-        "allow_abbrev": False,
-    }
+    """Return the command's name, and its settings by their Python names."""
     parser = argparse.ArgumentParser(
-        "logitkit", description=logitkit.__doc__, epilog=_EXAMPLES, **look
+        "logitkit", description=logitkit.__doc__, epilog=_EXAMPLES, **_PARSER_SETTINGS
     )
     parser.add_argument("--version", action="version", version=f"logitkit {logitkit.__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-
-    def add_command(
-        name: str,
-        about: str,
-        positionals: str,
-        *kinds: type[Settings],
-        more: Sequence[Field[Any]] = (),
-    ) -> Any:
-        usage = f"logitkit {name} {positionals} [options]"
-        subparser = commands.add_parser(
-            name, help=about, description=about, usage=usage, add_help=name != "fit", **look
+    _add_fit(commands)
+    for command in FEATURE_COMMANDS.values():
+        output = _add_command(
+            commands, command.name, command.about, command.positionals, command.options
         )
-        subparser.register("action", None, _Once)
-        for word in positionals.split():
-            bare = word.strip("[].")
-            subparser.add_argument(
-                bare.lower(),
-                metavar=bare,
-                nargs="+" if "." in word else "?" if word != bare else None,
-                help=_POSITIONALS[bare],
-            )
-        entries = [entry for kind in kinds for entry in kind.options()]
-        return _add_options(subparser, [*entries, *more])["Output"]
+        if command.has_json:
+            _add_json_flag(output)
+    _add_saved_model_commands(commands)
+    _add_export(commands)
 
-    output = add_command(
-        "fit", "fit a model and print its summary", "DATA [FORMULA]", *PARTS, Outputs, *FIT_OPTIONS
+    parsed, leftover = parser.parse_known_args(arguments)
+    # argparse misses an optional positional argument that comes after a flag.
+    for name in ("formula", "columns"):
+        is_unfilled = getattr(parsed, name, "") is None
+        if is_unfilled and leftover and not leftover[0].startswith("-"):
+            setattr(parsed, name, leftover.pop(0))
+    subparser = commands.choices[parsed.command]
+    if leftover:
+        hint = "" if leftover[0].startswith("-") else ". Put a formula in quotes."
+        subparser.error(f"unrecognized arguments: {' '.join(leftover)}{hint}")
+    if getattr(parsed, "to", "") == "onnx" and not parsed.out:
+        subparser.error("--to onnx needs --out FILE")
+    settings = vars(parsed)
+    return settings.pop("command"), settings
+
+
+def _add_fit(commands: Any) -> None:
+    """Add `fit`, which has so many options that it has both a short help and a full one."""
+    output = _add_command(
+        commands,
+        "fit",
+        about="fit a model and print its summary",
+        positionals="DATA [FORMULA]",
+        options=_list_options(*PARTS, Outputs, *FIT_OPTIONS),
+        add_help=False,
     )
-    commands.choices["fit"].add_argument(
+    subparser = commands.choices["fit"]
+    subparser.add_argument(
         "-h",
         "--help",
         action=_ShortHelp,
@@ -122,34 +149,57 @@ def parse(arguments: Sequence[str] | None) -> tuple[str, dict[str, Any]]:
         default=argparse.SUPPRESS,
         help="show the commonest options",
     )
-    commands.choices["fit"].add_argument("--help-all", action="help", help="show this list")
-    output.add_argument("--json", **_JSON)
-    for command in FEATURE_COMMANDS.values():
-        output = add_command(command.name, command.about, command.positionals, more=command.options)
-        if command.has_json:
-            output.add_argument("--json", **_JSON)
-    output = add_command(
-        "show", "print a saved model's summary, or several side by side", "MODEL...", Wording
+    subparser.add_argument("--help-all", action="help", help="show this list")
+    _add_json_flag(output)
+
+
+def _add_saved_model_commands(commands: Any) -> None:
+    """Add `show`, `predict`, `evaluate` and `compare`."""
+    output = _add_command(
+        commands,
+        "show",
+        about="print a saved model's summary, or several side by side",
+        positionals="MODEL...",
+        options=_list_options(Wording),
     )
-    output.add_argument("--json", **_JSON)
+    _add_json_flag(output)
     output.add_argument("--table", metavar=TABLE.metavar, help="write odds ratios for a paper")
-    output = add_command("predict", "score rows", "MODEL DATA", Scoring)
-    output.add_argument("--out", metavar="P.csv|.parquet", help="default: CSV to standard output")
-    output = add_command(
-        "evaluate", "judge a model on new rows, and find drift", "MODEL DATA", Evaluating, Pictures
+
+    output = _add_command(
+        commands,
+        "predict",
+        about="score rows",
+        positionals="MODEL DATA",
+        options=_list_options(Scoring),
     )
-    output.add_argument("--json", **_JSON)
-    add_command(
+    output.add_argument("--out", metavar="P.csv|.parquet", help="default: CSV to standard output")
+
+    output = _add_command(
+        commands,
+        "evaluate",
+        about="judge a model on new rows, and find drift",
+        positionals="MODEL DATA",
+        options=_list_options(Evaluating, Pictures),
+    )
+    _add_json_flag(output)
+
+    output = _add_command(
+        commands,
         "compare",
-        "test a model against a larger one, or two AUCs on rows",
-        "MODEL OTHER [DATA]",
-        Reading,
-    ).add_argument("--json", **_JSON)
-    output = add_command(
+        about="test a model against a larger one, or two AUCs on rows",
+        positionals="MODEL OTHER [DATA]",
+        options=_list_options(Reading),
+    )
+    _add_json_flag(output)
+
+
+def _add_export(commands: Any) -> None:
+    output = _add_command(
+        commands,
         "export",
-        "write a model as SQL, ONNX, a calculator, a scorecard or bands",
-        "MODEL",
-        Explaining,
+        about="write a model as SQL, ONNX, a calculator, a scorecard or bands",
+        positionals="MODEL",
+        options=_list_options(Explaining),
     )
     output.add_argument(
         "--to", choices=["sql", "onnx", "html", "scorecard", "bands"], required=True
@@ -162,48 +212,72 @@ def parse(arguments: Sequence[str] | None) -> tuple[str, dict[str, Any]]:
         "--out", metavar="FILE", help="needed for ONNX; the others are printed without it"
     )
 
-    parsed, rest = parser.parse_known_args(arguments)
-    for name in ("formula", "columns"):  # after the options, where argparse no longer looks
-        if getattr(parsed, name, "") is None and rest and not rest[0].startswith("-"):
-            setattr(parsed, name, rest.pop(0))
-    if rest:
-        hint = "" if rest[0].startswith("-") else ". Put a formula in quotes."
-        commands.choices[parsed.command].error(f"unrecognized arguments: {' '.join(rest)}{hint}")
-    if getattr(parsed, "to", "") == "onnx" and not parsed.out:
-        commands.choices["export"].error("--to onnx needs --out FILE")
-    settings = vars(parsed)
-    return settings.pop("command"), settings
 
+def _add_command(
+    commands: Any,
+    name: str,
+    about: str,
+    positionals: str,
+    options: Sequence[Field[Any]],
+    add_help: bool = True,
+) -> Any:
+    """Add a command, and return its "Output" group, to which the caller may add more flags.
 
-_POSITIONALS = {
-    "DATA": "a table: a file, a folder of parts, or - for standard input",
-    "FORMULA": "terms: a, C(a), a:b, a*b, a^2, log(a), spline(a, 4), I(a/b), cut(a, 30, 45), "
-    "bins(a), nominal(a), strata(set) and (1 + a | group)",
-    "COLUMNS": "such as 'age + sex + cut(bmi, 25, 30)' (default: all)",
-    "MODEL": "a file saved by fit --out",
-    "OTHER": "without DATA, a model of the same rows with more terms",
-}
-
-
-def _add_options(parser: argparse.ArgumentParser, entries: Sequence[Field[Any]]) -> dict[str, Any]:
-    """Add a flag for each option, and return the groups by name."""
-    groups = {name: parser.add_argument_group(name) for name in _GROUPS}
-    for entry in entries:
-        value, name = entry.metadata["value"], entry.name
-        how: dict[str, Any] = {"metavar": value.metavar, "type": partial(_parse_value, value)}
-        how |= {"action": "append"} if value.repeats else {}
-        if value is SWITCH:
-            two_way = _EitherWay if entry.default is None else "store_true"
-            how = {"action": "store_false" if entry.default else two_way}
-            name = f"no_{name}" if entry.default else name
-        group = groups[entry.metadata["group"]]
-        group.add_argument(
-            format_flag(name), dest=entry.name, default=None, help=entry.metadata["about"], **how
+    `positionals` is written as in a usage line: [NAME] is optional, and NAME... is one or more.
+    """
+    usage = f"logitkit {name} {positionals} [options]"
+    subparser = commands.add_parser(
+        name, help=about, description=about, usage=usage, add_help=add_help, **_PARSER_SETTINGS
+    )
+    subparser.register("action", None, _Once)  # the action of an argument that names none
+    for word in positionals.split():
+        metavar = word.strip("[].")
+        nargs = None
+        if "." in word:
+            nargs = "+"
+        elif word != metavar:
+            nargs = "?"
+        subparser.add_argument(
+            metavar.lower(), metavar=metavar, nargs=nargs, help=_POSITIONALS[metavar]
         )
-    return groups
+    groups = {heading: subparser.add_argument_group(heading) for heading in _GROUPS}
+    for option in options:
+        _add_flag(groups[option.metadata["group"]], option)
+    return groups["Output"]
+
+
+def _list_options(*kinds: type[Settings]) -> list[Field[Any]]:
+    return [option for kind in kinds for option in kind.options()]
+
+
+def _add_flag(group: Any, option: Field[Any]) -> None:
+    """Add an option's flag. Its value is None unless the flag is given, whatever its default."""
+    value = option.metadata["value"]
+    name = option.name
+    keywords: dict[str, Any]
+    if value is not SWITCH:
+        keywords = {"metavar": value.metavar, "type": partial(_parse_value, value)}
+        if value.repeats:
+            keywords["action"] = "append"
+    elif option.default is None:  # it is neither on nor off by default
+        keywords = {"action": _EitherWay}
+    elif option.default:  # a switch that is on by default can only be turned off
+        keywords = {"action": "store_false"}
+        name = f"no_{name}"
+    else:
+        keywords = {"action": "store_true"}
+    group.add_argument(
+        format_flag(name), dest=option.name, default=None, help=option.metadata["about"], **keywords
+    )
+
+
+def _add_json_flag(group: Any) -> None:
+    group.add_argument("--json", action="store_true", help="print JSON in place of the summary")
 
 
 def _parse_value(value: Value, text: str) -> Any:
-    if (setting := value.read(text)) is not None:
-        return setting
-    raise argparse.ArgumentTypeError(f"must be {value.wanted}, not {text!r}")
+    """Return the setting that a flag's text stands for, or have argparse refuse it."""
+    setting = value.read(text)
+    if setting is None:
+        raise argparse.ArgumentTypeError(f"must be {value.wanted}, not {text!r}")
+    return setting

@@ -1,4 +1,7 @@
-"""One function for each command. It gives the result to print, and the lines of a message."""
+"""One function for each command, which is found by the command's name.
+
+Each returns the text for standard output, and the lines of a message for standard error.
+"""
 
 from json import dumps
 from pathlib import Path
@@ -15,23 +18,23 @@ from logitkit.options.commands import Printed, format_result
 from logitkit.output.report import evaluation, findings, records, summary
 from logitkit.output.report.tables import format_csv
 
+# The endings of file names that promise a format other than CSV.
+_NOT_CSV_SUFFIXES = (".xlsx", ".xls", ".ods", ".docx", ".json", ".parquet")
+
 
 def fit(json: bool, **settings: Any) -> Printed:
+    """Fit a model. Its summary includes the warnings; beside JSON, they are the message."""
     result = api.fit(**settings)
     warnings = findings.list_warnings(result.equation, result.results)
-    return format_result(result, json), list(map(spell, warnings)) if json else []
+    output = format_result(result, json)
+    message = [spell(warning) for warning in warnings] if json else []
+    return output, message
 
 
 def show(model: list[str], json: bool, table: str | None, **wording: Any) -> Printed:
-    if model[1:]:
-        stems = [Path(name).stem for name in model]
-        models = dict(
-            zip(stems if len({*stems}) == len(stems) else model, map(api.load, model), strict=True)
-        )
-        text = logitkit.tabulate(models, table, **wording)
-        return dumps(
-            {name: each.to_dict() for name, each in models.items()}, indent=2
-        ) if json else text, []
+    """Summarise a saved model, or several side by side, and write any `table` for a paper."""
+    if len(model) > 1:
+        return _show_several(model, json, table, wording)
     loaded = api.load(model[0])
     if table is not None:
         loaded.save_table(table, **wording)
@@ -40,44 +43,69 @@ def show(model: list[str], json: bool, table: str | None, **wording: Any) -> Pri
     return format_result(loaded, json), []
 
 
+def _show_several(
+    paths: list[str], json: bool, table: str | None, wording: dict[str, Any]
+) -> Printed:
+    """Tabulate models under their files' stems, or under their whole paths if two stems clash."""
+    stems = [Path(path).stem for path in paths]
+    names = stems if len(set(stems)) == len(stems) else paths
+    models = {name: api.load(path) for name, path in zip(names, paths, strict=True)}
+    side_by_side = logitkit.tabulate(models, table, **wording)  # it writes any `table` too
+    if json:
+        return dumps({name: model.to_dict() for name, model in models.items()}, indent=2), []
+    return side_by_side, []
+
+
 def predict(model: str, data: str, out: str | None, **settings: Any) -> Printed:
+    """Score rows. They are streamed to `out` or to standard output, so no text is returned."""
     return "", api.load(model).save_predictions(data, out, **settings)
 
 
 def evaluate(model: str, data: str, json: bool, **settings: Any) -> Printed:
+    """Judge a saved model on new rows."""
     return format_result(api.evaluate(model, data, **settings), json), []
 
 
 def compare(model: str, other: str, data: str | None, json: bool, **settings: Any) -> Printed:
+    """Test a model against a larger one or, given `data`, test the difference of their AUCs."""
     test = api.compare(model, other, data, **settings)
+    if json:
+        return dumps(records.convert_to_json(test), indent=2), []
     if isinstance(test, PairedAucs):
         section = evaluation.describe_paired(test, [model, other])
     else:
         section = summary.describe_tests([test], "Test of the added terms")
-    text = format_text([section]).rstrip()
-    return dumps(records.convert_to_json(test), indent=2) if json else text, []
+    return format_text([section]).rstrip(), []
 
 
 def export(model: str, to: str, out: str | None, **settings: Any) -> Printed:
-    given = {name: setting for name, setting in settings.items() if setting is not None}
-    takes = {"sql": settings, "scorecard": [each.name for each in Scale.options()]}.get(to, ())
-    for name in (name for name in given if name not in takes):
-        raise InputError(f"{format_flag(name)} does not apply to --to {to}. Leave it out.")
+    """Write a saved model in another form, by its method `to_sql`, `to_onnx` or the like."""
+    options = {name: setting for name, setting in settings.items() if setting is not None}
+    _refuse_inapplicable(options, to)
     is_table = to in ("scorecard", "bands")
-    if is_table and Path(out or "").suffix.lower() in (
-        ".xlsx",
-        ".xls",
-        ".ods",
-        ".docx",
-        ".json",
-        ".parquet",
-    ):
+    if is_table and Path(out or "").suffix.lower() in _NOT_CSV_SUFFIXES:
         raise InputError(f"--to {to} writes CSV, which a spreadsheet opens. End the name in .csv.")
     loaded = api.load(model)
-    made = getattr(loaded, f"to_{to}")(**given)
-    content = format_csv(made) if is_table else made if to == "onnx" else made.encode()
-    content += b"\n" * (to == "sql")
+    exported = getattr(loaded, f"to_{to}")(**options)
+    if is_table:
+        content = format_csv(exported)
+    elif to == "onnx":
+        content = exported
+    elif to == "sql":
+        content = exported.encode() + b"\n"
+    else:
+        content = exported.encode()
     if out is None:
         return content.decode().removesuffix("\n"), []
     files.write(out, content, loaded.inputs)
     return "", []
+
+
+def _refuse_inapplicable(options: dict[str, Any], to: str) -> None:
+    """Refuse an option that a format does not use. SQL uses all, and a scorecard its scale's."""
+    if to == "sql":
+        return
+    applicable = [option.name for option in Scale.options()] if to == "scorecard" else []
+    for name in options:
+        if name not in applicable:
+            raise InputError(f"{format_flag(name)} does not apply to --to {to}. Leave it out.")
