@@ -18,16 +18,25 @@ from logitkit.model.results import Results
 from logitkit.output.export import algebra
 from logitkit.output.export.algebra import Language, Node
 
-_WITH_INTERVAL = 120  # parameters, whose covariance then takes 300 kB
+# A model with more parameters than this gets no interval. Their covariance takes 300 kB.
+_MOST_INTERVAL_PARAMETERS = 120
+# A number whose range has whole ends, at least this far apart, is entered in whole numbers.
+_LEAST_WHOLE_SPAN = 3
 
 
 class _Steps(Language):
-    """A node's value is its place in `steps`, each an operation on earlier ones."""
+    """Records arithmetic as a list of steps, each an operation on the results of earlier ones.
+
+    Attributes:
+        steps: The index of each step, by its operation and operands, so that none is repeated. A
+            node's value is that index.
+        input_indices: The index of each of the calculator's inputs, by its column's name.
+    """
 
     def __init__(self, equation: Equation) -> None:
         super().__init__(equation)
         self.steps: dict[tuple[Any, ...], int] = {}
-        self.places = {name: k for k, name in enumerate(equation.needed)}
+        self.input_indices = {name: k for k, name in enumerate(equation.needed)}
 
     def operation(self, name: str, *operands: Any) -> int:
         return self.steps.setdefault((name, *operands), len(self.steps))
@@ -37,7 +46,7 @@ class _Steps(Language):
 
     def raw(self, variable: Number | Category) -> Node:
         """Return a number, or the code of a level."""
-        return Node(self, self.operation("Input", self.places[variable.name]))
+        return Node(self, self.operation("Input", self.input_indices[variable.name]))
 
     def read(self, variable: Number | Category) -> Node:
         return self.raw(variable) if isinstance(variable, Category) else super().read(variable)
@@ -52,19 +61,37 @@ class _Steps(Language):
         return self.by_number(self.raw(category), {float(k): v for k, v in values.items()}, np.nan)
 
     def by_number(self, x: Node, values: dict[float, float], otherwise: float) -> Node:
-        table = tuple(values), tuple(map(_write_number, values.values())), _write_number(otherwise)
-        return Node(self, self.operation("Lookup", x.value, *table))
+        keys = tuple(values)
+        results = tuple(map(_write_number, values.values()))
+        step = self.operation("Lookup", x.value, keys, results, _write_number(otherwise))
+        return Node(self, step)
 
 
 def _write_number(value: float) -> float | None:
+    """Return a number for JSON, which has no NaN or infinity."""
     return float(value) if isfinite(value) else None
 
 
 def describe_calculator(equation: Equation, results: Results) -> dict[str, Any]:
-    """Return the inputs, the steps to each term's columns and to the probabilities, and the
-    coefficients with the root of their covariance."""
+    """Return the model as the data that the calculator's script reads.
+
+    Its keys are:
+        inputs: How to draw the control for each column that a row needs.
+        steps: The arithmetic on the inputs. `terms`, `offset` and `support` index these.
+        terms: Each term's name, its first column in the design, and its factors.
+        offset: The step that gives the offset, or None.
+        support: The step, if any, that is missing for an inestimable combination of levels.
+        coefficients: Shape (predictors, columns).
+        link: The arithmetic from the linear predictors to the probabilities.
+        shares: The step of `link` that gives each probability that is shown.
+        classes: The classes' names.
+        spread: A matrix S, shape (effects, columns), for which ‖S x‖ is the standard deviation of
+            the random effects in a row x. It is empty unless the model is mixed.
+        interval: What the confidence interval is computed from, or None.
+    """
     equation.require("calculator")
-    design, predictors = equation.design, len(equation.coefficients)
+    design = equation.design
+    predictors = len(equation.coefficients)
     if (
         len(design.variables) > limits.CALCULATOR_INPUTS
         or design.width * predictors > limits.CALCULATOR
@@ -73,7 +100,8 @@ def describe_calculator(equation: Equation, results: Results) -> dict[str, Any]:
             f"A calculator takes at most {limits.CALCULATOR_INPUTS} variables and "
             f"{limits.CALCULATOR:,} estimates. Score this model with predict, or export it to SQL."
         )
-    language, labels = _Steps(equation), results.labels
+    language = _Steps(equation)
+    labels = results.labels
     terms = [
         {
             "name": " × ".join(_name_factor(f, design.variables[f.variable], labels) for f in term),
@@ -86,7 +114,7 @@ def describe_calculator(equation: Equation, results: Results) -> dict[str, Any]:
     support = [node.value for node in algebra.express_support(design, language)]
     link = _Steps(equation)
     z = [Node(link, link.operation("Input", k)) for k in range(predictors)]
-    shares = algebra.express_probabilities(equation, z, link).values()
+    probabilities = algebra.express_probabilities(equation, z, link).values()
     return {
         "inputs": [_describe_input(name, equation, labels) for name in equation.needed],
         "steps": list(language.steps),
@@ -95,7 +123,7 @@ def describe_calculator(equation: Equation, results: Results) -> dict[str, Any]:
         "support": support,
         "coefficients": equation.coefficients.tolist(),
         "link": list(link.steps),
-        "shares": [node.value for node in shares],
+        "shares": [node.value for node in probabilities],
         "classes": equation.classes,
         "spread": [
             row
@@ -107,42 +135,50 @@ def describe_calculator(equation: Equation, results: Results) -> dict[str, Any]:
 
 
 def _name_factor(factor: Factor, variable: Variable, labels: dict[str, str]) -> str:
+    """Return a factor's name as it is shown, such as "site", "log(dose)" or "(age − 50)^2"."""
+    if not (factor.has_levels or factor.is_power):
+        return factor.label
     name = labels.get(factor.subject, factor.subject)
     if factor.is_power and isinstance(variable, Number) and variable.origin:
-        name = f"({name} {'−' if variable.origin > 0 else '+'} {abs(variable.origin):.5g})"
-    elif not (factor.has_levels or factor.is_power):
-        return factor.label
+        sign = "−" if variable.origin > 0 else "+"
+        name = f"({name} {sign} {abs(variable.origin):.5g})"
     return name if factor.power == 1 else f"{name}^{factor.power}"
 
 
 def _express_factors(term: Term, equation: Equation, language: _Steps) -> list[dict[str, Any]]:
-    variables, factors = equation.design.variables, list[dict[str, Any]]()
+    """Return the steps from which the script builds each of a term's factors.
+
+    A factor with levels has the step of its level's `code`, the `levels`, and the number of them to
+    `skip` before the first that has a column. One that is not coded by indicators has the step of
+    each of its `columns`.
+    """
+    variables = equation.design.variables
+    descriptions = []
     for factor in term:
-        own: dict[str, Any] = {}
+        description: dict[str, Any] = {}
         if factor.has_levels:
             levels = factor.levels(variables[factor.variable])
             code = language.by_code(factor, variables, range(len(levels)))
-            own = {"code": code.value, "levels": levels, "skip": factor.skip}
+            description = {"code": code.value, "levels": levels, "skip": factor.skip}
         if not factor.coded:
-            own["columns"] = [node.value for node in factor.columns(variables, language)]
-        factors.append(own)
-    return factors
+            description["columns"] = [node.value for node in factor.columns(variables, language)]
+        descriptions.append(description)
+    return descriptions
 
 
 def _describe_input(name: str, equation: Equation, labels: dict[str, str]) -> dict[str, Any]:
-    variable, label = equation.inputs.get(name), labels.get(name, name)
+    """Return an input's control. Its first `value` is the commonest level, or the rounded mean."""
+    variable = equation.inputs.get(name)
+    label = labels.get(name, name)
     if isinstance(variable, Category):
         return {"label": label, "levels": variable.levels, "value": int(np.argmax(variable.counts))}
     if variable is None:  # a column that only an offset is computed from
         return {"label": label, "value": 1}
-    optional = variable.fill is not None or name in find_missing_bins(equation.design)
-    if variable.binary and not optional:
+    is_optional = variable.fill is not None or name in find_missing_bins(equation.design)
+    if variable.binary and not is_optional:
         return {"label": label, "levels": ["0", "1"], "value": round(variable.mean)}
-    span, is_date = variable.high - variable.low, variable.type.kind == "date"
-    decimals = 0 if is_date else 2 - floor(log10(span or 1))
-    if not (variable.low % 1 or variable.high % 1) and span >= 3:
-        decimals = min(decimals, 0)
-    decimals -= not is_date and decimals > 0 and span / 10 ** floor(log10(span or 1)) > 5
+    is_date = variable.type.kind == "date"
+    decimals = 0 if is_date else _choose_decimals(variable.low, variable.high)
     return {
         "label": label,
         "value": float(np.clip(round(variable.mean, decimals), variable.low, variable.high)),
@@ -150,19 +186,38 @@ def _describe_input(name: str, equation: Equation, labels: dict[str, str]) -> di
         "high": variable.high,
         "decimals": decimals,
         "date": is_date,
-        "optional": optional,
+        "optional": is_optional,
     }
 
 
+def _choose_decimals(low: float, high: float) -> int:
+    """Return the decimal places of a control's step. A negative count means tens, hundreds and on.
+
+    They normally show three significant digits of the range: 0 to 2.5 gets 2, and 0 to 2,500 gets
+    −1. A range with whole ends gets no fraction, and one such as 0 to 7.5 gets one place fewer.
+    """
+    span = high - low
+    exponent = floor(log10(span or 1))
+    decimals = 2 - exponent
+    has_whole_ends = not (low % 1 or high % 1)
+    if has_whole_ends and span >= _LEAST_WHOLE_SPAN:
+        decimals = min(decimals, 0)
+    if decimals > 0 and span / 10**exponent > 5:  # there would be over 500 steps
+        decimals -= 1
+    return decimals
+
+
 def _describe_interval(equation: Equation, results: Results) -> dict[str, Any] | None:
-    """Return what `predict --interval` works from, or None where that is refused."""
-    is_special = equation.sampling.group or equation.nominal
-    if equation.root is None or is_special or np.isnan(results.coefficients.se).any():
+    """Return what the interval of `predict --interval` is computed from, or None for none."""
+    is_unsupported = equation.sampling.group or equation.nominal
+    if equation.root is None or is_unsupported or np.isnan(results.coefficients.se).any():
         return None
-    if (root := equation.flat_root).shape[1] > _WITH_INTERVAL:
+    root = equation.flat_root
+    if root.shape[1] > _MOST_INTERVAL_PARAMETERS:
         return None
     response = equation.response
     return {
+        # The root may have many rows. Its triangular factor gives the same covariance, RᵀR.
         "root": np.linalg.qr(root).R.tolist(),
         "quantile": find_critical_value(results.level, results.uncertainty.df),
         "level": f"{100 * results.level:g}%",

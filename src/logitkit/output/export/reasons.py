@@ -15,8 +15,14 @@ from logitkit.output.export.sql import Sql
 
 
 class Explanation(NamedTuple):
-    """Each is SQL by a column's name. `parts` read the cleaned inputs and are the table c; `ranks`
-    read those and are the table r; `outputs` read both."""
+    """The SQL for the points and reasons. Each field has expressions by their columns' names.
+
+    Attributes:
+        parts: The points, and each variable's part of the log-odds. They read the cleaned inputs,
+            and make the table c.
+        ranks: The rank of each variable's part. They read c, and make the table r.
+        outputs: The columns that the user sees. They read both c and r.
+    """
 
     parts: dict[str, str]
     ranks: dict[str, str]
@@ -27,27 +33,30 @@ def explain_in_sql(
     equation: Equation, sql: Sql, options: Explaining, card: Points | None
 ) -> Explanation:
     """Return the SQL for the points of any `card`, and for any reasons that are asked for."""
-    found = Explanation({}, {}, {})
+    explanation = Explanation(parts={}, ranks={}, outputs={})
     if card:
         addends = [_express_points(sql, card, k) for k in range(len(card.axes))]
-        found.parts["points"] = "\n      + ".join(sql.text(node.value) for node in addends)
-        found.outputs["points"] = sql.convert_to_integer(f"c.{sql.quoted('points')}")
+        explanation.parts["points"] = "\n      + ".join(sql.text(node.value) for node in addends)
+        explanation.outputs["points"] = sql.convert_to_integer(f"c.{sql.quoted('points')}")
     if options.explain:
-        _add_reasons(found, equation, sql, options.explain, options.adverse)
-    return found
+        _add_reasons(explanation, equation, sql, options.explain, options.adverse)
+    return explanation
 
 
 def _express_points(sql: Sql, card: Points, k: int) -> Node:
-    factor, points, variables = card.axes[k].factor, card.points[k].tolist(), card.design.variables
+    """Return a row's points on the card's kth axis, by its level or band, or by a 0/1 value."""
+    factor = card.axes[k].factor
+    points = card.points[k].tolist()
+    variables = card.design.variables
     if factor.has_levels:
         return sql.by_code(factor, variables, points)
     return sql.by_number(factor.base(variables, sql), dict(enumerate(points)), float("nan"))
 
 
 def _add_reasons(
-    found: Explanation, equation: Equation, sql: Sql, count: int, adverse: bool
+    explanation: Explanation, equation: Equation, sql: Sql, count: int, adverse: bool
 ) -> None:
-    """A part's rank is the count of those that are larger, or as large and earlier."""
+    """Add the parts, the ranks and the outputs for each row's `count` largest reasons."""
     names = list(equation.inputs)
     equation.require("explain")
     if equation.by_class or not 0 < len(names) <= limits.SQL_REASONS:
@@ -55,37 +64,72 @@ def _add_reasons(
             f"Reasons in SQL are for two or ordered classes, and 1 to {limits.SQL_REASONS} "
             f"variables. Use {option('explain', command='predict')}."
         )
-    design, means, shares = divide_among_variables(equation)
-    baseline, offset = float(equation.coefficients[0] @ equation.means), equation.design.offset
-    for k, name in enumerate(names):
-        b = shares[[len(names) + k]].toarray()[0]  # type: ignore[attr-defined]
-        nodes = [sql.double(sql.constant(-b @ means)), *algebra.expand_terms(design, b, sql, True)]
-        nodes += [sql.number(offset) - offset.mean] if offset and offset.name == name else []
-        found.parts[f"part_{k + 1}"] = " + ".join(sql.text(node.value) for node in nodes)
-    parts = [f"c.{sql.quoted(f'part_{k + 1}')}" for k in range(len(names))]
-    sizes = parts if adverse else [f"ABS({part})" for part in parts]
-    for k, own in enumerate(sizes):
-        beaten = (
-            f"CASE WHEN {other} {'>=' if j < k else '>'} {own} THEN 1 ELSE 0 END"
-            for j, other in enumerate(sizes)
-            if j != k
-        )
-        rank = " + ".join(["1", *beaten])
-        least = sql.text(sql.constant(LEAST_ADVERSE).value)
-        found.ranks[f"rank_{k + 1}"] = (
-            f"CASE WHEN {own} >= {least} THEN {rank} END" if adverse else rank
-        )
-    holder = "c" if sql.dialect.name == "sqlite" else "r"  # where they are nested, not joined
-    ranks, count = [f"{holder}.{sql.quoted(name)}" for name in found.ranks], min(count, len(names))
-    found.outputs["baseline"] = sql.text(
-        sql.double(sql.constant(baseline + (offset.mean if offset else 0))).value
-    )
-    words = [sql.text(sql.write_literal(name)) for name in names]
+    parts = _write_parts(equation, sql)
+    part_columns = [f"c.{sql.quoted(name)}" for name in parts]
+    ranks = _write_ranks(sql, part_columns, adverse)
+    rank_table = "c" if sql.dialect.name == "sqlite" else "r"  # SQLite nests the two as one table
+    rank_columns = [f"{rank_table}.{sql.quoted(name)}" for name in ranks]
+    explanation.parts.update(parts)
+    explanation.ranks.update(ranks)
+
+    outputs = explanation.outputs
+    offset = equation.design.offset
+    baseline = float(equation.coefficients[0] @ equation.means) + (offset.mean if offset else 0)
+    outputs["baseline"] = sql.text(sql.double(sql.constant(baseline)).value)
+    literals = [sql.text(sql.write_literal(name)) for name in names]
+    count = min(count, len(names))
     for place in range(1, count + 1):
-        for suffix, values in (("", words), ("_log_odds", parts)):
-            cases = " ".join(f"WHEN {rank} THEN {v}" for rank, v in zip(ranks, values, strict=True))
-            found.outputs[f"reason_{place}{suffix}"] = f"CASE {place} {cases} END"
-    found.outputs["other_reasons"] = " + ".join(
+        outputs[f"reason_{place}"] = _pick_by_rank(place, rank_columns, literals)
+        outputs[f"reason_{place}_log_odds"] = _pick_by_rank(place, rank_columns, part_columns)
+    # A NULL rank fails the comparison, so a part that is not adverse is among the others.
+    outputs["other_reasons"] = " + ".join(
         f"CASE WHEN {rank} <= {count} THEN 0 ELSE {part} END"
-        for rank, part in zip(ranks, parts, strict=True)
+        for rank, part in zip(rank_columns, part_columns, strict=True)
     )
+
+
+def _write_parts(equation: Equation, sql: Sql) -> dict[str, str]:
+    """Return the SQL for each input's part of the log-odds, by the name of its column in c.
+
+    With b that input's row of the contributions, its part is bᵀ(x − x̄), written as −bᵀx̄ + bᵀx.
+    """
+    design, means, contributions = divide_among_variables(equation)
+    offset = equation.design.offset
+    names = list(equation.inputs)
+    parts = {}
+    for k, name in enumerate(names):
+        row = len(names) + k  # the reference class's rows come first, and are all 0
+        b = contributions[[row]].toarray()[0]  # type: ignore[attr-defined]
+        addends = [sql.double(sql.constant(-b @ means))]
+        addends += algebra.expand_terms(design, b, sql, sparse=True)
+        if offset and offset.name == name:
+            addends.append(sql.number(offset) - offset.mean)
+        parts[f"part_{k + 1}"] = " + ".join(sql.text(node.value) for node in addends)
+    return parts
+
+
+def _write_ranks(sql: Sql, parts: list[str], adverse: bool) -> dict[str, str]:
+    """Return the SQL for each part's rank, from 1 for the largest, by the name of its column in r.
+
+    A rank is 1 + the number of parts that are larger, or as large and earlier, so no two are equal.
+    With `adverse`, parts are compared with their signs, and one that is not positive has no rank.
+    """
+    sizes = parts if adverse else [f"ABS({part})" for part in parts]
+    least_adverse = sql.text(sql.constant(LEAST_ADVERSE).value)
+    ranks = {}
+    for k, size in enumerate(sizes):
+        earlier = [f"{other} >= {size}" for other in sizes[:k]]
+        later = [f"{other} > {size}" for other in sizes[k + 1 :]]
+        ahead = [f"CASE WHEN {test} THEN 1 ELSE 0 END" for test in earlier + later]
+        rank = " + ".join(["1", *ahead])
+        if adverse:
+            rank = f"CASE WHEN {size} >= {least_adverse} THEN {rank} END"
+        ranks[f"rank_{k + 1}"] = rank
+    return ranks
+
+
+def _pick_by_rank(place: int, ranks: list[str], values: list[str]) -> str:
+    """Return the SQL for the value whose rank is `place`, which is NULL if there is none."""
+    pairs = zip(ranks, values, strict=True)
+    cases = " ".join(f"WHEN {rank} THEN {value}" for rank, value in pairs)
+    return f"CASE {place} {cases} END"
