@@ -1,4 +1,12 @@
-"""A curved variable's odds ratio against a reference value."""
+"""A curved variable's odds ratio against a reference value.
+
+Let d(v) be the design's row at the value v less its row at the reference. Then the log odds ratio
+is d(v)ᵀβ. If the covariance of β is RᵀR, its standard error is ‖R d(v)‖. Both are 0 at the
+reference, so the band narrows to a point there.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,33 +19,61 @@ from logitkit.model.formula.axes import Axis, find_axes, find_modifiers
 from logitkit.model.formula.values import Values, build_columns
 from logitkit.model.formula.variables import Number, format_value
 from logitkit.output.plots import style
-from logitkit.output.plots.slices import typical
+from logitkit.output.plots.slices import find_typical_value
 from logitkit.output.plots.style import NotApplicable, text
 
+# An interacting variable gets a curve for each of its levels if it has at most this many.
 _MOST_LINES = 6
+# The number of points along a curve.
+_GRID_POINTS = 200
+# The most observed values in the rug, the row of ticks under the curve.
+_MOST_RUG_TICKS = 1_000
+# The rug's place above the axis, as a share of the plot's height.
+_RUG_HEIGHT = 0.012
+
+
+class _Curve(NamedTuple):
+    """The log odds ratios along a grid of values."""
+
+    label: str  # its level of an interacting variable and its class, as far as it has them
+    log_ratios: Array  # shape (points,)
+    se: Array | None  # shape (points,); None if the fit has no valid standard errors
 
 
 def list_curved(fit: Analysis) -> dict[str, Axis]:
-    """Return the numbers whose log-odds are no straight line, by name."""
+    """Return the continuous variables in which the log-odds are not linear, by name."""
     design = fit.equation.design
-    axes = () if design.plain else find_axes(design).values()
-    return {a.name: a for a in axes if isinstance(a.variable, Number) and not (a.levels or a.unit)}
+    if design.plain:
+        return {}
+    return {
+        axis.name: axis
+        for axis in find_axes(design).values()
+        if isinstance(axis.variable, Number) and not (axis.levels or axis.unit)
+    }
 
 
 def _choose_range(fit: Analysis, number: Number) -> tuple[Array, float, Array]:
-    """Return the values to draw, a round one near the median, and some that were observed."""
-    seen = np.concatenate([[], *(table.number(number.name) for table in fit.sample)])
-    seen, shares = seen[~np.isnan(seen)], fit.results.sample.variable_shares.get(number.name)
+    """Return the grid of values to draw, a round value near the median, and the rug's values.
+
+    The grid spans the 1st to the 99th percentile of the sampled rows. A saved model has no rows, so
+    its grid spans the variable's whole range.
+    """
+    observed = np.concatenate([[], *(table.number(number.name) for table in fit.sample)])
+    observed = observed[~np.isnan(observed)]
+    shares = fit.results.sample.variable_shares.get(number.name)
     low, middle, high = number.low, number.mean, number.high
-    if len(seen):
-        low, middle, high = np.quantile(seen, [0.01, 0.5, 0.99])
+    if len(observed):
+        low, middle, high = np.quantile(observed, [0.01, 0.5, 0.99])
     elif shares and shares.edges:
         middle = float(np.median(shares.edges))
-    low, high = (low, high) if low < high else (number.low, number.high)
-    rounded = round(
-        float(middle), 1 - int(np.floor(np.log10(min(high - low, abs(middle) or 1e300))))
-    )
-    return np.linspace(low, high, 200), rounded, seen[(low <= seen) & (seen <= high)][:1_000]
+    if not low < high:
+        low, high = number.low, number.high
+    # Round at the second significant digit of the range, or of the value if that is smaller, so
+    # that a small positive value does not become 0.
+    magnitude = min(high - low, abs(middle)) if middle else high - low
+    decimals = 1 - int(np.floor(np.log10(magnitude)))
+    rug = observed[(low <= observed) & (observed <= high)][:_MOST_RUG_TICKS]
+    return np.linspace(low, high, _GRID_POINTS), round(float(middle), decimals), rug
 
 
 def curve(
@@ -46,77 +82,119 @@ def curve(
     variable: str | None = None,
     reference: float | None = None,
 ) -> Axes:
-    """The odds ratio along a curved variable, with its band. The `reference` is by default the
-    second value of the variable's first contrast, or else its median."""
+    """Draw the odds ratio along a curved variable, with its confidence band.
+
+    The `variable` is by default the first that has a spline, a power or a log. The `reference` is
+    by default the second value of the variable's first contrast, or else its median.
+    """
     fit = Analysis.of(fit)
-    equation, results, curved = fit.equation, fit.results, list_curved(fit)
+    equation, results = fit.equation, fit.results
+    curved = list_curved(fit)
     if not curved:
         raise NotApplicable("This plot needs a spline, a power or a log in the formula.")
-    if (name := variable or next(iter(curved))) not in curved:
+    name = variable or next(iter(curved))
+    if name not in curved:
         raise refuse_unknown("curved variable", name, curved)
-    axis, label = curved[name], text(results.labels.get(name, name))
+    axis = curved[name]
     assert isinstance(axis.variable, Number)
-    grid, middle, seen = _choose_range(fit, axis.variable)
-    asked = [
-        c.change.values[1]
-        for c in results.estimates.get("contrasts", [])
-        if c.variable == name and c.change.values
-    ]
+    grid, median, rug = _choose_range(fit, axis.variable)
     if reference is None:
-        reference = float(asked[0]) if asked and axis.variable.type.kind != "date" else middle
-    part, at = equation.design.of_terms(axis.terms)
-    held = {n: typical(v) for n, v in part.variables.items() if n != name}
-    others = find_modifiers(axis, find_axes(equation.design))
-    by = next((a for a in others if 1 < len(a.levels or ()) <= _MOST_LINES), None)
-    settings = {v: {by.key: k} for k, v in enumerate(by.levels or ())} if by else {"": {}}
-    ax, drawn = style.axes(ax), 0
-    for level, setting in settings.items():
-        given = held | setting | {name: np.append(grid, reference)}
-        x = build_columns(part, Values(len(grid) + 1, None, given)).matrix().array(slice(None))
-        x = x[:-1, 1:] - x[-1, 1:]
-        for c, b in enumerate(equation.coefficients):
-            if c and not (equation.by_class or name in equation.nominal):
-                break
-            of_class = equation.classes[c + 1] + " or higher" * bool(equation.nominal)
-            words = [level, of_class * (equation.by_class or name in equation.nominal)]
-            ax.plot(
-                grid,
-                np.exp(x @ b[at]),
-                linewidth=1.8,
-                label=text(", ".join(filter(None, words))),
-                **style.line(drawn),
-            )
-            if equation.root is not None and not np.isnan(results.coefficients.se).any():
-                se = np.linalg.norm(equation.root[:, c, at] @ x.T, axis=0)
-                margin = _find_quantile(fit, name) * se * np.array([[-1], [1]])
-                ax.fill_between(
-                    grid,
-                    *np.exp(x @ b[at] + margin),
-                    color=style.colour(drawn),
-                    alpha=0.15,
-                    linewidth=0,
-                )
-            drawn += 1
-    ax.axhline(1, color=style.GREY, linewidth=0.8, linestyle=":")
+        reference = _choose_reference(fit, axis.variable, median)
+    modifier = _choose_modifier(fit, axis)
+    curves = list(_compute_curves(fit, axis, modifier, grid, reference))
+
+    ax = style.axes(ax)
+    for index, traced in enumerate(curves):
+        ratios = np.exp(traced.log_ratios)
+        ax.plot(grid, ratios, linewidth=1.8, label=text(traced.label), **style.line(index))
+        if traced.se is not None:
+            margin = _find_critical_value(fit, name) * traced.se
+            low = np.exp(traced.log_ratios - margin)
+            high = np.exp(traced.log_ratios + margin)
+            ax.fill_between(grid, low, high, color=style.colour(index), alpha=0.15, linewidth=0)
+    ax.axhline(1, **style.GUIDE_LINE)
     ax.plot(reference, 1, "o", color="black", markersize=4)
-    ax.plot(
-        seen, 0 * seen + 0.012, "|", color=style.GREY, alpha=0.3, transform=ax.get_xaxis_transform()
-    )
+    rug_heights = np.full(len(rug), _RUG_HEIGHT)
+    ax.plot(rug, rug_heights, "|", color=style.GREY, alpha=0.3, transform=ax.get_xaxis_transform())
     ax.set_yscale("log")
     style.mark_ratios(ax.yaxis, float(np.ptp(np.log(ax.get_ylim()))))
+
+    label = text(results.labels.get(name, name))
     note = f"Against {label} = {format_value(axis.variable, reference)}"
-    note += f", with its {100 * results.level:g}% band." if ax.collections else "."
-    if fixed := [text(n) for n in held if not by or n not in by.factor.variables]:
+    has_band = bool(ax.collections)
+    note += f", with its {100 * results.level:g}% band." if has_band else "."
+    subdesign, _ = equation.design.of_terms(axis.terms)
+    varied = {name, *modifier.factor.variables} if modifier else {name}
+    fixed = [text(other) for other in subdesign.variables if other not in varied]
+    if fixed:
         note += f" At the mean or commonest level of {format_list(fixed)}."
-    legend = (text(results.labels.get(by.name, by.name)) if by else "") if drawn > 1 else None
-    return style.finish(ax, f"Odds ratio by {label}", label, "Odds ratio (log scale)", note, legend)
+    legend = None
+    if len(curves) > 1:
+        legend = text(results.labels.get(modifier.name, modifier.name)) if modifier else ""
+    return style.finish(
+        ax, f"Odds ratio by {label}", x=label, y="Odds ratio (log scale)", note=note, legend=legend
+    )
 
 
-def _find_quantile(fit: Analysis, name: str) -> float:
+def _choose_reference(fit: Analysis, number: Number, median: float) -> float:
+    """Return the value that the user's first contrast compares with, or else the median."""
+    if number.type.kind != "date":  # a contrast of dates has them as text
+        for contrast in fit.results.estimates.get("contrasts", []):
+            if contrast.variable == number.name and contrast.change.values:
+                return float(contrast.change.values[1])
+    return median
+
+
+def _choose_modifier(fit: Analysis, axis: Axis) -> Axis | None:
+    """Return the first variable that interacts with this one and has few enough levels to draw."""
+    for modifier in find_modifiers(axis, find_axes(fit.equation.design)):
+        if modifier.levels and 1 < len(modifier.levels) <= _MOST_LINES:
+            return modifier
+    return None
+
+
+def _compute_curves(
+    fit: Analysis, axis: Axis, modifier: Axis | None, grid: Array, reference: float
+) -> Iterator[_Curve]:
+    """Yield a curve for each level of the modifier, and each class or cut with slopes of its own.
+
+    Any other variable that interacts with this one is held at its typical value.
+    """
+    equation = fit.equation
+    subdesign, columns = equation.design.of_terms(axis.terms)
+    values = {
+        name: find_typical_value(variable) for name, variable in subdesign.variables.items()
+    } | {axis.name: np.append(grid, reference)}
+    settings: dict[str, dict[str, int]] = {"": {}}
+    if modifier:
+        settings = {level: {modifier.key: code} for code, level in enumerate(modifier.levels or ())}
+    differs_by_class = equation.by_class or axis.name in equation.nominal
+    predictor_count = len(equation.coefficients) if differs_by_class else 1
+    for level, setting in settings.items():
+        rows = Values(len(grid) + 1, given=values | setting)
+        x = build_columns(subdesign, rows).matrix().array(slice(None))
+        # The last row is the reference's, and the first column is the intercept's.
+        differences = x[:-1, 1:] - x[-1, 1:]
+        for predictor in range(predictor_count):
+            of_class = equation.classes[predictor + 1] if differs_by_class else ""
+            if differs_by_class and equation.nominal:
+                of_class += " or higher"
+            se = None
+            if equation.root is not None and not np.isnan(fit.results.coefficients.se).any():
+                se = np.linalg.norm(equation.root[:, predictor, columns] @ differences.T, axis=0)
+            yield _Curve(
+                label=", ".join(filter(None, [level, of_class])),
+                log_ratios=differences @ equation.coefficients[predictor][columns],
+                se=se,
+            )
+
+
+def _find_critical_value(fit: Analysis, name: str) -> float:
     """Return the critical value at the fewest degrees of freedom of the variable's odds ratios."""
-    own = [
-        each.df
-        for each in fit.results.estimates.get("odds_ratios", [])
-        if each.variable == name and each.df
+    results = fit.results
+    dfs = [
+        ratio.df
+        for ratio in results.estimates.get("odds_ratios", [])
+        if ratio.variable == name and ratio.df
     ]
-    return find_critical_value(fit.results.level, min(own, default=fit.results.uncertainty.df))
+    return find_critical_value(results.level, min(dfs, default=results.uncertainty.df))

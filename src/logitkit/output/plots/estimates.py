@@ -1,4 +1,6 @@
-"""The estimates themselves: each group's effects, and the terms along a penalty's path."""
+"""The estimates along a penalty's path."""
+
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -7,26 +9,38 @@ from logitkit.model.analysis import Analysis, Path
 from logitkit.output.plots import style
 from logitkit.output.plots.style import NotApplicable, text
 
+# The most estimates that are drawn.
+_MOST_LINES = 200
+# The largest estimates are named, each in a colour of its own. The rest are faint grey lines.
+_MOST_NAMED = len(style.COLOURS)
+
 
 def path(fit: Analysis | Path, ax: Axes | None = None) -> Axes:
-    """Each estimate against the penalty's strength."""
-    fitted_path, penalty = (
-        (fit, None) if isinstance(fit, Path) else (Analysis.of(fit).path, fit.results.penalty)
-    )
+    """Draw each estimate against the penalty's strength, from the strongest to the weakest."""
+    fitted_path = fit if isinstance(fit, Path) else Analysis.of(fit).path
+    penalty = None if isinstance(fit, Path) else fit.results.penalty
     if fitted_path is None:
         raise NotApplicable("This plot needs logitkit.path, or a fit that chose its strength.")
-    ax, order = style.axes(ax), fitted_path.strengths.argsort()
-    estimates = fitted_path.estimates[order].reshape(len(order), -1, len(fitted_path.terms))
-    sizes = np.abs(estimates[0]) * (np.array(fitted_path.terms) != "Intercept")
-    largest = np.argsort(-sizes, axis=None, kind="stable")[: min(np.count_nonzero(sizes), 200)]
-    for rank, (c, j) in enumerate(zip(*np.unravel_index(largest, sizes.shape), strict=True)):
-        name = text(fitted_path.terms[j], 22) + (f" [{c + 1}]" if len(sizes) > 1 else "")
-        look = (
-            style.line(rank) | {"label": name}
-            if rank < 8
-            else {"color": "#BBBBBB", "linewidth": 0.6, "zorder": 1}
-        )
-        ax.plot(fitted_path.strengths[order], estimates[:, c, j], **look)
+    ax = style.axes(ax)
+    terms = fitted_path.terms
+    order = fitted_path.strengths.argsort()
+    strengths = fitted_path.strengths[order]
+    # The shape is (strengths, predictors, terms), with one predictor for a binary model.
+    estimates = fitted_path.estimates[order].reshape(len(order), -1, len(terms))
+    # Estimates are ranked at the weakest penalty. The intercept and any zeros are not drawn.
+    sizes = np.abs(estimates[0]) * (np.array(terms) != "Intercept")
+    line_count = min(np.count_nonzero(sizes), _MOST_LINES)
+    largest = np.argsort(-sizes, axis=None, kind="stable")[:line_count]
+    predictors, columns = np.unravel_index(largest, sizes.shape)
+    for rank, (predictor, column) in enumerate(zip(predictors, columns, strict=True)):
+        if rank < _MOST_NAMED:
+            name = text(terms[column], longest=22)
+            if len(sizes) > 1:
+                name += f" [{predictor + 1}]"
+            look: dict[str, Any] = style.line(rank) | {"label": name}
+        else:
+            look = {"color": "#BBBBBB", "linewidth": 0.6, "zorder": 1}
+        ax.plot(strengths, estimates[:, predictor, column], **look)
     note = "The largest estimates are named."
     if penalty:
         ax.axvline(penalty.strength, color="black", linewidth=1)
@@ -36,4 +50,4 @@ def path(fit: Analysis | Path, ax: Axes | None = None) -> Axes:
         note += " Dotted: within one standard error."
     ax.set_xscale("log")
     ax.invert_xaxis()
-    return style.finish(ax, "Penalty path", "Strength", "Estimate", note, "")
+    return style.finish(ax, "Penalty path", x="Strength", y="Estimate", note=note, legend="")

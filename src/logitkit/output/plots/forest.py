@@ -1,9 +1,11 @@
 """The odds ratios as a forest, with their figures beside it."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.text import Text
 
 from logitkit import formatting
 from logitkit.model.analysis import Analysis
@@ -12,112 +14,140 @@ from logitkit.output.plots import style
 from logitkit.output.plots.fonts import cover
 from logitkit.output.plots.style import NotApplicable, text
 
-RATIOS = 25  # in a forest
+# The most odds ratios in a forest.
+_MOST_RATIOS = 25
+# Of a wide matrix, only this many of the strongest ratios are listed to choose those from.
+_MOST_CANDIDATES = 40 * _MOST_RATIOS
+# If the log odds ratios span at least this much, the axis shows the logs themselves.
+_WIDEST_RATIO_AXIS = 25
+# Offsets are in points, and matplotlib measures text in pixels.
+_POINTS_PER_INCH = 72
 
 
 class Line(NamedTuple):
-    words: str
-    odds: Odds | None
-    is_heading: bool
+    """One line of a forest plot."""
+
+    words: str  # the text at its left
+    odds: Odds | None  # None if the line only names a variable
+    is_heading: bool  # whether it names a variable, and so is in bold
 
 
 def size(fit: Analysis) -> tuple[float, float]:
-    """In inches, for every line to have room."""
-    lines = _list_lines(fit)[0]
+    """Return the width and the height, in inches, that give every line room."""
+    lines, _ = _list_lines(fit)
     longest = max((len(line.words) for line in lines), default=0)
-    return 5.4 + 0.07 * max(longest, 14), 1.7 + 0.25 * len(lines) + 0.5 * fit.equation.by_class
+    width = 5.4 + 0.07 * max(longest, 14)  # the forest and its figures, and then each character
+    height = 1.7 + 0.25 * len(lines)  # the title and the axis, and then each line
+    if fit.equation.by_class:
+        height += 0.5  # the legend
+    return width, height
 
 
 def _list_lines(fit: Analysis) -> tuple[list[Line], int]:
-    """Those of the strongest ratios, and the count of all the ratios."""
+    """Return the lines for the strongest ratios, and the number of ratios that the model has.
+
+    The lines are grouped by variable, and include each variable's reference level once.
+    """
     equation, results = fit.equation, fit.results
     rows = [
         row
-        for c in equation.compared
-        for row in list_odds_ratios(equation, results, c, 40 * RATIOS)
-        if row.kind in ("ratio", "held") or (row.kind == "reference" and not c)
+        for predictor in equation.compared
+        for row in list_odds_ratios(equation, results, predictor, most=_MOST_CANDIDATES)
+        if row.kind in ("ratio", "held") or (row.kind == "reference" and predictor == 0)
     ]
-    ratios = [k for k, row in enumerate(rows) if row.kind != "reference"]
-    kept = set(sorted(ratios, key=lambda k: -rows[k].strength)[:RATIOS])
-    names = list(dict.fromkeys(rows[k].variable for k in sorted(kept)))
+    ratio_indices = [index for index, row in enumerate(rows) if row.kind != "reference"]
+    strongest = set(sorted(ratio_indices, key=lambda index: -rows[index].strength)[:_MOST_RATIOS])
+    variables = list(dict.fromkeys(rows[index].variable for index in sorted(strongest)))
     shown = [
         row
-        for k, row in enumerate(rows)
-        if k in kept or (row.kind == "reference" and row.variable in names)
+        for index, row in enumerate(rows)
+        if index in strongest or (row.kind == "reference" and row.variable in variables)
     ]
-    shown.sort(key=lambda row: names.index(row.variable))
-    lines = [
-        Line("    " * (not is_heading) + text(words, 56), row, is_heading)
-        for words, row, is_heading in outline(shown, results.labels)
-    ]
-    return lines, max(len(ratios), (len(results.coefficients.terms) - 1) * equation.design.plain)
+    shown.sort(key=lambda row: variables.index(row.variable))
+    lines = []
+    for words, row, is_heading in outline(shown, results.labels):
+        indent = "" if is_heading else "    "
+        lines.append(Line(words=indent + text(words, longest=56), odds=row, is_heading=is_heading))
+    ratio_count = len(ratio_indices)
+    if equation.design.plain:  # every term but the intercept has a ratio, whether listed or not
+        ratio_count = max(ratio_count, len(results.coefficients.terms) - 1)
+    return lines, ratio_count
 
 
 def odds(fit: Analysis, ax: Axes | None = None) -> Axes:
-    """A forest of odds ratios with their intervals, under each variable's reference level."""
-    (lines, count), equation, results = _list_lines(fit), fit.equation, fit.results
-    drawn = [
-        (y, line.odds.predictor, line.odds)
-        for y, line in enumerate(lines)
-        if line.odds and line.odds.kind == "ratio"
-    ]
-    if not drawn:
+    """Draw a forest of odds ratios with their intervals, under each variable's reference level."""
+    equation, results = fit.equation, fit.results
+    lines, ratio_count = _list_lines(fit)
+    ratios_by_line = {
+        y: line.odds for y, line in enumerate(lines) if line.odds and line.odds.kind == "ratio"
+    }
+    if not ratios_by_line:
         raise NotApplicable("The model has no terms but the intercept.")
-    ax, logs = style.axes(ax, size(fit)), np.array([r.figures.with_limits for *_, r in drawn])
-    extent = np.nanmax(logs, initial=0) - np.nanmin(logs, initial=0)
-    scale = np.exp if extent < 25 else np.asarray
-    places, classes = np.array([each[:2] for each in drawn]).T
-    for c in np.unique(classes).tolist():
-        (middle, low, high) = scale(logs[classes == c]).T
-        at = places[classes == c]
-        k = (c + 1) * equation.by_class
-        ax.hlines(at, low, high, color=style.colour(k))
+    ax = style.axes(ax, size(fit))
+    # The shape is (ratios, 3): each estimate with its two limits. The extent always includes 0.
+    log_ratios = np.array([row.figures.with_limits for row in ratios_by_line.values()])
+    extent = np.nanmax(log_ratios, initial=0) - np.nanmin(log_ratios, initial=0)
+    shows_ratios = extent < _WIDEST_RATIO_AXIS
+    x = np.exp(log_ratios) if shows_ratios else log_ratios
+    no_effect = 1.0 if shows_ratios else 0.0
+
+    y = np.array(list(ratios_by_line))
+    predictors = np.array([row.predictor for row in ratios_by_line.values()])
+    for predictor in np.unique(predictors).tolist():
+        in_class = predictors == predictor
+        estimate, low, high = x[in_class].T
+        look_index = predictor + 1 if equation.by_class else 0
+        ax.hlines(y[in_class], low, high, color=style.colour(look_index))
+        label = text(equation.classes[predictor + 1])
         ax.plot(
-            middle,
-            at,
-            linestyle="",
-            markersize=5,
-            label=text(equation.classes[c + 1]),
-            **style.dots(k),
+            estimate, y[in_class], linestyle="", markersize=5, label=label, **style.dots(look_index)
         )
-    references = [y for y, line in enumerate(lines) if line.odds and line.odds.kind != "ratio"]
-    ax.plot(
-        scale(np.zeros(len(references))),
-        references,
-        "o",
-        color=style.GREY,
-        mfc="white",
-        ms=5,
-        zorder=3,
-    )
-    ax.axvline(float(scale(0)), color=style.GREY, linewidth=0.8, linestyle=":")
-    if scale is np.exp:
+    # A reference level, or a term that is held at 0, has a hollow dot.
+    hollow_y = [
+        index for index, line in enumerate(lines) if line.odds and line.odds.kind != "ratio"
+    ]
+    hollow_x = np.full(len(hollow_y), no_effect)
+    ax.plot(hollow_x, hollow_y, "o", color=style.GREY, mfc="white", ms=5, zorder=3)
+    ax.axvline(no_effect, **style.GUIDE_LINE)
+    if shows_ratios:
         ax.set_xscale("log")
         style.mark_ratios(ax.xaxis, extent)
+
     write_names(ax, lines)
-    head = (
-        f"OR ({formatting.format_percent(results.level)} CI)"
-        if results.uncertainty.errors
-        else "OR"
+    head = "OR"
+    if results.uncertainty.errors:
+        head += f" ({formatting.format_percent(results.level)} CI)"
+    cells = [format_odds(line.odds, results.digits) for line in lines]
+    write_column(ax, offset=8, head=head, cells=cells)
+    return style.finish(
+        ax,
+        "Odds ratios",
+        x="Odds ratio (log scale)" if shows_ratios else "Log of the odds ratio",
+        y="",
+        note=_write_note(fit, len(ratios_by_line), ratio_count),
+        legend=f"Against {text(equation.classes[0])}" if equation.by_class else None,
     )
-    write_column(ax, 8, head, [format_odds(line.odds, results.digits) for line in lines])
+
+
+def _write_note(fit: Analysis, drawn_count: int, ratio_count: int) -> str:
+    """Return what the odds are of, and how many of the ratios are drawn if some are not."""
+    equation, results = fit.equation, fit.results
     target = equation.outcome.target.name
     name = text(results.labels.get(target, target))
-    event = formatting.label_level(results.labels, target, equation.classes[1])
-    note = (
-        f"Of a higher {name}."
-        if equation.ordinal
-        else f"Of {name} = {text(event)}." * (not equation.by_class)
-    )
-    note += f" The {len(drawn)} strongest of {count:,}." * (
-        len(drawn) + len(results.restrictions.held) < count
-    )
-    label = "Odds ratio (log scale)" if scale is np.exp else "Log of the odds ratio"
-    legend = f"Against {text(equation.classes[0])}" if equation.by_class else None
-    return style.finish(ax, "Odds ratios", label, "", note, legend)
+    if equation.ordinal:
+        note = f"Of a higher {name}."
+    elif equation.by_class:
+        note = ""  # the legend names the classes
+    else:
+        event = formatting.label_level(results.labels, target, equation.classes[1])
+        note = f"Of {name} = {text(event)}."
+    if drawn_count + len(results.restrictions.held) < ratio_count:
+        note += f" The {drawn_count} strongest of {ratio_count:,}."
+    return note
 
 
 def write_names(ax: Axes, lines: list[Line]) -> None:
+    """Write each line's words to the left of the forest, from the top down and aligned left."""
     ax.set_ylim(len(lines) - 0.4, -0.6)
     ax.set_yticks(range(len(lines)), [line.words for line in lines], fontsize=9, ha="left")
     ticks = ax.get_yticklabels()
@@ -125,25 +155,30 @@ def write_names(ax: Axes, lines: list[Line]) -> None:
         tick.set_fontweight("bold" if line.is_heading else "normal")
         if not line.words.isascii():
             cover(tick)
-    widest = max(tick.get_window_extent().width for tick in ticks) * 72 / ax.figure.dpi
-    ax.tick_params(axis="y", length=0, pad=widest + 8)
+    # Labels that are aligned left run towards the axis, so they must start far enough from it.
+    ax.tick_params(axis="y", length=0, pad=_measure_widest(ax, ticks) + 8)
     ax.spines["left"].set_visible(False)
 
 
 def write_column(ax: Axes, offset: float, head: str, cells: list[str]) -> float:
-    """Write figures so many points to the right of the forest. Return where the next may start."""
-    place, look = (
-        (ax.get_yaxis_transform(), "offset points"),
-        dict[str, Any](fontsize=9, annotation_clip=False),
-    )
-    written = [
-        ax.annotate(head, (1, -0.7), (offset, 0), *place, va="bottom", fontweight="bold", **look)
-    ]
-    written += [
-        ax.annotate(cell, (1, y), (offset, 0), *place, va="center", **look)
-        for y, cell in enumerate(cells)
-    ]
+    """Write a column of figures, one for each line, `offset` points to the right of the forest.
+
+    Return the offset at which another column may start.
+    """
+    placing: dict[str, Any] = {
+        "xytext": (offset, 0),
+        "xycoords": ax.get_yaxis_transform(),  # x is a share of the width, and y counts lines
+        "textcoords": "offset points",
+        "fontsize": 9,
+        "annotation_clip": False,
+    }
+    written = [ax.annotate(head, (1, -0.7), va="bottom", fontweight="bold", **placing)]
+    written += [ax.annotate(cell, (1, y), va="center", **placing) for y, cell in enumerate(cells)]
     style.cover_all(ax)
-    return (
-        offset + 14 + max(each.get_window_extent().width for each in written) * 72 / ax.figure.dpi
-    )
+    return offset + 14 + _measure_widest(ax, written)
+
+
+def _measure_widest(ax: Axes, texts: Iterable[Text]) -> float:
+    """Return the width of the widest text, in points."""
+    pixels = max(written.get_window_extent().width for written in texts)
+    return pixels * _POINTS_PER_INCH / ax.figure.dpi

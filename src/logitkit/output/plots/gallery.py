@@ -1,6 +1,7 @@
-"""The plots that suit a model, from the one that matters most; and their figures and files."""
+"""Which plots suit a model, in what order, and how they become figures and files."""
 
 import io
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -22,10 +23,14 @@ from logitkit.output.plots.quality import calibration, decision, roc, stability
 from logitkit.output.plots.slices import Slices
 from logitkit.output.plots.space import boundary, data, effects
 
-_MOST_EFFECTS = 6  # variables, each of which has a panel
+# The most variables that have a panel in the plot of effects.
+_MOST_EFFECTS = 6
+# The resolution of a saved picture.
 _DOTS_PER_INCH = 200
-_TRUE_TYPE = 42  # as journals refuse matplotlib's usual Type 3 fonts
+# The PDF font type for TrueType. Journals refuse the Type 3 fonts that matplotlib usually embeds.
+_TRUE_TYPE = 42
 
+# The plots that belong to no feature, each with its caption.
 CORE_PLOTS = [
     Plot(data, "The rows, by class."),
     Plot(boundary, "What the model predicts, beside the rows that it was fitted to."),
@@ -53,8 +58,10 @@ CORE_PLOTS = [
 
 
 def choose_plots(subject: Analysis | Evaluated) -> list[str]:
-    """Return the names of the plots that suit a fit or an evaluation, in order of importance. Some
-    may yet prove not to apply."""
+    """Return the names of the plots that suit a fit or an evaluation, in order of importance.
+
+    Some may yet prove not to apply when they are drawn.
+    """
     if isinstance(subject, Evaluated):
         if subject.points:
             return ["scores", "stability", "calibration", "roc", "decision"]
@@ -70,17 +77,20 @@ def choose_plots(subject: Analysis | Evaluated) -> list[str]:
         names = ["degree", "path", *names]
     for record in results.records:
         names = record.arrange_plots(subject.equation, names)
-    return list(dict.fromkeys(names))
+    return list(dict.fromkeys(names))  # a name that was put in front keeps that place
 
 
 def choose_leading(names: Iterable[str]) -> list[str]:
-    """Return the first two of the names; or three, if they have the rows or a card's bands."""
+    """Return the names of the plots that open a report.
+
+    They are the first two, or the first three if those include "data" or a scorecard's "bands".
+    """
     first = list(islice(names, 3))
     return first if {"data", "bands"}.intersection(first) else first[:2]
 
 
 class Gallery:
-    """Draws any of some plots by its name."""
+    """A collection of plots, which draws them by name."""
 
     def __init__(self, plots: Iterable[Plot]) -> None:
         self.plots = {plot.name: plot for plot in plots}
@@ -94,7 +104,10 @@ class Gallery:
     def draw_each(
         self, subject: Any, names: Sequence[str], must_apply: bool = False
     ) -> Iterator[tuple[Plot, Figure]]:
-        """Yield each plot that applies, in a figure of its own."""
+        """Yield each named plot in a figure of its own.
+
+        A plot that does not apply is skipped, or with `must_apply` raises an InputError.
+        """
         for plot in map(self.find, names):
             figure = Figure(_measure(plot, subject), layout="constrained")
             try:
@@ -111,15 +124,18 @@ class Gallery:
         from matplotlib import pyplot
 
         subject = Analysis.of(subject)
-        applying = (plot.name for plot, _ in self.draw_each(subject, choose_plots(subject)))
-        plots = list(map(self.find, [name] if name else choose_leading(applying)))
+        # Only drawing a plot tells whether it applies. This is lazy, so just a few are tried.
+        applicable = (plot.name for plot, _ in self.draw_each(subject, choose_plots(subject)))
+        names = [name] if name else choose_leading(applicable)
+        plots = list(map(self.find, names))
         sizes = [_measure(plot, subject) for plot in plots] or [style.SIZE]
         widths, heights = zip(*sizes, strict=True)
         figure = pyplot.figure(figsize=(sum(widths), max(heights)), layout="constrained")
         grid = figure.add_gridspec(1, len(widths), width_ratios=widths)
         for place, plot in enumerate(plots):
             _draw(plot, subject, figure.add_subplot(grid[place]))
-        if "inline" in pyplot.get_backend():  # which would show it, and then show what is returned
+        # A notebook would show the figure twice: as an open figure, and as the cell's value.
+        if "inline" in pyplot.get_backend():
             pyplot.close(figure)
         return figure
 
@@ -132,7 +148,10 @@ class Gallery:
         protected: files.Inputs,
         must_apply: bool = False,
     ) -> list[Path]:
-        """Write a file for each plot that applies, and return their paths."""
+        """Write a file for each plot that applies, and return their paths.
+
+        The `suffix` is the format, such as "png". The `protected` inputs are never overwritten.
+        """
         folder = files.check_folder(folder, protected)
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -143,8 +162,9 @@ class Gallery:
             content = io.BytesIO()
             with rc_context({"pdf.fonttype": _TRUE_TYPE}):
                 figure.savefig(content, format=suffix, dpi=_DOTS_PER_INCH)
-            saved.append(Path(folder, f"{plot.name}.{suffix}"))
-            files.write(saved[-1], content.getvalue(), protected)
+            destination = Path(folder, f"{plot.name}.{suffix}")
+            files.write(destination, content.getvalue(), protected)
+            saved.append(destination)
         return saved
 
 
@@ -164,19 +184,22 @@ def _fill_figure(plot: Plot, subject: Any, figure: Figure) -> None:
 
 
 def _draw(plot: Plot, subject: Any, ax: Axes) -> None:
+    """Draw a plot on these axes, unless it needs a fit and the subject is an evaluation."""
     if isinstance(subject, Evaluated) and plot.name not in choose_plots(subject):
         raise style.NotApplicable("This plot needs a fit.")
     plot.draw(subject, ax)
 
 
 def _draw_panels(plot: Plot, panels: Panels, fit: Analysis, figure: Figure) -> None:
-    """Draw a plot once for each thing that it can show. With none, the plot says why."""
-    each = panels.list_arguments(fit)[: panels.most] or [()]
-    across = 2 if len(each) == 4 else min(panels.across, len(each))
-    down = -(-len(each) // across)
-    if len(each) > 1:
+    """Draw a plot once for each thing that it can show, such as each curved variable."""
+    # With nothing to show, the plot is still called once, so that it can say why it does not apply.
+    arguments_by_panel = panels.list_arguments(fit)[: panels.most] or [()]
+    count = len(arguments_by_panel)
+    across = 2 if count == 4 else min(panels.across, count)  # four panels make a square
+    down = math.ceil(count / across)
+    if count > 1:
         figure.set_size_inches(panels.width * across, panels.height * down)
-    for place, arguments in enumerate(each, 1):
+    for place, arguments in enumerate(arguments_by_panel, 1):
         plot.draw(fit, figure.add_subplot(down, across, place), *arguments)
 
 
@@ -187,14 +210,19 @@ def _draw_effects(fit: Analysis, figure: Figure) -> None:
         effects(fit, figure.add_subplot())
         return
     across = 2 if len(names) in (2, 4) else 3
-    down = -(-len(names) // across)
+    down = math.ceil(len(names) / across)
     figure.set_size_inches(10.5, 3.5 * down + 0.4)
-    for k, name in enumerate(names):
-        ax = effects(fit, figure.add_subplot(down, across, k + 1), name)
+    for index, name in enumerate(names):
+        ax = effects(fit, figure.add_subplot(down, across, index + 1), name)
+        # The figure's title stands for each panel's own title, and for the note under that.
         ax.set_title("", loc="left")
         ax.texts[0].remove()
-        ax.set_ylabel("" if k % across else ax.get_ylabel())
-        if k and not fit.equation.binary and (legend := ax.get_legend()):
+        is_leftmost = index % across == 0
+        if not is_leftmost:
+            ax.set_ylabel("")
+        # A legend of the classes is the same in every panel. A binary model's legends differ.
+        legend = ax.get_legend()
+        if legend and index > 0 and not fit.equation.binary:
             legend.remove()
     top = max(ax.get_ylim()[1] for ax in figure.axes)
     for ax in figure.axes:

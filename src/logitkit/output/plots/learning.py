@@ -10,43 +10,73 @@ from logitkit.model.analysis import Analysis, CostRemark
 from logitkit.output.plots import style
 from logitkit.output.plots.style import NotApplicable
 
+# A run of up to this many steps has a dot at each.
+_MOST_MARKED_STEPS = 40
+# A longer run than this is drawn as an envelope, on a logarithmic axis.
+_MOST_DRAWN_STEPS = 2_000
+# The most stretches of steps that an envelope is made of.
+_ENVELOPE_STRETCHES = 1_000
+# Costs go on a logarithmic axis if the greatest is over this many times the least.
+_LOG_AXIS_RATIO = 100
+# Above this many rows, the plot notes that the solver starts from a fit to a sample of them.
+_MANY_ROWS = 10_000
+
 
 def cost(fit: Analysis | ArrayLike, ax: Axes | None = None) -> Axes:
-    """The cost against the iteration: of a fit by any solver, or from a list of costs."""
+    """Draw the cost against the iteration, for a fit by any solver or from a list of costs."""
     fit = Analysis.of(fit)
-    if isinstance(fit, Analysis) and not len(fit.costs):
-        raise NotApplicable("This plot needs the fit: a saved model keeps no costs.")
-    results = fit.results if isinstance(fit, Analysis) else None
-    costs = fit.costs if isinstance(fit, Analysis) else _convert_to_costs(fit)
+    if isinstance(fit, Analysis):
+        if not len(fit.costs):
+            raise NotApplicable("This plot needs the fit: a saved model keeps no costs.")
+        costs = fit.costs
+        remark = fit.get_attachment(CostRemark)
+        label = "Mean log-loss"
+        if fit.results.penalty or fit.results.method == "firth":
+            label += " plus the penalty"
+        note = "It starts from a fit to a sample." if fit.results.rows.used > _MANY_ROWS else ""
+    else:
+        costs = _convert_to_costs(fit)
+        remark = None
+        label = "Cost"
+        note = ""
+    if remark:
+        note = remark.text
+
     ax = style.axes(ax)
-    remark = fit.get_attachment(CostRemark) if isinstance(fit, Analysis) else None
-    if len(costs) <= 2_000:
-        ax.plot(costs, color=style.colour(0), marker="o" if len(costs) <= 40 else "", markersize=4)
-    else:  # the range within each run of steps, as any thinner sample would hide a swing
-        starts = np.unique(np.append(0, np.geomspace(1, len(costs) - 1, 1_000)).astype(int))
-        low, high = np.minimum.reduceat(costs, starts), np.maximum.reduceat(costs, starts)
-        ax.fill_between(starts[1:], low[1:], high[1:], color=style.colour(0), linewidth=1.3)
+    is_long = len(costs) > _MOST_DRAWN_STEPS
+    if is_long:
+        _draw_envelope(ax, costs)
+    else:
+        marker = "o" if len(costs) <= _MOST_MARKED_STEPS else ""
+        ax.plot(costs, color=style.colour(0), marker=marker, markersize=4)
     if remark and remark.optimal_cost is not None:
         ax.axhline(
             remark.optimal_cost, color=style.GREY, linestyle="--", linewidth=1, label="optimum"
         )
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    if len(costs) > 2_000:
+    if is_long:
         ax.set_xscale("log")
-    if costs.min() > 0 and costs.max() > 100 * costs.min():
+    if costs.min() > 0 and costs.max() > _LOG_AXIS_RATIO * costs.min():
         ax.set_yscale("log")
     else:
         ax.ticklabel_format(axis="y", useOffset=False)
-    note = remark.text if remark else ""
-    if results and not remark and results.rows.used > 10_000:
-        note = "It starts from a fit to a sample."
-    extra = results and (results.penalty or results.method == "firth")
-    label = "Mean log-loss" + " plus the penalty" * bool(extra) if results else "Cost"
-    return style.finish(ax, "Cost at each step", "Iteration", label, note, "")
+    return style.finish(ax, "Cost at each step", x="Iteration", y=label, note=note, legend="")
+
+
+def _draw_envelope(ax: Axes, costs: Array) -> None:
+    """Draw the range of the costs in each stretch of steps, as a sample would hide a swing.
+
+    The stretches are of equal width on a logarithmic axis, which has no place for step 0.
+    """
+    later_starts = np.geomspace(1, len(costs) - 1, _ENVELOPE_STRETCHES)
+    starts = np.unique(np.append(0, later_starts).astype(int))
+    low = np.minimum.reduceat(costs, starts)
+    high = np.maximum.reduceat(costs, starts)
+    ax.fill_between(starts[1:], low[1:], high[1:], color=style.colour(0), linewidth=1.3)
 
 
 def _convert_to_costs(values: ArrayLike) -> Array:
-    """As far as they are numbers, which those of a run that diverges cease to be."""
+    """Return the values up to the first that is not finite, as happens when a run diverges."""
     try:
         costs = np.atleast_1d(np.asarray(values, float).squeeze())
     except (TypeError, ValueError):
@@ -57,13 +87,16 @@ def _convert_to_costs(values: ArrayLike) -> Array:
 
 
 def degree(fit: Analysis, ax: Axes | None = None) -> Axes:
-    """The cross-validated log-loss against the degree."""
+    """Draw the cross-validated log-loss against the degree of the polynomial."""
     tried = fit.results.penalty.degrees if fit.results.penalty else []
     if not tried:
         raise NotApplicable("This plot needs a fit made with degree='auto'.")
     ax = style.axes(ax)
-    degrees, losses, errors = np.array([(c.degree, c.log_loss, c.se) for c in tried]).T
-    best, chosen = losses.argmin(), degrees == fit.results.degree
+    degrees, losses, errors = np.array(
+        [(trial.degree, trial.log_loss, trial.se) for trial in tried]
+    ).T
+    best = losses.argmin()
+    chosen = degrees == fit.results.degree
     ax.errorbar(degrees, losses, errors, capsize=3, **style.dots(0))
     ax.axhline(
         losses[best] + errors[best],
@@ -75,7 +108,7 @@ def degree(fit: Analysis, ax: Axes | None = None) -> Axes:
     ax.scatter(
         degrees[chosen],
         losses[chosen],
-        220,
+        s=220,
         facecolors="none",
         edgecolors=style.colour(1),
         linewidths=2,
@@ -83,4 +116,6 @@ def degree(fit: Analysis, ax: Axes | None = None) -> Axes:
     )
     ax.set_xticks(degrees)
     note = "Each degree at its best strength, with one standard error."
-    return style.finish(ax, "Choice of degree", "Degree", "Held-out log-loss", note, "")
+    return style.finish(
+        ax, "Choice of degree", x="Degree", y="Held-out log-loss", note=note, legend=""
+    )

@@ -11,11 +11,12 @@ from logitkit.model.analysis import Analysis
 class Panels(NamedTuple):
     """How a plot of one thing is repeated in a file, once for each thing that it can show."""
 
-    list_arguments: Callable[[Analysis], list[Any]]  # for each panel, those after the axes
-    most: int
-    across: int = 2
+    # Returns, for each panel, the arguments that the plot takes after the fit and the axes.
+    list_arguments: Callable[[Analysis], list[Any]]
+    most: int  # the most panels that are drawn
+    across: int = 2  # the panels in a row
     width: float = 5.25  # of each panel, in inches
-    height: float = 4.2
+    height: float = 4.2  # of each panel, in inches
 
 
 class Plot(NamedTuple):
@@ -24,7 +25,7 @@ class Plot(NamedTuple):
     draw: Callable[..., Axes]  # takes a fit and axes, and raises NotApplicable if it cannot
     caption: str  # how to read it
     measure: Callable[[Analysis], tuple[float, float]] | None = None  # its size, in inches
-    panels: Panels | None = None
+    panels: Panels | None = None  # how it is repeated, if it can show several things
 
     @property
     def name(self) -> str:

@@ -23,7 +23,15 @@ from logitkit.tables.table import Table
 
 @dataclass
 class Sample:
-    """`tables` has some of the `used` rows. `counts` has each category's, by class and level."""
+    """Some rows of a table, with what is known of its variables.
+
+    Attributes:
+        design: The variables and their terms.
+        outcome: The outcome and its classes.
+        tables: A sample of the rows, in pieces. A saved model has none.
+        used: The number of rows that the sample was drawn from.
+        counts: For each categorical variable, its counts in all those rows, (classes, levels).
+    """
 
     design: Design
     outcome: Outcome
@@ -33,40 +41,56 @@ class Sample:
 
     @staticmethod
     def of(data: Any, formula: str | None, y: Any, options: dict[str, Any]) -> "Sample":
-        """Read as for a fit, which is not made. Naming a penalty lets a table be of any width."""
-        request = Request.of(data, formula, y, options | {"penalty": "l2"}, ())
+        """Read a table as a fit would, with `logitkit.fit`'s keywords, but make no fit."""
+        # Naming a penalty lets the table be of any width.
+        request = Request.of(data, formula, y, options | {"penalty": "l2"}, feature_kinds=())
         if request.spec.features.binned:
             raise NotApplicable("This plot shows variables as they are, so leave out bins().")
         with prepare_dataset(request) as dataset:
-            training = Training.of(dataset, request.spec.method, 1)
-            seen = pass_over_rows(training, None)
+            training = Training.of(dataset, request.spec.method, degree=1)
+            training_pass = pass_over_rows(training, None)
         return Sample(
-            training.design, dataset.outcome, seen.sample, dataset.tally.rows, seen.counts
+            design=training.design,
+            outcome=dataset.outcome,
+            tables=training_pass.sample,
+            used=dataset.tally.rows,
+            counts=training_pass.counts,
         )
 
     @cached_property
     def ranked(self) -> list[Variable]:
         """The variables that vary, in the order to show them."""
-        variables = self.design.variables.values()
-        return [v for v in variables if not isinstance(v, Number) or v.low != v.high]
+        return [
+            variable
+            for variable in self.design.variables.values()
+            if not isinstance(variable, Number) or variable.low != variable.high
+        ]
 
-    def named(self, name: str) -> Variable:
+    def find_variable(self, name: str) -> Variable:
+        """Return a variable, or refuse a name that none has."""
         if name not in self.design.variables:
             raise refuse_unknown("variable", name, self.design.variables)
         return self.design.variables[name]
 
     def numbers(self, names: list[str] | None) -> list[Number]:
-        """Those named, or the two that matter most, in the data's order."""
+        """Return the one or two numeric variables to draw the rows over.
+
+        Without `names` they are the first two of `ranked`, put in the data's order. A variable with
+        only the values 0 and 1 is chosen only if all of them are such.
+        """
         if names is not None:
-            chosen = list(map(self.named, list_texts(names)))
-            if not 1 <= len(chosen) <= 2 or not all(isinstance(v, Number) for v in chosen):
+            named = list(map(self.find_variable, list_texts(names)))
+            numbers = [variable for variable in named if isinstance(variable, Number)]
+            if not 1 <= len(named) <= 2 or len(numbers) < len(named):
                 raise NotApplicable("Name one or two numeric variables as the features.")
-            return [v for v in chosen if isinstance(v, Number)]
-        varied = [v for v in self.ranked if isinstance(v, Number)]
-        best = {v.name for v in ([v for v in varied if not v.binary] or varied)[:2]}
-        return [number for number in self.design.numbers if number.name in best]
+            return numbers
+        numbers = [variable for variable in self.ranked if isinstance(variable, Number)]
+        continuous = [number for number in numbers if not number.binary]
+        chosen = {number.name for number in (continuous or numbers)[:2]}
+        return [number for number in self.design.numbers if number.name in chosen]
 
     def observed(self, variable: Number) -> Array:
+        """Return the variable's value in each sampled row."""
         return np.concatenate([[], *(table.number(variable.name) for table in self.tables)])
 
     @cached_property
@@ -81,10 +105,9 @@ class Sample:
         return np.asarray(counts[1] / counts.sum(axis=0))
 
     @property
-    def sampled(self) -> str:
-        shown, used = len(self.outcomes), self.used
-        return (
-            f"Showing {shown:,} of {used:,} rows, with more of any rare class."
-            if 0 < shown < used
-            else ""
-        )
+    def sampling_note(self) -> str:
+        """A sentence for a plot that shows only some of the rows; otherwise nothing."""
+        shown = len(self.outcomes)
+        if 0 < shown < self.used:
+            return f"Showing {shown:,} of {self.used:,} rows, with more of any rare class."
+        return ""

@@ -1,7 +1,7 @@
-"""The data and the model in the data's own units."""
+"""The rows and the model's probabilities, drawn over one or two variables in their own units."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,13 +10,43 @@ from matplotlib.ticker import MaxNLocator
 
 from logitkit.engine.linalg import Array
 from logitkit.model.analysis import Analysis
-from logitkit.model.formula.variables import Category, Number
+from logitkit.model.formula.variables import Category, Number, Variable
 from logitkit.output.plots import style
 from logitkit.output.plots.sample import Sample
 from logitkit.output.plots.slices import Slices
 from logitkit.output.plots.style import NotApplicable, text
 
-_LEVELS = 20  # of a category that a plot shows
+# The most levels of a category that a plot shows.
+_MOST_LEVELS = 20
+# An interacting variable gets a curve for each of its levels if it has at most this many.
+_MOST_MODIFIER_LEVELS = 5
+# The number of points along a curve.
+_CURVE_POINTS = 200
+# The number of points along each side of the grid on which a boundary is found.
+_GRID_POINTS = 250
+# The most observed values in the rug, the row of ticks under a curve.
+_MOST_RUG_TICKS = 500
+# With more rows than this, points are small and translucent.
+_MOST_LARGE_POINTS = 500
+# With this many rows or fewer, an axis also covers the range that the model has recorded.
+_FEW_ROWS = 100
+# An axis reaches beyond the middle 98% of the values by at most this many times their range.
+_OUTLIER_REACH = 3
+# Levels' names are slanted if, side by side, they would take more characters than this.
+_MOST_UPRIGHT_CHARACTERS = 30
+# The most characters in a note.
+_LONGEST_NOTE = 300
+# About the log of the least positive float. It stands for the log of a probability of 0.
+_LEAST_LOG = -745
+# The patterns that tell the classes in a bar apart without their colours.
+_HATCHES = ("", "//", "..", "xx")
+
+
+class _Modifier(NamedTuple):
+    """A variable that interacts with the one that is drawn, so that each level has its curve."""
+
+    name: str
+    levels: list[str]  # in the order of their codes
 
 
 def data(
@@ -28,148 +58,228 @@ def data(
     y: Any = None,
     **options: Any,
 ) -> Axes:
-    """The rows by class, over one or two numeric variables.
+    """Draw the rows by class, over one or two numeric variables.
 
     In place of a fit it takes any table, with `logitkit.fit`'s keywords for reading one. It then
-    shows the first two numeric columns, unless `features` are named.
+    shows the first two numeric columns, unless `features` are named. If no variable is numeric, it
+    shows the classes' counts at each level of a categorical one.
     """
     fit = Analysis.of(fit)
     if isinstance(fit, Analysis) and not fit.sample:
         raise NotApplicable("This plot needs rows: a table, or a fit without covariance=False.")
     if isinstance(fit, Analysis) and (formula or y is not None or options):
         raise NotApplicable("A fit has read its rows already. Give just the axes and the features.")
-    slices = Slices(fit) if isinstance(fit, Analysis) else Sample.of(fit, formula, y, options)
-    numbers, target = slices.numbers(features), text(slices.outcome.target.name)
+    sample = Slices(fit) if isinstance(fit, Analysis) else Sample.of(fit, formula, y, options)
+    numbers = sample.numbers(features)
     if not numbers:
-        return _draw_level_shares(slices, ax)
+        return _draw_level_counts(sample, ax)
     ax = style.axes(ax)
+    target = text(sample.outcome.target.name)
+    x = sample.observed(numbers[0])
+    legend = None
     if len(numbers) == 2:
-        _scatter(ax, slices, *map(slices.observed, numbers))
-        return style.finish(
-            ax, "The data", label_axis(numbers[0]), label_axis(numbers[1]), slices.sampled, target
-        )
-    grouped = slices.outcome.trials
-    jitter = np.random.default_rng(0).uniform(-0.2, 0.2, len(slices.outcomes))
-    _scatter(ax, slices, slices.observed(numbers[0]), slices.outcomes + (0 if grouped else jitter))
-    if not grouped:
-        ax.set_yticks(range(len(slices.outcome.classes)), map(text, slices.outcome.classes))
+        _scatter(ax, sample, x, sample.observed(numbers[1]))
+        y_label = _label_axis(numbers[1])
+        legend = target
+    elif sample.outcome.trials:
+        _scatter(ax, sample, x, sample.outcomes)
+        y_label = f"Share of {target}"
+    else:
+        jitter = np.random.default_rng(0).uniform(-0.2, 0.2, len(sample.outcomes))
+        _scatter(ax, sample, x, sample.outcomes + jitter)
+        ax.set_yticks(range(len(sample.outcome.classes)), map(text, sample.outcome.classes))
+        y_label = target
+    x_label = _label_axis(numbers[0])
     return style.finish(
-        ax,
-        "The data",
-        label_axis(numbers[0]),
-        f"Share of {target}" if grouped else target,
-        slices.sampled,
+        ax, "The data", x=x_label, y=y_label, note=sample.sampling_note, legend=legend
     )
 
 
 def boundary(fit: Analysis, ax: Axes | None = None, features: list[str] | None = None) -> Axes:
-    """Where the predicted class changes; along a single variable, the S-curve."""
-    slices, equation = Slices(fit), fit.equation
+    """Draw where the predicted class changes over two variables, or the S-curve along one."""
+    slices = Slices(fit)
+    equation = fit.equation
     numbers = slices.numbers(features)
     if not numbers:
         raise NotApplicable("A boundary needs a numeric variable.")
-    ax, target = style.axes(ax), text(equation.outcome.target.name)
-    note = text(f"{slices.held([n.name for n in numbers])} {slices.sampled}", 300)
+    ax = style.axes(ax)
     if len(numbers) == 1:
+        title = "Fitted probability"
+        y_label = _name_probability(fit)
         _draw_curves(ax, slices, numbers[0])
         if equation.binary:
-            ax.axhline(0.5, color=style.GREY, linewidth=0.8, linestyle=":")
+            ax.axhline(0.5, **style.GUIDE_LINE)
             _scatter(ax, slices, slices.observed(numbers[0]), slices.outcomes)
-        return style.finish(
-            ax, "Fitted probability", label_axis(numbers[0]), _name_probability(fit), note, target
-        )
-    x, y = np.meshgrid(*(find_span(slices, number, 250, 0.05) for number in numbers))
-    p = slices.probabilities({numbers[0].name: x.ravel(), numbers[1].name: y.ravel()})
-    p, title = p.reshape(-1, *x.shape), "Decision boundary"
-    if equation.binary:
-        shades = LinearSegmentedColormap.from_list("", ["#9CC8E1", "#FFFFFF", "#F0BE98"])
-        low, high = float(np.nanmin(p[1])), float(np.nanmax(p[1]))
-        if low < 0.5 < high:
-            levels, ticks = np.linspace(0, 1, 21), np.linspace(0, 1, 5)
-        else:  # one class is predicted everywhere, so the shades span what is there
-            title, shades = "Fitted probability", shades.from_list("", ["#FFFFFF", "#E59A62"])
-            levels = ticks = np.asarray(MaxNLocator(8).tick_values(low, high + 1e-12))
-        filled = ax.contourf(x, y, p[1], levels, cmap=shades)
-        bar = ax.figure.colorbar(filled, ax=ax, ticks=ticks, aspect=30)
-        style.finish(bar.ax, "", "", _name_probability(fit))
     else:
-        tints = np.array([to_rgb(style.colour(k)) for k in range(len(p))])[p.argmax(axis=0)]
-        picture = 1 - 0.4 * p.max(axis=0)[..., None] * (1 - tints)
-        ax.imshow(
-            picture, extent=(x.min(), x.max(), y.min(), y.max()), origin="lower", aspect="auto"
-        )
-    with np.errstate(divide="ignore"):
-        logs = np.log(p).clip(-745)
-    for k in np.unique(p.argmax(axis=0))[1:]:
-        lead = logs[k] - np.delete(logs, k, axis=0).max(axis=0)
-        ax.contour(x, y, lead, [0], colors="black", linewidths=1.4)
-    _scatter(ax, slices, *map(slices.observed, numbers))
+        title = _draw_plane(ax, slices, horizontal=numbers[0], vertical=numbers[1])
+        y_label = _label_axis(numbers[1])
+    fixed_note = slices.held([number.name for number in numbers])
+    return style.finish(
+        ax,
+        title,
+        x=_label_axis(numbers[0]),
+        y=y_label,
+        note=text(f"{fixed_note} {slices.sampling_note}", _LONGEST_NOTE),
+        legend=text(equation.outcome.target.name),
+    )
+
+
+def _draw_plane(ax: Axes, slices: Slices, horizontal: Number, vertical: Number) -> str:
+    """Draw the probabilities, the boundaries and the rows over two variables. Return the title."""
+    x, y = np.meshgrid(
+        find_span(slices, horizontal, _GRID_POINTS, margin=0.05),
+        find_span(slices, vertical, _GRID_POINTS, margin=0.05),
+    )
+    probabilities = slices.probabilities({horizontal.name: x.ravel(), vertical.name: y.ravel()})
+    probabilities = probabilities.reshape(-1, *x.shape)  # a grid for each class
+    title = "Decision boundary"
+    if slices.equation.binary:
+        risks = probabilities[1]
+        has_boundary = bool(np.nanmin(risks) < 0.5 < np.nanmax(risks))
+        if not has_boundary:
+            title = "Fitted probability"
+        _shade_risks(ax, x, y, risks, has_boundary, label=_name_probability(slices.fit))
+    else:
+        _shade_classes(ax, x, y, probabilities)
+    _draw_boundaries(ax, x, y, probabilities)
+    _scatter(ax, slices, slices.observed(horizontal), slices.observed(vertical))
     ax.set(xlim=(x.min(), x.max()), ylim=(y.min(), y.max()))
-    return style.finish(ax, title, label_axis(numbers[0]), label_axis(numbers[1]), note, target)
+    return title
+
+
+def _shade_risks(
+    ax: Axes, x: Array, y: Array, risks: Array, has_boundary: bool, label: str
+) -> None:
+    """Shade a grid by the probability of the event, and add a colour bar with this label."""
+    if has_boundary:  # blue below one half, and orange above it
+        shades = LinearSegmentedColormap.from_list("", ["#9CC8E1", "#FFFFFF", "#F0BE98"])
+        levels = np.linspace(0, 1, 21)
+        ticks = np.linspace(0, 1, 5)
+    else:  # one class is predicted everywhere, so the shades span just the risks that occur
+        shades = LinearSegmentedColormap.from_list("", ["#FFFFFF", "#E59A62"])
+        low = float(np.nanmin(risks))
+        high = float(np.nanmax(risks)) + 1e-12  # so that equal risks still have a range
+        levels = ticks = np.asarray(MaxNLocator(8).tick_values(low, high))
+    filled = ax.contourf(x, y, risks, levels, cmap=shades)
+    bar = ax.figure.colorbar(filled, ax=ax, ticks=ticks, aspect=30)
+    style.finish(bar.ax, title="", x="", y=label)
+
+
+def _shade_classes(ax: Axes, x: Array, y: Array, probabilities: Array) -> None:
+    """Tint each point of a grid by its likeliest class, the more deeply the likelier that is."""
+    class_colours = np.array([to_rgb(style.colour(code)) for code in range(len(probabilities))])
+    colours = class_colours[probabilities.argmax(axis=0)]
+    opacity = 0.4 * probabilities.max(axis=0)[..., None]
+    picture = 1 - opacity * (1 - colours)  # those colours over white
+    ax.imshow(picture, extent=(x.min(), x.max(), y.min(), y.max()), origin="lower", aspect="auto")
+
+
+def _draw_boundaries(ax: Axes, x: Array, y: Array, probabilities: Array) -> None:
+    """Outline the region in which each class is the likeliest.
+
+    The outline is where the class's log probability equals the greatest of the others'. Logs are
+    nearly linear across a cell of the grid, which suits the interpolation of a contour.
+    """
+    with np.errstate(divide="ignore"):
+        logs = np.log(probabilities).clip(_LEAST_LOG)
+    # The first region needs no outline, as each of its borders is also another region's.
+    for code in np.unique(probabilities.argmax(axis=0))[1:]:
+        lead = logs[code] - np.delete(logs, code, axis=0).max(axis=0)
+        ax.contour(x, y, lead, [0], colors="black", linewidths=1.4)
 
 
 def effects(fit: Analysis, ax: Axes | None = None, variable: str | None = None) -> Axes:
-    """The predicted probability along one variable (by default the strongest), with its band."""
-    slices, equation = Slices(fit), fit.equation
+    """Draw the predicted probability along one variable, with its confidence limits.
+
+    The `variable` is by default the strongest. The others are at their typical values.
+    """
+    slices = Slices(fit)
+    equation = fit.equation
+    labels = fit.results.labels
     if not slices.ranked:
         raise NotApplicable("The model has no variables.")
-    chosen, ax = slices.named(variable) if variable else slices.ranked[0], style.axes(ax)
-    shown, legend = [chosen.name], None if equation.binary else ""
+    chosen = slices.find_variable(variable) if variable else slices.ranked[0]
+    ax = style.axes(ax)
+    modifier = None
     if isinstance(chosen, Number) and not chosen.binary:
-        if by := equation.binary and _find_modifier(slices, chosen):
-            shown, legend = [chosen.name, by[0]], text(fit.results.labels.get(by[0], by[0]))
-        _draw_curves(ax, slices, chosen, by or None)
-        ax.plot(
-            rug := slices.observed(chosen)[:500],
-            np.zeros(len(rug)),
-            "|",
-            color=style.GREY,
-            alpha=0.4,
-        )
+        if equation.binary:  # otherwise the colours are needed for the classes
+            modifier = _find_modifier(slices, chosen)
+        _draw_curves(ax, slices, chosen, modifier)
+        rug = slices.observed(chosen)[:_MOST_RUG_TICKS]
+        ax.plot(rug, np.zeros(len(rug)), "|", color=style.GREY, alpha=0.4)
     else:
-        levels = chosen.levels if isinstance(chosen, Category) else ["0", "1"]
-        codes = _find_commonest(chosen) if isinstance(chosen, Category) else np.arange(2)
-        codes = slices.supported(chosen.name, codes)
-        p, band = slices.probabilities({chosen.name: codes}), slices.band({chosen.name: codes})
-        for k in range(equation.binary, len(p)):
-            at = np.arange(len(codes)) + (0 if equation.binary else 0.5 * (k / (len(p) - 1) - 0.5))
-            bars = None if band is None else np.abs(band[:, k] - p[k])
-            look = {"color": "black", "marker": "o"} if equation.binary else style.dots(k)
-            ax.errorbar(at, p[k], bars, linestyle="", label=text(equation.classes[k]), **look)
-        _set_level_ticks(ax, [levels[code] for code in codes])
-    top = min(max(ax.dataLim.y1, 1e-6) * 1.15, 1) if ax.dataLim.y1 < 0.6 else 1
+        _draw_level_probabilities(ax, slices, chosen)
+    # The axis runs to 1, unless the probabilities would fill less than 60% of it.
+    highest = ax.dataLim.y1
+    top = max(highest, 1e-6) * 1.15 if highest < 0.6 else 1
     ax.set_ylim(-0.03 * top, 1.03 * top)
-    name = label_axis(chosen, fit.results.labels)
+    varied = [chosen.name, modifier.name] if modifier else [chosen.name]
     style.finish(
         ax,
         f"Along {text(chosen.name)}",
-        name,
-        _name_probability(fit),
-        text(slices.held(shown), 300),
-        None if shown[1:] else legend,
+        x=_label_axis(chosen, labels),
+        y=_name_probability(fit),
+        note=text(slices.held(varied), _LONGEST_NOTE),
+        legend=None if equation.binary else "",
     )
-    if shown[1:]:
-        ax.legend(title=legend, fontsize=8, title_fontsize=8)
+    if modifier:  # Its legend goes inside the plot, where `finish` puts none that has a title.
+        title = text(labels.get(modifier.name, modifier.name))
+        ax.legend(title=title, fontsize=8, title_fontsize=8)
         style.cover_all(ax)
     return ax
 
 
-def _find_modifier(slices: Slices, number: Number) -> tuple[str, list[str]] | None:
-    """A variable with a few levels that the number interacts with, and those levels."""
-    for other in slices.design.part([number.name])[0].variables.values():
-        levels = other.levels if isinstance(other, Category) else ["0", "1"] * other.binary
-        if 1 < len(levels) <= 5:
-            return other.name, levels
+def _list_drawn_classes(slices: Slices) -> range:
+    """Return the codes of the classes whose probabilities are drawn: of two, just the event's."""
+    first = 1 if slices.equation.binary else 0
+    return range(first, len(slices.equation.classes))
+
+
+def _draw_level_probabilities(ax: Axes, slices: Slices, variable: Variable) -> None:
+    """Draw the probabilities, with error bars, at each level of a category or of a 0/1 variable."""
+    equation = slices.equation
+    if isinstance(variable, Category):
+        levels = variable.levels
+        codes = _find_commonest(variable)
+    else:
+        levels = ["0", "1"]
+        codes = np.arange(2)
+    codes = slices.keep_estimable(variable.name, codes)
+    probabilities = slices.probabilities({variable.name: codes})
+    band = slices.band({variable.name: codes})
+    for drawn_class in _list_drawn_classes(slices):
+        if equation.binary:
+            shift = 0.0
+            look: dict[str, Any] = {"color": "black", "marker": "o"}
+        else:  # the classes stand side by side, within a quarter of a step from the level's tick
+            shift = 0.5 * (drawn_class / (len(probabilities) - 1) - 0.5)
+            look = style.dots(drawn_class)
+        y = probabilities[drawn_class]
+        errors = None if band is None else np.abs(band[:, drawn_class] - y)
+        label = text(equation.classes[drawn_class])
+        ax.errorbar(np.arange(len(codes)) + shift, y, errors, linestyle="", label=label, **look)
+    _set_level_ticks(ax, [levels[code] for code in codes])
+
+
+def _find_modifier(slices: Slices, number: Number) -> _Modifier | None:
+    """Return the first variable that shares a term with the number and has just a few levels."""
+    subdesign, _ = slices.design.part([number.name])
+    for other in subdesign.variables.values():
+        if isinstance(other, Category):
+            if 1 < len(other.levels) <= _MOST_MODIFIER_LEVELS:
+                return _Modifier(other.name, other.levels)
+        elif other.binary:
+            return _Modifier(other.name, ["0", "1"])
     return None
 
 
-def label_axis(variable: Number | Category, labels: Mapping[str, str] = {}) -> str:
-    return text(labels.get(variable.name, variable.name)) + (
-        " (days from 1970)" if variable.type.kind == "date" else ""
-    )
+def _label_axis(variable: Variable, labels: Mapping[str, str] = {}) -> str:
+    label = text(labels.get(variable.name, variable.name))
+    return f"{label} (days from 1970)" if variable.type.kind == "date" else label
 
 
 def _name_probability(fit: Analysis) -> str:
+    """Return the label for an axis of probabilities, such as "P(relapse = yes)"."""
     outcome = fit.equation.outcome
     if outcome.trials or not fit.equation.binary:
         return "Probability"
@@ -177,35 +287,47 @@ def _name_probability(fit: Analysis) -> str:
 
 
 def find_span(slices: Slices, number: Number, count: int, margin: float = 0) -> Array:
-    """Across the rows drawn, but for far outliers, and not to where a log would not exist."""
-    values = slices.observed(number)
-    values = np.append(
-        values[~np.isnan(values)], [] if len(values) > 100 else [number.low, number.high]
-    )
+    """Return `count` evenly spaced values across a variable's range, leaving out far outliers.
+
+    The `margin` is the share of that range that is added at each end. A variable in a log or an
+    expression gets none at its lower end, where that might not be defined.
+    """
+    sampled = slices.observed(number)
+    values = sampled[~np.isnan(sampled)]
+    if len(sampled) <= _FEW_ROWS:
+        values = np.append(values, [number.low, number.high])
     low, inner_low, inner_high, high = np.quantile(
         values if len(values) else [0], [0, 0.01, 0.99, 1]
     )
-    if reach := 3 * (inner_high - inner_low):
-        low, high = max(low, inner_low - reach), min(high, inner_high + reach)
-    low, high = (low, high) if low < high else (number.low, number.high)
-    logged = any(
-        (f.kind == "log" or f.expression) and number.name in f.variables
-        for f in slices.design.factors
+    reach = _OUTLIER_REACH * (inner_high - inner_low)
+    if reach:
+        low = max(low, inner_low - reach)
+        high = min(high, inner_high + reach)
+    if not low < high:
+        low, high = number.low, number.high
+    may_be_undefined = any(
+        (factor.kind == "log" or factor.expression) and number.name in factor.variables
+        for factor in slices.design.factors
     )
     extra = margin * (high - low)
-    return np.linspace(low if logged else low - extra, high + extra, count)
+    return np.linspace(low if may_be_undefined else low - extra, high + extra, count)
 
 
-def _scatter(ax: Axes, slices: Sample, x: Array, y: Array) -> None:
+def _scatter(ax: Axes, sample: Sample, x: Array, y: Array) -> None:
+    """Draw the sampled rows at these places, with a colour and a marker for each class."""
     if not len(x):
         return
-    classes, outcomes = slices.outcome.classes, slices.outcomes
-    size, alpha = (32, 0.95) if len(x) <= 500 else (9, 0.6)
-    for k in (
-        np.argsort(slices.outcome.target.counts)[::-1] if len(x) > 500 else range(len(classes))
-    ):
-        in_class = np.round(outcomes) == k
-        label = f"mostly {classes[k]}" if slices.outcome.trials else text(classes[k])
+    outcome = sample.outcome
+    if len(x) <= _MOST_LARGE_POINTS:
+        size, alpha = 32, 0.95
+        codes = np.arange(len(outcome.classes))
+    else:
+        size, alpha = 9, 0.6
+        codes = np.argsort(outcome.target.counts)[::-1]  # the rarest class is drawn on top
+    for code in codes.tolist():
+        # A row of grouped trials has its share of successes, which rounds to its commoner class.
+        in_class = np.round(sample.outcomes) == code
+        name = outcome.classes[code]
         ax.scatter(
             x[in_class],
             y[in_class],
@@ -213,66 +335,76 @@ def _scatter(ax: Axes, slices: Sample, x: Array, y: Array) -> None:
             alpha=alpha,
             edgecolors="white",
             linewidths=0.3,
-            label=label,
+            label=f"mostly {name}" if outcome.trials else text(name),
             zorder=3,
-            **style.dots(k),
+            **style.dots(code),
         )
 
 
 def _draw_curves(
-    ax: Axes, slices: Slices, number: Number, by: tuple[str, list[str]] | None = None
+    ax: Axes, slices: Slices, number: Number, modifier: _Modifier | None = None
 ) -> None:
-    """One for each class, or for each level of the variable that they are `by`."""
-    equation, x = slices.equation, find_span(slices, number, 200)
-    for code, level in enumerate(by[1] if by else [""]):
-        given = {number.name: x} | ({by[0]: code} if by else {})
-        p, band = slices.probabilities(given), slices.band(given)
-        for k in range(equation.binary, len(p)):
-            look: dict[str, Any] = style.line(code if by else k)
-            look |= {"label": text(level or equation.classes[k])}
-            look = {"color": "black"} if equation.binary and not by else look
-            ax.plot(x, p[k], linewidth=1.8, **look)
+    """Draw the probability along a number: a curve for each class, or each level of a modifier."""
+    equation = slices.equation
+    x = find_span(slices, number, _CURVE_POINTS)
+    for level_code, level in enumerate(modifier.levels if modifier else [""]):
+        varied: dict[str, Any] = {number.name: x}
+        if modifier:
+            varied[modifier.name] = level_code
+        probabilities = slices.probabilities(varied)
+        band = slices.band(varied)
+        for drawn_class in _list_drawn_classes(slices):
+            look: dict[str, Any]
+            if equation.binary and not modifier:
+                look = {"color": "black"}
+            else:
+                look = style.line(level_code if modifier else drawn_class)
+                look["label"] = text(level or equation.classes[drawn_class])
+            ax.plot(x, probabilities[drawn_class], linewidth=1.8, **look)
             if band is not None:
-                ax.fill_between(x, *band[:, k], color=look["color"], alpha=0.13, linewidth=0)
+                low, high = band[:, drawn_class]
+                ax.fill_between(x, low, high, color=look["color"], alpha=0.13, linewidth=0)
     ax.locator_params(axis="x", nbins=5)
     ax.set_xlim(x[0] - 0.03 * np.ptp(x), x[-1] + 0.03 * np.ptp(x))
 
 
 def _find_commonest(category: Category) -> Array:
-    return np.sort(np.argsort(np.negative(category.counts), kind="stable")[:_LEVELS])
+    """Return the codes of as many of the commonest levels as a plot shows, in the levels' order."""
+    return np.sort(np.argsort(np.negative(category.counts), kind="stable")[:_MOST_LEVELS])
 
 
 def _set_level_ticks(ax: Axes, levels: list[str]) -> None:
-    crowded = len(levels) * max(map(len, levels), default=0) > 30
-    labels = [text(level, 18) for level in levels]
+    """Name the levels along the horizontal axis, at a slant if they would collide."""
+    is_crowded = len(levels) * max(map(len, levels), default=0) > _MOST_UPRIGHT_CHARACTERS
     ax.set_xticks(
         range(len(levels)),
-        labels,
-        rotation=40 * crowded,
-        ha="right" if crowded else "center",
+        [text(level, longest=18) for level in levels],
+        rotation=40 if is_crowded else 0,
+        ha="right" if is_crowded else "center",
         rotation_mode="anchor",
     )
     ax.set_xlim(-0.6, len(levels) - 0.4)
 
 
-def _draw_level_shares(slices: Sample, ax: Axes | None) -> Axes:
-    category = next((v for v in slices.ranked if isinstance(v, Category)), None)
-    if category is None:
+def _draw_level_counts(sample: Sample, ax: Axes | None) -> Axes:
+    """Draw a bar for each level of the leading categorical variable, stacked by class."""
+    categories = [variable for variable in sample.ranked if isinstance(variable, Category)]
+    if not categories:
         raise NotApplicable("The model has no variables.")
-    ax, codes = style.axes(ax), _find_commonest(category)
-    counts = np.array(slices.counts[category.name])[:, codes]
-    for k, (heights, top) in enumerate(zip(counts, counts.cumsum(axis=0), strict=True)):
-        label, hatch = text(slices.outcome.classes[k]), ["", "//", "..", "xx"][k % 4]
+    category = categories[0]
+    ax = style.axes(ax)
+    codes = _find_commonest(category)
+    counts = np.array(sample.counts[category.name])[:, codes]  # shape (classes, levels)
+    for class_code, (heights, tops) in enumerate(zip(counts, counts.cumsum(axis=0), strict=True)):
         ax.bar(
             range(len(codes)),
             heights,
-            bottom=top - heights,
-            color=style.colour(k),
+            bottom=tops - heights,
+            color=style.colour(class_code),
             edgecolor="white",
-            hatch=hatch,
-            label=label,
+            hatch=_HATCHES[class_code % len(_HATCHES)],
+            label=text(sample.outcome.classes[class_code]),
         )
     _set_level_ticks(ax, [category.levels[code] for code in codes])
-    return style.finish(
-        ax, "The data", text(category.name), "Rows", "", text(slices.outcome.target.name)
-    )
+    target = text(sample.outcome.target.name)
+    return style.finish(ax, "The data", x=text(category.name), y="Rows", legend=target)

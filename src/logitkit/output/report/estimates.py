@@ -1,4 +1,9 @@
-"""The sections with estimates: odds ratios, coefficients, thresholds, effects and risks."""
+"""The sections with estimates: odds ratios, coefficients, thresholds, effects and risks.
+
+A `predictor` is the index of a linear predictor. A multinomial model has one for each class but the
+first, so predictor k compares class k + 1 with class 0. A *cut* is the boundary between two
+neighbouring classes of an ordinal outcome.
+"""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -23,87 +28,94 @@ from logitkit.model.odds import Odds, has_contrasts, list_odds_ratios, outline
 from logitkit.model.results import Results
 from logitkit.output.report import findings
 
-_ALL_UP_TO, LARGEST = 200, 30  # terms shown
+# A table of up to this many rows is shown whole.
+_LONGEST_WHOLE_TABLE = 200
+# A longer table is cut to this many of its strongest rows.
+ROWS_OF_CUT_TABLE = 30
+# With this many degrees of freedom, t is so close to the normal distribution that none are shown.
+_NEARLY_NORMAL_DF = 1_000
 
 
 def describe_estimates(equation: Equation, results: Results) -> Iterator[Section]:
-    """Where a coefficient is no odds ratio that means something, the two are shown apart."""
-    apart, direction = (
-        has_contrasts(results) or bool(equation.nominal),
-        findings.describe_direction(equation),
-    )
-    if results.validation.cutoffs and not results.estimates.get(
-        "contrasts"
-    ):  # the card has each band's part
-        yield Section("Coefficients, in log-odds", [*_describe_coefficients(results, 0, False)])
+    """Yield the sections with the coefficients, the odds ratios and any thresholds.
+
+    Usually an odds ratio is exp(coefficient), and the two share a table. With contrasts, as for a
+    spline or an interaction, or with a slope at each cut, the odds ratios have their own table.
+    """
+    is_scorecard = bool(results.validation.cutoffs)
+    if is_scorecard and not results.estimates.get("contrasts"):
+        # The scorecard shows what each band contributes, which takes the place of odds ratios.
+        coefficients = _describe_coefficients(results, predictor=0, with_ratios=False)
+        yield Section("Coefficients, in log-odds", [*coefficients])
         return
-    for c in equation.compared:
-        against = (
-            f" for {equation.classes[c + 1]} against {equation.classes[0]}" * equation.by_class
-        )
-        if apart:
-            yield Section(
-                f"Odds ratios{against}", [*_describe_odds(equation, results, c), *direction]
-            )
-        items = [
-            *_describe_coefficients(_merge_cuts(equation, results), c, not apart),
-            *direction * (not apart),
-        ]
-        title = f"Coefficients{against}, in log-odds" if apart else f"Estimates{against}"
+    has_separate_ratios = has_contrasts(results) or bool(equation.nominal)
+    how_to_read = findings.describe_direction(equation)
+    for predictor in equation.compared:
+        against = ""
+        if equation.by_class:
+            against = f" for {equation.classes[predictor + 1]} against {equation.classes[0]}"
+        merged = _merge_cuts(equation, results)
+        items = [*_describe_coefficients(merged, predictor, with_ratios=not has_separate_ratios)]
+        if has_separate_ratios:
+            odds_ratios = _describe_odds_ratios(equation, results, predictor)
+            yield Section(f"Odds ratios{against}", [*odds_ratios, *how_to_read])
+            title = f"Coefficients{against}, in log-odds"
+        else:
+            items += how_to_read
+            title = f"Estimates{against}"
         yield Section(title, items if results.coefficients.terms else ["No terms."])
     if results.thresholds:
         yield _describe_thresholds(results.thresholds, results.level)
 
 
 def _merge_cuts(equation: Equation, results: Results) -> Results:
-    """Return the results with one row of coefficients: each that the cuts share, and the others at
-    each cut."""
-    if not (by_cut := equation.nominal_terms):
+    """Return the results with a partial proportional-odds model's coefficients in a single list.
+
+    They are stored with the shape (cuts, terms). A term whose slope the cuts share is listed once,
+    and any other is listed at each cut, as in "age at low|middle". Other models are unchanged.
+    """
+    nominal_terms = equation.nominal_terms
+    if not nominal_terms:
         return results
-    table, cuts = results.coefficients, list(map("|".join, pairwise(equation.classes)))
-    places = [
-        (k, j)
-        for j, term in enumerate(table.terms)
-        for k in range(len(cuts) if term in by_cut else 1)
-    ]
-    names = [table.terms[j] + f" at {cuts[k]}" * (table.terms[j] in by_cut) for k, j in places]
-    at = tuple(np.array(places, int).reshape(-1, 2).T)
-    return replace(
-        results, coefficients=Coefficients(names, *(each[at][None] for each in astuple(table)[1:]))
-    )
+    table = results.coefficients
+    cut_names = list(map("|".join, pairwise(equation.classes)))
+    names = []
+    places = []  # the cut and the column of each name
+    for column, term in enumerate(table.terms):
+        if term in nominal_terms:
+            names += [f"{term} at {cut_name}" for cut_name in cut_names]
+            places += [(cut, column) for cut in range(len(cut_names))]
+        else:
+            names.append(term)
+            places.append((0, column))
+    cuts, columns = np.array(places, int).reshape(-1, 2).T
+    _, *arrays = astuple(table)
+    merged = Coefficients(names, *(array[cuts, columns][None] for array in arrays))
+    return replace(results, coefficients=merged)
 
 
-def _describe_odds(equation: Equation, results: Results, c: int) -> Iterator[str | Grid]:
-    every = [
+def _describe_odds_ratios(
+    equation: Equation, results: Results, predictor: int
+) -> Iterator[str | Grid]:
+    """Yield the table of one predictor's odds ratios, and its notes."""
+    comparisons = [
         row
-        for row in list_odds_ratios(equation, results, c)
+        for row in list_odds_ratios(equation, results, predictor)
         if row.kind in ("ratio", "aliased", "held") and row.compared
     ]
-    least = sorted((row.strength for row in every), reverse=True)[
-        : None if len(every) <= _ALL_UP_TO else LARGEST
-    ][-1:]
-    shown = [row for row in every if row.strength >= least[0]][:_ALL_UP_TO]
-    some = 0 < sum(row.is_profiled for row in shown) < sum(row.kind == "ratio" for row in shown)
-
-    def figures_of(row: Odds | None) -> list[str]:
-        return list(format_ratios(*row.figures.with_limits)) if row else ["", ""]
-
-    rows = []
-    for words, row, is_heading in outline(shown, {}):
-        name = "  " * (not is_heading) + words + " *" * bool(some and row and row.is_profiled)
-        p, crude = (format_p(row.figures.p), row.crude) if row else ("", None)
-        rows.append([name, *figures_of(row), p, *figures_of(crude)])
-    interval = f"{format_percent(results.level)} interval"
-    yield Grid(
-        ["Comparison", "Odds ratio", interval, "p", "Crude", interval], rows
-    ).without_blanks()
-    if len(shown) < len(every):
+    shown = _choose_odds_ratios(comparisons)
+    profiled_count = sum(row.is_profiled for row in shown)
+    ratio_count = sum(row.kind == "ratio" for row in shown)
+    stars_profiled = 0 < profiled_count < ratio_count  # only if they differ from the rest
+    yield _tabulate_odds_ratios(shown, results.level, stars_profiled)
+    if len(shown) < len(comparisons):
         yield (
-            f"Shown: the {len(shown)} strongest of {len(every):,}. {option('table')} has them all."
+            f"Shown: the {len(shown)} strongest of {len(comparisons):,}. {option('table')} has "
+            "them all."
         )
     if any(row.kind == "aliased" for row in shown):
         yield "Blank: the data cannot tell this ratio, as a term that it needs is collinear."
-    if some:
+    if stars_profiled:
         yield "* By profile likelihood."
     if findings.uses_quartiles(equation, results):
         yield (
@@ -112,25 +124,61 @@ def _describe_odds(equation: Equation, results: Results, c: int) -> Iterator[str
         )
 
 
-def _choose_shown(results: Results, c: int) -> Array:
+def _choose_odds_ratios(comparisons: list[Odds]) -> list[Odds]:
+    """Return all of a short list, or the strongest of a long one with any ties, in their order."""
+    strengths = sorted((row.strength for row in comparisons), reverse=True)
+    if len(comparisons) > _LONGEST_WHOLE_TABLE:
+        strengths = strengths[:ROWS_OF_CUT_TABLE]
+    return [row for row in comparisons if row.strength >= strengths[-1]][:_LONGEST_WHOLE_TABLE]
+
+
+def _tabulate_odds_ratios(shown: list[Odds], level: float, stars_profiled: bool) -> Grid:
+    """Return the adjusted and any crude ratios, indented under the names of their variables."""
+
+    def format_ratio_and_interval(row: Odds | None) -> list[str]:
+        return list(format_ratios(*row.figures.with_limits)) if row else ["", ""]
+
+    rows = []
+    for words, row, is_heading in outline(shown, labels={}):
+        name = words if is_heading else f"  {words}"
+        if stars_profiled and row and row.is_profiled:
+            name += " *"
+        p_value = format_p(row.figures.p) if row else ""
+        crude = row.crude if row else None
+        rows.append(
+            [name, *format_ratio_and_interval(row), p_value, *format_ratio_and_interval(crude)]
+        )
+    interval = f"{format_percent(level)} interval"
+    head = ["Comparison", "Odds ratio", interval, "p", "Crude", interval]
+    return Grid(head, rows).without_blanks()
+
+
+def _choose_terms(results: Results, predictor: int) -> Array:
+    """Return the indices of the terms to show.
+
+    The zeros of a penalised fit are left out if there are many. If too many terms remain, the first
+    term, which is normally the intercept, is shown with the largest of the others. A term's size is
+    |estimate| / se, or just |estimate| if it has no standard error.
+    """
     table = results.coefficients
-    sizes = np.abs(table.estimate[c] / np.where(table.se[c] > 0, table.se[c], 1))
-    rows = (
-        np.flatnonzero(sizes)
-        if results.penalty and (sizes == 0).sum() > LARGEST
-        else np.arange(len(sizes))
-    )
-    if len(rows) <= _ALL_UP_TO:
-        return rows
+    se = table.se[predictor]
+    sizes = np.abs(table.estimate[predictor] / np.where(se > 0, se, 1))
+    if results.penalty and (sizes == 0).sum() > ROWS_OF_CUT_TABLE:
+        indices = np.flatnonzero(sizes)
+    else:
+        indices = np.arange(len(sizes))
+    if len(indices) <= _LONGEST_WHOLE_TABLE:
+        return indices
     sizes[0] = np.inf
-    return np.argsort(-sizes, kind="stable")[: LARGEST + 1]
+    return np.argsort(-sizes, kind="stable")[: ROWS_OF_CUT_TABLE + 1]
 
 
 def _format_df(results: Results, df: float | None) -> str:
-    """Return an estimate's own degrees of freedom, where they are few enough to matter."""
-    errors = results.uncertainty
-    is_shown = errors.small_sample and df is not None and df != errors.df and df < 1_000
-    return f"{df:.1f}" if is_shown else ""
+    """Return an estimate's degrees of freedom, if they are few and differ from the whole fit's."""
+    uncertainty = results.uncertainty
+    if not uncertainty.small_sample or df is None or df == uncertainty.df:
+        return ""
+    return f"{df:.1f}" if df < _NEARLY_NORMAL_DF else ""
 
 
 def _format_limits(row: EstimateRow) -> str:
@@ -138,60 +186,65 @@ def _format_limits(row: EstimateRow) -> str:
     return format_interval(*map(format_estimate, row.ci or (None, None)))
 
 
-def _describe_coefficients(results: Results, c: int, as_ratios: bool) -> Iterator[str | Grid]:
-    """Yield the table of one predictor's coefficients, and its notes. Its intervals are of the odds
-    ratios if it shows them `as_ratios`, and otherwise of the coefficients."""
-    table, shown = results.coefficients, _choose_shown(results, c)
-    mixed = table.profiled.any() and not table.profiled.all()
+def _describe_coefficients(
+    results: Results, predictor: int, with_ratios: bool
+) -> Iterator[str | Grid]:
+    """Yield the table of one predictor's coefficients, and its notes.
+
+    In a table `with_ratios` the intervals are of the odds ratios, and otherwise they are of the
+    coefficients.
+    """
+    table = results.coefficients
+    shown = _choose_terms(results, predictor)
+    stars_profiled = table.profiled.any() and not table.profiled.all()
     rows = []
-    for row in table.list_rows(c, shown):
-        if not as_ratios:
-            ratio, limits = "", _format_limits(row)
+    for row in table.list_rows(predictor, shown):
+        if not with_ratios:
+            ratio = ""
+            limits = _format_limits(row)
         elif row.term in (INTERCEPT, *results.restrictions.confounded):
-            ratio, limits = "", ""
+            ratio = limits = ""
         else:
             ratio, limits = format_ratios(*row.with_limits)
-        name = f"{row.term} *" if mixed and row.interval == "profile" else row.term
+        name = f"{row.term} *" if stars_profiled and row.interval == "profile" else row.term
         figures = [
             format_estimate(row.estimate),
             format_estimate(row.se),
             _format_df(results, row.df),
         ]
         rows.append([name, *figures, format_p(row.p), ratio, limits])
-    head = [
-        "Term",
-        "Estimate",
-        "Std err",
-        "df",
-        "p",
-        "Odds ratio",
-        f"{format_percent(results.level)} interval",
-    ]
+    interval = f"{format_percent(results.level)} interval"
+    head = ["Term", "Estimate", "Std err", "df", "p", "Odds ratio", interval]
     yield Grid(head, rows).without_blanks()
     if len(shown) < len(table.terms):
-        zeros = int((table.estimate[c] == 0).sum())
-        largest = len(shown) + zeros < len(table.terms)
-        which = (
-            "largest" + (" in standard errors" if results.uncertainty.errors else "")
-            if largest
-            else "that are not 0"
-        )
-        of_all = (
-            f"Of {len(table.terms):,} terms, {zeros:,} are 0. "
-            if zeros
-            else f"{len(table.terms):,} terms. "
-        )
-        yield f"{of_all}Shown: the {len(shown)} {which}. {option('json')} has them all."
-    if table.profiled[c].any():
+        yield _say_which_terms_are_shown(results, predictor, len(shown))
+    if table.profiled[predictor].any():
         kind = "penalised profile likelihood" if results.method == "firth" else "profile likelihood"
-        yield (
-            f"* p and interval by {kind}; the others are Wald's."
-            if mixed
-            else f"p-values and intervals are by {kind}."
-        )
+        if stars_profiled:
+            yield f"* p and interval by {kind}; the others are Wald's."
+        else:
+            yield f"p-values and intervals are by {kind}."
+
+
+def _say_which_terms_are_shown(results: Results, predictor: int, shown_count: int) -> str:
+    """Return the note under a table of coefficients that `_choose_terms` has cut short."""
+    term_count = len(results.coefficients.terms)
+    zero_count = int((results.coefficients.estimate[predictor] == 0).sum())
+    if shown_count + zero_count >= term_count:
+        which = "that are not 0"
+    elif results.uncertainty.errors:
+        which = "largest in standard errors"
+    else:
+        which = "largest"
+    if zero_count:
+        totals = f"Of {term_count:,} terms, {zero_count:,} are 0."
+    else:
+        totals = f"{term_count:,} terms."
+    return f"{totals} Shown: the {shown_count} {which}. {option('json')} has them all."
 
 
 def _describe_thresholds(table: Coefficients, level: float) -> Section:
+    """Return the section on an ordinal model's thresholds, of which each cut has one."""
     rows = [
         [row.term, format_estimate(row.estimate), format_estimate(row.se), _format_limits(row)]
         for row in table.list_rows(0)
@@ -204,6 +257,7 @@ def _describe_thresholds(table: Coefficients, level: float) -> Section:
 
 
 def describe_effects(results: Results) -> Section:
+    """Return the section on the average marginal effects."""
     rows = [
         [
             f"{effect.term} on {effect.of_class}" if effect.of_class else effect.term,
@@ -225,29 +279,37 @@ def describe_effects(results: Results) -> Section:
 
 
 def describe_risks(results: Results) -> Section:
-    def with_limits(figure: EstimateRow | None, as_ratio: bool = False) -> list[str]:
-        if figure is None or figure.estimate is None:
-            return ["", ""]
-        if as_ratio:
-            return list(format_ratios(*figure.with_limits))
-        value, *limits = ("" if np.isnan(v) else f"{v:.3f}" for v in figure.with_limits)
-        return [value, format_interval(*limits)]
-
-    risks, changes = [], []
+    """Return the adjusted risk at each level, and its difference and ratio to the first level's."""
+    risks = []
+    comparisons = []
     for risk in results.estimates.get("risks", []):
         name = f"{risk.term}: {risk.of_class}" if risk.of_class else risk.term
-        risks.append([name, *with_limits(risk)])
+        risks.append([name, *_format_risk(risk)])
         if risk.difference:
-            changes.append(
-                [name, *with_limits(risk.difference), *with_limits(risk.log_ratio, True)]
+            comparisons.append(
+                [name, *_format_risk(risk.difference), *_format_risk_ratio(risk.log_ratio)]
             )
     interval = f"{format_percent(results.level)} interval"
+    comparison_head = ["Against the first", "Difference", interval, "Ratio", interval]
     items: list[str | Grid] = [
         Grid(["Every row at", "Risk", interval], risks).without_blanks(),
-        Grid(
-            ["Against the first", "Difference", interval, "Ratio", interval], changes
-        ).without_blanks(),
+        Grid(comparison_head, comparisons).without_blanks(),
     ]
-    if not all(row[1] for row in risks):
+    if not all(estimate for _, estimate, _ in risks):
         items.append("Blank: the data cannot tell this risk, as a term that it needs is collinear.")
     return Section("Adjusted risks: the mean probability over the rows", items)
+
+
+def _format_risk(risk: EstimateRow) -> list[str]:
+    """Return the cells for a risk or a risk difference: its estimate and its interval."""
+    if risk.estimate is None:
+        return ["", ""]
+    estimate, *limits = ("" if np.isnan(value) else f"{value:.3f}" for value in risk.with_limits)
+    return [estimate, format_interval(*limits)]
+
+
+def _format_risk_ratio(log_ratio: EstimateRow | None) -> list[str]:
+    """Return the cells for a risk ratio: its estimate and its interval."""
+    if log_ratio is None or log_ratio.estimate is None:
+        return ["", ""]
+    return list(format_ratios(*log_ratio.with_limits))

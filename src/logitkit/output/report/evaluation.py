@@ -1,4 +1,10 @@
-"""The sections of an evaluation on new rows."""
+"""The sections of an evaluation on new rows.
+
+*Development* is the fit that made the model. The Gini coefficient is 2·AUC − 1, and KS is the
+Kolmogorov–Smirnov statistic. PSI, the population stability index, measures how far a distribution
+has moved from that of the training rows. Only a scorecard has cut-offs, so `performance.cutoffs`
+tells whether the model is one.
+"""
 
 from collections.abc import Iterator
 
@@ -13,59 +19,89 @@ from logitkit.model.validation import HeldOut, Metrics
 from logitkit.output.report import findings
 from logitkit.output.report.quality import describe_cutoffs, tabulate_metrics
 
-_MOST_DRIFTS, _MOST_EXPLAINED = 30, 6
+# A model that keeps less than this share of its Gini from development gets a warning.
+_LEAST_GINI_KEPT = 0.9
+# The most variables in the table of population stability.
+_MOST_DRIFTS = 30
+# The most shifts that are broken down by band.
+_MOST_SHIFTS_EXPLAINED = 6
+# The most bands that are shown for one shift.
+_MOST_BANDS_OF_SHIFT = 3
+# The thresholds of probability at which the net benefit is shown.
+_BENEFIT_THRESHOLDS = (0.01, 0.05, 0.1, 0.2, 0.3, 0.5)
+# The same for a rare event, few of whose risks would reach those.
+_BENEFIT_THRESHOLDS_IF_RARE = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05)
+# An event is rare if its rate is below this.
+_RARE_EVENT_RATE = 0.02
 
 
 def describe_evaluation(equation: Equation, performance: Performance) -> list[Section]:
-    """Return the warnings, the rows, and then the figures. Those on ranking and stability come
-    first
-    only for a scorecard."""
-    basics = [
-        f"Rows: {performance.used:,} scored of {performance.read:,} read.",
-        *performance.notes,
-    ]
+    """Return the sections: the warnings, the rows that were scored, and then the figures.
+
+    Stability, cut-offs and gains are what credit scoring looks at, so they come first for a
+    scorecard. For any other model, calibration and the confusion matrix come first.
+    """
+    is_scorecard = bool(performance.cutoffs)
+    title = f"Evaluation of a model for {findings.describe_event(equation, labels={})}"
+    row_counts = f"Rows: {performance.used:,} scored of {performance.read:,} read."
     sections = [
         Section("", [*list_warnings(performance)], urgent=True),
-        Section(f"Evaluation of a model for {findings.describe_event(equation, {})}", [*basics]),
+        Section(title, [row_counts, *performance.notes]),
     ]
-    credit, clinical = list(_describe_stability(performance.stability or [])), []
+    credit_sections = list(_describe_stability(performance.stability or []))
+    clinical_sections = []
     if performance.cutoffs:
-        credit.append(describe_cutoffs(performance.cutoffs, "Cut-offs"))
-    if metrics := performance.metrics:
+        credit_sections.append(describe_cutoffs(performance.cutoffs, "Cut-offs"))
+    if metrics := performance.metrics:  # there are none if the rows have no outcome
         sections.append(_describe_metrics(equation, performance, metrics))
-        clinical = [*_describe_calibration(performance), _describe_confusion(performance, metrics)]
-        credit += _describe_gains(performance)
-    sections += (
-        [_describe_segments(performance.by, bool(performance.cutoffs))] if performance.by else []
-    )
-    return sections + (credit + clinical if performance.cutoffs else clinical + credit)
+        clinical_sections = [
+            *_describe_calibration(performance),
+            *_describe_net_benefit(performance),
+            _describe_confusion(performance, metrics),
+        ]
+        credit_sections += _describe_gains(performance)
+    if performance.by:
+        sections.append(_describe_segments(performance.by, is_scorecard))
+    if is_scorecard:
+        return sections + credit_sections + clinical_sections
+    return sections + clinical_sections + credit_sections
 
 
 def list_warnings(performance: Performance) -> list[str]:
-    """Return a sentence if the model has lost a tenth of its Gini since its development."""
-    new, old = performance.metrics, performance.development
-    if not (
-        new and old and new.auc is not None and old.auc and 0.9 * (old.auc - 0.5) > new.auc - 0.5
-    ):
+    """Return a sentence if the model has lost over a tenth of its Gini since its development."""
+    current = performance.metrics
+    development = performance.development
+    if not (current and development and current.auc is not None and development.auc):
         return []
-    name, figures = "AUC", [old.auc, new.auc]
+    # AUC − 0.5 is half the Gini.
+    has_fallen = current.auc - 0.5 < _LEAST_GINI_KEPT * (development.auc - 0.5)
+    if not has_fallen:
+        return []
+    measure = "AUC"
+    before, after = development.auc, current.auc
     if performance.cutoffs:
-        name, figures = "Gini", [2 * auc - 1 for auc in figures]
-    said = f"The {name} has fallen from {figures[0]:.2f} in development to {figures[1]:.2f}"
-    if new.auc_ci and new.auc_ci[1] >= old.auc:
-        return [f"{said}, though with so few events that may be chance."]
-    is_stable = performance.stability and "shifted" not in performance.stability[0].verdict
-    return [
-        f"{said}{', which is more than chance explains' * bool(new.auc_ci)}."
-        + " The scores are distributed as before, but tell less of the outcome." * bool(is_stable)
-    ]
+        measure = "Gini"
+        before, after = 2 * before - 1, 2 * after - 1
+    warning = f"The {measure} has fallen from {before:.2f} in development to {after:.2f}"
+    if current.auc_ci:
+        if current.auc_ci[1] >= development.auc:
+            return [f"{warning}, though with so few events that may be chance."]
+        warning += ", which is more than chance explains"
+    warning += "."
+    drifts = performance.stability  # the score's is the first
+    if drifts and "shifted" not in drifts[0].verdict:
+        warning += " The scores are distributed as before, but tell less of the outcome."
+    return [warning]
 
 
 def _describe_metrics(equation: Equation, performance: Performance, metrics: Metrics) -> Section:
-    columns, ks = {"These rows": metrics}, [performance.ks]
-    if old := performance.development:
-        columns["Development" + ", held out" * isinstance(old, HeldOut)] = old
-        ks.append(performance.development_ks)
+    """Return the metrics of these rows, beside those from the model's development."""
+    columns = {"These rows": metrics}
+    ks_by_column = [performance.ks]
+    if development := performance.development:
+        heading = "Development, held out" if isinstance(development, HeldOut) else "Development"
+        columns[heading] = development
+        ks_by_column.append(performance.development_ks)
     notes = []
     if performance.with_group_effects:
         columns["With groups' effects"] = performance.with_group_effects
@@ -74,140 +110,177 @@ def _describe_metrics(equation: Equation, performance: Performance, metrics: Met
             "the effects of the groups that the model knows, as predict does. It is too good if "
             "the model was fitted to these same rows."
         )
-    card_ks = ks if performance.cutoffs else None
-    grid = tabulate_metrics(equation, columns, performance.level, card_ks, not equation.binary)
+    grid = tabulate_metrics(
+        equation,
+        columns,
+        level=performance.level,
+        ks_by_column=ks_by_column if performance.cutoffs else None,
+        # A binary model's accuracy goes with its confusion matrix, which states the threshold.
+        with_accuracy=not equation.binary,
+    )
     return Section("", [grid, *notes])
 
 
-def _describe_segments(segments: list[Segment], is_card: bool) -> Section:
-    def list_figures(each: Segment) -> list[str]:
-        m, drift = each.metrics, each.stability
-        auc, limits = (m.auc, m.auc_ci or ()) if m else (None, ())
-        ranking = [f"{2 * v - 1 if is_card else v:.3f}" for v in (auc, *limits) if v is not None]
-        return [
-            f"{each.rows:,}",
-            "" if each.event_rate is None else f"{each.event_rate:.1%}",
-            "".join(ranking[:1]),
-            " to ".join(ranking[1:]),
-            f"{m.observed_expected:.2f}" if m and m.observed_expected else "",
-            f"{drift.psi:.3f}" if drift and drift.verdict != "within chance" else "",
-        ]
-
-    head = ["Group", "Rows", "Event rate", "Gini" if is_card else "AUC", "Interval", "O/E", "PSI"]
-    grid = Grid(head, [[each.group, *list_figures(each)] for each in segments]).without_blanks()
-    key = "O/E is the events observed over those expected. " * ("O/E" in grid.head)
-    return Section(
-        "By group",
-        [
-            grid,
-            *[
-                f"{key}PSI is the score's, against all the training rows, in rows with or without "
-                "an outcome; it is blank where chance explains it."
-            ]
-            * ("PSI" in grid.head),
-        ],
+def _describe_segments(segments: list[Segment], is_scorecard: bool) -> Section:
+    """Return a table with a row for each group of the evaluated rows, and a key to its columns."""
+    measure = "Gini" if is_scorecard else "AUC"
+    head = ["Group", "Rows", "Event rate", measure, "Interval", "O/E", "PSI"]
+    rows = [_format_segment(segment, is_scorecard) for segment in segments]
+    grid = Grid(head, rows).without_blanks()
+    if "PSI" not in grid.head:
+        return Section("By group", [grid])
+    key = "O/E is the events observed over those expected. " if "O/E" in grid.head else ""
+    key += (
+        "PSI is the score's, against all the training rows, in rows with or without an outcome; it "
+        "is blank where chance explains it."
     )
+    return Section("By group", [grid, key])
+
+
+def _format_segment(segment: Segment, is_scorecard: bool) -> list[str]:
+    """Return one group's cells, which are blank for the figures that it lacks."""
+
+    def format_auc_or_gini(auc: float) -> str:
+        return f"{2 * auc - 1 if is_scorecard else auc:.3f}"
+
+    metrics = segment.metrics
+    drift = segment.stability
+    discrimination = interval = ""
+    if metrics and metrics.auc is not None:
+        discrimination = format_auc_or_gini(metrics.auc)
+        interval = " to ".join(map(format_auc_or_gini, metrics.auc_ci or ()))
+    return [
+        segment.group,
+        f"{segment.rows:,}",
+        "" if segment.event_rate is None else f"{segment.event_rate:.1%}",
+        discrimination,
+        interval,
+        f"{metrics.observed_expected:.2f}" if metrics and metrics.observed_expected else "",
+        f"{drift.psi:.3f}" if drift and drift.verdict != "within chance" else "",
+    ]
 
 
 def _describe_stability(drifts: list[Drift]) -> Iterator[Section]:
+    """Yield the PSI of the score and of the variables, and then the bands behind any shifts."""
     if not drifts:
         return
-    ranked = [drifts[0], *sorted(drifts[1:], key=lambda each: -each.psi)[:_MOST_DRIFTS]]
-    rows = [[each.term, f"{each.psi:.3f}", each.verdict] for each in ranked]
+    score, *variables = drifts
+    ranked = [score, *sorted(variables, key=lambda drift: -drift.psi)[:_MOST_DRIFTS]]
+    rows = [[drift.term, f"{drift.psi:.3f}", drift.verdict] for drift in ranked]
     title = "Population stability against the training rows: under 0.1 is stable"
     yield Section(title, [Grid(["Of", "PSI", ""], rows)])
+
+    shifted = [drift for drift in ranked if "shifted" in drift.verdict]
     rows = []
-    for drift in [each for each in ranked if "shifted" in each.verdict][:_MOST_EXPLAINED]:
-        rows.append([drift.term + ", as a probability" * (drift is drifts[0]), "", "", ""])
+    for drift in shifted[:_MOST_SHIFTS_EXPLAINED]:
+        heading = f"{drift.term}, as a probability" if drift is score else drift.term
+        rows.append([heading, "", "", ""])
+        # The PSI is a sum over the bands. Show the largest parts, if they exceed a tenth of it.
         rows += [
-            [f"  {each.band}", f"{each.training:.1%}", f"{each.new:.1%}", f"{each.psi:.3f}"]
-            for each in sorted(drift.bands, key=lambda each: -each.psi)[:3]
-            if each.psi > drift.psi / 10
+            [f"  {band.band}", f"{band.training:.1%}", f"{band.new:.1%}", f"{band.psi:.3f}"]
+            for band in sorted(drift.bands, key=lambda band: -band.psi)[:_MOST_BANDS_OF_SHIFT]
+            if band.psi > drift.psi / 10
         ]
     if rows:
-        yield Section(
-            "The bands that drive the shifts",
-            [Grid(["Band", "Training", "These rows", "PSI"], rows)],
-        )
+        grid = Grid(["Band", "Training", "These rows", "PSI"], rows)
+        yield Section("The bands that drive the shifts", [grid])
 
 
 def _describe_confusion(performance: Performance, metrics: Metrics) -> Section:
-    classes, line = performance.classes, performance.threshold
+    """Return the confusion matrix, with the rates that follow from it, such as the sensitivity."""
+    classes = performance.classes
+    threshold = performance.threshold
     rows = [
-        [name, *map(formatting.format_weight, row)]
-        for name, row in zip(classes, metrics.confusion, strict=True)
+        [name, *map(formatting.format_weight, counts)]
+        for name, counts in zip(classes, metrics.confusion, strict=True)
     ]
-    items: list[str | Grid] = [Grid(["Observed", *(f"Predicted {c}" for c in classes)], rows)]
+    items: list[str | Grid] = [Grid(["Observed", *(f"Predicted {name}" for name in classes)], rows)]
     rates = [
         [
             name.replace("_", " ").capitalize(),
             f"{rate.estimate:.3f}",
-            format_interval(*(f"{v:.3f}" for v in rate.ci)) if rate.ci else "",
+            format_interval(*(f"{limit:.3f}" for limit in rate.ci)) if rate.ci else "",
         ]
         for name, rate in performance.at_threshold.items()
         if rate.estimate is not None
     ]
     if rates:
-        items.append(
-            Grid(
-                ["Measure", "Estimate", f"{format_percent(performance.level)} interval"], rates
-            ).without_blanks()
-        )
+        head = ["Measure", "Estimate", f"{format_percent(performance.level)} interval"]
+        items.append(Grid(head, rates).without_blanks())
     if rates and metrics.average_precision is not None and not performance.cutoffs:
         items.append(
             f"Accuracy {metrics.accuracy:.3f}. Average precision, over all thresholds, "
             f"{metrics.average_precision:.3f}."
         )
     if performance.cost is not None:
+        rounded_threshold = float(f"{threshold:.6g}")
         items.append(
             f"The mean cost for a row is {format_estimate(performance.cost)}. To predict at this "
-            f"threshold, give {option('threshold', float(f'{line:.6g}'), command='predict')}"
+            f"threshold, give {option('threshold', rounded_threshold, command='predict')}"
         )
-    return Section(
-        "Confusion matrix" + ("" if line is None else f" at threshold {line:.6g}"), items
-    )
+    title = "Confusion matrix"
+    if threshold is not None:
+        title += f" at threshold {threshold:.6g}"
+    return Section(title, items)
 
 
 def _describe_gains(performance: Performance) -> Iterator[Section]:
-    if gains := [
+    """Yield the gains table, if there is one: the events in each group of rows, ranked by risk."""
+    rows = [
         [
-            str(k),
-            *map(formatting.format_weight, (g.rows, round(g.events, 6))),
-            f"{g.captured:.1%}",
-            f"{g.lift:.2f}",
+            str(rank),
+            formatting.format_weight(gain.rows),
+            formatting.format_weight(round(gain.events, 6)),  # without the sums' rounding error
+            f"{gain.captured:.1%}",
+            f"{gain.lift:.2f}",
         ]
-        for k, g in enumerate(performance.gains, 1)
-    ]:
-        grid = Grid(["Rank", "Count", "Events", "Of all events so far", "Lift"], gains)
+        for rank, gain in enumerate(performance.gains, 1)
+    ]
+    if rows:
+        grid = Grid(["Rank", "Count", "Events", "Of all events so far", "Lift"], rows)
         yield Section("Gains, from the highest risks to the lowest", [grid])
 
 
 def _describe_calibration(performance: Performance) -> Iterator[Section]:
-    if groups := [
-        [str(k), formatting.format_weight(n), format_estimate(p), format_estimate(seen)]
-        for k, (n, p, seen) in enumerate(performance.calibration, 1)
-    ]:
-        grid = Grid(["Group", "Count", "Mean probability", "Share of events"], groups)
+    """Yield the predicted and the observed risk in each group of rows, if there are such groups."""
+    rows = [
+        [
+            str(rank),
+            formatting.format_weight(weight),
+            format_estimate(predicted),
+            format_estimate(observed),
+        ]
+        for rank, (weight, predicted, observed) in enumerate(performance.calibration, 1)
+    ]
+    if rows:
+        grid = Grid(["Group", "Count", "Mean probability", "Share of events"], rows)
         yield Section("Calibration, from the lowest risks to the highest", [grid])
-    rare = performance.decision_curve and performance.decision_curve[0].treat_all < 0.02
-    shown = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05) if rare else (0.01, 0.05, 0.1, 0.2, 0.3, 0.5)
-    if benefits := [
-        [f"{each.threshold:g}", f"{each.model:.4f}", f"{each.treat_all:.4f}"]
-        for each in performance.decision_curve
-        if each.threshold in shown
-    ]:
-        grid = Grid(["Threshold", "By the model", "Treating all"], benefits)
+
+
+def _describe_net_benefit(performance: Performance) -> Iterator[Section]:
+    """Yield a few points of the decision curve, if there is one."""
+    curve = performance.decision_curve
+    # At the lowest threshold, the net benefit of treating everyone is nearly the event rate.
+    is_rare = curve and curve[0].treat_all < _RARE_EVENT_RATE
+    thresholds = _BENEFIT_THRESHOLDS_IF_RARE if is_rare else _BENEFIT_THRESHOLDS
+    rows = [
+        [f"{benefit.threshold:g}", f"{benefit.model:.4f}", f"{benefit.treat_all:.4f}"]
+        for benefit in curve
+        if benefit.threshold in thresholds
+    ]
+    if rows:
+        grid = Grid(["Threshold", "By the model", "Treating all"], rows)
         yield Section("Net benefit, where treating none has 0", [grid])
 
 
 def describe_paired(test: PairedAucs, names: list[str]) -> Section:
-    grid = Grid(
-        ["Model", "AUC"],
-        [[name, format_estimate(auc)] for name, auc in zip(names, test.aucs, strict=True)],
+    """Return the comparison of two named models' AUCs on the same rows."""
+    rows = [[name, format_estimate(auc)] for name, auc in zip(names, test.aucs, strict=True)]
+    limits = format_interval(*map(format_estimate, test.ci))
+    comparison = (
+        f"The second less the first is {format_estimate(test.difference)} "
+        f"({format_percent(test.level)} interval {limits}), "
+        f"{formatting.format_p_clause(test.p or 0)}."
     )
-    limits = (
-        f"{format_percent(test.level)} interval {format_interval(*map(format_estimate, test.ci))}"
-    )
-    p = formatting.format_p_clause(test.p or 0)
-    said = f"The second less the first is {format_estimate(test.difference)} ({limits}), {p}."
-    return Section(f"DeLong's paired test, on {format_count(test.rows, 'row')}", [grid, said])
+    title = f"DeLong's paired test, on {format_count(test.rows, 'row')}"
+    return Section(title, [Grid(["Model", "AUC"], rows), comparison])

@@ -1,4 +1,9 @@
-"""What happened, in plain words."""
+"""Sentences about a fit, which the summary, the report and the tables for papers share.
+
+They cover its warnings and notes, its outcome and rows, its method, and how well it predicts.
+`labels` has the user's names for variables and levels. `results.records` has a record from each
+feature that the fit used, such as imputation, and each of those may add its own sentences.
+"""
 
 import numpy as np
 
@@ -8,9 +13,23 @@ from logitkit.messages import option
 from logitkit.model.equation import Equation
 from logitkit.model.estimates import Test
 from logitkit.model.formula.axes import find_axes
-from logitkit.model.results import PenaltyUsed, Results, Rows
+from logitkit.model.results import PenaltyUsed, Results, Rows, Uncertainty
 from logitkit.options.support import supports
 
+# The most names that a note lists.
+_MOST_NAMES = 20
+# The most reference levels that are listed.
+_MOST_REFERENCES = 30
+# The most classes whose counts are listed.
+_MOST_CLASS_COUNTS = 6
+# An ordinal outcome with more classes than this is shown by its first three and its last two.
+_MOST_ORDERED_CLASSES = 7
+# The most variables in a suggested change to the formula.
+_MOST_SUGGESTED_TERMS = 10
+# The assumption of proportional odds is rejected at a p-value below this.
+_SIGNIFICANCE_LEVEL = 0.05
+
+# By family, the words that come before "regression" in a title.
 _MODELS = {
     "binomial": "Logistic",
     "multinomial": "Logistic",
@@ -21,6 +40,7 @@ _MODELS = {
     "ordinal mixed": "Random-intercept ordinal logistic",
 }
 
+# The name of each kind of replicate weights. That of "fay" or "scale" is followed by a number.
 _REPLICATION = {
     "brr": "balanced repeated replication",
     "fay": "Fay's method, ρ = ",
@@ -34,12 +54,24 @@ _REPLICATION = {
 
 def list_warnings(equation: Equation, results: Results) -> list[str]:
     """Return why the estimates are not the plain optimum, and whatever a feature warns of."""
-    leading = [record for record in results.records if record.place == "before the estimates"]
-    warnings = [each for record in leading for each in record.list_warnings(results)]
-    is_iterated_freely = results.method == "gradient_descent"  # which says why it stopped itself
+    warnings = []
+    for record in results.records:
+        if record.place == "before the estimates":
+            warnings += record.list_warnings(results)
+    warnings += _list_solver_warnings(equation, results)
+    for record in results.records:
+        if record.place != "before the estimates":
+            warnings += record.list_warnings(results)
+    return warnings
+
+
+def _list_solver_warnings(equation: Equation, results: Results) -> list[str]:
+    """Return the warnings of separation, of an early stop and of a failure to converge."""
+    warnings = []
+    is_gradient_descent = results.method == "gradient_descent"
     if results.separation:
         finding = results.separation.sentences(len(equation.classes), equation.sampling.matched)
-        if is_iterated_freely:
+        if is_gradient_descent:
             warnings.append(f"{finding} Gradient descent would let them grow for ever.")
         else:
             warnings.append(f"{finding} Firth's finite estimate is fitted instead.")
@@ -48,7 +80,7 @@ def list_warnings(equation: Equation, results: Results) -> list[str]:
             f"The fit stopped early, as {results.stopped} asked, so these estimates are not "
             f"quite the optimum. Give {results.stopped}=None to reach it."
         )
-    elif not (results.converged or is_iterated_freely):
+    elif not (results.converged or is_gradient_descent):  # whose own record says why it stopped
         remedy = "fit a simpler model"
         if supports(equation.family_name, "penalty") and not equation.sampling.correlation:
             remedy = f"add a stronger {option('penalty', 'l2')}"
@@ -56,196 +88,257 @@ def list_warnings(equation: Equation, results: Results) -> list[str]:
             "The fit did not converge, so these estimates are not the optimum and have no standard "
             f"errors. Look for extreme values or offsets, or {remedy}."
         )
-    later = [record for record in results.records if record.place != "before the estimates"]
-    return warnings + [each for record in later for each in record.list_warnings(results)]
+    return warnings
 
 
 def list_notes(equation: Equation, results: Results) -> list[str]:
-    """What was done to the data, or left undone."""
-    said = []
+    """Return notes on what was left out of the model, and on what was adjusted or constrained."""
+    restrictions = results.restrictions
+    notes = []
     if results.sample.left_out:
         reasons = (f"{name} ({reason})" for name, reason in results.sample.left_out.items())
-        said.append(f"Left out {format_list(reasons, 20)}. To use one, name it in a formula.")
-    learned = (f for f in equation.design.factors if f.learned)
-    single = {
-        f.names(equation.design.variables[f.variable])[0]: f.subject
-        for f in learned
-        if f.coded and not f.skip
-    }
-    single = {
-        name: subject for name, subject in single.items() if name in results.restrictions.aliased
-    }
-    if single:
-        said.append(
+        notes.append(
+            f"Left out {format_list(reasons, _MOST_NAMES)}. To use one, name it in a formula."
+        )
+    single_bands = _find_single_bands(equation, results)
+    if single_bands:
+        notes.append(
             "Left with one band, as no band of enough rows differs in risk: "
-            f"{format_list(single.values(), 20)}."
+            f"{format_list(single_bands.values(), _MOST_NAMES)}."
         )
-    aliased = [name for name in results.restrictions.aliased if name not in single]
-    if aliased and equation.sampling.matched:
-        said.append(
-            f"No estimate for {format_list(aliased, 20)}: constant within every set, as what "
-            "was matched on is, or a combination of earlier terms there. The sets already adjust "
-            "for such a term, and it can still be in an interaction."
+    aliased = [name for name in restrictions.aliased if name not in single_bands]
+    if aliased:
+        notes.append(_describe_aliased(aliased, equation))
+    replicates = results.uncertainty.replicates
+    if replicates and replicates.linearised and results.method != "firth":
+        notes.append(
+            f"In {format_count(replicates.linearised, 'replicate')}, a level is absent or the "
+            "outcome is separated, so the estimate there is linearised. Merge rare levels."
         )
-    elif aliased:
-        said.append(
-            f"Dropped as constant, or collinear with earlier terms: {format_list(aliased, 20)}."
-        )
-    if (
-        results.uncertainty.replicates
-        and results.uncertainty.replicates.linearised
-        and results.method != "firth"
-    ):
-        said.append(
-            f"In {format_count(results.uncertainty.replicates.linearised, 'replicate')}, a level "
-            "is absent or the outcome is separated, so the estimate there is linearised. Merge "
-            "rare levels."
-        )
-    if results.restrictions.signs:
-        required = format_list(
-            (f"{name} {sign}" for name, sign in results.restrictions.signs.items()), 20
-        )
-        said.append(
-            f"Signs required: {required}."
-            + " Intervals may cross them." * bool(results.uncertainty.errors)
-        )
+    if restrictions.signs:
+        notes.append(_describe_required_signs(results))
     if results.event_rate:
-        said.append(
+        notes.append(
             f"The intercept is corrected to an event rate of {results.event_rate:g}, and so are "
             "all predictions. The counts and the quality of the fit are of the rows as sampled."
         )
-    if results.restrictions.held:
-        said.append(
-            f"Held at 0 by {option('sign')}: {format_list(results.restrictions.held, 20)}. A "
-            "held term has no p-value, and the other estimates are those of the model without "
-            "it."
+    if restrictions.held:
+        notes.append(
+            f"Held at 0 by {option('sign')}: {format_list(restrictions.held, _MOST_NAMES)}. A held "
+            "term has no p-value, and the other estimates are those of the model without it."
         )
-    if results.restrictions.confounded:
-        said.append(
-            f"No odds ratio or p-value for {format_list(results.restrictions.confounded, 20)}: "
+    if restrictions.confounded:
+        notes.append(
+            f"No odds ratio or p-value for {format_list(restrictions.confounded, _MOST_NAMES)}: "
             "confounded with the levels that were dropped, so the estimate would change with "
             "the choice of those. Leave out one of the variables, or merge levels."
         )
     if aliased and any(factor.coded for factor in equation.design.binned.values()):
-        said.append("Where variables share a band's rows, its points and reasons go to the first.")
-    return said + results.list_notes()
+        notes.append("Where variables share a band's rows, its points and reasons go to the first.")
+    return notes + results.list_notes()
+
+
+def _find_single_bands(equation: Equation, results: Results) -> dict[str, str]:
+    """Return the variables that binning left with one band, by the name of that band's column.
+
+    A lone band has no reference band to skip. Its indicator is constant, so it was dropped as
+    aliased.
+    """
+    design = equation.design
+    single_bands = {}
+    for factor in design.factors:
+        if factor.learned and factor.coded and not factor.skip:
+            column_name = factor.names(design.variables[factor.variable])[0]
+            if column_name in results.restrictions.aliased:
+                single_bands[column_name] = factor.subject
+    return single_bands
+
+
+def _describe_aliased(aliased: list[str], equation: Equation) -> str:
+    """Return why these columns have no estimates."""
+    names = format_list(aliased, _MOST_NAMES)
+    if equation.sampling.matched:
+        return (
+            f"No estimate for {names}: constant within every set, as what was matched on is, or a "
+            "combination of earlier terms there. The sets already adjust for such a term, and it "
+            "can still be in an interaction."
+        )
+    return f"Dropped as constant, or collinear with earlier terms: {names}."
+
+
+def _describe_required_signs(results: Results) -> str:
+    signs = (f"{name} {sign}" for name, sign in results.restrictions.signs.items())
+    note = f"Signs required: {format_list(signs, _MOST_NAMES)}."
+    if results.uncertainty.errors:
+        note += " Intervals may cross them."
+    return note
+
+
+def _name_condition(equation: Equation, labels: dict[str, str]) -> str | None:
+    """Return the label or the text of an outcome that is a condition, such as "score > 10"."""
+    target = equation.outcome.target.name
+    expression = equation.recoding.computed.get(target)
+    if expression and expression.is_condition and equation.classes == ["0", "1"]:
+        return labels.get(target, expression.text)
+    return None
 
 
 def describe_event(equation: Equation, labels: dict[str, str]) -> str:
+    """Return the odds that are modelled, in words such as "the odds that y is 1, not 0"."""
     target = equation.outcome.target.name
-    classes = [formatting.label_level(labels, target, name) for name in equation.classes]
-    trials = equation.outcome.trials
-    name, tree = labels.get(target, target), equation.recoding.computed.get(target)
-    if tree and tree.is_condition and equation.classes == ["0", "1"] and not trials:
-        return f"the odds that {labels.get(target, tree.text)}"
-    if trials:
+    name = labels.get(target, target)
+    if trials := equation.outcome.trials:
         return f"the odds of a success, counted by {name} out of {trials}"
+    condition = _name_condition(equation, labels)
+    if condition is not None:
+        return f"the odds that {condition}"
+    classes = [formatting.label_level(labels, target, level) for level in equation.classes]
     if equation.ordinal:
-        shown = classes if len(classes) <= 7 else [*classes[:3], "…", *classes[-2:]]
-        return f"the odds of a higher {name} ({' < '.join(shown)})"
+        if len(classes) > _MOST_ORDERED_CLASSES:
+            classes = [*classes[:3], "…", *classes[-2:]]
+        return f"the odds of a higher {name} ({' < '.join(classes)})"
     if equation.binary:
-        return f"the odds that {name} is {classes[1]}, not {classes[0]}".replace(
-            ", not not ", ", not other than "
-        )
+        event = f"the odds that {name} is {classes[1]}, not {classes[0]}"
+        # The reference class may itself have a name such as "not cured".
+        return event.replace(", not not ", ", not other than ")
     return f"the odds of each class of {name} against {classes[0]}"
 
 
 def name_outcome(equation: Equation, labels: dict[str, str], in_full: bool = False) -> str:
-    """Return the outcome as a title would name it; or `in_full`, with all of several classes."""
-    target, classes = equation.outcome.target.name, equation.classes
-    name, tree = labels.get(target, target), equation.recoding.computed.get(target)
-    if tree and tree.is_condition and classes == ["0", "1"]:
-        return labels.get(target, tree.text)
+    """Return the outcome as a title would name it, such as "relapse (yes vs no)".
+
+    The classes of an ordinal or a multinomial outcome are listed only if it is named `in_full`.
+    """
+    condition = _name_condition(equation, labels)
+    if condition is not None:
+        return condition
+    target = equation.outcome.target.name
+    name = labels.get(target, target)
+    classes = equation.classes
     if equation.outcome.trials:
         return name
-    if in_full and equation.ordinal:
-        return f"a higher {name} ({' < '.join(classes)})"
-    if in_full and not equation.binary:
-        return f"{name} ({format_list(classes[1:])} vs {classes[0]})"
     if equation.ordinal:
-        return f"a higher {name}"
-    first, second = (formatting.label_level(labels, target, each) for each in classes[:2])
-    return f"{name} ({f'{second} vs' if equation.binary else 'against'} {first})"
+        return f"a higher {name} ({' < '.join(classes)})" if in_full else f"a higher {name}"
+    reference = formatting.label_level(labels, target, classes[0])
+    if equation.binary:
+        event = formatting.label_level(labels, target, classes[1])
+        return f"{name} ({event} vs {reference})"
+    if in_full:
+        return f"{name} ({format_list(classes[1:])} vs {classes[0]})"
+    return f"{name} (against {reference})"
 
 
 def describe_rows(equation: Equation, results: Results) -> str:
-    tally, outcome = results.rows, equation.outcome
+    """Return the summary's line on the rows that were used, filtered out and dropped."""
+    rows = results.rows
     counts = (
-        f"{name}: {formatting.format_weight(n)}"
-        for name, n in zip(equation.classes, outcome.target.counts, strict=True)
+        f"{name}: {formatting.format_weight(count)}"
+        for name, count in zip(equation.classes, equation.outcome.target.counts, strict=True)
     )
+    class_counts = format_list(counts, _MOST_CLASS_COUNTS).replace(" and ", ", ")
     weighted = f", weighted by {equation.sampling.weights}" if equation.sampling.weights else ""
-    said = f"Rows: {tally.used:,} used{weighted} ({format_list(counts, 6).replace(' and ', ', ')})"
+    line = f"Rows: {rows.used:,} used{weighted} ({class_counts})"
     if results.sample.where:
-        said += f"; {tally.read - tally.used - tally.dropped:,} did not meet {results.sample.where}"
-    if not tally.dropped:
-        return said + "."
-    return f"{said}; {tally.dropped:,} dropped: {list_reasons_for_dropping(tally, {})}."
+        line += f"; {rows.read - rows.used - rows.dropped:,} did not meet {results.sample.where}"
+    if rows.dropped:
+        line += f"; {rows.dropped:,} dropped: {list_reasons_for_dropping(rows, labels={})}"
+    return f"{line}."
 
 
 def list_reasons_for_dropping(rows: Rows, labels: dict[str, str]) -> str:
-    """Return the count for each reason, and a word on any overlap between those."""
+    """Return the count of rows for each reason, and say so if some rows are counted twice."""
     reasons = [
-        f"{n:,} with a missing value in {labels.get(name, name)}" for name, n in rows.gaps.items()
+        f"{count:,} with a missing value in {labels.get(name, name)}"
+        for name, count in rows.gaps.items()
     ]
-    reasons += [f"{rows.weightless:,} with no weight"] if rows.weightless else []
-    overlaps = sum(rows.gaps.values()) + rows.weightless > rows.dropped
-    return format_list(reasons) + "; some had more than one reason" * overlaps
+    if rows.weightless:
+        reasons.append(f"{rows.weightless:,} with no weight")
+    words = format_list(reasons)
+    if sum(rows.gaps.values()) + rows.weightless > rows.dropped:
+        words += "; some had more than one reason"
+    return words
 
 
 def name_model(equation: Equation) -> str:
+    """Return the words that come before "regression" in a title, such as "Ordinal logistic"."""
     name = _MODELS[equation.family_name]
-    return (
-        name.replace("Random-intercept", "Multilevel") if equation.sampling.is_multilevel else name
-    )
+    if equation.sampling.is_multilevel:
+        return name.replace("Random-intercept", "Multilevel")
+    return name
 
 
-def _describe_penalty(used: PenaltyUsed) -> str:
-    mix = f"elastic net (L1 ratio {used.l1_ratio:g})"
-    kind = "ridge" if used.l1_ratio == 0 else "lasso" if used.l1_ratio == 1 else mix
-    scale = "standardised" if used.standardize else "raw"
-    return f"{kind} of strength {used.strength:.3g} on {scale} columns"
+def _describe_penalty(penalty: PenaltyUsed) -> str:
+    """Return words such as "lasso of strength 0.01 on standardised columns"."""
+    if penalty.l1_ratio == 0:
+        kind = "ridge"
+    elif penalty.l1_ratio == 1:
+        kind = "lasso"
+    else:
+        kind = f"elastic net (L1 ratio {penalty.l1_ratio:g})"
+    scale = "standardised" if penalty.standardize else "raw"
+    return f"{kind} of strength {penalty.strength:.3g} on {scale} columns"
 
 
 def describe_errors(results: Results) -> str:
-    """Return the kind of standard errors and degrees of freedom; nothing for the usual ones."""
-    if results.uncertainty.small_sample == "between-within":
-        said = "t tests on between-within degrees of freedom"
-        if results.uncertainty.inflation > 1:
-            said += (
-                f", allowing for a dispersion of {results.uncertainty.inflation:.3g} within groups"
-            )
-        return said
-    said, strata = "", results.uncertainty.strata
-    if replicates := results.uncertainty.replicates:
-        kind, _, rho = replicates.kind.partition(":")
-        method = "stratified jackknife" if replicates.is_stratified else _REPLICATION[kind] + rho
-        said = (
+    """Return the kind of standard errors and degrees of freedom; "" for the model-based ones."""
+    uncertainty = results.uncertainty
+    if uncertainty.small_sample == "between-within":
+        words = "t tests on between-within degrees of freedom"
+        if uncertainty.inflation > 1:
+            words += f", allowing for a dispersion of {uncertainty.inflation:.3g} within groups"
+        return words
+    words = _name_standard_errors(uncertainty)
+    if strata := uncertainty.strata:
+        words += f" in {strata:,} {'strata' if strata > 1 else 'stratum'}"
+    if uncertainty.small_sample == "CR2":
+        words += ", bias-reduced (CR2) with Satterthwaite's df"
+    elif uncertainty.small_sample == "HC2":
+        if strata:  # without strata, the errors' own name has HC2 in it
+            words += ", bias-reduced (HC2)"
+        words += " with Satterthwaite's df"
+    elif uncertainty.df:
+        words += f", with t on {uncertainty.df:,} df"
+    return words
+
+
+def _name_standard_errors(uncertainty: Uncertainty) -> str:
+    """Return the estimator's name. A sandwich estimator with strata is called design-based."""
+    if replicates := uncertainty.replicates:
+        kind, _, parameter = replicates.kind.partition(":")  # as in "fay:0.3"
+        if replicates.is_stratified:
+            method = "stratified jackknife"
+        else:
+            method = _REPLICATION[kind] + parameter
+        return (
             f"design-based standard errors from {replicates.count:,} replicate weights ({method})"
         )
-    elif results.uncertainty.errors == "clustered":
-        kind = "design-based" if strata else "cluster-robust"
-        said = f"{kind} standard errors from {results.uncertainty.clusters or 0:,} clusters"
-    elif results.uncertainty.errors == "robust":
-        said = f"robust ({results.uncertainty.small_sample or 'HC0'}) standard errors"
-        said = "design-based standard errors from rows" if strata else said
-    elif results.uncertainty.small_sample == "quasi-binomial":
-        said = f"quasi-binomial standard errors (dispersion {results.uncertainty.dispersion:.3g})"
-    said += f" in {strata:,} {'strata' if strata > 1 else 'stratum'}" if strata else ""
-    if results.uncertainty.small_sample == "CR2":
-        return said + ", bias-reduced (CR2) with Satterthwaite's df"
-    if results.uncertainty.small_sample == "HC2":
-        return said + ", bias-reduced (HC2)" * bool(strata) + " with Satterthwaite's df"
-    return said + (f", with t on {results.uncertainty.df:,} df" if results.uncertainty.df else "")
+    if uncertainty.errors == "clustered":
+        kind = "design-based" if uncertainty.strata else "cluster-robust"
+        return f"{kind} standard errors from {uncertainty.clusters or 0:,} clusters"
+    if uncertainty.errors == "robust":
+        if uncertainty.strata:
+            return "design-based standard errors from rows"
+        return f"robust ({uncertainty.small_sample or 'HC0'}) standard errors"
+    if uncertainty.small_sample == "quasi-binomial":
+        return f"quasi-binomial standard errors (dispersion {uncertainty.dispersion:.3g})"
+    return ""
 
 
 def name_estimator(results: Results) -> str:
     """Return what was maximised or solved, as it would follow "fitted by"."""
-    named = {"mle": "maximum likelihood", "firth": "Firth's penalised likelihood"}
-    said = _describe_penalty(results.penalty) if results.penalty else named.get(results.method, "")
+    if results.penalty:
+        name = _describe_penalty(results.penalty)
+    elif results.method == "mle":
+        name = "maximum likelihood"
+    elif results.method == "firth":
+        name = "Firth's penalised likelihood"
+    else:
+        name = ""  # the method belongs to a feature, whose record names it
     for record in results.records:
-        said = record.name_estimator(said)
-    return said + (f", degree {results.degree}" if results.degree > 1 else "")
+        name = record.name_estimator(name)
+    if results.degree > 1:
+        name += f", degree {results.degree}"
+    return name
 
 
 def describe_method(results: Results) -> str:
@@ -259,28 +352,34 @@ def describe_method(results: Results) -> str:
 
 def describe_direction(equation: Equation) -> list[str]:
     """Return how to read the odds ratios of an ordinal model, or of one with groups."""
-    said = []
-    if name := equation.sampling.group_name:
-        within = f"The odds ratios compare rows within the same {name}"
+    sentences = []
+    if group_name := equation.sampling.group_name:
         if equation.groupings:
-            within = "The odds ratios are conditional: they compare rows with equal random effects"
-        further = ", and are further from 1 than those between whole populations"
-        said.append(within + further * bool(equation.sds.any()) + ".")
-    first, last = equation.classes[0], equation.classes[-1]
-    sentence = f"An odds ratio above 1 points towards {last}, and one below 1 towards {first}."
-    return said + [sentence] * equation.ordinal
+            words = "The odds ratios are conditional: they compare rows with equal random effects"
+        else:
+            words = f"The odds ratios compare rows within the same {group_name}"
+        if equation.sds.any():  # averaging over random effects that vary draws a ratio towards 1
+            words += ", and are further from 1 than those between whole populations"
+        sentences.append(f"{words}.")
+    if equation.ordinal:
+        lowest, highest = equation.classes[0], equation.classes[-1]
+        sentences.append(
+            f"An odds ratio above 1 points towards {highest}, and one below 1 towards {lowest}."
+        )
+    return sentences
 
 
 def list_failed_tests(results: Results) -> list[Test]:
+    """Return the tests that reject proportional odds for a variable."""
     tests = results.hypotheses.get("proportional_odds", [])
-    return [test for test in tests if test.p is not None and test.p < 0.05]
+    return [test for test in tests if test.p is not None and test.p < _SIGNIFICANCE_LEVEL]
 
 
 def describe_failed_assumption(results: Results) -> list[str]:
     """Return a sentence if the odds do not seem to be proportional."""
     names = format_list(
-        f"{results.labels.get(t.term, t.term)} ({formatting.format_p_clause(t.p or 0)})"
-        for t in list_failed_tests(results)
+        f"{results.labels.get(test.term, test.term)} ({formatting.format_p_clause(test.p or 0)})"
+        for test in list_failed_tests(results)
     )
     if not names:
         return []
@@ -293,24 +392,29 @@ def describe_failed_assumption(results: Results) -> list[str]:
 def advise_on_failed_assumption(results: Results) -> list[str]:
     """Return the remedy for odds that are not proportional, if there is one for this fit."""
     failed = [test.term for test in list_failed_tests(results)]
-    sparse = [name for name in failed if not np.all(results.sample.counts.get(name, 1))]
-    said = []
-    if sparse:
-        said.append(
-            f"Some level of {format_list(sparse)} lacks some class, so it can have no slope at "
-            "each cut until levels or classes are merged."
+    counts = results.sample.counts  # by class and level; a continuous variable has none
+    with_empty_cell = [name for name in failed if name in counts and not np.all(counts[name])]
+    advice = []
+    if with_empty_cell:
+        advice.append(
+            f"Some level of {format_list(with_empty_cell)} lacks some class, so it can have no "
+            "slope at each cut until levels or classes are merged."
         )
-    is_plain = results.method == "mle" and not (
-        results.uncertainty.imputations or results.restrictions.signs
+    is_plain_fit = results.method == "mle" and not (
+        results.uncertainty.imputations or results.restrictions.signs or results.records
     )
-    if is_plain and not results.records and (rest := [n for n in failed if n not in sparse]):
-        remedy = " + ".join(f"nominal({name})" for name in rest[:10])
-        said.append(f"{remedy} in the formula gives a slope at each cut.")
-    return said
+    can_be_nominal = [name for name in failed if name not in with_empty_cell]
+    if is_plain_fit and can_be_nominal:
+        remedy = " + ".join(f"nominal({name})" for name in can_be_nominal[:_MOST_SUGGESTED_TERMS])
+        advice.append(f"{remedy} in the formula gives a slope at each cut.")
+    return advice
 
 
 def is_for_paper(results: Results) -> bool:
-    """Return whether the fit was asked for a paper's figures, beside which accuracy misleads."""
+    """Return whether the user asked for the figures of a paper, such as tests or crude ratios.
+
+    Such a model is meant to explain rather than to classify, so its accuracy is not shown.
+    """
     return bool(
         results.hypotheses.get("tests")
         or results.estimates.get("crude")
@@ -320,58 +424,68 @@ def is_for_paper(results: Results) -> bool:
 
 
 def describe_references(equation: Equation) -> list[str]:
+    """Return a sentence that lists the reference levels, if any, in the order of the variables."""
     variables = equation.design.variables
-    compared = [f for f in equation.design.factors if f.skip and not f.learned]
-    order = {name: k for k, name in enumerate(variables)} if compared else {}
-    compared.sort(key=lambda factor: order[factor.variable])
-    names = dict.fromkeys(f"{f.subject}={f.levels(variables[f.variable])[0]}" for f in compared)
-    return [f"Reference levels: {format_list(names, 30)}."] if names else []
+    # A factor that skips its first level's column has that level as its reference.
+    factors = [factor for factor in equation.design.factors if factor.skip and not factor.learned]
+    if not factors:
+        return []
+    positions = {name: position for position, name in enumerate(variables)}
+    factors.sort(key=lambda factor: positions[factor.variable])
+    references = dict.fromkeys(
+        f"{factor.subject}={factor.levels(variables[factor.variable])[0]}" for factor in factors
+    )
+    return [f"Reference levels: {format_list(references, _MOST_REFERENCES)}."]
 
 
 def uses_quartiles(equation: Equation, results: Results) -> bool:
-    """Return whether some odds ratio compares or holds a number at its quartiles."""
-    if not results.estimates.get("odds_ratios"):
+    """Return whether some odds ratio compares or holds a number at its quartiles.
+
+    Where a default odds ratio needs values of a continuous variable, those are its quartiles. The
+    user's contrasts of a variable replace the default ones, which then do not count.
+    """
+    default_ratios = results.estimates.get("odds_ratios")
+    if not default_ratios:
         return False
-    chosen = {each.variable for each in results.estimates.get("contrasts", [])}
+    chosen_by_user = {contrast.variable for contrast in results.estimates.get("contrasts", [])}
     axes = find_axes(equation.design)
-    return any(
-        (not axes[each.variable].levels and each.change.values)
-        or any(not axes[name].levels for name in each.at)
-        for each in results.estimates.get("odds_ratios", [])
-        if each.variable not in chosen and axes.keys() >= {each.variable, *each.at}
-    )
+    for ratio in default_ratios:
+        if ratio.variable in chosen_by_user or not axes.keys() >= {ratio.variable, *ratio.at}:
+            continue
+        compares_numbers = not axes[ratio.variable].levels and ratio.change.values
+        holds_a_number = any(not axes[name].levels for name in ratio.at)
+        if compares_numbers or holds_a_number:
+            return True
+    return False
 
 
 def describe_quality(equation: Equation, results: Results) -> list[str]:
-    """Return how well the model predicts, on the most honest rows that there are."""
-    judged = results.validation.cv or results.validation.metrics
-    if (
-        results.validation.bootstrap
-        and results.validation.bootstrap.auc
-        and not results.validation.cv
-    ):
+    """Return how well the model predicts, by the least optimistic figures that the fit has.
+
+    Those are from cross-validation, or else from the bootstrap, or else from the training rows.
+    """
+    validation = results.validation
+    if validation.bootstrap and validation.bootstrap.auc and not validation.cv:
         measure = "concordance in a set" if equation.sampling.matched else "AUC"
-        return [f"Corrected for optimism, its {measure} is {results.validation.bootstrap.auc:.3f}."]
-    if judged is None:
+        return [f"Corrected for optimism, its {measure} is {validation.bootstrap.auc:.3f}."]
+    metrics = validation.cv or validation.metrics
+    if metrics is None:
         return []
-    rows = "held-out" if results.validation.cv else "the training"
+    which = "held-out" if validation.cv else "the training"
     if equation.sampling.matched:
-        return [f"In {rows} sets it ranks an event above a non-event in {judged.auc:.0%} of pairs."]
+        return [
+            f"In {which} sets it ranks an event above a non-event in {metrics.auc:.0%} of pairs."
+        ]
     if is_for_paper(results):
-        return [f"Its AUC on {rows} rows is {judged.auc:.2f}."] if judged.auc else []
-    totals = np.sum(judged.confusion, axis=1)
-    said = (
-        f"On {rows} rows it picks the right class "
-        f"{judged.accuracy:.0%} of the time; always picking the commonest would be right "
-        f"{totals.max() / totals.sum():.0%} of the time."
+        return [f"Its AUC on {which} rows is {metrics.auc:.2f}."] if metrics.auc else []
+    class_totals = np.sum(metrics.confusion, axis=1)
+    commonest_share = class_totals.max() / class_totals.sum()
+    words = (
+        f"On {which} rows it picks the right class {metrics.accuracy:.0%} of the time; always "
+        f"picking the commonest would be right {commonest_share:.0%} of the time."
     )
-    if judged.auc is not None and len(totals) == 2:
-        said += f" It ranks an event above a non-event in {judged.auc:.0%} of pairs."
-    return [
-        said
-        + (
-            ""
-            if results.validation.cv
-            else f" Training rows flatter a model: {option('cv', 5)} judges it on others."
-        )
-    ]
+    if metrics.auc is not None and len(class_totals) == 2:
+        words += f" It ranks an event above a non-event in {metrics.auc:.0%} of pairs."
+    if not validation.cv:
+        words += f" Training rows flatter a model: {option('cv', 5)} judges it on others."
+    return [words]

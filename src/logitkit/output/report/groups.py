@@ -18,5 +18,9 @@ def count_groups_for_paper(equation: Equation, groups: Groups, noun: str) -> str
 
 
 def _describe_sizes(equation: Equation, groups: Groups) -> str:
-    distinct_ends = dict.fromkeys(map(format_weight, (groups.smallest, groups.largest)))
-    return f"{' to '.join(distinct_ends)} {'trials' if equation.outcome.trials else 'rows'}"
+    """Return words such as "2 to 9 rows", or "4 rows" if every group has the same size."""
+    smallest = format_weight(groups.smallest)
+    largest = format_weight(groups.largest)
+    sizes = smallest if smallest == largest else f"{smallest} to {largest}"
+    unit = "trials" if equation.outcome.trials else "rows"
+    return f"{sizes} {unit}"

@@ -1,6 +1,7 @@
 """The sections on how well a model predicts."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 
 from logitkit.document import Grid, Section
 from logitkit.errors import format_count
@@ -15,116 +16,144 @@ def tabulate_metrics(
     equation: Equation,
     columns: Mapping[str, Metrics | Corrected],
     level: float,
-    ks: Sequence[float | None] | None,
-    classifies: bool,
+    ks_by_column: Sequence[float | None] | None,
+    with_accuracy: bool,
 ) -> Grid:
-    """Return a column of figures for each of some rows. A scorecard's have their `ks`, as far as
-    that is known. Accuracy and average precision are only for a model that `classifies`."""
-    several = " (mean over the cuts)" if equation.ordinal else " (each class against the rest)"
-    names = {"log_loss": "Log-loss", "brier": "Brier score", "accuracy": "Accuracy"}
-    names |= {
-        "auc": "AUC" + several * (not equation.binary),
+    """Return a table with a row for each metric and for each interval that some column has.
+
+    Args:
+        equation: The model.
+        columns: The metrics under each heading, such as "Training rows".
+        level: The confidence level of the intervals.
+        ks_by_column: For a scorecard, the Kolmogorov–Smirnov statistics of the first few columns.
+            The table then opens with those and the Gini coefficients. None for any other model.
+        with_accuracy: Whether to show the accuracy and the average precision.
+    """
+    rows = []
+    if ks_by_column is not None:
+        ginis = (metrics.auc and 2 * metrics.auc - 1 for metrics in columns.values())
+        padded_ks = [*ks_by_column, *[None] * len(columns)][: len(columns)]
+        rows.append(["Gini", *map(format_estimate, ginis)])
+        rows.append(["KS", *map(format_estimate, padded_ks)])
+    interval = f"{format_percent(level)} interval"
+    for field, name in _name_metrics(equation, with_accuracy).items():
+        estimates = [name]
+        intervals = [f"AUC, {interval}" if field == "auc" else f"  {interval}"]
+        for metrics in columns.values():
+            estimates.append(_format_metric(field, getattr(metrics, field, None)))
+            limits = getattr(metrics, f"{field}_ci", None) or (None, None)
+            intervals.append(format_interval(*(_format_metric(field, limit) for limit in limits)))
+        rows += [estimates, intervals]
+    return Grid(["Measure", *columns], [row for row in rows if any(row[1:])])
+
+
+def _name_metrics(equation: Equation, with_accuracy: bool) -> dict[str, str]:
+    """Return the name to show for each field of `Metrics` that suits the model, in order."""
+    if equation.sampling.matched:
+        return {"log_loss": "Log-loss", "brier": "Brier score", "auc": "Concordance in a set"}
+    if equation.binary:
+        auc_name = "AUC"
+    elif equation.ordinal:
+        auc_name = "AUC (mean over the cuts)"
+    else:
+        auc_name = "AUC (each class against the rest)"
+    names = {
+        "log_loss": "Log-loss",
+        "brier": "Brier score",
+        "accuracy": "Accuracy",
+        "auc": auc_name,
         "average_precision": "Average precision",
-    }
-    names |= {
         "calibration_slope": "Calibration slope (ideal 1)",
         "calibration_intercept": "Calibration intercept (ideal 0)",
         "observed_expected": "Observed over expected (ideal 1)",
     }
-    if equation.sampling.matched:
-        names = {"log_loss": "Log-loss", "brier": "Brier score", "auc": "Concordance in a set"}
-    rows = []
-    if not classifies:
-        names = {
-            key: name for key, name in names.items() if key not in ("accuracy", "average_precision")
-        }
-    if ks is not None:
-        ginis = (m.auc and 2 * m.auc - 1 for m in columns.values())
-        known = [*ks, *[None] * len(columns)][: len(columns)]
-        rows = [["Gini", *map(format_estimate, ginis)], ["KS", *map(format_estimate, known)]]
-    for key, name in names.items():
+    if not with_accuracy:
+        del names["accuracy"], names["average_precision"]
+    return names
 
-        def write(value: float | None, key: str = key) -> str:
-            if value is not None and key == "accuracy" and value == value:
-                return f"{value:.3f}"
-            return format_estimate(value and round(value, 4) if "intercept" in key else value)
 
-        rows.append([name, *(write(getattr(m, key, None)) for m in columns.values())])
-        limits = (getattr(m, f"{key}_ci", None) or (None, None) for m in columns.values())
-        of = "AUC, " if key == "auc" else "  "
-        rows.append(
-            [
-                f"{of}{format_percent(level)} interval",
-                *(format_interval(*map(write, each)) for each in limits),
-            ]
-        )
-    return Grid(["Measure", *columns], [row for row in rows if any(row[1:])])
+def _format_metric(field: str, value: float | None) -> str:
+    """Return the cell for a metric, or for a limit of its interval."""
+    if field == "accuracy" and value is not None and not math.isnan(value):
+        return f"{value:.3f}"
+    if field == "calibration_intercept" and value:
+        value = round(value, 4)  # so that an intercept such as 1e-17 shows as 0
+    return format_estimate(value)
 
 
 def describe_quality(equation: Equation, results: Results) -> Section:
-    columns: dict[str, Metrics] = (
-        {"Training rows": results.validation.metrics} if results.validation.metrics else {}
-    )
-    columns |= (
-        {f"Held out, {results.validation.cv.folds} folds": results.validation.cv}
-        if results.validation.cv
-        else {}
-    )
-    shown: dict[str, Metrics | Corrected] = {**columns}
-    shown |= {"Corrected": results.validation.bootstrap} if results.validation.bootstrap else {}
-    ks = [results.validation.ks] if results.validation.cutoffs else None
-    classifies = not (ks or findings.is_for_paper(results))
-    items: list[str | Grid] = (
-        [tabulate_metrics(equation, shown, results.level, ks, classifies)] if shown else []
-    )
-    items += (
-        [_describe_resamples(results.validation.bootstrap)] if results.validation.bootstrap else []
-    )
-    aic = "" if results.aic is None else f", AIC {format_estimate(results.aic)}"
-    if results.uncertainty.imputations:
-        own = " of the training rows" * bool(results.validation.cv or results.validation.bootstrap)
-        items.append(f"Each measure{own} is a mean over the completed tables.")
-        if own:
-            items.append("Rows that judge a fit are imputed without their outcome.")
-    elif results.loglik is not None:
-        items.append(f"Log-likelihood {format_estimate(results.loglik)}{aic}.")
-    if results.uncertainty.dispersion is not None:
-        items.append(
-            f"Dispersion {results.uncertainty.dispersion:.2f}: Pearson's chi-squared over its df."
+    """Return the metrics from the training rows, the folds and the bootstrap, with their notes."""
+    validation = results.validation
+    columns: dict[str, Metrics | Corrected] = {}
+    if validation.metrics:
+        columns["Training rows"] = validation.metrics
+    if validation.cv:
+        columns[f"Held out, {validation.cv.folds} folds"] = validation.cv
+    if validation.bootstrap:
+        columns["Corrected"] = validation.bootstrap
+    items: list[str | Grid] = []
+    if columns:
+        is_scorecard = bool(validation.cutoffs)
+        grid = tabulate_metrics(
+            equation,
+            columns,
+            level=results.level,
+            ks_by_column=[validation.ks] if is_scorecard else None,
+            with_accuracy=not (is_scorecard or findings.is_for_paper(results)),
         )
-    if equation.groupings and columns:
-        items.append("Rows are judged as if their group were new.")
-    if results.validation.cv and results.validation.cv.unscored:
-        items.append(
-            f"{format_count(results.validation.cv.unscored, 'held-out row')} not scored, for an "
-            "unseen level."
-        )
-    if error := max((column.auc_error for column in columns.values()), default=0):
-        items.append(f"The AUC is from a histogram, and is within {error:.1g} of the exact one.")
+        items.append(grid)
+    items += _list_notes(equation, results)
     return Section("Quality of the fit", items)
 
 
-def _describe_resamples(figures: Corrected) -> str:
-    counts = {
-        "separated, and fitted by Firth's method": figures.separated,
-        "without some level, and judged on the rows that they can score": figures.incomplete,
-        "failed, and left out": figures.failed,
-    }
-    notable = "".join(f"; {count:,} {words}" for words, count in counts.items() if count)
-    return f"Corrected for optimism by {format_count(figures.resamples, 'resample')}{notable}."
+def _list_notes(equation: Equation, results: Results) -> Iterator[str]:
+    """Yield the lines under the table: the likelihood, and how the metrics were measured."""
+    validation = results.validation
+    uncertainty = results.uncertainty
+    if validation.bootstrap:
+        yield _describe_resamples(validation.bootstrap)
+    if uncertainty.imputations and (validation.cv or validation.bootstrap):
+        yield "Each measure of the training rows is a mean over the completed tables."
+        yield "Rows that judge a fit are imputed without their outcome."
+    elif uncertainty.imputations:
+        yield "Each measure is a mean over the completed tables."
+    elif results.loglik is not None:
+        aic = "" if results.aic is None else f", AIC {format_estimate(results.aic)}"
+        yield f"Log-likelihood {format_estimate(results.loglik)}{aic}."
+    if uncertainty.dispersion is not None:
+        yield f"Dispersion {uncertainty.dispersion:.2f}: Pearson's chi-squared over its df."
+    measured = [metrics for metrics in (validation.metrics, validation.cv) if metrics]
+    if equation.groupings and measured:
+        yield "Rows are judged as if their group were new."
+    if validation.cv and validation.cv.unscored:
+        unscored = format_count(validation.cv.unscored, "held-out row")
+        yield f"{unscored} not scored, for an unseen level."
+    auc_error = max((metrics.auc_error for metrics in measured), default=0)
+    if auc_error:
+        yield f"The AUC is from a histogram, and is within {auc_error:.1g} of the exact one."
+
+
+def _describe_resamples(bootstrap: Corrected) -> str:
+    """Return a sentence that counts the resamples, and those of them that met some trouble."""
+    clauses = [f"Corrected for optimism by {format_count(bootstrap.resamples, 'resample')}"]
+    if bootstrap.separated:
+        clauses.append(f"{bootstrap.separated:,} separated, and fitted by Firth's method")
+    if bootstrap.incomplete:
+        clauses.append(
+            f"{bootstrap.incomplete:,} without some level, and judged on the rows that they can "
+            "score"
+        )
+    if bootstrap.failed:
+        clauses.append(f"{bootstrap.failed:,} failed, and left out")
+    return "; ".join(clauses) + "."
 
 
 def describe_cutoffs(cutoffs: list[Cutoff], title: str) -> Section:
-    """Return the table of what approving from each score up would do."""
-    rows = [
-        [
-            f"{c.points:,}",
-            *(
-                "" if v is None else f"{v:.1%}"
-                for v in (c.approved, c.event_rate, c.events_declined)
-            ),
-        ]
-        for c in cutoffs
-    ]
+    """Return a table of what would follow from approving every score at or above each cut-off."""
+    rows = []
+    for cutoff in cutoffs:
+        shares = (cutoff.approved, cutoff.event_rate, cutoff.events_declined)
+        percentages = ("" if share is None else f"{share:.1%}" for share in shares)
+        rows.append([f"{cutoff.points:,}", *percentages])
     head = ["Points from", "Approved", "Their event rate", "Of all events, declined"]
     return Section(title, [Grid(head, rows).without_blanks()])

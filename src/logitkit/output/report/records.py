@@ -13,9 +13,10 @@ from logitkit.model.results import EstimateKind, Results
 from logitkit.output.report import findings
 from logitkit.output.report.odds_lines import record_odds
 
+# A table, as a dict for each row.
 Rows = list[dict[str, Any]]
 
-# The fields that each kind of estimate shows.
+# The fields of an EstimateRow that each kind of estimate shows.
 _FIGURES = ("estimate", "se", "p", "ci", "df")
 _COEFFICIENT = ("estimate", "se", "p", "ci", "interval", "df")
 _CONTRAST = ("term", "variable", "compared", "at", *_COEFFICIENT)
@@ -26,6 +27,7 @@ _KEYS: dict[EstimateKind, tuple[str, ...]] = {
     "effects": ("term", *_FIGURES),
     "risks": ("term", "estimate", "se", "ci", "df"),
 }
+# The fields that a test shows.
 _TEST = ("term", "df", "statistic", "p", "test", "denominator_df")
 # The results that are only for logitkit's own use.
 _NOT_SHOWN = (
@@ -35,7 +37,7 @@ _NOT_SHOWN = (
 
 
 def convert_to_json(value: Any) -> Any:
-    """Return dicts, lists and numbers, where one that does not exist is None."""
+    """Return the value as plain dicts, lists and numbers, with None for a NaN or an infinity."""
     return msgspec.json.decode(msgspec.json.encode(value))
 
 
@@ -55,18 +57,23 @@ def _record_test(test: Test) -> dict[str, Any]:
 
 
 def _record_coefficients(equation: Equation, table: Coefficients) -> Rows:
-    """Return a record for each estimate. One that the cuts share has one, with no `cut`."""
-    records, by_cut = [], equation.nominal_terms
+    """Return a record for each coefficient.
+
+    In a multinomial model each record names its `class`. In a partial proportional-odds model each
+    names its `cut`, except that a slope that all the cuts share has one record, whose cut is None.
+    """
+    records = []
+    nominal_terms = equation.nominal_terms  # those with a slope at each cut
     for predictor in range(len(table.estimate)):
         for row in table.list_rows(predictor):
             names: dict[str, str | None] = {"term": row.term}
             if equation.by_class:
                 names["class"] = equation.classes[predictor + 1]
-            elif row.term in by_cut:
+            elif row.term in nominal_terms:
                 names["cut"] = "|".join(equation.classes[predictor : predictor + 2])
-            elif predictor:
-                continue
-            elif by_cut:
+            elif predictor > 0:
+                continue  # a shared slope, which was recorded at the first cut
+            elif nominal_terms:
                 names["cut"] = None
             records.append(names | record_estimate(row, _COEFFICIENT))
     return records
@@ -74,37 +81,39 @@ def _record_coefficients(equation: Equation, table: Coefficients) -> Rows:
 
 def record_fit(equation: Equation, results: Results) -> dict[str, Any]:
     """Return what `fit --json` prints."""
-    record = {
+    fields: dict[str, Any] = {
         "target": equation.outcome.target.name,
         "family": equation.family_name,
         "classes": list(equation.classes),
         "positive": equation.classes[1] if equation.binary else None,
     }
-    flat: dict[str, Any] = record | results.flatten(with_records=False)
-    flat["coefficients"] = _record_coefficients(equation, results.coefficients)
-    flat["thresholds"] = results.thresholds and _record_coefficients(equation, results.thresholds)
+    fields |= results.flatten(with_records=False)
+    fields["coefficients"] = _record_coefficients(equation, results.coefficients)
+    fields["thresholds"] = results.thresholds and _record_coefficients(equation, results.thresholds)
     for kind, rows in results.estimates.items():
-        flat[kind] = [record_estimate(row, _KEYS[kind]) for row in rows]
+        fields[kind] = [record_estimate(row, _KEYS[kind]) for row in rows]
     for name, tests in results.hypotheses.items():
-        flat[name] = list(map(_record_test, tests))
+        fields[name] = list(map(_record_test, tests))
     notes = findings.list_warnings(equation, results) + findings.list_notes(equation, results)
-    flat["notes"] = list(map(spell, notes))
-    for each in results.records:
-        flat |= each.to_json(equation, results)
-    shown: dict[str, Any] = convert_to_json({k: v for k, v in flat.items() if k not in _NOT_SHOWN})
-    del shown["rows"]["checksum"]
-    for infinite in shown["separation"]["infinite"] if results.separation else ():
-        if infinite["class"] is None:
-            del infinite["class"]
-    return shown
+    fields["notes"] = list(map(spell, notes))
+    for feature_record in results.records:
+        fields |= feature_record.to_json(equation, results)
+    public_fields = {name: value for name, value in fields.items() if name not in _NOT_SHOWN}
+    record: dict[str, Any] = convert_to_json(public_fields)
+    del record["rows"]["checksum"]
+    if results.separation:
+        for infinite in record["separation"]["infinite"]:
+            if infinite["class"] is None:
+                del infinite["class"]
+    return record
 
 
 def list_tables(equation: Equation, results: Results) -> dict[str, Rows]:
     """Return the rows of every table that the fit has, by name."""
     record = record_fit(equation, results)
     tables = {name: record[name] for name in ("coefficients", "thresholds", "effects")}
-    for each in results.records:
-        tables |= each.tabulate(equation, results)
+    for feature_record in results.records:
+        tables |= feature_record.tabulate(equation, results)
     for name in ("cutoffs", "proportional_odds", "tests", "term_tests", "goodness_of_fit"):
         tables[name] = record[name]
     tables["contrasts"] = [
@@ -122,17 +131,21 @@ def list_tables(equation: Equation, results: Results) -> dict[str, Rows]:
 
 
 def _list_metrics(record: dict[str, Any]) -> Rows:
-    """Return a row of metrics for each way in which the model was judged."""
-    judged = {
+    """Return a row of metrics for each way in which the model was judged.
+
+    Every row has the fields of the training metrics, if there are any, so that they form a table.
+    """
+    metrics_by_source = {
         "training": record["metrics"],
         "held out": record["cv"],
         "corrected": record["bootstrap"],
     }
     rows = []
-    for which, figures in judged.items():
-        if figures:
-            names = (name for name in record["metrics"] or figures if name != "confusion")
-            rows.append({"rows": which} | {name: figures.get(name) for name in names})
+    for source, metrics in metrics_by_source.items():
+        if metrics:
+            names = record["metrics"] or metrics
+            figures = {name: metrics.get(name) for name in names if name != "confusion"}
+            rows.append({"rows": source} | figures)
     return rows
 
 
@@ -147,15 +160,20 @@ def _flatten_risk(row: dict[str, Any]) -> dict[str, Any]:
 
 
 def record_evaluation(performance: Performance) -> dict[str, Any]:
-    """Return what `evaluate --json` prints."""
+    """Return what `evaluate --json` prints.
+
+    It has the fields of `Performance`, regrouped: KS and Gini go with the metrics that they belong
+    to, and each group's figures form one flat record.
+    """
     record = convert_to_json(performance)
     rows = {"read": record.pop("read"), "used": record.pop("used")}
     ranking = {name: record.pop(name) for name in ("ks", "gini")}
     development_ks = record.pop("development_ks")
     for segment in record["by"] or ():
-        drift, metrics = segment.pop("stability"), segment.pop("metrics") or {"auc": None}
+        drift = segment.pop("stability")
+        metrics = segment.pop("metrics") or {"auc": None}
         segment |= metrics | {"gini": _compute_gini(metrics), "psi": drift and drift["psi"]}
-    if record["metrics"] is None:
+    if record["metrics"] is None:  # the rows have no outcome
         kept = ("stability", "cutoffs", "by", "notes")
         return {"rows": rows} | {name: record[name] for name in kept}
     if development := record["development"]:

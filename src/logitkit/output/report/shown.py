@@ -11,6 +11,7 @@ class Summary(str):
 
     @classmethod
     def of(cls, sections: list[Section]) -> "Summary":
+        """Return the sections' text, which keeps the sections for a notebook to show."""
         text = cls(format_text(sections).rstrip("\n"))
         text.sections = sections
         return text
@@ -23,7 +24,7 @@ class Summary(str):
 
 
 class Shown:
-    """Shows as its summary."""
+    """A base for results, which a console or a notebook then shows by their `summary`."""
 
     def summary(self) -> Summary:
         raise NotImplementedError

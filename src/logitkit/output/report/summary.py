@@ -15,9 +15,12 @@ from logitkit.model.validation import Diagnostics
 from logitkit.output.report import estimates, findings
 from logitkit.output.report.quality import describe_quality
 
+# With fewer events than this for each term, the diagnostics warn of overfitting.
+_FEW_EVENTS_PER_TERM = 10
+
 
 def write_opening(equation: Equation, results: Results) -> list[Section]:
-    """Return the warnings, and what was fitted to which rows."""
+    """Return two sections: the warnings, and what was fitted to which rows."""
     basics = [
         findings.describe_rows(equation, results),
         *(line for record in results.records for line in record.describe_rows(equation, results)),
@@ -35,49 +38,58 @@ def write_opening(equation: Equation, results: Results) -> list[Section]:
 
 
 def write_body(equation: Equation, results: Results, is_whole: bool = False) -> Iterator[Section]:
-    """Yield the other sections. Unless it `is_whole`, a long record of selection is cut short."""
+    """Yield the sections that follow the opening.
 
-    def of_features(place: Place) -> Iterator[Section]:
+    Unless the summary `is_whole`, a feature may cut a long section short, such as the steps of a
+    selection of variables.
+    """
+
+    def write_feature_sections(place: Place) -> Iterator[Section]:
         for record in results.records:
             if record.place == place:
                 yield from record.write_sections(equation, results, is_whole)
 
-    yield from of_features("before the estimates")
+    yield from write_feature_sections("before the estimates")
     yield from estimates.describe_estimates(equation, results)
     if results.hypotheses.get("proportional_odds"):
         yield _describe_proportional_odds(results)
-    elif (
-        results.hypotheses.get("proportional_odds") is None
-        and results.uncertainty.errors
-        and equation.ordinal
-        and equation.classes[2:]
-        and equation.design.terms
-    ):
-        why = "random effects" if equation.groupings else "so many terms and classes"
-        yield Section("", [f"Proportional odds are not tested, with {why}."])
-    yield from of_features("after the estimates")
-    if results.hypotheses.get("tests") is not None:
-        yield describe_tests(
-            results.hypotheses["tests"], "Tests of each variable, with every term that it is in"
-        )
-    if results.hypotheses.get("term_tests"):
-        yield describe_tests(
-            results.hypotheses["term_tests"],
-            "Tests of interactions, and of curves against lines",
-            "Term",
-        )
-    if results.hypotheses.get("goodness_of_fit"):
-        yield _describe_goodness(results.hypotheses["goodness_of_fit"])
+    elif _lacks_proportional_odds_test(equation, results):
+        reason = "random effects" if equation.groupings else "so many terms and classes"
+        yield Section("", [f"Proportional odds are not tested, with {reason}."])
+    yield from write_feature_sections("after the estimates")
+    yield from _describe_hypotheses(results)
     if results.estimates.get("effects") is not None:
         yield estimates.describe_effects(results)
     if results.estimates.get("risks"):
         yield estimates.describe_risks(results)
-    yield from of_features("after the tests")
-    if results.penalty:
-        yield from _describe_choices(results.penalty)
+    yield from write_feature_sections("after the tests")
+    if results.penalty and results.penalty.degrees:
+        yield _describe_choice_of_degree(results.penalty)
+    elif results.penalty and results.penalty.strengths:
+        yield _describe_choice_of_strength(results.penalty)
     yield describe_quality(equation, results)
     if results.validation.diagnostics:
         yield from _describe_diagnostics(results.validation.diagnostics, equation.ordinal)
+
+
+def _lacks_proportional_odds_test(equation: Equation, results: Results) -> bool:
+    """Return whether a reader would expect a test of proportional odds that was not made."""
+    has_assumption = equation.ordinal and len(equation.classes) > 2 and equation.design.terms
+    is_untested = results.hypotheses.get("proportional_odds") is None
+    return bool(has_assumption and results.uncertainty.errors and is_untested)
+
+
+def _describe_hypotheses(results: Results) -> Iterator[Section]:
+    """Yield the tests of variables, of terms and of goodness of fit, as far as they were made."""
+    hypotheses = results.hypotheses
+    if hypotheses.get("tests") is not None:
+        title = "Tests of each variable, with every term that it is in"
+        yield describe_tests(hypotheses["tests"], title)
+    if hypotheses.get("term_tests"):
+        title = "Tests of interactions, and of curves against lines"
+        yield describe_tests(hypotheses["term_tests"], title, of="Term")
+    if hypotheses.get("goodness_of_fit"):
+        yield _describe_goodness_of_fit(hypotheses["goodness_of_fit"])
 
 
 def describe_tests(
@@ -86,6 +98,14 @@ def describe_tests(
     of: str = "Variable",
     blank: str = "collinear, separated or held, or has no valid robust standard errors",
 ) -> Section:
+    """Return a table of tests that are all of one kind, such as Wald's.
+
+    Args:
+        results: The tests.
+        title: The section's title, to which the kind of test is added.
+        of: What each row tests, which heads the first column.
+        blank: Why a test may have no p-value, in words that follow "the variable is".
+    """
     rows = [
         [test.term, str(test.df), format_estimate(test.statistic), format_p(test.p)]
         for test in results
@@ -97,16 +117,22 @@ def describe_tests(
     return Section(f"{title} ({results[0].test})" if results else title, items)
 
 
-def _describe_goodness(results: list[Test]) -> Section:
+def _describe_goodness_of_fit(tests: list[Test]) -> Section:
     rows = [
-        [f"{t.term} ({t.test})", str(t.df), format_estimate(t.statistic), format_p(t.p)]
-        for t in results
+        [
+            f"{test.term} ({test.test})",
+            str(test.df),
+            format_estimate(test.statistic),
+            format_p(test.p),
+        ]
+        for test in tests
     ]
     grid = Grid(["Test", "df", "Statistic", "p"], rows)
     return Section("Goodness of fit: a small p says that the model misses something", [grid])
 
 
 def _describe_proportional_odds(results: Results) -> Section:
+    """Return the tests of proportional odds, with advice on any variable that fails."""
     section = describe_tests(
         results.hypotheses.get("proportional_odds", []),
         "Is each odds ratio the same at every cut?",
@@ -117,62 +143,82 @@ def _describe_proportional_odds(results: Results) -> Section:
     return section
 
 
-def _describe_choices(penalty: PenaltyUsed) -> Iterator[Section]:
-    if penalty.degrees:
-        rows = [
-            [str(c.degree), f"{c.log_loss:.4f}", f"{c.se:.4f}", f"{c.strength:.3g}"]
-            for c in penalty.degrees
-        ]
-        grid = Grid(["Degree", "Held-out log-loss", "Std err", "Best strength"], rows)
-        rule = "Chosen: the lowest degree within one standard error of the best."
-        yield Section("Choice of degree, by cross-validation", [grid, rule])
-    if penalty.strengths and not penalty.degrees:
-        best = min(penalty.strengths, key=lambda each: each.log_loss).strength
-        named = {
-            "Least log-loss" + " (used)" * (best == penalty.strength): best,
-            "Within one std err" + " (used)" * (best != penalty.strength): penalty.strength_1se,
-        }
-        rows = [
-            [name, f"{c.strength:.3g}", f"{c.log_loss:.4f}", f"{c.se:.4f}"]
-            for name, strength in named.items()
-            for c in penalty.strengths
-            if c.strength == strength
-        ]
-        grid = Grid(["Choice", "Strength", "Held-out log-loss", "Std err"], rows)
-        yield Section("Choice of strength, by cross-validation", [grid])
-
-
-def _describe_diagnostics(checks: Diagnostics, ordinal: bool) -> Iterator[Section]:
-    named = {"McFadden": checks.mcfadden, "Nagelkerke": checks.nagelkerke, "Tjur": checks.tjur}
-    shares = ", ".join(f"{name} {value:.3f}" for name, value in named.items() if value is not None)
-    items: list[str | Grid] = [f"Pseudo-R-squared on the training rows: {shares}."]
-    if checks.events_per_term is not None:
-        rarer = "on the smaller side of the most even cut" if ordinal else "of the rarest class"
-        few = (
-            f" Under 10, a model often fits noise: judge it with {option('cv')}."
-            if checks.events_per_term < 10
-            else ""
-        )
-        items.append(f"Events ({rarer}) for each term: {checks.events_per_term:,.1f}.{few}")
-    yield Section("Diagnostics", items)
-    if len(checks.inflation) > 1:
-        worst = sorted(checks.inflation, key=lambda each: -((each.vif or np.inf) ** (1 / each.df)))
-        rows = [
-            [
-                each.term,
-                str(each.df),
-                format_estimate(each.vif),
-                format_estimate(each.vif and each.vif ** (1 / each.df)),
-            ]
-            for each in worst[: estimates.LARGEST]
-        ]
-        hint = "Above 5 to 10 for each column, a term overlaps much with the others."
-        yield Section(
-            "Variance inflation",
-            [Grid(["Term", "Columns", "Factor", "For each column"], rows), hint],
-        )
+def _describe_choice_of_degree(penalty: PenaltyUsed) -> Section:
+    """Return the cross-validated log-loss of each degree of polynomial, at its best strength."""
     rows = [
-        [each.row, format_estimate(each.cook), format_estimate(each.leverage)]
-        for each in checks.influential
+        [str(tried.degree), f"{tried.log_loss:.4f}", f"{tried.se:.4f}", f"{tried.strength:.3g}"]
+        for tried in penalty.degrees
+    ]
+    grid = Grid(["Degree", "Held-out log-loss", "Std err", "Best strength"], rows)
+    rule = "Chosen: the lowest degree within one standard error of the best."
+    return Section("Choice of degree, by cross-validation", [grid, rule])
+
+
+def _describe_choice_of_strength(penalty: PenaltyUsed) -> Section:
+    """Return the strengths that the two usual rules choose, and mark the one that was used."""
+    best_strength = min(penalty.strengths, key=lambda tried: tried.log_loss).strength
+    least_loss_rule = "Least log-loss"
+    one_se_rule = "Within one std err"
+    if penalty.strength == best_strength:
+        least_loss_rule += " (used)"
+    else:
+        one_se_rule += " (used)"
+    strength_by_rule = {least_loss_rule: best_strength, one_se_rule: penalty.strength_1se}
+    rows = [
+        [rule, f"{tried.strength:.3g}", f"{tried.log_loss:.4f}", f"{tried.se:.4f}"]
+        for rule, strength in strength_by_rule.items()
+        for tried in penalty.strengths
+        if tried.strength == strength
+    ]
+    grid = Grid(["Choice", "Strength", "Held-out log-loss", "Std err"], rows)
+    return Section("Choice of strength, by cross-validation", [grid])
+
+
+def _describe_diagnostics(diagnostics: Diagnostics, is_ordinal: bool) -> Iterator[Section]:
+    """Yield the pseudo-R² and events per term, the variance inflation and the influential rows."""
+    r_squared = {
+        "McFadden": diagnostics.mcfadden,
+        "Nagelkerke": diagnostics.nagelkerke,
+        "Tjur": diagnostics.tjur,
+    }
+    listed = ", ".join(
+        f"{name} {value:.3f}" for name, value in r_squared.items() if value is not None
+    )
+    items: list[str | Grid] = [f"Pseudo-R-squared on the training rows: {listed}."]
+    if diagnostics.events_per_term is not None:
+        which = "on the smaller side of the most even cut" if is_ordinal else "of the rarest class"
+        line = f"Events ({which}) for each term: {diagnostics.events_per_term:,.1f}."
+        if diagnostics.events_per_term < _FEW_EVENTS_PER_TERM:
+            line += (
+                f" Under {_FEW_EVENTS_PER_TERM}, a model often fits noise: judge it with "
+                f"{option('cv')}."
+            )
+        items.append(line)
+    yield Section("Diagnostics", items)
+    if len(diagnostics.inflation) > 1:
+        yield _describe_inflation(diagnostics)
+    rows = [
+        [influential.row, format_estimate(influential.cook), format_estimate(influential.leverage)]
+        for influential in diagnostics.influential
     ]
     yield Section("Most influential rows", [Grid(["Row", "Cook's distance", "Leverage"], rows)])
+
+
+def _describe_inflation(diagnostics: Diagnostics) -> Section:
+    """Return the largest variance inflation factors, with any that could not be found first.
+
+    The generalised factor of a term with df columns grows with df. So terms are compared by
+    VIF^(1/df), which is on the scale of a single column's factor.
+    """
+    ranked = sorted(
+        diagnostics.inflation, key=lambda term: -((term.vif or np.inf) ** (1 / term.df))
+    )
+    rows = []
+    for term in ranked[: estimates.ROWS_OF_CUT_TABLE]:
+        per_column = term.vif and term.vif ** (1 / term.df)
+        rows.append(
+            [term.term, str(term.df), format_estimate(term.vif), format_estimate(per_column)]
+        )
+    grid = Grid(["Term", "Columns", "Factor", "For each column"], rows)
+    hint = "Above 5 to 10 for each column, a term overlaps much with the others."
+    return Section("Variance inflation", [grid, hint])

@@ -7,15 +7,21 @@ from logitkit.document import Grid, Section, format_text
 from logitkit.errors import format_count
 from logitkit.output.report import page
 
-_WHOLE, _ENDS = 40, 5  # rows that are shown whole, and else at each end
+# A table of up to this many rows is shown whole.
+_LONGEST_WHOLE_TABLE = 40
+# A longer table shows this many rows at each end.
+_ROWS_AT_EACH_END = 5
 
 
 class Table:
-    """It has every method of a `pyarrow.Table`, such as `to_pandas`. `pyarrow.table(t)` and
-    `polars.DataFrame(t)` take it without a copy."""
+    """A table of results, with every method of a `pyarrow.Table`, such as `to_pandas`.
+
+    `pyarrow.table(t)` and `polars.DataFrame(t)` take it without a copy.
+    """
 
     def __init__(self, arrow: Any, index: Any = None) -> None:
-        self.arrow, self._index = arrow, index
+        self.arrow = arrow
+        self._index = index  # of the pandas frame whose rows these are, if any
 
     @classmethod
     def of_records(cls, records: list[dict[str, Any]]) -> "Table":
@@ -28,6 +34,7 @@ class Table:
         return frame if self._index is None else frame.set_axis(self._index)
 
     def __getattr__(self, name: str) -> Any:
+        # While a table is copied or unpickled it has no `arrow`, and looking for it would recurse.
         if name.startswith("_") or name == "arrow":
             raise AttributeError(name)
         return getattr(self.arrow, name)
@@ -60,16 +67,27 @@ class Table:
         return self.arrow.__array__(dtype, copy)
 
     def _describe(self) -> list[Section]:
-        count, names = len(self), self.arrow.column_names
-        is_cut = count > _WHOLE
-        at = [*range(_ENDS), *range(count - _ENDS, count)] if is_cut else list(range(count))
-        columns = [[column[k].as_py() for k in at] for column in self.arrow.columns]
-        cells = [list(map(_format_cell, row)) for row in zip(*columns, strict=True)]
-        if not (columns and all(isinstance(value, str) for value in columns[0])):
-            names, cells = ["", *names], [[str(k), *row] for k, row in zip(at, cells, strict=True)]
-        cells[_ENDS:_ENDS] = [["…"] * len(names)] * is_cut
-        size = [f"{format_count(count, 'row')}."] * (is_cut or not count)
-        return [Section("", [Grid(names, cells), *size])]
+        """Return the table to show: all of a short one, or the two ends of a long one."""
+        row_count = len(self)
+        is_cut = row_count > _LONGEST_WHOLE_TABLE
+        if is_cut:
+            shown = [*range(_ROWS_AT_EACH_END), *range(row_count - _ROWS_AT_EACH_END, row_count)]
+        else:
+            shown = list(range(row_count))
+        head = self.arrow.column_names
+        columns = [[column[index].as_py() for index in shown] for column in self.arrow.columns]
+        rows = [list(map(_format_cell, row)) for row in zip(*columns, strict=True)]
+        # A first column of text names the rows. Without one, they are numbered.
+        has_row_names = columns and all(isinstance(value, str) for value in columns[0])
+        if not has_row_names:
+            head = ["", *head]
+            rows = [[str(index), *row] for index, row in zip(shown, rows, strict=True)]
+        if is_cut:
+            rows.insert(_ROWS_AT_EACH_END, ["…"] * len(head))
+        items: list[str | Grid] = [Grid(head, rows)]
+        if is_cut or row_count == 0:
+            items.append(f"{format_count(row_count, 'row')}.")
+        return [Section("", items)]
 
     def __repr__(self) -> str:
         return format_text(self._describe()).rstrip("\n")
@@ -79,6 +97,10 @@ class Table:
 
 
 def _format_cell(value: object) -> str:
+    """Return a cell's text. A float has four significant digits, or all its whole digits.
+
+    So 12345.6 is "12346" rather than "1.235e+04", but from 1e15 an exponent is used again.
+    """
     if isinstance(value, float):
         return f"{value:.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
     return "" if value is None else str(value)
@@ -100,7 +122,10 @@ def _build_arrow_table(records: list[dict[str, Any]]) -> Any:
         values = [record.get(name) for record in records]
         if name == "ci" or name.endswith("_ci"):
             for side, end in enumerate(("low", "high")):
-                columns[f"{name}_{end}"] = pa.array([v and v[side] for v in values], "float64")
+                limits = [interval and interval[side] for interval in values]
+                columns[f"{name}_{end}"] = pa.array(limits, "float64")
         else:
-            columns[name] = pa.array(values, "float64" if all(v is None for v in values) else None)
+            # Arrow infers each type, but would give a column with no values its null type.
+            is_blank = all(value is None for value in values)
+            columns[name] = pa.array(values, "float64" if is_blank else None)
     return pa.table(columns)
