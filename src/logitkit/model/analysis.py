@@ -19,14 +19,23 @@ Attachment = TypeVar("Attachment")
 
 @dataclass(frozen=True, eq=False)
 class Path:
-    """Penalised estimates along strengths: (strengths, terms), or for several classes
-    (strengths, classes − 1, terms)."""
+    """The regularisation path: the penalised estimates at each of several strengths.
+
+    Attributes:
+        strengths: The strengths of the penalty, shape (strengths,).
+        names: The names of the terms. For a wide matrix they are made only when they are read.
+        estimates: The coefficients, shape (strengths, terms), or with more than two unordered
+            classes (strengths, classes − 1, terms).
+        converged: Whether each fit converged, shape (strengths,).
+        first_class: The reference class's coefficients, which a multinomial penalty does not fix
+            at 0, shape (strengths, the design's columns).
+    """
 
     strengths: Array
     names: Sequence[str]
     estimates: Array
     converged: Array
-    first_class: Array  # its own coefficients at each strength, under a multinomial penalty
+    first_class: Array
 
     @cached_property
     def terms(self) -> list[str]:
@@ -42,21 +51,37 @@ class CostRemark(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Analysis:
-    """What is saved of a fit, and beside it what only its pictures need. It shares no rows with the
-    user's data."""
+    """A fitted model, with the unsaved extras that its plots need.
+
+    It shares no rows with the user's data.
+
+    Attributes:
+        equation: What scores new rows. It is saved.
+        results: The estimates, tests and metrics. They are saved.
+        costs: The solver's objective at each step, shape (steps,).
+        ranks: For each of the family's two-way splits of the classes, a histogram of the log-odds
+            of the training rows on either side of it.
+        held_out: The same histograms, of the held-out rows of cross-validation.
+        sample: A few thousand of the rows used.
+        path: The regularisation path of a penalised fit.
+        root: R, where RᵀR is the covariance of the reported estimates, shape (any, estimates).
+        first_class: The reference class's coefficients, which a multinomial penalty does not fix
+            at 0, shape (the design's columns,).
+        points: For a scorecard, a histogram of the rows' points by outcome.
+        attachments: Whatever the features keep and do not save.
+    """
 
     equation: Equation
     results: Results
-    costs: Array = field(default_factory=lambda: np.empty(0))  # the objective at each step
-    # For each of the family's two-way splits, the log-odds of the rows on either side of it.
+    costs: Array = field(default_factory=lambda: np.empty(0))
     ranks: tuple[Histogram, ...] = ()
-    held_out: tuple[Histogram, ...] = ()  # the same from the folds
-    sample: list[Table] = field(default_factory=list)  # a few thousand of the rows used
-    path: Path | None = None  # of a penalised fit
-    root: Array | None = None  # of the reported estimates' covariance
-    first_class: Array | None = None  # its own coefficients, under a multinomial penalty
-    points: Histogram | None = None  # the rows' scores by outcome, for a model in points
-    attachments: tuple[object, ...] = ()  # whatever a feature keeps, and does not save
+    held_out: tuple[Histogram, ...] = ()
+    sample: list[Table] = field(default_factory=list)
+    path: Path | None = None
+    root: Array | None = None
+    first_class: Array | None = None
+    points: Histogram | None = None
+    attachments: tuple[object, ...] = ()
 
     def attach(self, attachment: object) -> "Analysis":
         """Return the analysis with one more thing that a feature keeps."""
@@ -69,16 +94,22 @@ class Analysis:
     @classmethod
     def of(cls, subject: Any) -> Any:
         """Return a saved model as an analysis with no rows, and anything else as it is."""
-        if isinstance(subject, Analysis) or not isinstance(
-            getattr(subject, "results", None), Results
-        ):
+        has_results = isinstance(getattr(subject, "results", None), Results)
+        if isinstance(subject, Analysis) or not has_results:
             return subject
         return cls(subject.equation, subject.results)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Evaluated:
-    """A model on new rows."""
+    """A model's performance on new rows, with what its plots need.
+
+    Attributes:
+        equation: The model.
+        results: The metrics and tables of the evaluation.
+        ranks: Histograms of the new rows' log-odds, as in `Analysis`.
+        points: For a scorecard, a histogram of the new rows' points by outcome.
+    """
 
     equation: Equation
     results: Performance

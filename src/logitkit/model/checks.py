@@ -147,8 +147,8 @@ def find_missing_bins(design: Design) -> set[str]:
 def _list_involved(design: Design) -> list[str]:
     """Return the categories whose combinations are not all supported."""
     levels = design.of_levels
-    slopes = (design.unsupported or [])[1:]
-    collinear_columns = np.flatnonzero(slopes) + 1
+    is_collinear = (design.unsupported or [])[1:]  # for each column but the intercept
+    collinear_columns = np.flatnonzero(is_collinear) + 1
     # A column's term is the last that starts at or before it.
     terms = np.unique(np.searchsorted(levels.starts, collinear_columns, "right")) - 1
     return list(dict.fromkeys(factor.variable for k in terms for factor in levels.terms[k]))
@@ -216,16 +216,16 @@ def _flag_number(number: Number, table: Table, log_floor: float, bounds: Array) 
             yield Flag(kind, number.name, rows)
 
 
-def find_scorable(raised: list[Flag], rows: int) -> Array:
+def find_scorable(flags: list[Flag], rows: int) -> Array:
     """Return a mask of the rows that have no fatal flag, shape (rows,)."""
     scorable = np.ones(rows, bool)
-    for flag in raised:
+    for flag in flags:
         if flag.fatal:
             scorable[flag.rows] = False
     return scorable
 
 
-def write_row_notes(raised: list[Flag], rows: int) -> tuple[Array, list[str]]:
+def write_row_notes(flags: list[Flag], rows: int) -> tuple[Array, list[str]]:
     """Return a code for each row, shape (rows,), and the notes that the codes stand for.
 
     A row's note lists all its flags, and code 0 is the empty note. Each flag makes one new note for
@@ -233,7 +233,7 @@ def write_row_notes(raised: list[Flag], rows: int) -> tuple[Array, list[str]]:
     """
     codes = np.zeros(rows, np.int32)
     notes = [""]
-    for flag in raised:
+    for flag in flags:
         earlier_codes, index_by_row = np.unique(codes[flag.rows], return_inverse=True)
         codes[flag.rows] = len(notes) + index_by_row
         addition = f"{flag.kind} in {flag.column}"
@@ -253,12 +253,12 @@ class FlagCounts(NamedTuple):
     columns: Counter[tuple[str, str]]
 
     @classmethod
-    def of(cls, raised: list[Flag]) -> "FlagCounts":
+    def of(cls, flags: list[Flag]) -> "FlagCounts":
         """Return the counts of these flags, whose `rows` are indices."""
-        unscored = np.concatenate([[], *(flag.rows for flag in raised if flag.fatal)])
+        unscored = np.concatenate([[], *(flag.rows for flag in flags if flag.fatal)])
         rows_by_kind: dict[str, list[Array]] = {}
         columns = Counter[tuple[str, str]]()
-        for flag in raised:
+        for flag in flags:
             rows = flag.rows if flag.fatal else np.setdiff1d(flag.rows, unscored)
             if len(rows):
                 rows_by_kind.setdefault(flag.kind, []).append(rows)

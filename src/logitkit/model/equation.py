@@ -1,4 +1,15 @@
-"""All that prediction needs, and the one place where rows are scored."""
+"""The fitted equation: all that prediction needs, and the one place where rows are scored.
+
+A row with the design's columns x has the linear predictors z = Bx + offset, which the response
+turns into probabilities. B has one row for each *predictor*. There is one predictor for a binary or
+a proportional-odds model, one for each class but the first in a multinomial model, and one for each
+cut between classes in a partial proportional-odds model.
+
+In a mixed model each grouping adds uᵀb to z, where b ~ N(0, ΛΛᵀ) are the random effects of the
+row's group and u is what they multiply: 1 for an intercept, and a covariate for a slope. A group
+from the training rows has its estimate of b. For a new group, the probabilities are averaged over
+b, which adds a normal term of variance ‖Λᵀu‖² to z.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -29,11 +40,24 @@ from logitkit.options.support import name_family, require
 from logitkit.tables.table import Table
 from logitkit.tables.types import ColumnType
 
+# Added to a standard deviation that is divided by, so that 0/0 gives 0.
+_TINY_SD = 1e-300
+# The size of the (root's rows × predictors, rows) array that intervals are computed from at once.
+_CHUNK_ENTRIES = 2**21
+
 
 class Scored(NamedTuple):
-    """The `flags` on all the rows, and which are `fine` to score. The rest is of those alone.
+    """The scores of a table's rows. The last four fields cover only the rows that were scored.
 
-    The `distribution` turns the linear predictors `z` into probabilities."""
+    Attributes:
+        flags: What is wrong or unusual in any of the table's rows.
+        fine: Whether each row was scored, shape (rows,).
+        table: The rows that were scored.
+        x: The design's columns of those rows.
+        z: Their linear predictors, shape (predictors, scored rows). A mixed model has one for each
+            cut between classes.
+        distribution: What turns `z` into probabilities.
+    """
 
     flags: list[Flag]
     fine: Array
@@ -44,13 +68,32 @@ class Scored(NamedTuple):
 
 
 class Equation(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """`coefficients` is (predictors, the design's columns), and `means` has those columns' means.
+    """A fitted model's terms and parameters. The count of `columns` includes the intercept's.
 
-    `columns` names the training table's, for new rows that come without names. `root` is a stack of
-    arrays like `coefficients` whose outer products sum to their covariance; a variance formed from
-    it is a sum of squares, which loses no digits. `ancillary_root` is its part for the
-    `thresholds` and then the parameters of the `groupings`, `sds`. `part_means` has the
-    means of the further columns that reasons need; a model of format 1 has none.
+    Attributes:
+        design: The terms, and how a row's values become their columns.
+        outcome: The target and its classes.
+        sampling: The weights, clusters and groups that the model was fitted with.
+        response_name: The key of its response in `RESPONSES`.
+        coefficients: B, shape (predictors, columns).
+        thresholds: An ordinal response's parameters for its thresholds; otherwise empty.
+        sds: The parameters of the random effects' covariance, for all the groupings. They are the
+            entries of its factors Λ, and so for a lone random intercept its standard deviation.
+        root: A stack of arrays like `coefficients` whose outer products sum to their covariance,
+            shape (any, predictors, columns). A variance that is formed from it is a sum of squares,
+            which loses no digits. It is None if the fit has no covariance.
+        ancillary_root: The same root's part for the `thresholds` and then the `sds`, shape (any,
+            thresholds + sds).
+        means: The training means of the design's columns, shape (columns,).
+        part_means: The means of the lower-order columns that the design lacks, which the reasons
+            for a score need. A model of format 1 has none.
+        columns: The names of the training table's columns, for new rows that come without names.
+        written: The original name of each column whose name was tidied.
+        id_types: The types of the columns that name a row's group or matched set.
+        groupings: The random effects of a mixed model.
+        recoding: How to compute a target, trials or an offset that is an expression.
+        nominal: The variables that have a slope at each cut.
+        scale: How its scorecard turns log-odds into points.
     """
 
     design: Design
@@ -65,12 +108,12 @@ class Equation(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     means: Array
     part_means: Array | None = None
     columns: Sequence[str]
-    written: dict[str, str] = {}  # a column's name in the training table, where it was tidied
-    id_types: dict[str, ColumnType] = {}  # of the columns that name a row's group or set
+    written: dict[str, str] = {}
+    id_types: dict[str, ColumnType] = {}
     groupings: list[Grouping] = []
-    recoding: Recoding = Recoding()  # of a target, trials or an offset that are expressions
-    nominal: tuple[str, ...] = ()  # the variables that have a slope at each cut
-    scale: Scale = Scale()  # of its scorecard
+    recoding: Recoding = Recoding()
+    nominal: tuple[str, ...] = ()
+    scale: Scale = Scale()
 
     @property
     def response(self) -> Response:
@@ -78,26 +121,38 @@ class Equation(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
     @property
     def loadings(self) -> Array:
-        """Return what each random effect multiplies, in terms of the design's columns."""
-        return np.vstack([self.coefficients[:0], *(each.loadings for each in self.groupings)])
+        """Return what each random effect multiplies, as a combination of the design's columns.
+
+        The shape is (effects, columns), also where there are no effects.
+        """
+        no_effects = self.coefficients[:0]
+        return np.vstack([no_effects, *(grouping.loadings for grouping in self.groupings)])
 
     def average_over(self, multiplied: Array) -> Response | PopulationAverage:
-        """Return the response averaged over any random effects, given what each of those
-        multiplies, (effects, rows)."""
-        response, start = self.response, 0
+        """Return the response averaged over any random effects.
+
+        `multiplied` has u, what each effect multiplies, shape (effects, rows). A row's variance is
+        v = Σ ‖Λᵀu‖² over the groupings, with Λ = Σₖ sₖUₖ for the `sds` s and the `units` U. So
+        ½ ∂v/∂sₖ = Σ uᵀUₖΛᵀu. As v is quadratic in s, it equals Σₖ sₖ × ½ ∂v/∂sₖ; and the
+        derivative of the standard deviation √v is ½ ∂v/∂sₖ divided by √v.
+        """
+        response = self.response
         if not self.groupings:
             return response
         assert isinstance(response, CumulativeLogit)
-        halves = np.zeros((len(self.sds), multiplied.shape[1]))  # of the variance's derivatives
+        half_derivatives = np.zeros((len(self.sds), multiplied.shape[1]))
+        start = 0
         for grouping in self.groupings:
-            z, start = multiplied[start : (end := start + len(grouping.effects))], end
-            spread = grouping.build_factor(self.sds).T @ z
-            halves += ((grouping.units @ spread) * z).sum(axis=1)
-        sd = np.sqrt((self.sds @ halves).clip(0))
-        return PopulationAverage(response, sd, halves / (sd + 1e-300))
+            end = start + len(grouping.effects)
+            u = multiplied[start:end]
+            factor_times_u = grouping.build_factor(self.sds).T @ u
+            half_derivatives += ((grouping.units @ factor_times_u) * u).sum(axis=1)
+            start = end
+        sd = np.sqrt((self.sds @ half_derivatives).clip(0))
+        return PopulationAverage(response, sd, rates=half_derivatives / (sd + _TINY_SD))
 
     def forget_groups(self) -> "Equation":
-        """Return the equation that scores every row as of new groups."""
+        """Return the equation that scores every row as if its groups were new."""
         return msgspec.structs.replace(self, groupings=[g.forget_groups() for g in self.groupings])
 
     @property
@@ -142,82 +197,115 @@ class Equation(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
     @property
     def names(self) -> list[str]:
-        """All that can be given a label."""
+        """Return the names that can be given a label: the target's and the design's."""
         target = self.outcome.target.name
         return [target, *name_levels(target, self.classes), *list_names(self.design)]
 
     @property
     def needed(self) -> dict[str, ColumnType]:
-        """Every column that a row must have to be scored, but for those of its group."""
-        inputs, computed = self.inputs, self.recoding.computed
-        own = {name: variable.type for name, variable in inputs.items() if name not in computed}
-        return own | {n: t for n, t in self.recoding.only(inputs).types.items() if n not in own}
+        """Return the type of every column that a row needs to be scored, apart from its groups.
+
+        An input that is computed from other columns is replaced by those.
+        """
+        inputs = self.inputs
+        computed = self.recoding.computed
+        types = {name: variable.type for name, variable in inputs.items() if name not in computed}
+        for name, source_type in self.recoding.only(inputs).types.items():
+            types.setdefault(name, source_type)
+        return types
 
     @property
     def flat_root(self) -> Array:
-        """R, where RᵀR is the covariance of the flattened parameters."""
+        """Return R, where RᵀR is the covariance of the coefficients, thresholds and `sds`."""
         assert self.root is not None and self.ancillary_root is not None
         return np.hstack([self.root.reshape(len(self.root), -1), self.ancillary_root])
 
     def require(self, feature: str, wanted: object = True) -> None:
-        """Refuse a feature that the family lacks. Two ordered classes have all a binomial's."""
+        """Raise InputError if a feature is `wanted` and the family lacks it.
+
+        An ordinal model of two classes is a binomial one, so it has all the binomial features.
+        """
         response = "binomial" if self.binary and self.ordinal else self.response_name
         require(name_family(response, self.sampling.family), {feature: wanted})
 
     def class_columns(self, stem: str) -> list[str]:
-        """Names for a figure that the event has, or that each of several classes has."""
+        """Return the output columns of a figure: one for the event, or one for each class."""
         return [stem] if self.binary else [f"{stem}_{name}" for name in self.classes]
 
     def score(self, table: Table, known: list[Flag] | None = None) -> Scored:
-        """Return the log-odds of those rows that can have any, given the flags that are `known`.
-        Those of a conditional model mean something only beside the others of the same set."""
+        """Return the log-odds of the rows that can be scored, and the flags on all the rows.
+
+        `known` has the rows' flags, if they were found already. Some faults show only in the
+        log-odds. Their rows are then flagged, and the rest are scored again.
+
+        A conditional model's log-odds mean something only beside others of the same matched set.
+        """
         flags = self._flags(table) if known is None else known
-        fine = checks.find_scorable(flags, len(table))
-        kept = table if fine.all() else table.take(np.flatnonzero(fine))
-        x = build_columns(self.design, Values.of(kept))
-        z = self.log_odds(Values.of(kept), x)
-        if (overflowed := ~np.isfinite(z).all(axis=0)).any():
-            flag = Flag(checks.TOO_LARGE, "a term", np.flatnonzero(fine)[overflowed])
-            return self.score(table, [*flags, flag])
-        if (crossed := self.response.find_crossed(z)).any():
-            flag = Flag(checks.CROSSED, format_list(self.nominal), np.flatnonzero(fine)[crossed])
-            return self.score(table, [*flags, flag])
-        places = [grouping.find_rows(kept) for grouping in self.groupings]
-        for grouping, at in zip(self.groupings, places, strict=True):
-            if (at < 0).any():
-                flags = [
-                    *flags,
-                    Flag(checks.NEW_GROUP, grouping.name, np.flatnonzero(fine)[at < 0]),
-                ]
+        is_scorable = checks.find_scorable(flags, len(table))
+        scorable = table if is_scorable.all() else table.take(np.flatnonzero(is_scorable))
+        x = build_columns(self.design, Values.of(scorable))
+        z = self.log_odds(Values.of(scorable), x)
+
+        def add_flag(kind: str, column: str, among_scorable: Array) -> list[Flag]:
+            return [*flags, Flag(kind, column, np.flatnonzero(is_scorable)[among_scorable])]
+
+        overflowed = np.asarray(~np.isfinite(z).all(axis=0))
+        if overflowed.any():
+            return self.score(table, add_flag(checks.TOO_LARGE, "a term", overflowed))
+        crossed = self.response.find_crossed(z)
+        if crossed.any():
+            return self.score(table, add_flag(checks.CROSSED, format_list(self.nominal), crossed))
+
+        places = [grouping.find_rows(scorable) for grouping in self.groupings]
+        for grouping, group_indexes in zip(self.groupings, places, strict=True):
+            is_new = group_indexes < 0
+            if is_new.any():
+                flags = add_flag(checks.NEW_GROUP, grouping.name, is_new)
         distribution, z = self.add_effects(x, z, places)
-        return Scored(flags, fine, kept, x, z, distribution)
+        return Scored(flags, fine=is_scorable, table=scorable, x=x, z=z, distribution=distribution)
 
     def add_effects(
         self, x: Columns, z: Array, places: list[Array] | None = None
     ) -> tuple[Distribution, Array]:
-        """Return a distribution and its linear predictors, with the effects of each row's groups at
-        these `places` in each grouping. It is averaged over those of any other groups."""
+        """Return a distribution and its linear predictors, allowing for any random effects.
+
+        `places` has, for each grouping, the index of each row's group, or −1 for a new one. A known
+        group's estimated effects are added to `z`, and a new group's are averaged over. With no
+        `places`, every group is new. An average is not linear on the logit scale, so a mixed
+        model's result has the log-odds at each cut, shape (cuts, rows).
+        """
         if not self.groupings:
             return self.response, z
-        unknown = [_multiply(x, grouping.loadings) for grouping in self.groupings]
-        for grouping, multiplied, at in zip(self.groupings, unknown, places or (), strict=False):
-            z, known = z.copy(), at >= 0
-            z[:, known] += (grouping.estimate[at[known]].T * multiplied[:, known]).sum(axis=0)
-            multiplied[:, known] = 0
-        population = self.average_over(np.vstack(unknown))
+        to_average = [_multiply(x, grouping.loadings) for grouping in self.groupings]
+        for grouping, u, group_indexes in zip(
+            self.groupings, to_average, places or (), strict=False
+        ):
+            is_known = group_indexes >= 0
+            effects = grouping.estimate[group_indexes[is_known]].T
+            z = z.copy()
+            z[:, is_known] += (effects * u[:, is_known]).sum(axis=0)
+            u[:, is_known] = 0  # which leaves these effects out of the average
+        population = self.average_over(np.vstack(to_average))
         assert isinstance(population, PopulationAverage)
-        at_cuts, new = z - population.response.cuts[:, None], population.sd > 0
-        at_cuts[:, new] = replace(population, sd=population.sd[new]).cut_log_odds(z[:, new])[0]
+        at_cuts = z - population.response.cuts[:, None]
+        # Only the rows that have some variance left need the quadrature.
+        has_variance = population.sd > 0
+        averaged = replace(population, sd=population.sd[has_variance])
+        at_cuts[:, has_variance] = averaged.cut_log_odds(z[:, has_variance])[0]
         return population.at_cuts, at_cuts
 
     def _flags(self, table: Table) -> list[Flag]:
-        flags, sampling = checks.flag_rows(self.design, table), self.sampling
-        if sampling.matched and (gaps := find_incomplete_rows(table, sampling.group)).any():
-            flags.append(Flag(checks.MISSING, sampling.group_name, np.flatnonzero(gaps)))
+        """Return the flags on the rows' values, and on the rows that lack a matched set."""
+        flags = checks.flag_rows(self.design, table)
+        sampling = self.sampling
+        if sampling.matched:
+            lacks_set = find_incomplete_rows(table, sampling.group)
+            if lacks_set.any():
+                flags.append(Flag(checks.MISSING, sampling.group_name, np.flatnonzero(lacks_set)))
         return flags
 
     def log_odds(self, values: Values, x: Columns) -> Array:
-        """(predictors, rows), from the rows' values and the design's columns of them."""
+        """Return Bx + offset, shape (predictors, rows). The offset is read from the `values`."""
         z = _multiply(x, self.coefficients)
         return z + values.number(self.design.offset) if self.design.offset else z
 
@@ -226,23 +314,36 @@ class Equation(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         return _multiply(x, self.loadings) if self.groupings else np.empty((0, len(x.dense)))
 
     def interval(self, x: Columns, z: Array, quantile: float) -> Array:
-        """(low and high, classes, rows): Wald limits on each class's log-odds against the rest."""
+        """Return the lower and upper limits of each class's probability, shape (2, classes, rows).
+
+        They are Wald limits on the class's log-odds against the rest, turned into probabilities.
+        By the delta method the standard error is ‖Rg‖, where g is the gradient of those log-odds in
+        the parameters and RᵀR is the covariance. `quantile` is the critical value, such as 1.96.
+        """
         assert self.root is not None and self.ancillary_root is not None
-        limits = np.empty((2, len(self.classes), z.shape[1]))
-        flat = self.root.reshape(-1, self.design.width)
-        step = max(2**21 // len(flat), 1)
-        for rows in (slice(start, start + step) for start in range(0, z.shape[1], step)):
-            draws = _multiply(x.take(rows), flat).reshape(len(self.root), len(z), -1)
+        predictors, row_count = z.shape
+        limits = np.empty((2, len(self.classes), row_count))
+        stacked_root = self.root.reshape(-1, self.design.width)
+        chunk = max(_CHUNK_ENTRIES // len(stacked_root), 1)
+        for start in range(0, row_count, chunk):
+            rows = slice(start, start + chunk)
+            # The root of the covariance of each row's z, shape (any, predictors, rows).
+            z_root = _multiply(x.take(rows), stacked_root).reshape(len(self.root), predictors, -1)
             population = self.average_over(self.read_effects(x.take(rows)))
             for c in range(len(self.classes)):
-                middle, slopes = population.class_log_odds(z[:, rows], c)
-                in_predictors, in_ancillary = slopes[: len(z)], slopes[len(z) :]
-                spread = (draws * in_predictors).sum(axis=1) + self.ancillary_root @ in_ancillary
-                margin = quantile * np.linalg.norm(spread, axis=0)
-                limits[:, c, rows] = sigmoid(np.array([middle - margin, middle + margin]))
+                log_odds, gradient = population.class_log_odds(z[:, rows], c)
+                in_z, in_ancillary = gradient[:predictors], gradient[predictors:]
+                log_odds_root = (z_root * in_z).sum(axis=1) + self.ancillary_root @ in_ancillary
+                margin = quantile * np.linalg.norm(log_odds_root, axis=0)
+                limits[:, c, rows] = sigmoid(np.array([log_odds - margin, log_odds + margin]))
         return limits
 
 
 @np.errstate(over="ignore", invalid="ignore")
 def _multiply(x: Columns, coefficients: Array) -> Array:
+    """Return each row of `coefficients` times each row of `x`, shape (any, rows).
+
+    The first coefficient is the intercept, whose column is not stored. An overflow raises no
+    warning, because `Equation.score` flags its rows.
+    """
     return x.times(coefficients[:, 1:]) + coefficients[:, :1]

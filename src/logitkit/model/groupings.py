@@ -11,11 +11,18 @@ from logitkit.tables.table import Table
 
 
 class Grouping(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True):
-    """The groups that these `columns` name. `loadings`, (effects, the design's columns), gives what
-    each of the `effects` multiplies. `units`, (the equation's `sds`, effects, effects), has each
-    parameter's part in a root of their covariance.
+    """One way of grouping the rows, such as by site, with its groups' random effects.
 
-    `estimate` and `se`, (groups, effects), are of each training group's effects given its rows.
+    Attributes:
+        columns: The columns whose values together name a group.
+        effects: The names of the random effects that each group has.
+        loadings: What each effect multiplies, as a combination of the design's columns, shape
+            (effects, the design's columns).
+        units: The matrices Uₖ in Λ = Σₖ sₖUₖ, where s is the equation's `sds` and ΛΛᵀ is the
+            covariance of a group's effects, shape (sds, effects, effects).
+        ids: The names of the groups in the training rows.
+        estimate: Each of those groups' effects, given its rows, shape (groups, effects).
+        se: The standard errors of those, shape (groups, effects).
     """
 
     columns: tuple[str, ...]
@@ -39,17 +46,22 @@ class Grouping(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=Tru
         return msgspec.structs.replace(self, ids=[], estimate=self.estimate[:0], se=self.se[:0])
 
     @cached_property
-    def _places(self) -> dict[str, int]:
+    def _index_by_id(self) -> dict[str, int]:
         return {name: k for k, name in enumerate(self.ids)}
 
     def find_rows(self, table: Table) -> Array:
-        """Return the place of each row's group in `ids`; −1 where it is new or is not given."""
+        """Return the index in `ids` of each row's group, or −1 if it is new or missing, (rows,)."""
         if not (self.ids and len(table) and all(map(table.has, self.columns))):
             return np.full(len(table), -1)
+        # Each distinct group is named and looked up just once, from its first row.
         keys = np.asarray(hash_grouping(table, self.columns))
-        _, rows, at = np.unique(keys, return_index=True, return_inverse=True)
+        _, first_rows, group_by_row = np.unique(keys, return_index=True, return_inverse=True)
+        names = format_ids(table, self.columns, first_rows)
         # A model of format 2 joined its ids without quotes.
-        unquoted = map(":".join, read_ids(table, self.columns, rows))
-        names = zip(format_ids(table, self.columns, rows), unquoted, strict=True)
-        known = [self._places.get(name, self._places.get(plain, -1)) for name, plain in names]
-        return np.where(find_incomplete_rows(table, self.columns), -1, np.array(known)[at])
+        unquoted_names = map(":".join, read_ids(table, self.columns, first_rows))
+        indexes = [
+            self._index_by_id.get(name, self._index_by_id.get(unquoted, -1))
+            for name, unquoted in zip(names, unquoted_names, strict=True)
+        ]
+        is_missing = find_incomplete_rows(table, self.columns)
+        return np.where(is_missing, -1, np.array(indexes)[group_by_row])

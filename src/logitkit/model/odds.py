@@ -16,21 +16,36 @@ from logitkit.model.results import Results
 _PER_ONE = Change(unit=1.0)
 _NO_ESTIMATE = EstimateRow(None)
 
+# What a table's cell says for each kind of line that has no estimated ratio.
 _NO_RATIO = {"reference": "1 (reference)", "aliased": "not estimable", "held": "1 (held)"}
 
 
 class Odds(NamedTuple):
-    """One line of the list: a log odds ratio, or a level that has none."""
+    """One line of the list: a log odds ratio, or a level that has none.
+
+    Attributes:
+        variable: The name of the variable, or of the derived quantity, that changes.
+        compared: The comparison in words, such as "per 10" or "b vs a".
+        at: The values at which the variables that it interacts with are fixed, by name.
+        kind: An estimated "ratio"; the "reference" level; a line that only carries a level's
+            "count" of rows, with the ratios on later lines; a ratio that is "aliased", and so not
+            estimable; or one that a sign constraint has "held" at 1.
+        figures: The log odds ratio, with its standard error, interval and p-value.
+        level: The level that the line stands for, if any. Its ratio is against the first level.
+        place: The index of that level among the variable's levels.
+        crude: The same comparison without adjustment for the other variables.
+        predictor: The index of the linear predictor, where each class has one; otherwise 0.
+        change: The comparison as data: a step, or a pair of values.
+    """
 
     variable: str
-    compared: str  # in words, such as "per 10" or "b vs a"
-    at: dict[str, str]  # the values at which the variables that it interacts with are held
-    # A line of the kind "count" only stands for a level, whose ratios follow.
+    compared: str
+    at: dict[str, str]
     kind: Literal["ratio", "reference", "count", "aliased", "held"] = "ratio"
     figures: EstimateRow = _NO_ESTIMATE
-    level: str = ""  # of the variable, which is compared with its first
-    place: int | None = None  # of that level among them all
-    crude: "Odds | None" = None  # the same comparison, without adjustment
+    level: str = ""
+    place: int | None = None
+    crude: "Odds | None" = None
     predictor: int = 0
     change: Change = _PER_ONE
 
@@ -56,6 +71,7 @@ class Odds(NamedTuple):
         return abs(self.figures.estimate or 0) / (self.figures.se or 1)
 
     def held(self, labels: dict[str, str]) -> str:
+        """Return the values of `at` in words, such as "sex = female, age = 50"."""
         return ", ".join(
             f"{labels.get(name, name)} = {label_level(labels, name, value)}"
             for name, value in self.at.items()
@@ -63,84 +79,120 @@ class Odds(NamedTuple):
 
     def relabel(self, labels: dict[str, str]) -> "Odds":
         """Return the row with any labels in place of the levels that it compares."""
-        compared = (
-            self.change.relabel(labels, self.variable).label
-            if self.change.values
-            else self.compared
-        )
-        return self._replace(
-            level=label_level(labels, self.variable, self.level), compared=compared
-        )
+        compared = self.compared
+        if self.change.values:
+            compared = self.change.relabel(labels, self.variable).label
+        level = label_level(labels, self.variable, self.level)
+        return self._replace(level=level, compared=compared)
 
 
 def list_odds_ratios(
     equation: Equation, results: Results, c: int, most: int | None = None
 ) -> list[Odds]:
-    """Return those of one predictor, variable by variable. Of a wide matrix, just the `most`
-    strongest. Where the cuts have their own slopes, such a variable has a ratio at each."""
-    if not equation.nominal:
-        return _list_of_predictor(equation, results, c, most)
-    target, axes, merged = equation.outcome.target.name, find_axes(equation.design), []
-    by_cut = [
-        _list_of_predictor(equation, results, k, None) for k in range(len(equation.coefficients))
-    ]
-    varying = {k for name in equation.nominal for k in equation.design.terms_with[name]}
-    for first, *later in zip(*by_cut, strict=True):
-        if first.variable in axes and varying.isdisjoint(axes[first.variable].terms):
+    """Return the odds ratios of the linear predictor with the index `c`, variable by variable.
+
+    For a wide matrix only the `most` strongest are listed. A partial proportional-odds model has
+    one list for all its predictors.
+    """
+    if equation.nominal:
+        return _list_over_cuts(equation, results)
+    return _list_for_predictor(equation, results, c, most)
+
+
+def _list_over_cuts(equation: Equation, results: Results) -> list[Odds]:
+    """Return a partial proportional-odds model's ratios.
+
+    A variable with one slope is listed once. One in nominal() has a ratio at each cut, and these
+    follow the lines that carry its levels' counts.
+    """
+    target = equation.outcome.target.name
+    axes = find_axes(equation.design)
+    cuts = range(len(equation.coefficients))
+    rows_by_cut = [_list_for_predictor(equation, results, cut, most=None) for cut in cuts]
+    nominal_terms = {k for name in equation.nominal for k in equation.design.terms_with[name]}
+    merged = []
+    for at_each_cut in zip(*rows_by_cut, strict=True):
+        first = at_each_cut[0]
+        if first.variable in axes and nominal_terms.isdisjoint(axes[first.variable].terms):
             merged.append(first)
             continue
-        merged += [Odds(first.variable, "", {}, "count", level=first.level, place=first.place)] * (
-            first.place is not None
-        )
+        if first.place is not None:
+            merged.append(_make_count_line(first.variable, first.level, first.place))
         merged += [
-            row._replace(at=row.at | {target: f"{name} or higher"}, level="", place=None)
-            for row, name in zip([first, *later], equation.classes[1:], strict=True)
+            row._replace(at=row.at | {target: f"{class_above} or higher"}, level="", place=None)
+            for row, class_above in zip(at_each_cut, equation.classes[1:], strict=True)
             if row.kind not in ("reference", "count")
         ]
-    order = list(dict.fromkeys(row.variable for row in merged))
-    return sorted(merged, key=lambda row: (order.index(row.variable), row.kind != "count"))
+    variables = list(dict.fromkeys(row.variable for row in merged))
+    return sorted(merged, key=lambda row: (variables.index(row.variable), row.kind != "count"))
 
 
-def _list_of_predictor(
-    equation: Equation, results: Results, c: int, most: int | None
+def _list_for_predictor(
+    equation: Equation, results: Results, predictor: int, most: int | None
 ) -> list[Odds]:
-    design, table = equation.design, results.coefficients
+    """Return one predictor's ratios, each beside any crude ratio of the same comparison.
+
+    A variable's lines come from the contrasts that the user requested, or else from the default
+    contrasts, or else straight from its coefficients.
+    """
+    design = equation.design
     if design.plain and len(design.terms) > MOST_AXES and not has_contrasts(results):
-        first = int("Intercept" in table.terms[:1])
-        sizes = np.abs(table.estimate[c] / np.where(table.se[c] > 0, table.se[c], 1))[first:]
-        strongest = np.sort(np.argsort(-sizes, kind="stable")[:most]) + first
-        return [
-            _read_coefficient(results, c, j, Odds(table.terms[j], "per 1", {}, predictor=c))
-            for j in strongest.tolist()
-        ]
-    name = equation.classes[c + 1] if len(equation.coefficients) > 1 else None
-    made, asked, crude = (
-        [Odds.of(each) for each in contrasts or () if each.of_class == name]
-        for contrasts in (
-            results.estimates.get("odds_ratios"),
-            results.estimates.get("contrasts"),
-            results.estimates.get("crude"),
-        )
-    )
-    places, done = {term: j for j, term in enumerate(table.terms)}, set[int]()
-    rows, axes = list[Odds](), find_axes(design)
+        return _list_strongest(results, predictor, most)
+    class_name = equation.classes[predictor + 1] if len(equation.coefficients) > 1 else None
+    all_default = _select_contrasts(results.estimates.get("odds_ratios"), class_name)
+    all_requested = _select_contrasts(results.estimates.get("contrasts"), class_name)
+    index_by_name = {name: j for j, name in enumerate(results.coefficients.terms)}
+    axes = find_axes(design)
+
+    rows: list[Odds] = []
+    listed_terms: set[int] = set()  # so that a term of two variables is not listed under both
     for axis in axes.values():
-        own, chosen = ([row for row in each if row.variable == axis.name] for each in (made, asked))
-        if chosen and not (axis.levels and axis.plain):
-            in_units = (row for row in own if row.change.unit not in (None, 1))
-            rows += [*_list_levels(axis), *in_units, *chosen]
-        elif own:
-            rows += _read_contrasts(axis, own)
+        default = [row for row in all_default if row.variable == axis.name]
+        requested = [row for row in all_requested if row.variable == axis.name]
+        is_plain_category = axis.levels and axis.plain
+        if requested and not is_plain_category:
+            in_other_units = [row for row in default if row.change.unit not in (None, 1)]
+            rows += [*_list_levels(axis), *in_other_units, *requested]
+        elif default:
+            rows += _attach_levels(axis, default)
         else:
-            terms = [k for k in axis.terms if k not in done]
-            rows += [*_read_columns(equation, results, c, axis, terms, places), *chosen]
-        done.update(axis.terms)
-    rows += [row for row in asked if row.variable not in axes]
-    by_key = {(row.variable, row.compared, *row.at.items()): row for row in crude}
+            terms = [k for k in axis.terms if k not in listed_terms]
+            rows += _read_columns(equation, results, predictor, axis, terms, index_by_name)
+            rows += requested
+        listed_terms.update(axis.terms)
+    rows += [row for row in all_requested if row.variable not in axes]
+
+    crude_rows = _select_contrasts(results.estimates.get("crude"), class_name)
+    crude = {_identify_comparison(row): row for row in crude_rows}
+    shown_predictor = predictor if equation.by_class else 0
     return [
-        row._replace(crude=by_key.get((*row[:2], *row.at.items())), predictor=c * equation.by_class)
+        row._replace(crude=crude.get(_identify_comparison(row)), predictor=shown_predictor)
         for row in rows
     ]
+
+
+def _list_strongest(results: Results, predictor: int, most: int | None) -> list[Odds]:
+    """Return the `most` slopes of the greatest `Odds.strength`, in the order of their columns."""
+    table = results.coefficients
+    first_slope = 1 if "Intercept" in table.terms[:1] else 0
+    se = np.where(table.se[predictor] > 0, table.se[predictor], 1)
+    strengths = np.abs(table.estimate[predictor] / se)[first_slope:]
+    strongest = np.sort(np.argsort(-strengths, kind="stable")[:most]) + first_slope
+    rows = []
+    for j in strongest.tolist():
+        row = Odds(table.terms[j], "per 1", at={}, predictor=predictor)
+        rows.append(_read_coefficient(results, predictor, j, row))
+    return rows
+
+
+def _select_contrasts(contrasts: list[EstimateRow] | None, class_name: str | None) -> list[Odds]:
+    """Return the lines for one class's contrasts. With a single predictor, the class is None."""
+    return [Odds.of(contrast) for contrast in contrasts or () if contrast.of_class == class_name]
+
+
+def _identify_comparison(row: Odds) -> tuple[object, ...]:
+    """Return a key that the adjusted and the crude ratio of the same comparison share."""
+    return (row.variable, row.compared, *row.at.items())
 
 
 def format_odds(row: Odds | None, digits: int | None) -> str:
@@ -151,29 +203,31 @@ def format_odds(row: Odds | None, digits: int | None) -> str:
 
 
 def outline(rows: list[Odds], labels: dict[str, str]) -> Iterator[tuple[str, Odds | None, bool]]:
-    """Lines that say what each row compares: their words, their row, and whether they are the
-    heading of a variable. A comparison that all its rows share goes in that heading."""
+    """Yield the lines of an outline: each one's words, its row if any, and whether it is a heading.
+
+    Each variable has a heading, which takes any comparison that all its rows share, as in
+    "age, per 10". A variable with one unconditional ratio needs no line but that heading.
+    """
     for name, group in groupby(rows, lambda row: row.variable):
-        own = [row.relabel(labels) for row in group]
-        shared = len({row.compared for row in own}) == 1
-        heading = labels.get(name, name) + f", {own[0].compared}" * shared
-        if len(own) == 1 and not own[0].at:
-            yield heading, own[0], True
+        variable_rows = [row.relabel(labels) for row in group]
+        first = variable_rows[0]
+        share_comparison = len({row.compared for row in variable_rows}) == 1
+        heading = labels.get(name, name)
+        if share_comparison:
+            heading += f", {first.compared}"
+        if len(variable_rows) == 1 and not first.at:
+            yield heading, first, True
             continue
         yield heading, None, True
-        for row in own:
-            words = (
-                ""
-                if shared
-                else row.level
-                if own[0].kind == "reference" and row.level
-                else row.compared
-            )
-            yield (
-                ", ".join(filter(None, [words, f"at {row.held(labels)}" * bool(row.at)])),
-                row,
-                False,
-            )
+        for row in variable_rows:
+            if share_comparison:
+                comparison = ""
+            elif first.kind == "reference" and row.level:
+                comparison = row.level  # beneath the reference, "b" says as much as "b vs a"
+            else:
+                comparison = row.compared
+            condition = f"at {row.held(labels)}" if row.at else ""
+            yield ", ".join(filter(None, [comparison, condition])), row, False
 
 
 def has_contrasts(results: Results) -> bool:
@@ -185,58 +239,76 @@ def has_contrasts(results: Results) -> bool:
     )
 
 
+def _make_count_line(variable: str, level: str, place: int) -> Odds:
+    return Odds(variable, compared="", at={}, kind="count", level=level, place=place)
+
+
 def _list_levels(axis: Axis) -> list[Odds]:
-    return [
-        Odds(axis.name, "", {}, "count", level=v, place=k) for k, v in enumerate(axis.levels or ())
-    ]
+    """Return a line without a ratio for each of the axis's levels, if it has any."""
+    levels = enumerate(axis.levels or ())
+    return [_make_count_line(axis.name, level, place) for place, level in levels]
 
 
-def _read_contrasts(axis: Axis, rows: list[Odds]) -> list[Odds]:
+def _attach_levels(axis: Axis, contrasts: list[Odds]) -> list[Odds]:
+    """Return an axis's default contrasts together with its levels.
+
+    With no interaction, each level but the reference has one contrast, and they share a line.
+    Otherwise the levels come first, on lines of their own.
+    """
     levels = _list_levels(axis)
-    if not levels or rows[0].at:
-        return levels + rows
-    later = (
-        row._replace(level=v.level, place=v.place) for row, v in zip(rows, levels[1:], strict=False)
+    if not levels or contrasts[0].at:
+        return levels + contrasts
+    compared_levels = (
+        contrast._replace(level=line.level, place=line.place)
+        for contrast, line in zip(contrasts, levels[1:], strict=False)
     )
-    return [levels[0]._replace(kind="reference"), *later]
+    return [levels[0]._replace(kind="reference"), *compared_levels]
 
 
 def _read_columns(
     equation: Equation,
     results: Results,
-    c: int,
+    predictor: int,
     axis: Axis,
     terms: list[int],
-    places: dict[str, int],
+    index_by_name: dict[str, int],
 ) -> Iterator[Odds]:
-    """Yield a plain axis's coefficients. A model with no contrasts shows every column so."""
+    """Yield a line for each column of these terms, with its coefficient as the log odds ratio.
+
+    That is the ratio of a plain axis. A model with no contrasts shows every column in this way.
+    `index_by_name` finds a column in the table of coefficients, which lacks the aliased ones.
+    """
     design = equation.design
+    levels = _list_levels(axis)
     for k in terms:
-        names, levels = design.names[design.starts[k] : design.starts[k + 1]], _list_levels(axis)
-        rows = [Odds(format_term(design.terms[k]), n if names[1:] else "per 1", {}) for n in names]
-        rows = [row._replace(change=Change()) for row in rows] if names[1:] else rows
-        if axis.plain and levels[1:]:
-            yield levels[0]._replace(kind="reference")
-            first = levels[0].level
-            changes = [Change(values=(v.level, first)) for v in levels[1:]]
-            rows = [
-                v._replace(compared=c.label, change=c)
-                for v, c in zip(levels[1:], changes, strict=True)
-            ]
+        names = design.names[design.starts[k] : design.starts[k + 1]]
+        if axis.plain and len(levels) > 1:
+            reference = levels[0]
+            yield reference._replace(kind="reference")
+            rows = []
+            for line in levels[1:]:
+                change = Change(values=(line.level, reference.level))
+                rows.append(line._replace(compared=change.label, change=change))
         elif axis.plain:
-            rows = levels or [Odds(axis.name, "per 1", {})]
+            rows = levels or [Odds(axis.name, "per 1", at={})]
+        elif len(names) > 1:
+            term = format_term(design.terms[k])
+            rows = [Odds(term, compared=name, at={}, change=Change()) for name in names]
+        else:
+            rows = [Odds(format_term(design.terms[k]), "per 1", at={}) for _ in names]
         for name, row in zip(names, rows, strict=True):
-            known = name in places
-            yield (
-                _read_coefficient(results, c, places[name], row)
-                if known
-                else row._replace(kind="aliased")
-            )
+            if name in index_by_name:
+                yield _read_coefficient(results, predictor, index_by_name[name], row)
+            else:
+                yield row._replace(kind="aliased")
 
 
-def _read_coefficient(results: Results, c: int, j: int, row: Odds) -> Odds:
+def _read_coefficient(results: Results, predictor: int, index: int, row: Odds) -> Odds:
+    """Return the line with the figures at this `index` in the table of coefficients."""
     table = results.coefficients
-    if table.terms[j] in results.restrictions.confounded:
+    name = table.terms[index]
+    if name in results.restrictions.confounded:
         return row._replace(kind="aliased")
-    is_held = table.terms[j] in results.restrictions.held
-    return row._replace(kind="held" if is_held else "ratio", figures=table.list_rows(c, [j])[0])
+    figures = table.list_rows(predictor, [index])[0]
+    is_at_bound = name in results.restrictions.held
+    return row._replace(kind="held" if is_at_bound else "ratio", figures=figures)

@@ -1,4 +1,4 @@
-"""What an evaluation found."""
+"""The records of a model's evaluation on new rows."""
 
 from msgspec import field
 
@@ -6,16 +6,28 @@ from logitkit.model.estimates import Test
 from logitkit.model.record import Record
 from logitkit.model.validation import Cutoff, Metrics
 
+# The rules of thumb for the population stability index: a shift, and a large shift.
+_SHIFTED = 0.1
+_MUCH_SHIFTED = 0.25
+
 
 class Rate(Record, frozen=True):
-    """With Wilson's interval, where the rows are independent."""
+    """A proportion, such as sensitivity, with Wilson's interval where the rows are independent."""
 
     estimate: float | None
     ci: tuple[float, float] | None
 
 
 class Gain(Record, frozen=True):
-    """About a tenth of the rows. `captured` is the share of all the events down to here."""
+    """A line of the gains table, which covers a decile of risk. The highest risks come first.
+
+    Attributes:
+        rows: The weight of the decile's rows, which is about a tenth of the total.
+        events: The weight of its events.
+        event_rate: Its events divided by its rows.
+        captured: The share of all the events that are in this decile or a higher one.
+        lift: Its event rate divided by the overall rate.
+    """
 
     rows: float
     events: float
@@ -25,7 +37,13 @@ class Gain(Record, frozen=True):
 
 
 class Benefit(Record, frozen=True):
-    """True positives for each row, less false ones weighted by the odds at the threshold."""
+    """A point on a decision curve. Net benefit is (TP − FP × t / (1 − t)) / n at threshold t.
+
+    Attributes:
+        threshold: The risk t from which a row is treated.
+        model: The net benefit of treating the rows that the model puts at that risk or above.
+        treat_all: The net benefit of treating every row.
+    """
 
     threshold: float
     model: float
@@ -33,7 +51,14 @@ class Benefit(Record, frozen=True):
 
 
 class Shift(Record, frozen=True):
-    """A band's share of the training rows and of the new ones, and its part of the index."""
+    """The change in one band's share of the rows.
+
+    Attributes:
+        band: The band's label.
+        training: Its share of the training rows.
+        new: Its share of the new rows.
+        psi: Its term of the population stability index: (new − training) × log(new / training).
+    """
 
     band: str
     training: float
@@ -42,8 +67,14 @@ class Shift(Record, frozen=True):
 
 
 class Drift(Record, frozen=True):
-    """The population stability index of the score, or of a variable; and what `chance` alone would
-    seldom pass."""
+    """The change in the distribution of the score, or of a variable.
+
+    Attributes:
+        term: The name of the score or the variable.
+        psi: The population stability index, which is the sum over the bands.
+        chance: The index that sampling error alone would seldom exceed.
+        bands: The change in each band that has any rows.
+    """
 
     term: str
     psi: float
@@ -52,13 +83,24 @@ class Drift(Record, frozen=True):
 
     @property
     def verdict(self) -> str:
-        if self.psi < max(0.1, self.chance):
-            return "stable" if self.psi < 0.1 else "within chance"
-        return "shifted" if self.psi < 0.25 else "much shifted"
+        """Return the size of the change in words. One that chance explains is not a shift."""
+        if self.psi < _SHIFTED:
+            return "stable"
+        if self.psi < self.chance:
+            return "within chance"
+        return "shifted" if self.psi < _MUCH_SHIFTED else "much shifted"
 
 
 class Segment(Record, frozen=True):
-    """The rows of one group, with the stability of their score."""
+    """The evaluation of one subgroup of the new rows.
+
+    Attributes:
+        group: The subgroup's label.
+        rows: The number of its rows that were used.
+        event_rate: Their share of events, if they have a binary target.
+        stability: The drift of their score from that of all the training rows.
+        metrics: The model's metrics on them, if they have a target.
+    """
 
     group: str
     rows: int
@@ -68,21 +110,42 @@ class Segment(Record, frozen=True):
 
 
 class Performance(Record, frozen=True, kw_only=True):
-    """A model on new rows. Without a target there is just their `stability`, which a model of
-    format 1 lacks. `cost` is the mean for a row, where costs were given. `calibration` has each
-    tenth's weight, mean probability and share of events."""
+    """A model's performance on new rows. If they have no target, there is only their stability.
+
+    Attributes:
+        classes: The target's classes, the reference first.
+        read: The number of rows that were read.
+        used: The number that were evaluated.
+        metrics: The metrics on those. A mixed model's treat every group as new.
+        with_group_effects: A mixed model's metrics with the known groups' estimated effects.
+        ks: The Kolmogorov–Smirnov distance between the scores of events and non-events.
+        gini: The Gini coefficient, 2 × AUC − 1.
+        development: The metrics from when the model was fitted, cross-validated if possible.
+        development_ks: The training rows' Kolmogorov–Smirnov distance, if the `development`
+            metrics are of those rows too.
+        cutoffs: For a scorecard, what each of several cutoffs would do.
+        by: The evaluation of each subgroup, if subgroups were requested.
+        threshold: The probability from which a row is classed as an event.
+        at_threshold: The rates at that threshold, such as sensitivity, by name.
+        cost: The mean cost of a row, if the costs of errors were given.
+        calibration: For each decile of risk, its weight, mean probability and share of events.
+        gains: The gains table.
+        decision_curve: The net benefit at each of several thresholds.
+        stability: The drift of the score, and then of the variables. A model of format 1 has none.
+        level: The confidence level of the intervals.
+        notes: Sentences for the user.
+    """
 
     classes: list[str]
     read: int
     used: int
     metrics: Metrics | None = None
-    # A mixed model's `metrics` take every group as new. These use the known groups' effects.
     with_group_effects: Metrics | None = None
     ks: float | None = None
     gini: float | None = None
     development: Metrics | None = None
     development_ks: float | None = None
-    cutoffs: list[Cutoff] | None = None  # of a scorecard
+    cutoffs: list[Cutoff] | None = None
     by: list[Segment] | None = None
     threshold: float | None = None
     at_threshold: dict[str, Rate] = field(default_factory=dict)
@@ -96,7 +159,15 @@ class Performance(Record, frozen=True, kw_only=True):
 
 
 class PairedAucs(Test, frozen=True, kw_only=True):
-    """The second model's AUC less the first's, on the `rows` that both can score."""
+    """DeLong's test of two models' AUCs on the same rows.
+
+    Attributes:
+        aucs: The first model's AUC, and the second's.
+        difference: The second minus the first.
+        ci: The confidence interval of the difference.
+        level: Its confidence level.
+        rows: The number of rows that both models can score.
+    """
 
     aucs: tuple[float, float]
     difference: float

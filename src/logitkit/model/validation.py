@@ -4,7 +4,20 @@ from logitkit.model.record import Record
 
 
 class Metrics(Record, frozen=True):
-    """`confusion` has a row for each observed class. `auc_error` bounds the effect of binning."""
+    """The measures of how well a model predicts some rows. Each `_ci` is a confidence interval.
+
+    Attributes:
+        log_loss: The mean of −log p, for the probability p of each row's observed class.
+        brier: The mean squared error of the probabilities.
+        accuracy: The share of the rows whose class is the predicted one.
+        auc: The area under the ROC curve.
+        auc_error: A bound on the error in the AUC that comes from binning the scores.
+        average_precision: The area under the precision–recall curve.
+        confusion: The weight of the rows, by observed class and then by predicted class.
+        calibration_slope: The slope of the outcome on the predicted log-odds, ideally 1.
+        calibration_intercept: The shift that the predicted log-odds need, ideally 0.
+        observed_expected: The observed events divided by the expected ones, ideally 1.
+    """
 
     log_loss: float
     brier: float
@@ -23,16 +36,26 @@ class Metrics(Record, frozen=True):
 
 
 class HeldOut(Metrics, frozen=True, kw_only=True):
-    """`unscored` counts rows with a level that their fold's training rows lacked."""
+    """The metrics on the held-out rows of cross-validation.
+
+    Attributes:
+        folds: The number of folds.
+        unscored: The number of rows with a level that their fold's training rows lacked.
+    """
 
     folds: int
     unscored: int
 
 
 class Corrected(Record, frozen=True):
-    """The training metrics, less their optimism. Of the `resamples`, those that are `separated`
-    count with Firth's fit, and those that `failed` do not count. One is `incomplete` if it lacks a
-    level, and so cannot score every row."""
+    """The training `Metrics`, minus the bootstrap's estimate of their optimism.
+
+    Attributes:
+        resamples: The number of resamples that were drawn.
+        separated: How many were separated. They are included, with Firth's fit.
+        failed: How many could not be fitted. They are left out.
+        incomplete: How many lacked a level, so that their fits could not score every row.
+    """
 
     log_loss: float | None
     brier: float | None
@@ -48,8 +71,14 @@ class Corrected(Record, frozen=True):
 
 
 class Cutoff(Record, frozen=True):
-    """The share `approved` with at least these `points`, their event rate, and the share of all the
-    events that are declined."""
+    """What a scorecard would do if it approved the rows with at least so many points.
+
+    Attributes:
+        points: The cutoff.
+        approved: The share of the rows that are approved.
+        event_rate: The share of events among those.
+        events_declined: The share of all the events that are not approved.
+    """
 
     points: int
     approved: float
@@ -58,18 +87,46 @@ class Cutoff(Record, frozen=True):
 
 
 class Inflation(Record, frozen=True):
+    """A term's collinearity with the others.
+
+    Attributes:
+        term: The term's name.
+        df: The number of its coefficients.
+        vif: Fox and Monette's generalised variance inflation factor.
+    """
+
     term: str
     df: int
     vif: float | None
 
 
 class Influential(Record, frozen=True):
+    """A row that has much influence on the estimates.
+
+    Attributes:
+        row: Where the row is in the data.
+        cook: Its Cook's distance.
+        leverage: Its leverage.
+    """
+
     row: str
     cook: float
     leverage: float
 
 
 class Diagnostics(Record, frozen=True):
+    """The diagnostics of a fit on its training rows.
+
+    Attributes:
+        inflation: Each term's variance inflation.
+        influential: The rows with the greatest Cook's distances.
+        events_per_term: The count of the rarest class, divided by the number of slopes. Ordered
+            classes count as the two sides of their most even cut.
+        mcfadden: McFadden's R², which is 1 minus the ratio of the log-loss to the null model's.
+        nagelkerke: Nagelkerke's R², which is Cox and Snell's divided by its greatest value.
+        tjur: Tjur's R², which is the events' mean probability minus the non-events'.
+    """
+
     inflation: list[Inflation]
     influential: list[Influential]
     events_per_term: float | None
