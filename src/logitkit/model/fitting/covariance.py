@@ -24,66 +24,102 @@ from logitkit.model.preparation.training import Training
 def estimate_covariance(
     training: Training, estimate: Estimate, optimum: Optimum, conventional: bool
 ) -> Covariance:
-    """Return the covariance: for small samples, unless it is to be the `conventional` one."""
-    root, likelihood = optimum.information_root, optimum.likelihood
+    """Return the parameters' covariance: a sandwich if the sampling needs one, or the model's.
+
+    Unless it is to be the `conventional` one, it is corrected for a small sample, and the model's
+    is widened for any overdispersion. Underdispersion does not narrow it.
+    """
+    root = optimum.information_root
     if training.dataset.plan.sampling.sandwich:
         sandwich = _estimate_sandwich(training, estimate, optimum, conventional)
-        return Covariance(sandwich.root, root, sandwich, sandwich.variance.df, sandwich.leverage)
-    by_model = Covariance(root, root)
+        return Covariance(
+            root=sandwich.root,
+            model_root=root,
+            sandwich=sandwich,
+            df=sandwich.variance.df,
+            small_sample=sandwich.leverage,
+        )
+    by_model = Covariance(root=root, model_root=root)
     if conventional:
         return by_model
     dispersion = estimate_dispersion(training, estimate, optimum)
     if dispersion and dispersion.factor <= 1:
         dispersion = None
-    return estimate.dependence.correct_covariance(by_model, likelihood, dispersion)
+    return estimate.dependence.correct_covariance(by_model, optimum.likelihood, dispersion)
 
 
 def _estimate_sandwich(
     training: Training, estimate: Estimate, optimum: Optimum, conventional: bool
 ) -> Sandwich:
-    bread, likelihood, theta = optimum.information_root, optimum.likelihood, estimate.theta
-    sampling, under_model = training.dataset.plan.sampling, None
-    if squared := square_weights(training, optimum.likelihood, optimum.basis):
-        under_model = np.asarray(squared.at(theta, hessian=True).hessian) * squared.weight
+    """Return the sandwich I⁻¹ M I⁻¹, whose meat M comes from the scores or from replicates."""
+    bread = optimum.information_root
+    likelihood = optimum.likelihood
+    theta = estimate.theta
+    sampling = training.dataset.plan.sampling
+    # With sampling weights, the meat that a true model implies is not the information itself.
+    model_meat = None
+    squared = square_weights(training, likelihood, optimum.basis)
+    if squared:
+        model_meat = np.asarray(squared.at(theta, hessian=True).hessian) * squared.weight
     if not sampling.replicates:
         variance = _describe_design(training.dataset)
-        return Sandwich.of(likelihood, theta, bread, variance, under_model, conventional)
-    replicated = describe_replicates(sampling, likelihood.blocks)
-    changes, linearised = refit_replicates(likelihood, theta, bread, estimate.method == "firth")
-    scores = np.linalg.solve(bread.T @ bread, changes.T)  # that would have led to those changes
-    meat = scores * replicated.scales @ scores.T
-    return Sandwich.around(meat, bread, replace(replicated, linearised=linearised), under_model)
+        return Sandwich.of(likelihood, theta, bread, variance, model_meat, conventional)
+
+    replicates = describe_replicates(sampling, likelihood.blocks)
+    changes, linearised = refit_replicates(
+        likelihood, theta, bread, linearised=estimate.method == "firth"
+    )
+    # The covariance is Σ c ddᵀ over the replicates' changes d in the estimate. With the scores
+    # s = Id, that is the sandwich around the meat Σ c ssᵀ.
+    scores = np.linalg.solve(bread.T @ bread, changes.T)
+    meat = scores * replicates.scales @ scores.T
+    return Sandwich.around(meat, bread, replace(replicates, linearised=linearised), model_meat)
 
 
 def _describe_design(dataset: Dataset) -> ScoreVariance:
-    """Return the variance of a total, under the way that the rows were sampled."""
-    sampling, units = dataset.plan.sampling, dataset.units
+    """Return the variance of a total, under the way that the rows were sampled.
+
+    The sampling units are the clusters, or else the rows. Raise InputError if a stratum has only
+    one, as its variance cannot then be estimated.
+    """
+    sampling = dataset.plan.sampling
+    units = dataset.units
     if units is None:
         return ScoreVariance.of_independent_rows(sampling.design)
-    used = units
+    fitted_units = units
     if sampling.is_survey:  # whose design has the units outside the subpopulation too
-        used = dataset.tables.reduce(partial(Units.of, sampling=sampling))
-    in_used_stratum = np.isin(units.strata, used.strata)
-    distinct, strata = np.unique(units.strata[in_used_stratum], return_inverse=True)
-    sizes = np.bincount(strata, None if sampling.cluster else units.rows[in_used_stratum])
-    count = len(used.keys) if sampling.cluster else round(used.rows.sum())
-    if not sampling.survey_strata and count < 2:
+        fitted_units = dataset.tables.reduce(partial(Units.of, sampling=sampling))
+    in_used_stratum = np.isin(units.strata, fitted_units.strata)
+    stratum_keys, strata = np.unique(units.strata[in_used_stratum], return_inverse=True)
+    if sampling.cluster:
+        sizes = np.bincount(strata)
+        fitted_count = len(fitted_units.keys)
+    else:
+        sizes = np.bincount(strata, weights=units.rows[in_used_stratum])
+        fitted_count = round(fitted_units.rows.sum())
+
+    if not sampling.survey_strata and fitted_count < 2:
         raise InputError(
             f"{option('cluster')} needs two or more clusters; {sampling.cluster} has one."
         )
-    if lonely := sorted(units.names[key] for key in distinct[sizes <= 1].tolist()):
+    lonely = sorted(units.names[key] for key in stratum_keys[sizes <= 1].tolist())
+    if lonely:
         raise InputError(
             f"In {sampling.survey_strata}, there is only one "
             f"{'cluster' if sampling.cluster else 'row'} in {format_list(map(quote, lonely))}, "
             "and a stratum's variance needs two. Merge each such stratum with a similar one."
         )
-    return ScoreVariance(sampling.design, units.keys[in_used_stratum], strata, sizes, count)
+    keys = units.keys[in_used_stratum]
+    return ScoreVariance(sampling.design, keys=keys, strata=strata, sizes=sizes, used=fitted_count)
 
 
 def square_weights(training: Training, likelihood: Likelihood, basis: Basis) -> Likelihood | None:
-    """Return the likelihood with the squares of any sampling weights. Its information is the
-    score's variance if the model is true and the rows are independent."""
-    name, scale = training.dataset.plan.sampling.sampling_weights, training.dataset.weight_scale
+    """Return the likelihood with each sampling weight squared; None if there are no such weights.
+
+    Its information is the score's variance if the model is true and the rows are independent.
+    """
+    name = training.dataset.plan.sampling.sampling_weights
+    scale = training.dataset.weight_scale
     if not name:
         return None
     blocks = training.rows.map(

@@ -9,8 +9,10 @@ from logitkit.tables.types import ColumnType
 
 
 def build_equation(training: Training, estimate: Estimate) -> Equation:
-    """Return the fitted equation, without the means that explanations need."""
-    dataset, plan, layout = training.dataset, training.dataset.plan, estimate.layout
+    """Return the fitted equation, without the `part_means` that the reasons for a score need."""
+    dataset = training.dataset
+    plan = dataset.plan
+    layout = estimate.layout
     coefficients, thresholds, sds = layout.split(estimate.theta)
     root = None if estimate.root is None else layout.split(estimate.root)
     return Equation(
@@ -26,7 +28,7 @@ def build_equation(training: Training, estimate: Estimate) -> Equation:
         means=np.append(1, training.problem.moments.mean),
         columns=dataset.columns,
         written=dataset.written,
-        id_types={n: plan.types.get(n, ColumnType()) for n in plan.sampling.group_columns},
+        id_types={name: plan.types.get(name, ColumnType()) for name in plan.sampling.group_columns},
         nominal=() if layout.ties is None else plan.features.nominal,
         recoding=dataset.recoding,
         groupings=estimate.dependence.groupings,

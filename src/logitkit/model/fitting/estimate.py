@@ -1,4 +1,13 @@
-"""What a method gives, and all that inference sees of it."""
+"""The result of any method of fitting, which is all that inference sees of the fit.
+
+The estimates have three forms, and a `Layout` leads from each to the next:
+
+1. The *parameters* θ are what the solver works with, often for centred and scaled columns.
+2. The *coefficients* are those of the design's columns, in which a variable may still be centred.
+3. The *reported* estimates are those of the terms as they are named, such as age and age^2.
+
+Both steps are linear, so they apply just as well to the rows of a root of the covariance.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -21,14 +30,24 @@ from logitkit.model.results import Estimator, PenaltyUsed
 
 _INDEPENDENT = FittedDependence()
 
+# A part of a null vector, or a product with one, is 0 but for rounding below this relative size.
+_NULL_TOLERANCE = 1e-7
+# In judging rounding error, a null vector's entries count as at least this share of the largest.
+_NULL_ENTRY_FLOOR = 1e-3
+
 
 @dataclass(frozen=True)
 class Layout:
     """What the parameters mean. Each method works along the last axis of its argument.
 
-    An unpenalised fit has a `basis`, which knows the aliased columns. The parameters are in it if
-    `scaled`, and otherwise are the design's own coefficients. Where predictors share some, the
-    `ties` times the parameters are all the coefficients.
+    Attributes:
+        design: The terms and their columns.
+        response: How linear predictors become probabilities.
+        basis: The solver's columns, and which are aliased. Only an unpenalised fit has one.
+        scaled: Whether the parameters are in that basis, or else are the design's coefficients.
+        random_effects: The number of parameters of the random effects' covariance.
+        ties: Where predictors share coefficients, the matrix that takes the parameters to all the
+            coefficients, shape (coefficients, parameters).
     """
 
     design: Design
@@ -52,81 +71,114 @@ class Layout:
         return blocks
 
     def reported(self, theta: Array) -> Array:
-        """Return the estimates of the terms as they are named, predictor by predictor; then
-        thresholds."""
-        b, thresholds, _ = self.split(theta)
-        named, basis = uncentre_coefficients(self.design, b.T).T, self.basis
-        if basis and named[..., basis.aliased].any():  # multiplying out gave them a part
-            null = uncentre_coefficients(self.design, basis.null_space.T).T
-            named = named - named[..., basis.aliased] @ np.linalg.solve(
-                null[:, basis.aliased], null
-            )
-        slopes, thresholds = self.response.report(named[..., self._fitted], thresholds)
+        """Return the reported estimates: the terms', predictor by predictor, and then thresholds.
+
+        Multiplying out a centred variable can give an aliased column a coefficient. Adding a null
+        vector of the design changes no fitted value, so the one that makes those 0 again is added.
+        """
+        coefficients, thresholds, _ = self.split(theta)
+        uncentred = uncentre_coefficients(self.design, coefficients.T).T
+        basis = self.basis
+        if basis and uncentred[..., basis.aliased].any():
+            uncentred = uncentred - uncentred[..., basis.aliased] @ self._reduce_null_space(basis)
+        slopes, thresholds = self.response.report(uncentred[..., self._fitted], thresholds)
         return np.concatenate([slopes.reshape(*theta.shape[:-1], -1), thresholds], axis=-1)
+
+    def _reduce_null_space(self, basis: Basis) -> Array:
+        """Return a null vector of the uncentred columns for each aliased one, (aliased, columns).
+
+        Each is 1 at its aliased column and 0 at the other aliased ones. So its remaining entries
+        show which fitted columns that column is a combination of.
+        """
+        null_space = uncentre_coefficients(self.design, basis.null_space.T).T
+        return np.asarray(np.linalg.solve(null_space[:, basis.aliased], null_space))
 
     @property
     def _fitted(self) -> Array | slice:
+        """Return the columns that have a coefficient, even one that is fixed at its bound of 0."""
         if self.basis is None:
-            return slice(1 - self.design.intercept, None)
-        free, held = self.basis.free, self.basis.held
-        return np.union1d(free, held) if len(held) else free
+            return slice(0 if self.design.intercept else 1, None)
+        free, at_bound = self.basis.free, self.basis.held
+        return np.union1d(free, at_bound) if len(at_bound) else free
 
     @cached_property
     def columns(self) -> Array:
         """Return those of the design's columns that have a reported estimate."""
         fitted = np.arange(self.design.width)[self._fitted]
-        return np.asarray(self.response.report(fitted[None], self.response.thresholds)[0][0])
+        # The indexes stand in for coefficients, to see which ones the response reports. An ordinal
+        # response leaves out the intercept.
+        reported, _ = self.response.report(fitted[None], self.response.thresholds)
+        return np.asarray(reported[0])
 
     @cached_property
     def terms(self) -> Sequence[str]:
         """Return the names of the `columns`."""
         design = self.design
         if design.plain and np.count_nonzero(self.columns) == len(design.terms):
+            # Every variable is reported, so a wide matrix's names need not be listed one by one.
             return design.names if len(self.columns) == design.width else design.variable_names
         return [design.names[j] for j in self.columns]
 
     @cached_property
     def confounded(self) -> Array:
-        """Return those of the `columns` whose estimates depend on which levels were dropped as
-        aliased.
+        """Return the `columns` whose estimates depend on which levels were dropped as aliased.
 
-        A term that is dropped whole leaves the model without it, which means what it says. One
-        that loses only some levels leaves a term that stands in for them.
+        If a whole term is dropped, the other estimates are simply those of the model without it.
+        If a category loses only some levels, the columns that are collinear with those levels take
+        up their effects, and so no longer mean what their names say.
         """
         design, basis = self.design, self.basis
         if basis is None or design.plain or not len(basis.aliased):
             return np.empty(0, int)
+        # These have an entry for each aliased column, about the term that it is in.
         terms = np.searchsorted(design.starts, basis.aliased, "right") - 1
-        partly = np.bincount(terms)[terms] < np.diff(design.starts)[terms]
-        partly &= [any(factor.coded for factor in design.terms[k]) for k in terms]
-        null = uncentre_coefficients(design, basis.null_space.T).T
-        null = np.linalg.solve(null[:, basis.aliased], null)[partly, 1:]
-        shares = np.abs(null * basis.scale)
-        involved = (shares > 1e-7 * shares.max(axis=1, keepdims=True)).any(axis=0)
-        return np.intersect1d(np.flatnonzero(involved) + 1, self.columns)
+        is_partly_dropped = np.bincount(terms)[terms] < np.diff(design.starts)[terms]
+        has_levels = [any(factor.coded for factor in design.terms[k]) for k in terms]
+
+        null_slopes = self._reduce_null_space(basis)[is_partly_dropped & has_levels, 1:]
+        shares = np.abs(null_slopes * basis.scale)  # which do not depend on the columns' units
+        is_involved = (shares > _NULL_TOLERANCE * shares.max(axis=1, keepdims=True)).any(axis=0)
+        return np.intersect1d(np.flatnonzero(is_involved) + 1, self.columns)
 
     def of_terms(self, reported: Array) -> Array:
-        """Return the terms' part of something with an entry for each reported estimate."""
+        """Return the reported estimates without the thresholds, shape (…, predictors, columns)."""
         shape = (self.response.predictors, len(self.columns))
         return reported[..., : shape[0] * shape[1]].reshape(*reported.shape[:-1], *shape)
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A fit as plain data, with no rows and no solver."""
+    """A fit as plain data, with no rows and no solver.
 
-    theta: Array  # the parameters, (parameters,), whose meaning the `layout` gives
+    Attributes:
+        theta: The parameters, shape (parameters,).
+        layout: What they mean.
+        method: The estimator.
+        converged: Whether the solver met its stopping rule.
+        loss: The mean log-loss, without any penalty.
+        costs: The objective at each step, shape (steps,).
+        covariance: The parameters' covariance, if it was estimated.
+        separation: The separation of the classes, if one was proved.
+        penalty: The penalty that was used, if any.
+        first_class: The reference class's coefficients, which a multinomial penalty does not fix
+            at 0, shape (columns,).
+        held: The columns that sign constraints keep at 0; None if there are no constraints.
+        stopped: The limit on effort that ended the fit early, if one did.
+        dependence: What was estimated of the dependence between the rows.
+    """
+
+    theta: Array
     layout: Layout
     method: Estimator
     converged: bool
-    loss: float  # the mean log-loss, without any penalty
-    costs: Array  # the objective at each step
+    loss: float
+    costs: Array
     covariance: Covariance | None = None
     separation: Separation | None = None
     penalty: PenaltyUsed | None = None
-    first_class: Array | None = None  # its own coefficients, under a multinomial penalty
-    held: Array | None = None  # under sign constraints, the columns that those keep at 0
-    stopped: Stop | None = None  # the limit on effort that ended the fit early
+    first_class: Array | None = None
+    held: Array | None = None
+    stopped: Stop | None = None
     dependence: FittedDependence = _INDEPENDENT
 
     @property
@@ -149,23 +201,38 @@ class Estimate:
         return self.covariance.df if self.covariance else None
 
     def unsupported(self, by_column: Array) -> Array:
-        """Return whether each linear function of the design's columns, along the last axis, is
-        inestimable: whether it depends on which collinear columns were dropped."""
+        """Return whether each linear function of the coefficients is inestimable.
+
+        `by_column` has the functions' weights on the design's columns along its last axis. A
+        function is estimable if it is orthogonal to every null vector of the design. Otherwise it
+        depends on which collinear columns were dropped.
+        """
         basis = self.layout.basis
         if basis is None or not len(basis.aliased):
             return np.zeros(by_column.shape[:-1], bool)
-        null, units = basis.null_space.T, np.append(1, basis.scale)[:, None]
-        sizes = np.abs(by_column) @ (np.abs(null) + 1e-3 * np.abs(null * units).max(axis=0) / units)
-        return np.asarray((np.abs(by_column @ null) > 1e-7 * sizes).any(axis=-1))
+        null_vectors = basis.null_space.T  # (columns, aliased)
+        scales = np.append(1, basis.scale)[:, None]
+        # A product counts as 0 if it is small beside the sizes of the terms that it sums. An entry
+        # that should be 0 has a rounding error too, so each has a floor, in its column's units.
+        floors = _NULL_ENTRY_FLOOR * np.abs(null_vectors * scales).max(axis=0) / scales
+        sizes = np.abs(by_column) @ (np.abs(null_vectors) + floors)
+        products = np.abs(by_column @ null_vectors)
+        return np.asarray((products > _NULL_TOLERANCE * sizes).any(axis=-1))
 
     @cached_property
     def functionals(self) -> Array:
-        """Return each reported estimate, as a row that multiplies the parameters. For unpenalised
-        fits."""
-        layout, response = replace(self.layout, scaled=True), self.layout.response
+        """Return the matrix that takes the solver's parameters to the reported estimates.
+
+        It has shape (reported, parameters), and exists only for an unpenalised fit. As reporting
+        is linear, it is found by reporting each row of the identity.
+        """
+        layout = replace(self.layout, scaled=True)
         assert layout.basis is not None
-        count = response.predictors * len(layout.basis.free) + layout.ancillary
-        return layout.reported(np.eye(count if layout.ties is None else len(self.theta))).T
+        if layout.ties is None:
+            parameters = layout.response.predictors * len(layout.basis.free) + layout.ancillary
+        else:
+            parameters = len(self.theta)
+        return layout.reported(np.eye(parameters)).T
 
     @cached_property
     def infinite(self) -> Array:

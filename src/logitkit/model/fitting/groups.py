@@ -17,16 +17,25 @@ from logitkit.options import Sampling
 
 
 class GroupCensus(NamedTuple):
-    """Counts of the groups in some blocks. It merges across them."""
+    """Counts of the groups in some blocks, which can be merged across blocks.
+
+    Attributes:
+        groups: The number of groups.
+        one_outcome: The number whose rows all have the same outcome.
+        one_outcome_rows: The number of rows in those.
+        split: The number of groups that lie in more than one cluster.
+        sizes: The least and the greatest total weight of a group, for each block in turn.
+    """
 
     groups: int
-    one_outcome: int  # groups whose rows all have the same outcome
-    one_outcome_rows: int  # the rows of those
-    split: int  # groups that lie in more than one cluster
-    sizes: list[float]  # the least and the greatest weight of a group, in each block
+    one_outcome: int
+    one_outcome_rows: int
+    split: int
+    sizes: list[float]
 
     @classmethod
     def of(cls, block: Block[Columns]) -> "GroupCensus":
+        """Return the counts for a block in which each group's rows are adjacent."""
         runs = Runs.of(block)
         weights = runs.sums(block.w)
         has_one_outcome = ~find_varying(runs, block.y)
@@ -43,7 +52,8 @@ def find_varying(runs: Runs, values: Array | None) -> Array:
     """Return whether the rows of each group differ in these values, shape (groups,)."""
     if values is None:
         return np.zeros(len(runs.sizes), bool)
-    return np.asarray(runs.sums(values != values[runs.starts].repeat(runs.sizes)) > 0)
+    first_in_group = values[runs.starts].repeat(runs.sizes)
+    return np.asarray(runs.sums(values != first_in_group) > 0)
 
 
 def arrange_groups(training: Training) -> tuple[Source[Block[Columns]], Groups]:
@@ -65,8 +75,9 @@ def arrange_groups(training: Training) -> tuple[Source[Block[Columns]], Groups]:
 
 
 def check_groups(groups: Groups, sampling: Sampling) -> None:
-    """Refuse groups that carry no information."""
-    name, unit = quote(groups.name), "set" if sampling.matched else "group"
+    """Raise InputError for groups that carry no information."""
+    name = quote(groups.name)
+    unit = "set" if sampling.matched else "group"
     lost = "none carries information" if sampling.matched else "their variance cannot be told"
     if groups.largest <= 1:
         raise InputError(
@@ -84,7 +95,9 @@ def check_groups(groups: Groups, sampling: Sampling) -> None:
 
 
 def _check_clusters(groups: Groups, split: int, sampling: Sampling) -> None:
-    name, unit = quote(groups.name), "set" if sampling.matched else "group"
+    """Raise InputError if any groups are `split` between clusters, which must be independent."""
+    name = quote(groups.name)
+    unit = "set" if sampling.matched else "group"
     if split:
         raise InputError(
             f"Each cluster must hold whole {unit}s, but {split:,} of those of {name} lie in "

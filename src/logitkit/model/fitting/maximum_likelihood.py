@@ -24,6 +24,9 @@ from logitkit.model.preparation.training import Training
 from logitkit.model.results import Infinite, Separated
 from logitkit.options import Method
 
+# With a slope at each cut, a parameter of this size is taken to be on its way to infinity.
+_DIVERGED = 1e3
+
 
 @refuse_undecided_separation()
 def fit_maximum_likelihood(
@@ -34,16 +37,31 @@ def fit_maximum_likelihood(
     effort: Effort = EXACT,
     is_tested: bool = True,
 ) -> tuple[Estimate, Optimum]:
-    """Return the estimate under a kind of dependence, and the optimum from which it can be
-    refitted. With a `covariance`, the dependence itself `is_tested` unless that is False."""
-    dataset, design, dependence = training.dataset, training.design, kind(training)
+    """Return the estimate, and the optimum from which it can be refitted.
+
+    Args:
+        training: The rows and their design.
+        method: The user's choices, such as Firth's penalty and sign constraints.
+        kind: How the rows depend on one another, which decides the likelihood.
+        covariance: Whether to estimate the covariance too.
+        effort: The solver's tolerance and limits.
+        is_tested: Whether to test the dependence itself, which is done only with a covariance.
+    """
+    dataset = training.dataset
+    design = training.design
+    dependence = kind(training)
     signs = find_column_signs(training, method.signs)
-    held = np.empty(0, int)  # the columns that sign constraints keep at 0
+    # Columns that sign constraints push to 0 are fixed there, and the others are fitted again,
+    # until no estimate has the wrong sign.
+    at_bound = np.empty(0, int)
     while True:
-        start, optimum = _optimise(dependence, held, method, covariance, effort)
-        if signs is None or not len(newly_held := find_held(optimum, signs, method.firth)):
+        start, optimum = _optimise(dependence, at_bound, method, covariance, effort)
+        if signs is None:
             break
-        held = np.union1d(held, newly_held)
+        newly_at_bound = find_held(optimum, signs, method.firth)
+        if not len(newly_at_bound):
+            break
+        at_bound = np.union1d(at_bound, newly_at_bound)
     if dataset.plan.features.nominal and training.problem.response.classes > 2:
         optimum = _free_slopes(training, optimum)
     if len(optimum.basis.aliased):
@@ -59,13 +77,14 @@ def fit_maximum_likelihood(
             random_effects=likelihood.random_effects,
             ties=likelihood.ties,
         ),
+        # Only a fit under Firth's penalty has a search for higher maxima.
         method=dependence.estimator or ("firth" if start.search else "mle"),
         converged=solution.converged,
         # A likelihood may leave out rows that tell it nothing. This is the mean over all of them.
         loss=optimum.point.loss * (likelihood.weight / training.problem.counts.sum()),
         costs=np.array(solution.costs),
         separation=optimum.separation,
-        held=None if signs is None else held,
+        held=None if signs is None else at_bound,
         stopped=effort.find_stop(solution),
     )
     if _refuses_separation(training, method):
@@ -80,8 +99,10 @@ def fit_maximum_likelihood(
 
 def _refuse_any_separation(training: Training, estimate: Estimate, optimum: Optimum) -> None:
     """Raise InputError if the data are separated, and name the terms that separate them."""
-    plan, classes = training.dataset.plan, training.dataset.outcome.classes
-    if finding := describe_separation(estimate, optimum, classes):
+    plan = training.dataset.plan
+    classes = training.dataset.outcome.classes
+    finding = describe_separation(estimate, optimum, classes)
+    if finding:
         takes_penalty = not (plan.sampling.group or plan.features.nominal)
         or_penalty = f", or add {option('penalty', 'l2')}" if takes_penalty else ""
         raise InputError(
@@ -91,12 +112,16 @@ def _refuse_any_separation(training: Training, estimate: Estimate, optimum: Opti
 
 
 def _free_slopes(training: Training, ordinary: Optimum) -> Optimum:
-    """Return the optimum with a slope at each cut for the variables in nominal(), or refuse."""
-    design, names = training.design, training.dataset.plan.features.nominal
+    """Return the optimum with a slope at each cut for the variables in nominal().
+
+    It starts from the `ordinary` proportional-odds fit. Raise InputError if it is not finite.
+    """
+    design = training.design
+    names = training.dataset.plan.features.nominal
     terms = sorted({k for name in names for k in design.terms_with.get(name, ())})
     if not ordinary.separation:
         optimum = maximise_partial_odds(training.problem, ordinary, design.columns_of(terms))
-        if optimum.solution.converged and np.abs(optimum.solution.theta).max() < 1e3:
+        if optimum.solution.converged and np.abs(optimum.solution.theta).max() < _DIVERGED:
             return optimum
     raise InputError(
         f"With a slope at each cut for {format_list(map(quote, names))}, no finite estimate "
@@ -106,26 +131,32 @@ def _free_slopes(training: Training, ordinary: Optimum) -> Optimum:
 
 
 def _refuses_separation(training: Training, method: Method) -> bool:
+    """Return whether separation is an error. In a fold it never is, as it may be due to chance."""
     return method.on_separation == "error" and not training.dataset.plan.fold
 
 
 def _optimise(
-    dependence: Dependence, held: Array, method: Method, covariance: bool, effort: Effort
+    dependence: Dependence, at_bound: Array, method: Method, covariance: bool, effort: Effort
 ) -> tuple[Optimum, Optimum]:
-    """Return the optimum that the whole model starts from, and that of the whole model."""
+    """Return the optimum that the whole model starts from, and that of the whole model.
+
+    The first is of a concave likelihood, in which separation is looked for. For independent rows
+    the two are the same. The coefficients of the columns `at_bound` are fixed at 0.
+    """
     training = dependence.training
-    if len(held) and not len(replace(dependence.problem, held=held).varying):
+    if len(at_bound) and not len(replace(dependence.problem, held=at_bound).varying):
         raise InputError(
             f"Every term is held at 0 by {option('sign')}, so there is nothing to estimate."
         )
-    start = dependence.maximise_start(held, covariance, effort)
-    # Under sign constraints, the separation may yet be found to lie beyond a bound.
+    start = dependence.maximise_start(at_bound, covariance, effort)
+    # A separation that will be refused needs no more work. Under sign constraints, though, it may
+    # yet be found to lie beyond a bound.
     if start.separation and _refuses_separation(training, method) and not method.signs:
         return start, start
     if method.firth or (start.separation and method.remedies_separation):
         _warn_if_slow(start.likelihood, training)
         start = apply_firth(start)
-    return start, dependence.maximise_whole(start, held, covariance)
+    return start, dependence.maximise_whole(start, at_bound, covariance)
 
 
 def _warn_if_slow(likelihood: Likelihood, training: Training) -> None:
@@ -142,14 +173,23 @@ def _warn_if_slow(likelihood: Likelihood, training: Training) -> None:
 def describe_separation(
     estimate: Estimate, optimum: Optimum, classes: list[str]
 ) -> Separated | None:
-    """Return any separation, in the names of the terms."""
+    """Return any separation, with the terms whose estimates it makes infinite."""
     if optimum.proof is None:
         return None
-    layout, separation = estimate.layout, optimum.proof.separation
-    signs, terms = layout.of_terms(optimum.proof.find_signs(estimate.functionals)), layout.terms
+    layout = estimate.layout
+    separation = optimum.proof.separation
+    # The sign of each infinite estimate, and 0 for a finite one, shape (predictors, columns).
+    signs = layout.of_terms(optimum.proof.find_signs(estimate.functionals))
     infinite = [
-        Infinite(terms[j], int(signs[c, j]), classes[c + 1] if len(signs) > 1 else None)
-        for c, j in np.argwhere(signs)
+        Infinite(
+            term=layout.terms[column],
+            sign=int(signs[predictor, column]),
+            of_class=classes[predictor + 1] if len(signs) > 1 else None,
+        )
+        for predictor, column in np.argwhere(signs)
     ]
-    complete = separation.complete
-    return Separated("complete" if complete else "quasi-complete", separation.rows, infinite)
+    return Separated(
+        kind="complete" if separation.complete else "quasi-complete",
+        rows=separation.rows,
+        infinite=infinite,
+    )

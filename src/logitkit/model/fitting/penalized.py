@@ -21,16 +21,21 @@ from logitkit.model.formula.terms import list_variables
 from logitkit.model.preparation.training import Training
 from logitkit.options import Penalty
 
-ROUGH = Effort(1e-4)  # for fits that are only compared or drawn
+# A loose tolerance, for fits that are only compared or drawn.
+ROUGH = Effort(1e-4)
 
 
 def build_shrinkage(training: Training, penalty: Penalty) -> Shrinkage:
-    """Return the penalty on the design's columns. A product takes its variables' greatest
-    factor."""
-    design, factors = training.design, np.ones(training.design.width)
+    """Return the penalty on the design's columns.
+
+    The user may give variables a penalty factor other than 1. A term of several variables takes
+    the greatest of their factors.
+    """
+    design = training.design
+    factors = np.ones(design.width)
     for k in {k for name in penalty.factors for k in design.terms_with[name]}:
-        given = (penalty.factors.get(name, 1) for name in list_variables(design.terms[k]))
-        factors[design.columns_of([k])] = max(given)
+        variables = list_variables(design.terms[k])
+        factors[design.columns_of([k])] = max(penalty.factors.get(name, 1) for name in variables)
     signs = find_column_signs(training, penalty.signs)
     return Shrinkage(training.problem, penalty.l1_ratio, penalty.standardize, factors, signs)
 
@@ -46,15 +51,19 @@ def fit_penalised(
 
 
 def build_estimate(training: Training, shrunk: Shrunk) -> Estimate:
-    """Return the estimate of a penalised fit to these rows."""
+    """Return the estimate of a penalised fit to these rows.
+
+    The solver gives every class its coefficients. The parameters are their differences from the
+    first class's, which give the same probabilities.
+    """
     by_class = shrunk.by_class
     return Estimate(
-        np.append(by_class[1:] - by_class[0], shrunk.thresholds),
-        Layout(training.design, training.problem.response),
-        "penalized",
-        shrunk.converged,
-        shrunk.loss,
-        np.array(shrunk.costs),
+        theta=np.append(by_class[1:] - by_class[0], shrunk.thresholds),
+        layout=Layout(training.design, training.problem.response),
+        method="penalized",
+        converged=shrunk.converged,
+        loss=shrunk.loss,
+        costs=np.array(shrunk.costs),
         first_class=by_class[0].copy(),
         held=shrunk.held,
         stopped=shrunk.stopped,
@@ -63,27 +72,40 @@ def build_estimate(training: Training, shrunk: Shrunk) -> Estimate:
 
 def fit_path(training: Training, penalty: Penalty, strengths: Array | None, effort: Effort) -> Path:
     """Return the estimates at each strength, in the order given; by default, at a grid of 100."""
-    strengths = build_shrinkage(training, penalty).grid() if strengths is None else strengths
-    falling, at = np.unique(-strengths, return_inverse=True)
-    fits = fit_penalised(training, penalty, -falling, effort)
+    if strengths is None:
+        strengths = build_shrinkage(training, penalty).grid()
+    # The solver goes from the strongest penalty down, and `given_order` undoes that sorting.
+    negated, given_order = np.unique(-strengths, return_inverse=True)
     layout = Layout(training.design, training.problem.response)
-    figures = [(layout.reported(fit.theta), fit.converged, fit.first_class) for fit in fits]
-    reported, converged, first = (np.array(each)[at] for each in zip(*figures, strict=True))
-    estimates = layout.of_terms(reported)
-    estimates = estimates[:, 0] if estimates.shape[1] == 1 else estimates
-    return Path(strengths, layout.terms, estimates, converged, first)
+    reported, converged, first_class = [], [], []
+    for fit in fit_penalised(training, penalty, -negated, effort):
+        reported.append(layout.reported(fit.theta))
+        converged.append(fit.converged)
+        first_class.append(fit.first_class)
+    estimates = layout.of_terms(np.array(reported)[given_order])
+    if layout.response.predictors == 1:
+        estimates = estimates[:, 0]
+    return Path(
+        strengths=strengths,
+        names=layout.terms,
+        estimates=estimates,
+        converged=np.array(converged)[given_order],
+        first_class=np.array(first_class)[given_order],
+    )
 
 
 @refuse_undecided_separation()
 def _check_unpenalised(training: Training, unpenalised: Array) -> None:
-    """Refuse unpenalised columns that separate the classes, as no estimate is then finite."""
+    """Raise InputError if the unpenalised columns separate the classes by themselves.
+
+    No estimate is then finite. The indexes in `unpenalised` do not count the intercept's column.
+    """
     if not len(unpenalised):
         return
     whole = training.problem
     alone = Problem.of(whole.select_columns(unpenalised), whole.response, whole.intercept)
-    if maximise_likelihood(
-        alone, training.precision[np.append(0, unpenalised + 1)], False
-    ).separation:
+    precision = training.precision[np.append(0, unpenalised + 1)]
+    if maximise_likelihood(alone, precision, exact=False).separation:
         raise InputError(
             "The terms with no penalty "
             f"({format_list(training.design.names[j + 1] for j in unpenalised)}) separate the "

@@ -25,14 +25,27 @@ from logitkit.options import Sampling
 # Community Survey, and a bootstrap's weights may hold a finite population correction.
 _PLAUSIBLE = {"sdr": (0.6, 3.0), "bootstrap": (0.3, 3.0)}
 _PLAUSIBLE_OTHERWISE = (0.6, 1.6)
-_UNCHANGED = 1e-4  # the distance from 1 within which a factor leaves a weight as it was
-_ASTRAY = 0.3  # the most by which a row's mean replicate weight typically misses its weight
-_FLAG = 0.05  # the mean positive factor under which a column is no weight
-# Calibration blurs a jackknife's pattern. Strata are believed where they explain the first of these
-# shares of how the factors vary between the clusters, and are ruled out under the second.
+# A factor within this distance of 1 leaves a weight as it was.
+_UNCHANGED = 1e-4
+# The most by which a row's mean factor may differ from 1, on average over the rows.
+_MAX_MEAN_DISTANCE = 0.3
+# A column whose positive factors have a mean below this is an indicator, and not a weight.
+_MIN_MEAN_FACTOR = 0.05
+# The relative size below which an eigenvalue of the factors' Gram matrix adds nothing to its rank.
+_RANK_TOLERANCE = 1e-9
+# An uncalibrated jackknife within strata leaves at least this share of the factors at exactly 1.
+_MIN_UNCHANGED_SHARE = 0.25
+# Calibration blurs a jackknife's pattern. Strata are believed if they explain this share of how the
+# factors vary between the clusters,
 _PLAINLY_STRATIFIED = 0.8
+# and are ruled out if they explain no more than this.
 _PLAINLY_UNSTRATIFIED = 0.6
-_MANY_CLUSTERS = 20  # in a stratum, from which the doubt moves a standard error by under 3%
+# With this many clusters in a stratum, doubt about the strata moves a standard error by under 3%.
+_MANY_CLUSTERS = 20
+# Weights with a Fay factor below this look like those of plain BRR, whose factor is 0.
+_MIN_FAY_FACTOR = 0.1
+# A jackknife's Σ (f − 1)² is n / (n − 1), from 1 to 2. This is that range with some slack.
+_JACKKNIFE_SQUARES = (0.9, 2.2)
 
 
 def describe_replicates(sampling: Sampling, blocks: Source[Block[Matrix]]) -> ReplicateVariance:
@@ -40,27 +53,36 @@ def describe_replicates(sampling: Sampling, blocks: Source[Block[Matrix]]) -> Re
     factors = blocks.reduce(_FactorSums.of)
     _check_factors(sampling, factors)
     scales = find_replicate_scales(sampling, blocks)
-    without_strata = 1 - 1 / len(scales)
+    unstratified_scale = 1 - 1 / len(scales)  # strata have fewer clusters, and so smaller scales
     none = np.empty(0, int)
     return ReplicateVariance(
         sampling.design,
         keys=none,
         strata=none,
         sizes=none,
-        used=int(np.linalg.matrix_rank(factors.gram, rtol=1e-9, hermitian=True)),
+        used=int(np.linalg.matrix_rank(factors.gram, rtol=_RANK_TOLERANCE, hermitian=True)),
         scales=scales,
-        is_stratified=sampling.replicates == "jackknife" and bool(scales.max() < without_strata),
+        is_stratified=sampling.replicates == "jackknife"
+        and bool(scales.max() < unstratified_scale),
     )
 
 
 class _FactorSums(NamedTuple):
-    """Sums over the rows of the factors by which the replicates multiply their weights."""
+    """Sums over the rows of the factors by which the replicates multiply their weights.
 
-    gram: Array  # (replicates, replicates)
-    distance_from_one: float  # the weighted sum of the distance of a row's mean factor from 1
+    Attributes:
+        gram: FᵀF for the matrix F of the factors, shape (replicates, replicates).
+        distance_from_one: The weighted sum of the distance of each row's mean factor from 1.
+        weight: The sum of the rows' weights.
+        positive_counts: The number of each replicate's factors above 0, shape (replicates,).
+        positive_sums: The sum of those, shape (replicates,).
+    """
+
+    gram: Array
+    distance_from_one: float
     weight: float
-    positive_counts: Array  # (replicates,): how many factors are above 0
-    positive_sums: Array  # (replicates,): the sum of those
+    positive_counts: Array
+    positive_sums: Array
 
     @classmethod
     def of(cls, block: Block[Matrix]) -> "_FactorSums":
@@ -79,14 +101,14 @@ def _check_factors(sampling: Sampling, factors: _FactorSums) -> None:
     """Refuse a column that is only a flag, and weights that are not on the sample's own scale."""
     pattern = quote(str(sampling.replicate_weights))
     sums = factors.positive_sums
-    is_flag = (sums > 0) & (sums < _FLAG * factors.positive_counts)
+    is_flag = (sums > 0) & (sums < _MIN_MEAN_FACTOR * factors.positive_counts)
     if is_flag.any() and not is_flag.all():
         name = sampling.replicate_columns[int(is_flag.argmax())]
         raise InputError(
             f"The column {quote(name)} matches {pattern}, but its values are far too small to be "
             "replicate weights. Give a pattern that leaves it out, such as 'rep[0-9]*'."
         )
-    if factors.distance_from_one > _ASTRAY * factors.weight:
+    if factors.distance_from_one > _MAX_MEAN_DISTANCE * factors.weight:
         sample = f"those in {quote(sampling.weights)}" if sampling.weights else "1"
         raise InputError(
             f"The weights in {pattern} do not average to {sample}. Give the "
@@ -113,7 +135,8 @@ def find_replicate_scales(sampling: Sampling, blocks: Source[Block[Matrix]]) -> 
         }
         scales = np.full(count, by_method[method])
     least, most = _PLAUSIBLE.get(method, _PLAUSIBLE_OTHERWISE)
-    if not least < (ratio := _find_median_variance(blocks, scales)) < most:
+    ratio = _find_median_variance(blocks, scales)  # which is 1 under the right multipliers
+    if not least < ratio < most:
         likely = _guess_method(_find_median_variance(blocks, np.ones(count)), count)
         raise InputError(
             f"The weights in {quote(str(sampling.replicate_weights))} were not made by "
@@ -126,10 +149,15 @@ def find_replicate_scales(sampling: Sampling, blocks: Source[Block[Matrix]]) -> 
 
 
 def _read_jackknife_scales(blocks: Source[Block[Matrix]]) -> Array:
-    """Return (n − 1)/n for each replicate, which drops one of the n clusters of its stratum."""
-    weighted_scales, changes, (unchanged, factors) = blocks.reduce(_sum_jackknife_pattern)
+    """Return (n − 1)/n for each replicate, which drops one of the n clusters of its stratum.
+
+    The replicates that change a row are those of its stratum, and they share one multiplier c. As
+    Σ c (f − 1)² = 1, each row implies c = 1 / Σ (f − 1)². A replicate takes the mean of what its
+    rows imply, rounded to the nearest whole n between 2 and the number of replicates.
+    """
+    weighted_scales, changes, (unchanged, factor_count) = blocks.reduce(_sum_jackknife_pattern)
     count = len(changes)
-    if unchanged < factors / 4:  # a replicate leaves the weights of other strata exactly alone
+    if unchanged < factor_count * _MIN_UNCHANGED_SHARE:
         return np.asarray(1 - 1 / _count_calibrated_clusters(blocks))
     # A replicate may change none of the rows that are used, and then any multiplier will do.
     scales = np.divide(weighted_scales, changes, out=np.full(count, 0.5), where=changes > 0)
@@ -145,16 +173,23 @@ def _count_calibrated_clusters(blocks: Source[Block[Matrix]]) -> Array:
     given the n that best fits its mutual rises, by least squares.
     """
     sums, weights = blocks.reduce(_sum_factors_by_cluster)
-    count, is_present = len(weights), weights > 0
-    rises = np.full((count, count), np.nan)  # of a cluster, when another is dropped
+    count = len(weights)
+    is_present = weights > 0  # whether the cluster that each replicate drops has any rows here
+    # rises[i, j] is the relative rise in cluster i's weights when cluster j is dropped.
+    rises = np.full((count, count), np.nan)
     rises[is_present] = sums[is_present] / weights[is_present, None] - 1
-    np.fill_diagonal(rises, -np.inf)
+    np.fill_diagonal(rises, -np.inf)  # so that each cluster sorts last in its row, and is cut off
     mutual = np.fmin(rises, rises.T)[is_present]
     largest_first = -np.sort(-mutual, axis=1)[:, :-1]
-    others = np.arange(1, count)  # in the stratum
+
+    # With m others in its stratum, a cluster's m largest rises r should be 1/m and the rest 0. The
+    # sum of squared errors is then Σ r² − 2 (the sum of the m largest) / m + 1/m.
+    others = np.arange(1, count)
     squares = np.sum(largest_first**2, axis=1, keepdims=True)
     misfits = squares - 2 * largest_first.cumsum(axis=1) / others + 1 / others
-    with_strata, without_strata = misfits.min(axis=1).sum(), misfits[:, -1].sum()
+    with_strata = misfits.min(axis=1).sum()
+    without_strata = misfits[:, -1].sum()
+
     clusters = np.full(count, float(count))
     if with_strata >= (1 - _PLAINLY_UNSTRATIFIED) * without_strata or without_strata < _UNCHANGED:
         return clusters
@@ -181,8 +216,12 @@ def _sum_factors_by_cluster(block: Block[Matrix]) -> tuple[Array, Array]:
 
 
 def _sum_jackknife_pattern(block: Block[Matrix]) -> tuple[Array, Array, Array]:
-    """Return, for each replicate, the sums behind a mean of the multipliers that its rows imply;
-    and the counts of the factors that are 1, and of all the factors."""
+    """Return the sums behind each replicate's mean of the multipliers that the rows imply.
+
+    A row counts in that mean by w (f − 1)², so only the rows that the replicate changes count. The
+    first two results are the mean's numerator and denominator, each of shape (replicates,). The
+    third has the number of factors that are 1, and the number of all the factors.
+    """
     squares = (np.asarray(block.replicates) - 1) ** 2
     implied = 1 / squares.sum(axis=1).clip(_UNCHANGED)
     counts = np.array([np.count_nonzero(squares < _UNCHANGED**2), squares.size])
@@ -196,16 +235,21 @@ def _find_median_variance(blocks: Source[Block[Matrix]], scales: Array) -> float
 
 
 def _tally_variances(scales: Array, block: Block[Matrix]) -> Histogram:
+    """Return a histogram of Σ c (f − 1)² over the rows that some replicate changes."""
     squares = (np.asarray(block.replicates) - 1) ** 2
     variances = (squares @ scales)[squares.max(axis=1, initial=0) > _UNCHANGED**2]
     return Histogram.of(variances, np.ones((1, len(variances))), bounded=True)
 
 
 def _guess_method(sum_of_squares: float, count: int) -> list[str]:
-    """Return the methods whose `count` replicates would give a row this Σ (f − 1)²."""
+    """Return the methods whose `count` replicates would give a row this Σ (f − 1)².
+
+    Fay's method with the factor ρ has f = ρ or 2 − ρ, so that the sum is count × (1 − ρ)².
+    """
     fay_factor = round(1 - (sum_of_squares / count) ** 0.5, 2)
-    if fay_factor < 0.1:
+    if fay_factor < _MIN_FAY_FACTOR:
         return ["brr", "bootstrap"]
-    if 0.9 < sum_of_squares < 2.2:
+    least, most = _JACKKNIFE_SQUARES
+    if least < sum_of_squares < most:
         return ["jackknife"]
     return ["fay:0.5", "sdr"] if fay_factor == 0.5 else [f"fay:{fay_factor:g}"]
