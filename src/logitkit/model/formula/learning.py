@@ -30,7 +30,14 @@ from logitkit.tables.io.names import find_positions
 from logitkit.tables.table import Table
 from logitkit.tables.types import ColumnType
 
-_OUTER_KNOTS = {3: 0.1, 4: 0.05, 5: 0.05, 6: 0.05}  # Harrell's quantiles; 0.025 for more knots
+# Harrell's default quantile for a spline's first knot, by the number of knots.
+_OUTER_KNOTS = {3: 0.1, 4: 0.05, 5: 0.05, 6: 0.05}
+# The same for seven knots or more.
+_OUTER_KNOT_OF_MANY = 0.025
+# A variable is far from zero if its mean is at least this many standard deviations from it.
+_FAR_FROM_ZERO = 2
+# The relative rounding error that is allowed in the variance of a column of zeros and ones.
+_BINARY_TOLERANCE = 1e-11
 
 
 def learn_design(
@@ -42,78 +49,118 @@ def learn_design(
     origins: str,
     supervised: SupervisedLearner | None,
 ) -> tuple[Design, list[str], Candidates]:
-    """Return the design, notes for the user on what was done to the data, and any factors that
-    were learned from the outcome and are still to be selected.
+    """Return the design, notes on what it does to the data, and the factors still to be selected.
 
-    `origins` says which variables may be centred: "none", "all", or otherwise those far from zero.
+    Those last are any that `supervised` learned from the outcome. `origins` says which variables
+    may be centred: "none", "all", or otherwise those far from zero.
     """
     notes = list[str]()
     assert tally.moments is not None
     summaries = _summarise_numbers(plan.numbers, tally.moments, plan.position, plan.types)
+    offset = _learn_offset(tally, plan)
     if plan.simple and degree == 1 and not plan.categories and plan.features.missing == "drop":
-        return (
-            _check_width(Design(summaries, plan.terms, plan.intercept, _learn_offset(tally, plan))),
-            notes,
-            {},
-        )
-    numbers = dict(summaries.made)
+        # There is nothing more to learn, and a wide matrix is spared an object for each column.
+        return _check_width(Design(summaries, plan.terms, plan.intercept, offset)), notes, {}
+
     if degree > 1 and not plan.linear:
         raise InputError(
             f"{option('degree')} adds powers of the numeric terms, and this model has none."
         )
     terms = add_monomials(plan.terms, plan.linear, degree) if degree > 1 else plan.terms
-    scale, missing = tally.weight_scale(plan.sampling), plan.features.missing
-    imputed = [n for n in plan.numbers if n not in plan.binned] if missing == "impute" else []
-    incomplete = [name for name, number in numbers.items() if np.isnan(number.mean)]
-    if plan.features.only_describes:  # no new rows will need a median
-        imputed = incomplete
-    histograms = _build_histograms(
-        tables, plan, numbers, list(map(Factor, dict.fromkeys(incomplete + imputed))), scale
-    )
-    numbers |= {
-        name: _summarise_observed(numbers[name], histograms[name], name in imputed)
-        for name in histograms
-    }
-    if with_indicator := [name for name in incomplete if name in imputed]:
-        notes.append(
-            _describe_imputation(with_indicator, numbers, histograms, tally.moments.weight * scale)
-        )
-        terms = [*terms, *((Factor(name, "gap"),) for name in with_indicator)]
+    numbers, indicators = _learn_missing_values(tables, tally, plan, summaries, notes)
+    if indicators:
+        terms = [*terms, *indicators]
     learned = numbers | {
         name: _learn_category(name, tally, plan, supervised, notes) for name in plan.categories
     }
     variables: dict[str, Variable] = {name: learned[name] for name in plan.variables}
     _check_levels(plan, variables)
-    splined = [factor for factor in plan.factors if factor.knots]
-    cuts = [factor for factor in plan.factors if factor.edges and not factor.learned]
-    histograms = _build_histograms(tables, plan, variables, splined, scale)
-    placed = {f: _place_knots(f, histograms[f.subject]) for f in splined}
-    histograms = _build_histograms(tables, plan, variables, cuts, scale)
-    placed |= {
-        f: _finish_cut(f, histograms[f.subject], variables[f.variable], plan, notes) for f in cuts
-    }
+
+    finished = _learn_knots_and_cuts(tables, tally, plan, variables, notes)
     candidates: Candidates = {}
     if supervised:
         effective_scale = tally.effective_scale(plan.sampling)
-        shaped, candidates = supervised.learn(tables, plan, outcome, variables, effective_scale)
-        placed |= shaped
+        binned, candidates = supervised.learn(tables, plan, outcome, variables, effective_scale)
+        finished |= binned
     if plan.categories or not plan.simple:
-        terms = [tuple(placed.get(f) or f.over(variables) for f in term) for term in terms]
+        terms = [
+            tuple(finished.get(factor) or factor.over(variables) for factor in term)
+            for term in terms
+        ]
         terms = _apply_contrasts(terms, plan.intercept, variables)
         _check_logs(tables, terms, variables)
-    design = _check_width(Design(variables, terms, plan.intercept, _learn_offset(tally, plan)))
+    design = _check_width(Design(variables, terms, plan.intercept, offset))
+
     if design.plain or origins == "none":
         return design, notes, candidates
-    spreads = tally.moments.sd[find_positions(plan.position, plan.numbers)]
-    far = [
-        n.name for n, sd in zip(numbers.values(), spreads, strict=True) if not abs(n.mean) < 2 * sd
+    if origins == "all":
+        return centre_variables(design, numbers), notes, candidates
+    sds = tally.moments.sd[find_positions(plan.position, plan.numbers)]
+    # The negation also takes in a variable with missing values, whose standard deviation is NaN.
+    far_from_zero = [
+        number.name
+        for number, sd in zip(numbers.values(), sds, strict=True)
+        if not abs(number.mean) < _FAR_FROM_ZERO * sd
     ]
-    return centre_variables(design, numbers if origins == "all" else far), notes, candidates
+    return centre_variables(design, far_from_zero), notes, candidates
+
+
+def _learn_missing_values(
+    tables: Source[Table], tally: Tally, plan: Plan, summaries: Numbers, notes: list[str]
+) -> tuple[dict[str, Number], list[Term]]:
+    """Return the numeric variables with their fills, and the terms that mark filled values.
+
+    Under imputation every variable that is not binned learns its median, as new rows may lack any
+    of them. Only those with missing training values get a term, and a mention in `notes`.
+    """
+    numbers = dict(summaries.made)
+    # A missing value makes a column's moments NaN, so those are found again from its histogram.
+    incomplete = [name for name, number in numbers.items() if np.isnan(number.mean)]
+    if plan.features.only_describes:  # no new rows will need a median
+        imputed = incomplete
+    elif plan.features.missing == "impute":
+        imputed = [name for name in plan.numbers if name not in plan.binned]
+    else:
+        imputed = []
+    scale = tally.weight_scale(plan.sampling)
+    factors = [Factor(name) for name in dict.fromkeys(incomplete + imputed)]
+    histograms = _build_histograms(tables, plan, numbers, factors, scale)
+    for name, histogram in histograms.items():
+        numbers[name] = _summarise_observed(numbers[name], histogram, impute=name in imputed)
+
+    with_indicator = [name for name in incomplete if name in imputed]
+    if with_indicator:
+        assert tally.moments is not None
+        total_weight = tally.moments.weight * scale
+        notes.append(_describe_imputation(with_indicator, numbers, histograms, total_weight))
+    return numbers, [(Factor(name, "gap"),) for name in with_indicator]
+
+
+def _learn_knots_and_cuts(
+    tables: Source[Table],
+    tally: Tally,
+    plan: Plan,
+    variables: dict[str, Variable],
+    notes: list[str],
+) -> dict[Factor, Factor]:
+    """Return the finished factor for each spline() and cut() in the plan, and append to `notes`."""
+    scale = tally.weight_scale(plan.sampling)
+    splines = [factor for factor in plan.factors if factor.knots]
+    histograms = _build_histograms(tables, plan, variables, splines, scale)
+    finished = {spline: _place_knots(spline, histograms[spline.subject]) for spline in splines}
+
+    cuts = [factor for factor in plan.factors if factor.edges and not factor.learned]
+    histograms = _build_histograms(tables, plan, variables, cuts, scale)
+    for cut in cuts:
+        variable = variables[cut.variable]
+        finished[cut] = _finish_cut(cut, histograms[cut.subject], variable, plan, notes)
+    return finished
 
 
 def _learn_offset(tally: Tally, plan: Plan) -> Number | None:
     """Return the offset as a numeric variable, or None if there is none."""
-    if not (tally.offset and (name := plan.features.offset)):
+    name = plan.features.offset
+    if not (tally.offset and name):
         return None
     return _summarise_numbers([name], tally.offset, {name: 0}, plan.types)[name]
 
@@ -124,7 +171,8 @@ def _describe_imputation(
     """Return the note on which variables were imputed, how often and with what."""
     shares = {name: 1 - histograms[name].bins[1].sum() / weight for name in names}
     filled = format_list(
-        f"{n} ({s:.1%} of rows, with {numbers[n].fill:.6g})" for n, s in shares.items()
+        f"{name} ({share:.1%} of rows, with {numbers[name].fill:.6g})"
+        for name, share in shares.items()
     )
     return f"Filled missing values with the median, and added a term that marks them: {filled}."
 
@@ -133,25 +181,27 @@ def _learn_category(
     name: str, tally: Tally, plan: Plan, supervised: SupervisedLearner | None, notes: list[str]
 ) -> Category:
     """Return a category with its levels pooled and ordered, and append to `notes`."""
-    seen, features = tally.spellings[name], plan.features
+    spellings = tally.spellings[name]
+    features = plan.features
     order = plan.orders.get(name, [])
-    learned = levels.learn_category(name, seen, plan.types[name], order, features.case)
+    learned = levels.learn_category(name, spellings, plan.types[name], order, features.case)
     if len(learned.levels) == 2 and name not in plan.ordered:
-        first, later = learned.levels
-        learned = levels.set_reference(learned, 1) if is_reference(later, first) else learned
+        first, second = learned.levels
+        if is_reference(second, first):  # as "control" is, beside "case"
+            learned = levels.set_reference(learned, 1)
     if supervised and name in plan.binned:
         is_kept = supervised.choose_levels(learned, plan)
     else:
         is_kept = np.array(learned.counts) >= features.min_level_count
     category = levels.pool_levels(learned, np.flatnonzero(is_kept).tolist())
-    notes += levels.describe_merges(category, seen)
+    notes += levels.describe_merges(category, spellings)
     if category.other is not None:
         count = len(learned.levels) - category.other
         notes.append(
             f"In {name}, pooled {format_count(count, 'rare level')} as {category.levels[-1]}."
         )
     if not features.keeps_incomplete_rows:
-        category = levels.add_missing_level(category, sum(seen.gaps.values()))
+        category = levels.add_missing_level(category, sum(spellings.gaps.values()))
     if name in features.level_orders:
         category = levels.reorder_levels(category, features.level_orders[name])
     reference = parse_pairs("reference", features.reference).get(name)
@@ -160,7 +210,7 @@ def _learn_category(
     except InputError:
         if not plan.fold:
             raise
-        code = 0
+        code = 0  # a fold may lack the level, and then keeps its first as the reference
     return levels.set_reference(category, code) if code else category
 
 
@@ -171,12 +221,14 @@ def _summarise_numbers(
     types: dict[str, ColumnType],
 ) -> Numbers:
     """Return the named numeric variables, from their moments."""
-    at = find_positions(position, names)
-    low, high, mean = moments.low[at], moments.high[at], moments.mean[at]
-    # Between 0 and 1, only a column of zeros and ones has the greatest possible variance.
+    columns = find_positions(position, names)
+    low, high, mean = moments.low[columns], moments.high[columns], moments.mean[columns]
+    # Between 0 and 1, only a column of zeros and ones has the greatest possible variance for its
+    # mean p, which is p(1 − p).
     binary = (low == 0) & (high == 1)
-    variance, share = moments.squares[at][binary] / moments.weight, mean[binary]
-    binary[binary] = variance >= share * (1 - share) * (1 - 1e-11)
+    variance = moments.squares[columns][binary] / moments.weight
+    p = mean[binary]
+    binary[binary] = variance >= p * (1 - p) * (1 - _BINARY_TOLERANCE)
     return Numbers(names, (low, high, mean, binary), types)
 
 
@@ -187,16 +239,22 @@ def _build_histograms(
     factors: list[Factor],
     scale: float,
 ) -> dict[str, Histogram]:
-    """Return a histogram of the non-missing values of each factor, by its subject."""
-    bounded, weighted_by = not tables.in_memory, plan.sampling.weights
+    """Return a histogram of the non-missing values of each factor, by its subject.
+
+    Each row counts by its trials, and by any weight times `scale`.
+    """
+    if not factors:
+        return {}
+    bounded = not tables.in_memory
+    weighted_by = plan.sampling.weights
 
     def build_histogram(table: Table, factor: Factor) -> Histogram:
-        find = factor.locate if factor.edges else factor.base
-        values = (
-            find(variables, Values.of(table))
-            if factor.expression
-            else table.number(factor.variable)
-        )
+        if not factor.expression:
+            values = table.number(factor.variable)
+        elif factor.edges:
+            values = factor.locate(variables, Values.of(table))
+        else:
+            values = factor.base(variables, Values.of(table))
         weights = table.number(weighted_by) * scale if weighted_by else np.ones(len(table))
         weights = np.asarray(count_trials(table, plan.sampling, weights))
         present = ~np.isnan(values)
@@ -204,10 +262,8 @@ def _build_histograms(
             present &= ~find_incomplete_rows(table, factor.variables)
         return Histogram.of(values[present], weights[None, present], bounded)
 
-    return (
-        tables.reduce(lambda table: {f.subject: build_histogram(table, f) for f in factors})
-        if factors
-        else {}
+    return tables.reduce(
+        lambda table: {factor.subject: build_histogram(table, factor) for factor in factors}
     )
 
 
@@ -219,9 +275,8 @@ def _summarise_observed(number: Number, histogram: Histogram, impute: bool) -> N
             f"The column {quote(number.name)} has only missing values. Leave it out, as with - "
             f"{number.name} in the formula."
         )
-    number = replace(
-        number, fill=float(histogram.quantiles(np.array([0.5]))[0]) if impute else None
-    )
+    fill = float(histogram.quantiles(np.array([0.5]))[0]) if impute else None
+    number = replace(number, fill=fill)
     if not np.isnan(number.mean):
         return number
     low, high = values[[0, -1]].tolist()
@@ -231,12 +286,15 @@ def _summarise_observed(number: Number, histogram: Histogram, impute: bool) -> N
 
 def _place_knots(factor: Factor, histogram: Histogram) -> Factor:
     """Return the spline with its knots at Harrell's default quantiles."""
-    count, name = len(factor.knots), factor.subject
-    outer = _OUTER_KNOTS.get(count, 0.025)
-    knots = histogram.quantiles(np.linspace(outer, 1 - outer, count))
-    if not (np.diff(knots) > 0).all():  # ties, as in a column that is mostly 0
+    count = len(factor.knots)
+    name = factor.subject
+    outer = _OUTER_KNOTS.get(count, _OUTER_KNOT_OF_MANY)
+    probabilities = np.linspace(outer, 1 - outer, count)
+    knots = histogram.quantiles(probabilities)
+    if not (np.diff(knots) > 0).all():
+        # Knots tie in a column that is mostly 0, for example. Those of its distinct values do not.
         values = histogram.bins[0]
-        knots = np.quantile(values, np.linspace(outer, 1 - outer, count))
+        knots = np.quantile(values, probabilities)
         if len(values) < count:
             raise InputError(
                 f"{factor.label} needs {count} different values, but {quote(name)} has "
@@ -249,8 +307,9 @@ def _finish_cut(
     factor: Factor, histogram: Histogram, variable: Variable, plan: Plan, notes: list[str]
 ) -> Factor:
     """Return the factor of cut() without its empty bins, and with its reference bin set."""
-    used = np.unique(np.searchsorted(factor.edges, histogram.bins[0], "right"))
-    cut = replace(factor, edges=tuple(factor.edges[k - 1] for k in used[1:]))
+    occupied = np.unique(np.searchsorted(factor.edges, histogram.bins[0], "right"))
+    # Bin k starts at edge k − 1. Each occupied bin but the lowest keeps that edge.
+    cut = replace(factor, edges=tuple(factor.edges[k - 1] for k in occupied[1:]))
     if not (cut.edges or plan.fold):
         raise InputError(
             f"Every row is in one band of {factor.label}. Give edges within the data: they are "
@@ -258,14 +317,17 @@ def _finish_cut(
         )
     if cut != factor:
         notes.append(f"Some band of {factor.label} has no rows, so it is fitted as {cut.label}.")
-    wanted = parse_pairs("reference", plan.features.reference).get(factor.subject)
+    reference = parse_pairs("reference", plan.features.reference).get(factor.subject)
     names = cut.levels(variable)
-    if wanted is None or (plan.fold and cut != factor):
+    if reference is None or (plan.fold and cut != factor):
         return cut
-    if str(wanted).strip() in names:
-        return replace(cut, reference=names.index(str(wanted).strip()))
-    if np.isnan(value := parse_float(str(wanted))):
-        raise refuse_unknown(f"band of {quote(factor.subject)} called", str(wanted), names)
+    # The reference is a bin's label, or else any value that lies in the bin.
+    text = str(reference)
+    if text.strip() in names:
+        return replace(cut, reference=names.index(text.strip()))
+    value = parse_float(text)
+    if np.isnan(value):
+        raise refuse_unknown(f"band of {quote(factor.subject)} called", text, names)
     return replace(cut, reference=int(np.searchsorted(cut.edges, value, "right")))
 
 
@@ -299,7 +361,8 @@ def _check_levels(plan: Plan, variables: dict[str, Variable]) -> None:
     for name, text in find_compared_labels(trees):
         if text in plan.rankings.get(name, ()):  # a declared level need not have any rows
             continue
-        if isinstance(category := variables[name], Category) and category.find(text) < 0:
+        category = variables[name]
+        if isinstance(category, Category) and category.find(text) < 0:
             raise refuse_unknown(f"level of {quote(name)} called", text, category.levels)
 
 
@@ -309,10 +372,11 @@ def _check_logs(tables: Source[Table], terms: list[Term], variables: dict[str, V
         variable = variables[factor.variable]
         if isinstance(variable, Number) and variable.low + factor.shift <= 0:
             name, shift = variable.name, factor.shift
+            bound = -shift + 0  # adding 0 turns −0.0 into 0.0
             place = locate(tables, lambda table: table.number(name) + shift <= 0)  # noqa: B023
             raise InputError(
                 f"{factor.label} does not exist at {place}, where the value is "
-                f"{-shift + 0:g} or less. Correct that row, or shift the column, as in "
+                f"{bound:g} or less. Correct that row, or shift the column, as in "
                 f"log({name} + {1 - variable.low:g})."
             )
 

@@ -17,36 +17,55 @@ import numpy as np
 from logitkit.engine.linalg import Array
 from logitkit.engine.optimize.batched import fit_batch
 
+# The greatest number of digits in a code, before any decimals.
+_MAX_DIGITS = 10
+
 
 def _repeat(digit: int, shortest: int) -> set[float]:
     """Return the runs of a digit, with up to two decimals: 99, 99.9, 999 and so on."""
-    wholes = (str(digit) * length for length in range(shortest, 11))
+    wholes = (str(digit) * length for length in range(shortest, _MAX_DIGITS + 1))
     return {float(f"{whole}.{str(digit) * decimals}") for whole in wholes for decimals in range(3)}
 
 
-_NINES = _repeat(9, 2) | {-nines for nines in _repeat(9, 1)}
-_UNDER_NINES = {10.0**length - less for length in range(2, 11) for less in range(2, 6)}
-_OTHER_RUNS = _UNDER_NINES.union(*(_repeat(digit, 2) for digit in (6, 7, 8)))
+# 99, 999 and so on, with −9, −99 and so on.
+_NINES = _repeat(9, shortest=2) | {-nines for nines in _repeat(9, shortest=1)}
+# 95 to 98, 995 to 998 and so on.
+_UNDER_NINES = {10.0**length - less for length in range(2, _MAX_DIGITS + 1) for less in range(2, 6)}
+# Those, with 66, 77, 88, 666 and so on.
+_OTHER_RUNS = _UNDER_NINES.union(*(_repeat(digit, shortest=2) for digit in (6, 7, 8)))
+# The special values of credit bureaus, such as −9 for "no record".
 BUREAU_CODES = frozenset({-9.0, -8.0, -7.0, -6.0})
-# Values that are seldom real where they stand apart, and values that often are.
+# The values that are seldom real where they stand apart from the rest.
 UNMISTAKABLE = frozenset(_NINES | _OTHER_RUNS | {-code for code in _OTHER_RUNS} | BUREAU_CODES)
+# The values that are used as codes, but are often real even where they stand apart.
 _SINGLE_DIGITS = frozenset({7.0, 8.0, 9.0, -1.0, -2.0, -3.0, -4.0, -5.0})
+# Every value that is suspected without a label to say so.
 CONVENTIONAL = UNMISTAKABLE | _SINGLE_DIGITS
 
-_OUTERMOST = 5  # distinct values at each end of a column, whose spacing shows what a gap is
-_CHANCE_OF_A_GAP = 1 / 200  # under which an empty gap is taken to be no accident
-_PLAIN_GAIN = 10.83 / 2  # in log-likelihood: half of χ² on one degree of freedom at p = 0.001
+# The number of distinct values at each end of a column whose spacing shows what a gap is.
+_OUTERMOST = 5
+# An empty gap is taken to be no accident if its probability is below this.
+_CHANCE_OF_A_GAP = 1 / 200
+# A gain in log-likelihood that is beyond doubt: half of χ² on one degree of freedom at p = 0.001.
+_PLAIN_GAIN = 10.83 / 2
+# The limit on Newton's steps in fitting a trend.
 _NEWTON_STEPS = 60
-_FAR_FROM_ZERO = 10  # the least value of a column in which no negative number can be real
+# If a column's other values are all at least this, no negative number in it is taken as real.
+_FAR_FROM_ZERO = 10
 
 Verdict = Literal["off the trend", "on the trend", "unclear"]
 
 
 class Ends(NamedTuple):
-    """What a column shows of codes. It merges across parts."""
+    """The possible codes in a column, and its extreme values. It can be merged across parts.
 
-    codes: Counter[float]  # the rows at each value that could be a code
-    others: list[float]  # the lowest few and the highest few of its other distinct values, sorted
+    Attributes:
+        codes: The number of rows at each value that could be a code.
+        others: The lowest few and the highest few of its other distinct values, in rising order.
+    """
+
+    codes: Counter[float]
+    others: list[float]
 
     @classmethod
     def of(cls, values: Array, labelled: Collection[float] = ()) -> "Ends":
@@ -67,8 +86,10 @@ class Ends(NamedTuple):
 
     def find_suspects(self) -> list[list[float]]:
         """Return, for each end of the column that has any, the codes beyond an empty gap."""
+        if not self.others:
+            return []
         ends = (self._find_beyond_a_gap(sign) for sign in (-1, 1))
-        return [codes for codes in ends if codes] if self.others else []
+        return [codes for codes in ends if codes]
 
     def are_codes(self, suspects: list[float], verdict: Verdict) -> bool:
         """Return whether some suspects are codes, given what the outcome says of them."""
@@ -81,7 +102,11 @@ class Ends(NamedTuple):
         return (is_yes_or_no and suspects[0] > 0) or is_far_from_zero
 
     def _find_beyond_a_gap(self, sign: int) -> list[float]:
-        """Return the most codes at one end that stand apart. `sign` is −1 for the lower end."""
+        """Return the largest set of codes at one end that stands apart from the real values.
+
+        `sign` is −1 for the lower end. Values are multiplied by it, so that outwards is always up.
+        While the codes beyond the real values do not stand apart, the innermost is taken as real.
+        """
         outermost = max(sign * value for value in self.others)
         real = sorted(sign * v for v in {*self.others, *self.codes} if sign * v <= outermost)
         beyond = sorted(sign * code for code in self.codes if sign * code > outermost)
@@ -96,25 +121,31 @@ class Ends(NamedTuple):
     def _stand_apart(self, codes: list[float], real: list[float], sign: int) -> bool:
         """Return whether chance cannot explain the gap between the real values and these codes.
 
-        A distribution thins out in its tail. So each place in the gap is at least as likely as a
-        code is, and a row beyond the real values falls on a code with at most the chance
-        codes / places.
+        `codes` are in their own sign, and `real` has the outermost real values times `sign`. Both
+        run outwards.
+
+        A *place* is a step of the real values' widest spacing, from the last of them to the last
+        code. A distribution thins out in its tail, so each place in the gap is at least as likely
+        as a code is. A row beyond the real values therefore falls on a code with at most the chance
+        codes / places, and all such rows do with that chance to the power of their number.
         """
         if len(real) == 1 and not _NINES.issuperset(codes):
             return False  # as in a column of 0 and 88, or of −1 and 1
-        spacing = float(np.diff(real).max()) if real[1:] else 1.0
-        is_short_scale = spacing == 1 or (sign < 0 and real[-1] < 0)
-        if UNMISTAKABLE.isdisjoint(codes) and not is_short_scale:
+        spacing = float(np.diff(real).max()) if len(real) > 1 else 1.0
+        is_below_positive_values = sign < 0 and real[-1] < 0
+        may_have_digit_codes = spacing == 1 or is_below_positive_values
+        if UNMISTAKABLE.isdisjoint(codes) and not may_have_digit_codes:
             return False  # as in the doses 1, 3 and 9
-        gap, reach = (sign * code - real[-1] for code in (codes[0], codes[-1]))
+        gap = sign * codes[0] - real[-1]
         rows = sum(self.codes[code] for code in codes)
-        places = reach / spacing
         if gap < 2 * spacing or rows < 2:
-            return False
+            return False  # no place is empty, or the value does not recur
+        places = (sign * codes[-1] - real[-1]) / spacing
         return rows * log(len(codes) / places) < log(_CHANCE_OF_A_GAP)
 
 
 def _keep_outermost(values: Iterable[float]) -> list[float]:
+    """Return the lowest few and the highest few of the distinct values, in rising order."""
     ordered = sorted(set(map(float, values)))
     return sorted({*ordered[:_OUTERMOST], *ordered[-_OUTERMOST:]})
 
@@ -124,18 +155,25 @@ def judge_by_trend(values: Array, counts: Array, suspect_counts: Array, suspects
 
     `values` are the other distinct values and `suspects` the suspect ones. Their counts have shape
     (2, values): the non-events, and then the events.
+
+    One line through all the rows is compared, by log-likelihood, with a line through only the other
+    rows. The suspects are off the trend if giving them a rate of their own is plainly better. They
+    are on it if the one line is plainly better than giving them the other rows' overall rate, which
+    is what values that are missing at random would have.
     """
-    flat, of_suspects = _fit_constant(counts), _fit_constant(suspect_counts)
-    line = _fit_line(values, counts)
-    together = np.hstack([counts, suspect_counts])
-    one_line = _fit_line(np.append(values, suspects), together)
-    if not line - flat > _PLAIN_GAIN:
+    others_flat = _fit_constant(counts)
+    others_on_line = _fit_line(values, counts)
+    if not others_on_line - others_flat > _PLAIN_GAIN:
         return "unclear"  # there is no trend to be on or off
-    if line + of_suspects - one_line > _PLAIN_GAIN:
+    all_on_line = _fit_line(np.append(values, suspects), np.hstack([counts, suspect_counts]))
+    suspects_at_own_rate = _fit_constant(suspect_counts)
+    if others_on_line + suspects_at_own_rate - all_on_line > _PLAIN_GAIN:
         return "off the trend"
-    shares = counts.sum(axis=1) / counts.sum()
-    as_anyone = float(suspect_counts.sum(axis=1) @ np.log(shares))
-    return "on the trend" if one_line - (line + as_anyone) > _PLAIN_GAIN else "unclear"
+    class_shares = counts.sum(axis=1) / counts.sum()
+    suspects_at_overall_rate = float(suspect_counts.sum(axis=1) @ np.log(class_shares))
+    if all_on_line - (others_on_line + suspects_at_overall_rate) > _PLAIN_GAIN:
+        return "on the trend"
+    return "unclear"
 
 
 def _fit_constant(counts: Array) -> float:
@@ -151,9 +189,14 @@ def _fit_line(values: Array, counts: Array) -> float:
     centred = values - np.average(values, weights=sizes)
     spread = np.sqrt(np.average(centred**2, weights=sizes)) or 1.0
     x = np.array([np.ones(len(values)), centred / spread])
-    log_odds = (
-        fit_batch(x[None], np.zeros(len(values)), counts[None], np.zeros(2), _NEWTON_STEPS)[0] @ x
+    (coefficients,) = fit_batch(
+        x[None],
+        offset=np.zeros(len(values)),
+        weights=counts[None],
+        start=np.zeros(2),
+        iterations=_NEWTON_STEPS,
     )
+    log_odds = coefficients @ x
     if np.isnan(log_odds).any():
         return np.nan
     return -float(counts[0] @ np.logaddexp(0, log_odds) + counts[1] @ np.logaddexp(0, -log_odds))

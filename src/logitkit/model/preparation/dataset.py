@@ -21,8 +21,24 @@ from logitkit.tables.table import Table
 
 @dataclass(frozen=True)
 class Dataset:
-    """`read` counts the rows with anything in them. `columns` names the data's own, and `written`
-    has those that were tidied as they were. `notes` say what was done in reading."""
+    """The rows that can be fitted, typed and counted.
+
+    Attributes:
+        tables: The rows, part by part.
+        plan: The columns' roles and types, and the terms.
+        tally: The counts and moments of the rows.
+        outcome: The target's classes.
+        read: The number of rows that were read, including those that were then dropped.
+        columns: The names of the data's columns, without any that were passed apart from it.
+        written: The original name of each column whose name was tidied.
+        labels: The labels that the data gave, for display.
+        recoding: How the columns that are expressions of others are computed.
+        left_out: The reason for leaving out each unusable column, by name.
+        notes: Sentences for the user on what was done in reading.
+        units: The sampling units, if there are clusters or strata.
+        index: The index of a pandas frame, by which its rows are named.
+        supervised: The learner of any terms that are learned from the outcome, such as bins().
+    """
 
     tables: Source[Table]
     plan: Plan
@@ -35,12 +51,12 @@ class Dataset:
     recoding: Recoding
     left_out: dict[str, str]
     notes: list[str]
-    units: Units | None  # where there are clusters or strata
-    index: Any = None  # of a pandas frame
-    supervised: SupervisedTerms | None = None  # if the formula has terms that the outcome shapes
+    units: Units | None
+    index: Any = None
+    supervised: SupervisedTerms | None = None
 
     def fold(self, tables: Source[Table]) -> "Dataset":
-        """Some of the rows. The outcome stays, so that its classes have the same codes."""
+        """Return the dataset with only these rows. Its classes keep the same codes."""
         plan = replace(self.plan, fold=True)
         return replace(self, tables=tables, plan=plan, tally=tally_rows(tables, plan))
 
@@ -52,22 +68,26 @@ class Dataset:
 
     @property
     def size(self) -> float:
-        """Return the rows, counting the copies that frequency weights stand for."""
+        """Return the number of rows, counting the copies that frequency weights stand for."""
         copies = self.tally.weight if self.plan.sampling.frequency_weights else 0
         return max(self.tally.rows, copies)
 
     @property
     def weight_scale(self) -> float:
+        """Return the factor that gives sampling weights a mean of 1; for other weights, 1."""
         return self.tally.weight_scale(self.plan.sampling)
 
     @property
     def binomial_constant(self) -> float:
         """Return the log of the number of orders that grouped trials could have come in."""
-        return 0.0 if self.tally.trials is None else self.tally.trials[2] * self.weight_scale
+        if self.tally.trials is None:
+            return 0.0
+        _failures, _successes, log_binomials = self.tally.trials
+        return float(log_binomials * self.weight_scale)
 
 
 def tally_rows(tables: Source[Table], plan: Plan) -> Tally:
-    """Refuses a table of which no row is left."""
+    """Return the tally of all the rows, or raise InputError if there are none."""
     tally = tables.reduce(partial(tally_table, plan=plan))
     if not tally.rows:
         reasons = (

@@ -38,7 +38,6 @@ def check_header(parts: Source[Part], beside: Collection[str]) -> None:
 
 
 def _is_like_values(name: str, cells: Cells) -> bool:
-    # pandas tells a repeated name apart by a suffix, as in 5.1.1 or 0.1.
     """Return whether a name is a number in its column's range, widened by that range each way."""
     # pandas tells a repeated name apart by a suffix, as in 5.1.1 or 0.1.
     without_suffix = name.rpartition(".")[0]

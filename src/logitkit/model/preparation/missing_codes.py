@@ -31,63 +31,91 @@ from logitkit.tables.io.cells import ValueLabels, format_level
 from logitkit.tables.table import Table
 from logitkit.tables.types import ColumnType
 
-_MOST_ANSWERS = 12  # classes of a question, past which "unknown" may well be a class like any other
+# With more classes than this, a target's "unknown" may well be a class like any other.
+_MOST_ANSWERS = 12
+# The negative values of a binned count are taken as codes if they are in at least this many rows.
+_MIN_NEGATIVE_ROWS = 20
+# A suspect weight or number of trials is real if other values exceed this share of it, so that 96
+# or 98 is real beside 90.
+_NEAR_SHARE = 0.75
+# Matrices that merge the counts of the first, the middle and the last classes into two sides: the
+# first class against the rest, and the rest against the last class.
+_SPLITS = np.array([[[1, 0, 0], [0, 1, 1]], [[1, 1, 0], [0, 0, 1]]])
 
-_RECURRING = 20  # rows, from which the negative values of a count are taken to be codes
-_NEAR = 0.75  # the share of a suspect count that the other counts must reach for it to be real
 
+class _Context(NamedTuple):
+    """What the model says of the columns, by which their suspect values can be judged.
 
-class _Witness(NamedTuple):
-    """The outcome, by whose trend the values of some `variables` can be judged."""
+    Attributes:
+        outcome: The outcome, whose trend a real value should follow.
+        frequency_weights: The name of the column of frequency weights, if there is one.
+        variables: The numeric predictors, which are judged by that trend.
+        curved: Those whose effect the formula does not take to be straight.
+        counts: The columns of weights and of trials.
+    """
 
     outcome: Outcome
     frequency_weights: str | None
     variables: Collection[str]
-    curved: Collection[str]  # those whose effect the formula does not take to be straight
-    counts: Collection[str]  # the columns of weights and of trials
+    curved: Collection[str]
+    counts: Collection[str]
 
 
 def may_have_codes(columns: Array, low: Array, high: Array) -> Array:
-    """Return whether each column, (columns, rows), has a value that needs a closer look."""
+    """Return whether each column has a value that needs a closer look, shape (columns,).
+
+    `columns` has shape (columns, rows). `low` and `high` are their least and greatest values.
+    """
     suspect = np.zeros(len(columns), bool)
     for j, ends in enumerate(zip(low.tolist(), high.tolist(), strict=True)):
-        suspect[j] = not CONVENTIONAL.isdisjoint(ends) and bool(Ends.of(columns[j]).find_suspects())
+        if not CONVENTIONAL.isdisjoint(ends):
+            suspect[j] = bool(Ends.of(columns[j]).find_suspects())
     return suspect
 
 
 def check_labelled_columns(
     tally: Tally, plan: Plan, reading: Reading, value_labels: ValueLabels
 ) -> None:
-    """Refuse a code that would be a class, or be compared as a number. As a level of a predictor it
-    has an estimate of its own, and harms no other."""
-    compared = {name for f in plan.factors if f.expression for name in f.variables}
-    for name, seen in tally.spellings.items():
-        if "none" in reading.na_of(name) or not (name == plan.target or name in compared):
+    """Raise InputError for a code in the target, or in a category that an expression uses.
+
+    There it would be a class, or be compared as a number. As a level of an ordinary predictor a
+    code has an estimate of its own and harms no other, so it is allowed.
+    """
+    features = plan.features
+    compared = {name for factor in plan.factors if factor.expression for name in factor.variables}
+    for name, spellings in tally.spellings.items():
+        is_target = name == plan.target
+        if "none" in reading.na_of(name) or not (is_target or name in compared):
             continue
-        rows = {word: int(np.ceil(count)) for word, count in seen.labels.items() if count}
+        rows = {word: int(np.ceil(count)) for word, count in spellings.labels.items() if count}
         if plan.types[name].kind == "code":
-            _check_numbered_levels(name, rows, name == plan.target, value_labels.get(name, {}))
-        elif name == plan.target and name not in plan.features.level_orders:
-            is_graded = name in value_labels or plan.features.ordinal
-            if is_graded or (len(rows) <= _MOST_ANSWERS and not plan.features.only_describes):
+            _check_numbered_levels(name, rows, is_target, value_labels.get(name, {}))
+        elif is_target and name not in features.level_orders:
+            is_graded = name in value_labels or features.ordinal
+            if is_graded or (len(rows) <= _MOST_ANSWERS and not features.only_describes):
                 _check_worded_classes(name, list(rows))
 
 
 def _check_numbered_levels(
     name: str, rows: dict[str, int], is_target: bool, labels: Mapping[float, str]
 ) -> None:
-    values, places = np.unique(list(map(float, rows)), return_inverse=True)
-    counts = np.bincount(places, list(rows.values()))
-    found = sorted(_find_labelled_codes(labels, values.tolist()))
-    if is_target and not found:
-        suspects = Ends.of_counts(values, counts).find_suspects()
-        found = [code for codes in suspects for code in codes]
-        found = found if len(values) - len(found) > 1 else []
-    if found:
-        raise _refuse_codes({name: found}, "as a class" if is_target else "in some rows", labels)
+    """Raise InputError if levels that are numbers include a code. `rows` counts each spelling.
+
+    The labels may show a code. In the target so may a gap, if two or more classes would be left.
+    """
+    values, value_by_spelling = np.unique(list(map(float, rows)), return_inverse=True)
+    counts = np.bincount(value_by_spelling, list(rows.values()))
+    codes = sorted(_find_labelled_codes(labels, values.tolist()))
+    if is_target and not codes:
+        suspects = [code for end in Ends.of_counts(values, counts).find_suspects() for code in end]
+        if len(values) - len(suspects) > 1:
+            codes = suspects
+    if codes:
+        raise _refuse_codes({name: codes}, "as a class" if is_target else "in some rows", labels)
 
 
 def _check_worded_classes(name: str, classes: list[str]) -> None:
+    """Raise InputError for a class such as "Refused", if two or more others would be left."""
     words = list(filter(is_no_answer, classes))
     if words and len(classes) - len(words) > 1:
         codes = ",".join(f'"{word}"' if "," in word else word for word in words)
@@ -106,48 +134,72 @@ def check_numeric_columns(
     reading: Reading,
     value_labels: ValueLabels,
 ) -> dict[str, list[float]]:
-    """Refuse any codes, but for those of binned variables, which are returned. Only a column that
-    has labels, or whose least or greatest value may be a code, is looked at again."""
-    moments, offset, sampling = tally.moments, plan.features.offset, plan.sampling
+    """Return the codes of the binned variables, and raise InputError for codes in other columns.
+
+    The rows are read again only for a column that has value labels, or whose least or greatest
+    value is conventional or is not known.
+    """
+    sampling = plan.sampling
+    count_columns = list(filter(None, [sampling.weights, sampling.trials]))
+    ranges = _list_ranges(tally, plan) | dict.fromkeys(count_columns, (np.nan, np.nan))
+    types = {
+        name: plan.types[name]
+        for name, ends in ranges.items()
+        if name in value_labels or any(np.isnan(end) or end in CONVENTIONAL for end in ends)
+    }
+    context = _Context(
+        outcome=outcome,
+        frequency_weights=sampling.frequency_weights,
+        variables=plan.position,
+        curved={f.variable for f in plan.factors if f.label != f.variable and not f.learned},
+        counts=count_columns,
+    )
+    special = check_columns(tables, types, reading, value_labels, plan.binned, context)
+    lowest = {
+        name: ranges[name][0]
+        for name in plan.binned & ranges.keys()
+        if "none" not in reading.na_of(name)
+    }
+    return special | _share_bureau_codes(special, lowest)
+
+
+def _list_ranges(tally: Tally, plan: Plan) -> dict[str, tuple[float, float]]:
+    """Return the least and the greatest value of each numeric variable, and of any offset."""
+    moments = tally.moments
     assert moments is not None
     ends = list(zip(moments.low.tolist(), moments.high.tolist(), strict=True))
     ranges = {name: ends[plan.position[name]] for name in plan.types if name in plan.position}
-    if tally.offset and offset:
-        ranges[offset] = (tally.offset.low[0], tally.offset.high[0])
-    ranges |= dict.fromkeys(filter(None, [sampling.weights, sampling.trials]), (np.nan, np.nan))
-    types = {
-        name: plan.types[name]
-        for name, own in ranges.items()
-        if name in value_labels or any(np.isnan(end) or end in CONVENTIONAL for end in own)
-    }
-    witness = _Witness(
-        outcome,
-        sampling.frequency_weights,
-        variables=plan.position,
-        curved={f.variable for f in plan.factors if f.label != f.variable and not f.learned},
-        counts=set(filter(None, [sampling.weights, sampling.trials])),
-    )
-    special = check_columns(tables, types, reading, value_labels, plan.binned, witness)
-    lowest = {
-        n: ranges[n][0] for n in plan.binned & ranges.keys() if "none" not in reading.na_of(n)
-    }
-    return special | _share_bureau_codes(special, lowest)
+    if tally.offset and plan.features.offset:
+        ranges[plan.features.offset] = (tally.offset.low[0], tally.offset.high[0])
+    return ranges
 
 
 def _share_bureau_codes(
     special: dict[str, list[float]], lowest: dict[str, float]
 ) -> dict[str, list[float]]:
-    """Return the codes of each binned variable, given its `lowest` value. A bureau's codes are the
-    same in all its columns, though one may lack some so far."""
+    """Return each binned variable's `special` codes, with the negative codes of the others.
+
+    A credit bureau uses the same codes in all its columns, though the training rows may lack some.
+    A variable with negative codes takes those that are at least half as far from 0 as its nearest.
+    One without takes them all, unless its `lowest` value shows that it can really be negative.
+    """
     shared = {code for codes in special.values() for code in codes if code < 0} & UNMISTAKABLE
+    if not shared:
+        return {}
     if shared & BUREAU_CODES:
         shared |= BUREAU_CODES
-    codes = {}
-    for name, low in lowest.items() if shared else ():
-        own = special.get(name, [])
-        nearest = max((code for code in own if code < 0), default=0 if low >= 0 else -np.inf)
-        codes[name] = sorted({*own, *(code for code in shared if code <= nearest / 2)})
-    return codes
+    codes_by_name = {}
+    for name, low in lowest.items():
+        codes = special.get(name, [])
+        negative = [code for code in codes if code < 0]
+        if negative:
+            ceiling = max(negative) / 2
+        elif low >= 0:
+            ceiling = 0
+        else:
+            ceiling = -np.inf
+        codes_by_name[name] = sorted({*codes, *(code for code in shared if code <= ceiling)})
+    return codes_by_name
 
 
 def check_columns(
@@ -156,37 +208,55 @@ def check_columns(
     reading: Reading,
     value_labels: ValueLabels,
     binned: Collection[str] = (),
-    witness: _Witness | None = None,
+    context: _Context | None = None,
 ) -> dict[str, list[float]]:
-    """Refuse the numeric columns that have codes, all in one message. Return the codes of those
-    that are `binned`, which have bands of their own."""
-    names = [n for n, t in types.items() if t.kind == "number" and "none" not in reading.na_of(n)]
-    labels = {name: value_labels.get(name, {}) for name in names}
-    ends = tables.reduce(partial(_find_ends, labels)) if names else {}
-    found: dict[str, list[float]] = {}
-    for name, column in ends.items():
-        codes = _find_labelled_codes(labels[name], [*column.codes, *column.others])
+    """Return the codes of the `binned` columns, in which codes get bands of their own.
+
+    Raise one InputError for all the other numeric columns in `types` that have codes.
+    """
+    labels = {
+        name: value_labels.get(name, {})
+        for name, column_type in types.items()
+        if column_type.kind == "number" and "none" not in reading.na_of(name)
+    }
+    ends_by_name = tables.reduce(partial(_find_ends, labels)) if labels else {}
+    codes_by_name: dict[str, list[float]] = {}
+    for name, ends in ends_by_name.items():
+        codes = _find_labelled_codes(labels[name], [*ends.codes, *ends.others])
         if name in binned:
-            codes |= _find_negative_codes(column)
-        every_suspect = column.find_suspects()
-        for suspects in every_suspect:
-            verdict: Verdict = "unclear"
-            if witness and name in witness.variables:
-                apart = codes.union(*every_suspect)
-                verdict = _ask_outcome(tables, witness, name, suspects, apart)
-                if verdict == "off the trend" and name in witness.curved:
-                    verdict = "unclear"  # a curve may well leave the straight line
-            elif witness and name in witness.counts:  # of which 96 or 98 beside 90 is real
-                suspects = [each for each in suspects if not 0 < _NEAR * each < column.others[-1]]
-            codes |= set(suspects if suspects and column.are_codes(suspects, verdict) else ())
+            codes |= _find_negative_codes(ends)
+        codes |= _judge_suspects(tables, name, ends, codes, context)
         if codes:
-            found[name] = sorted(codes)
-    refused = {name: codes for name, codes in found.items() if name not in binned}
-    for name, first_codes in refused.items():
-        place = locate(tables, partial(_has_codes, name, first_codes))
-        rows = format_count(sum(ends[name].codes[code] for code in first_codes), "row")
-        raise _refuse_codes(refused, f"in {rows}, first at {place}", labels[name])
-    return found
+            codes_by_name[name] = sorted(codes)
+
+    refused = {name: codes for name, codes in codes_by_name.items() if name not in binned}
+    if refused:
+        first, first_codes = next(iter(refused.items()))
+        place = locate(tables, partial(_has_codes, first, first_codes))
+        rows = format_count(sum(ends_by_name[first].codes[code] for code in first_codes), "row")
+        raise _refuse_codes(refused, f"in {rows}, first at {place}", labels[first])
+    return codes_by_name
+
+
+def _judge_suspects(
+    tables: Source[Table], name: str, ends: Ends, known_codes: set[float], context: _Context | None
+) -> set[float]:
+    """Return those of a column's values beyond a gap that are judged to be codes."""
+    codes: set[float] = set()
+    suspects_by_end = ends.find_suspects()
+    for suspects in suspects_by_end:
+        verdict: Verdict = "unclear"
+        if context and name in context.variables:
+            excluded = known_codes.union(*suspects_by_end)
+            verdict = _ask_outcome(tables, context, name, suspects, excluded)
+            if verdict == "off the trend" and name in context.curved:
+                verdict = "unclear"  # a curve may well leave the straight line
+        elif context and name in context.counts:
+            greatest_real = ends.others[-1]
+            suspects = [value for value in suspects if not 0 < _NEAR_SHARE * value < greatest_real]
+        if suspects and ends.are_codes(suspects, verdict):
+            codes.update(suspects)
+    return codes
 
 
 def _has_codes(name: str, codes: list[float], table: Table) -> Array:
@@ -194,9 +264,10 @@ def _has_codes(name: str, codes: list[float], table: Table) -> Array:
 
 
 def _find_ends(labels: ValueLabels, table: Table) -> dict[str, Ends]:
+    """Return the ends of each column in `labels`, in which any labelled number could be a code."""
     return {
-        name: Ends.of(table.number(name), [code for code in own if not isinstance(code, str)])
-        for name, own in labels.items()
+        name: Ends.of(table.number(name), [code for code in by_code if not isinstance(code, str)])
+        for name, by_code in labels.items()
     }
 
 
@@ -204,17 +275,15 @@ def _find_labelled_codes(labels: Mapping[float, str], values: list[float]) -> se
     """Return those of the values whose labels show them to be codes.
 
     A label may say so in words. In any language, so does the labelling of every negative value in a
-    column whose other values have mostly no labels.
+    column whose other values have mostly no labels. A scale such as −3 to 3 with labelled ends is
+    the exception.
     """
     codes = {value for value in values if value in labels and is_no_answer(labels[value])}
     negative = {value for value in values if value < 0}
     are_labelled = [value in labels for value in values if value >= 0]
+    others_are_mostly_bare = 2 * sum(are_labelled) < len(are_labelled)
     is_signed_scale = any(-value in labels for value in negative) and max(values) == -min(values)
-    if (
-        negative <= labels.keys()
-        and 2 * sum(are_labelled) < len(are_labelled)
-        and not is_signed_scale
-    ):
+    if negative <= labels.keys() and others_are_mostly_bare and not is_signed_scale:
         codes |= negative
     return codes
 
@@ -227,24 +296,32 @@ def _find_negative_codes(column: Ends) -> set[float]:
     negative = {code for code in column.codes if code < 0}
     if not (negative and column.others) or column.others[0] < 0:
         return set()
-    is_one_sided = max(*column.others, *column.codes) > -2 * max(negative) * len(negative)
-    recur = sum(column.codes[code] for code in negative) >= _RECURRING
+    # A scale that is symmetric about 0, such as −3 to 3, reaches as far as the number of its
+    # negative values times their step. A count or an amount must reach over twice as far.
+    step = -max(negative)
+    is_one_sided = max(*column.others, *column.codes) > 2 * step * len(negative)
+    recur = sum(column.codes[code] for code in negative) >= _MIN_NEGATIVE_ROWS
     return negative if is_one_sided and recur else set()
 
 
 def _ask_outcome(
-    tables: Source[Table], witness: _Witness, name: str, suspects: list[float], apart: set[float]
+    tables: Source[Table], context: _Context, name: str, suspects: list[float], excluded: set[float]
 ) -> Verdict:
-    """Return what the outcome says of a column's suspects. The trend is of the values that are not
-    `apart`. With several classes, it is that of the first or the last against the rest."""
-    classes, is_bounded = len(witness.outcome.classes), not tables.in_memory
+    """Return whether a column's suspects follow the outcome's trend in the values not `excluded`.
+
+    With several classes there are two trends: of the first class against the rest, and of the last.
+    Being off either one is enough.
+    """
+    classes = len(context.outcome.classes)
+    is_bounded = not tables.in_memory
 
     def count_by_class(table: Table) -> tuple[Histogram, Array]:
-        rows, y, weights = witness.outcome.observed(table, witness.frequency_weights)
+        """Count the first, middle and last classes at the real values and at each suspect."""
+        rows, y, weights = context.outcome.observed(table, context.frequency_weights)
         x = table.number(name)[rows]
         counts = np.array([y == 0, (y > 0) & (y < classes - 1), y == classes - 1], float)
         counts *= 1 if weights is None else weights
-        is_real = ~(np.isnan(x) | np.isin(x, list(apart)))
+        is_real = ~(np.isnan(x) | np.isin(x, list(excluded)))
         at_suspects = counts @ (x[:, None] == suspects)
         return Histogram.of(x[is_real], counts[:, is_real], is_bounded), at_suspects
 
@@ -252,7 +329,7 @@ def _ask_outcome(
         return "unclear"
     real, at_suspects = tables.reduce(count_by_class)
     values, counts = real.bins
-    splits = np.array([[[1, 0, 0], [0, 1, 1]], [[1, 1, 0], [0, 0, 1]]])[: classes - 1]
+    splits = _SPLITS[: classes - 1]  # with two classes, both splits are the same
     verdicts = [
         judge_by_trend(values, split @ counts, split @ at_suspects, np.array(suspects))
         for split in splits
@@ -267,18 +344,20 @@ def _refuse_codes(
 ) -> InputError:
     """Return the refusal of these columns' codes. `place` and `labels` are the first column's."""
     (name, codes), *others = suspects.items()
-    shown = (format_level(c) + (f" ({quote(labels[c])})" if c in labels else "") for c in codes)
-    given = ",".join(map(format_level, codes))
-    looks = (
-        "look like codes for missing values"
-        if codes[1:]
-        else "looks like a code for a missing value"
+    shown = (
+        f"{format_level(code)} ({quote(labels[code])})" if code in labels else format_level(code)
+        for code in codes
     )
+    if len(codes) > 1:
+        looks = "look like codes for missing values"
+    else:
+        looks = "looks like a code for a missing value"
     finding = f"The column {quote(name)} has {format_list(shown)} {place}, which {looks}."
-    flag = option("na", f"{name}={given}")
+    flag = option("na", f"{name}={','.join(map(format_level, codes))}")
     if others:
         columns = (
-            f"{quote(other)} ({', '.join(map(format_level, found))})" for other, found in others
+            f"{quote(other)} ({', '.join(map(format_level, other_codes))})"
+            for other, other_codes in others
         )
         finding += f" There seem to be such codes in {format_list(columns)} too."
         flag += " and the like for each column"

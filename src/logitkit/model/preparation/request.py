@@ -21,15 +21,29 @@ from logitkit.tables.io.layout import Expected
 from logitkit.tables.loading import is_path, open_data
 from logitkit.tables.missing_values import parse_numeric_codes
 
+# The options that take either a column's name or the values themselves.
 ROLES = ("frequency_weights", "sampling_weights", "offset", "trials", "cluster", "survey_strata")
 
 
 @dataclass(frozen=True)
 class Request:
-    """`target` is None for the last column. `mentioned` has the formula's other names.
+    """What the user asked to have fitted, before any rows are read.
 
-    `computed` has, by name, the columns with a role that are expressions of others. A scan's
-    `candidates` are read without being in the model, and no dot stands for those `set_aside`.
+    Attributes:
+        data: The path, frame or array, as it was passed.
+        formula: The formula's text, or None to use every column.
+        beside: The columns that were passed apart from the data, such as y, by name.
+        target: The target's name, or None for the last column.
+        mentioned: The columns that the formula's terms name.
+        dotted: Whether the terms include every other column, by a dot or for want of a formula.
+        spec: The options.
+        computed: By name, the columns with a role that are expressions of others.
+        where: The condition that rows must meet, if any.
+        candidates: The columns that a scan reads without their being in the model.
+        set_aside: The columns that a dot does not stand for.
+        special_codes: The numbers that have bands of their own, by binned variable.
+        make_supervised_terms: What makes the learner of any terms that are learned from the
+            outcome, such as bins().
     """
 
     data: Any
@@ -44,7 +58,6 @@ class Request:
     candidates: Sequence[str] = ()
     set_aside: Collection[str] = ()
     special_codes: dict[str, list[float]] = field(default_factory=dict)
-    # What makes the learner of any terms that are learned from the outcome, such as bins().
     make_supervised_terms: "Callable[[Spec, Formula], SupervisedTerms] | None" = None
 
     @classmethod
@@ -56,52 +69,34 @@ class Request:
         keywords: dict[str, Any],
         feature_kinds: tuple[type[FeatureOptions], ...],
     ) -> "Request":
-        """Return the request for a call's arguments. The `keywords` may be the core's options or
-        those of the `feature_kinds`."""
+        """Return the request for a call's arguments.
+
+        The `keywords` may be the core's options or those of the `feature_kinds`.
+        """
         if y is None and not isinstance(formula, str) and hasattr(formula, "__len__"):
-            formula, y = None, formula
-        keywords, beside = dict(keywords), {}
+            formula, y = None, formula  # as in fit(X, y)
+        keywords = dict(keywords)
         formula = _read_full_width_signs(data, formula, keywords)
         taken = set(map(str, list_column_names(data)))
-        for role in ("target", *ROLES):
-            if isinstance(given := keywords.get(role), str | int):
-                keywords[role] = clean_name(given)
-            elif given is not None and role != "target":
-                keywords[role] = _find_free_name(role, taken)
-                beside[keywords[role]] = given
-        parsed, implied = None if formula is None else parse(formula), dict[Any, Any]()
-        if parsed:
-            keywords |= {} if parsed.intercept else {"intercept": False}
-            implied[Features] = {"binned": parsed.binned, "nominal": parsed.nominal}
-            if twice := [option(role) for role in parsed.roles if keywords.get(role) is not None]:
-                raise InputError(f"The formula already says what {twice[0]} does. Leave that out.")
-            keywords |= parsed.roles
-            implied[Sampling] = {
-                "group": parsed.group,
-                "matched": parsed.matched,
-                "random_terms": parsed.random_terms,
-            }
+        beside = _name_role_columns(keywords, taken)
+        parsed = None if formula is None else parse(formula)
+        implied = _apply_formula(parsed, keywords) if parsed else {}
         spec = Spec.of(keywords, implied, feature_kinds)
-        targets = {
-            parsed and parsed.target,
-            spec.features.target,
-            y if isinstance(y, str) else None,
-        } - {None}
-        if len(targets) > 1:
-            first, second = sorted(map(str, targets))[:2]
-            raise InputError(
-                f"The target is named as {quote(first)} and as {quote(second)}. Name one."
-            )
-        target = str(targets.pop()) if targets else None
+        target = _find_named_target(parsed, spec, y)
         if y is not None and not isinstance(y, str):
-            series_name = getattr(y, "name", None)
-            named = isinstance(series_name, str) and series_name and not hasattr(y, "rechunk")
-            target = target or (clean_name(series_name) if named else _find_free_name("y", taken))
+            target = target or _name_outcome(y, taken)
             beside[target] = y
-        mentioned, dotted = (parsed.mentioned, parsed.dotted) if parsed else ([], True)
-        where = None if spec.features.where is None else parse_condition(spec.features.where)
-        computed = parsed.computed if parsed else {}
-        return cls(data, formula, beside, target, mentioned, dotted, spec, computed, where)
+        return cls(
+            data=data,
+            formula=formula,
+            beside=beside,
+            target=target,
+            mentioned=parsed.mentioned if parsed else [],
+            dotted=parsed.dotted if parsed else True,
+            spec=spec,
+            computed=parsed.computed if parsed else {},
+            where=None if spec.features.where is None else parse_condition(spec.features.where),
+        )
 
     @cached_property
     def is_table(self) -> bool:
@@ -115,7 +110,7 @@ class Request:
 
     @property
     def expressions(self) -> list[Expression]:
-        """Return those of the computed columns, and that of --where."""
+        """Return the expressions of the computed columns, and the condition of --where."""
         return [*self.computed.values(), *filter(None, [self.where])]
 
     @cached_property
@@ -125,40 +120,45 @@ class Request:
 
     @cached_property
     def roles(self) -> list[str]:
+        """Return the columns that are read for something other than the target or a term."""
         named = [*filter(None, [self.spec.features.offset]), *self.spec.role_columns]
         return [*named, *self.spec.sampling.columns, *self.candidates]
 
     def match_columns(self, names: Sequence[str]) -> "Request":
         """Return the request with the columns that its patterns stand for among these."""
         sampling = self.spec.sampling.match_columns(names)
-        same = sampling is self.spec.sampling
-        return self if same else replace(self, spec=replace(self.spec, sampling=sampling))
+        if sampling is self.spec.sampling:
+            return self
+        return replace(self, spec=replace(self.spec, sampling=sampling))
 
     def add_terms(self, terms: str, plan: Plan) -> "Request":
         """Return the request with more terms. With no formula, it had those of the `plan`."""
-        written = self.formula or " + ".join(
-            [f"`{plan.target}` ~ 1", *map("`{}`".format, plan.variables)]
-        )
-        parsed = parse(formula := f"{written} + {terms}")
-        return replace(self, formula=formula, target=plan.target, mentioned=parsed.mentioned)
+        written = self.formula
+        if not written:
+            written = " + ".join([f"`{plan.target}` ~ 1", *map("`{}`".format, plan.variables)])
+        formula = f"{written} + {terms}"
+        mentioned = parse(formula).mentioned
+        return replace(self, formula=formula, target=plan.target, mentioned=mentioned)
 
     def keep_special_codes(self, formula: Formula, names: Sequence[str]) -> "Request":
-        """Return the request in which the numbers that --na names for a binned variable are its
-        `special_codes`, and not missing values."""
+        """Return the request with binned variables' missing-value codes as `special_codes`.
+
+        The numbers that --na names for such a variable then get bands of their own, and are not
+        read as missing. That excludes a variable that also has a role or is in an expression.
+        `names` are the table's columns.
+        """
         reading = self.spec.reading
         if not (formula.binned and reading.has_gap_codes):
             return self
-        binned = find_binned([f for term in formula.terms for f in term]) - {
-            *self.sources,
-            *self.roles,
-        }
+        factors = [factor for term in formula.terms for factor in term]
+        binned = find_binned(factors) - {*self.sources, *self.roles}
         special = {name: _parse_special_codes(reading.gap_codes(name)) for name in binned}
+
+        def is_special(name: str, code: str) -> bool:
+            return name in binned and bool(_parse_special_codes([code]))
+
         na = {
-            name: [
-                c
-                for c in reading.na_of(name)
-                if name not in binned or not _parse_special_codes([c])
-            ]
+            name: [code for code in reading.na_of(name) if not is_special(name, code)]
             for name in names
         }
         spec = replace(self.spec, reading=replace(reading, na=na))
@@ -166,7 +166,7 @@ class Request:
 
     @cached_property
     def categorical(self) -> list[str]:
-        """Return those named as categories, or given a reference level or an order."""
+        """Return the columns that are named as categories, or given a reference or an order."""
         features = self.spec.features
         named = [
             *list_texts(features.categorical),
@@ -182,10 +182,16 @@ class Request:
 
     @property
     def features_only(self) -> bool:
-        """Return whether every other role was given apart, so that an array is just numeric
-        features."""
-        plain = set(self.needed) <= set(self.beside) and not self.spec.reading.has_gap_codes
-        return self.target in self.beside and plain and not self.spec.sampling.replicates
+        """Return whether the data is only numeric features, so that an array can stay one matrix.
+
+        That is so if the target and every other named column were passed apart from it.
+        """
+        return (
+            self.target in self.beside
+            and set(self.needed) <= set(self.beside)
+            and not self.spec.reading.has_gap_codes
+            and not self.spec.sampling.replicates
+        )
 
     @property
     def later_columns(self) -> list[str]:
@@ -194,6 +200,7 @@ class Request:
 
     @cached_property
     def needed(self) -> list[str]:
+        """Return every column that is named anywhere, and so must be in the table or `beside`."""
         named = [
             self.target,
             *self.mentioned,
@@ -206,14 +213,76 @@ class Request:
         return [name for name in named if name and name not in self.computed]
 
 
+def _name_role_columns(keywords: dict[str, Any], taken: set[str]) -> dict[str, Any]:
+    """Change each role in `keywords` to a column's name, and return the values that it replaces.
+
+    A role that was passed as values, as in offset=array, gets a name that is not `taken`.
+    """
+    beside = {}
+    for role in ("target", *ROLES):
+        value = keywords.get(role)
+        if isinstance(value, str | int):
+            keywords[role] = clean_name(value)
+        elif value is not None and role != "target":
+            name = _find_free_name(role, taken)
+            keywords[role] = name
+            beside[name] = value
+    return beside
+
+
+def _apply_formula(formula: Formula, keywords: dict[str, Any]) -> dict[Any, Any]:
+    """Add to `keywords` the options that a formula sets, such as the offset.
+
+    Return the settings that only a formula can give, by the class of options that holds them.
+    """
+    if not formula.intercept:
+        keywords["intercept"] = False
+    for role in formula.roles:
+        if keywords.get(role) is not None:
+            raise InputError(f"The formula already says what {option(role)} does. Leave that out.")
+    keywords.update(formula.roles)
+    return {
+        Features: {"binned": formula.binned, "nominal": formula.nominal},
+        Sampling: {
+            "group": formula.group,
+            "matched": formula.matched,
+            "random_terms": formula.random_terms,
+        },
+    }
+
+
+def _find_named_target(formula: Formula | None, spec: Spec, y: Any) -> str | None:
+    """Return the target that the formula, the option or `y` names. They must not disagree."""
+    names = {
+        formula.target if formula else None,
+        spec.features.target,
+        y if isinstance(y, str) else None,
+    } - {None}
+    if len(names) > 1:
+        first, second = sorted(map(str, names))[:2]
+        raise InputError(f"The target is named as {quote(first)} and as {quote(second)}. Name one.")
+    return str(names.pop()) if names else None
+
+
+def _name_outcome(y: Any, taken: set[str]) -> str:
+    """Return a name for an outcome that was passed as values: a pandas series's own, or "y"."""
+    name = getattr(y, "name", None)
+    is_polars = hasattr(y, "rechunk")
+    if isinstance(name, str) and name and not is_polars:
+        return clean_name(name)
+    return _find_free_name("y", taken)
+
+
 def _parse_special_codes(codes: list[str]) -> list[float]:
     """Return the codes that can have a band of their own, which are the finite numbers."""
     return list(filter(isfinite, parse_numeric_codes(codes).tolist()))
 
 
 def _read_full_width_signs(data: Any, formula: Any, keywords: dict[str, Any]) -> Any:
-    """Return the formula with plain signs for full-width ones, and change --where likewise. A name
-    such as 年龄（岁） keeps its own signs, so the table's header is read first."""
+    """Return the formula with plain signs for full-width ones, and change --where in `keywords`.
+
+    A name such as 年龄（岁） keeps its own signs, so the table's header is read first.
+    """
     texts = {"formula": formula, "where": keywords.get("where")}
     wide = {role: text for role, text in texts.items() if has_full_width_signs(text)}
     if not wide:
@@ -230,4 +299,5 @@ def _read_full_width_signs(data: Any, formula: Any, keywords: dict[str, Any]) ->
 
 
 def _find_free_name(name: str, taken: Iterable[str]) -> str:
+    """Return the name, with as many underscores after it as make it differ from those `taken`."""
     return _find_free_name(name + "_", taken) if name in taken else name

@@ -173,6 +173,7 @@ def learn_recoding(
     computed = {name: with_types(tree) for name, tree in computed.items()}
     if where:
         where = with_types(where)
+    # Labels of up to this length are compared in their exact case.
     exact_up_to = {"keep": NEVER, "merge": ANY_CASE}.get(features.case or "", SHORT)
 
     def as_table(part: Part) -> Table:

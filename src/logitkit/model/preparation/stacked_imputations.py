@@ -35,5 +35,6 @@ def refuse_stacked_imputations(parts: Source[Part], names: Container[str]) -> No
 
 
 def _list_copies(name: str, part: Part) -> Counter[str]:
+    """Return a counter with a key for each copy number in the part, so that parts can be merged."""
     codes, words = part.columns[name].distinct()
     return Counter(words.take(np.unique(codes)).to_pylist())

@@ -24,10 +24,29 @@ from logitkit.model.preparation.dataset import Dataset
 from logitkit.options import Method, Sampling
 from logitkit.options.support import name_family
 
+# The relative error that is allowed for in a column of float64, from storing and summing it.
+_DOUBLE_PRECISION = 3e-14
+# A category is noted for the bias from its many estimates if it has at least this many levels,
+_MANY_LEVELS = 20
+# and if their mean number of rows is below this.
+_FEW_ROWS_PER_LEVEL = 15
+# The most categories that are named as the cause of too many terms.
+_MAX_NAMED_CAUSES = 3
+
 
 @dataclass(frozen=True)
 class Training:
-    """`rows` has each part as a table and as a block. `notes` say what the design did to them."""
+    """A dataset under a design, ready for a solver.
+
+    Attributes:
+        dataset: The rows, as they were read.
+        degree: The degree of the polynomial in the numeric terms.
+        design: The terms and their columns.
+        rows: Each part of the rows, both as a table and as a block of the design matrix.
+        problem: The same blocks, with their response and moments.
+        notes: Sentences for the user on what the design did to the rows.
+        selection: The record of how any terms learned from the outcome were selected.
+    """
 
     dataset: Dataset
     degree: int
@@ -35,7 +54,7 @@ class Training:
     rows: Source[Encoded]
     problem: Problem
     notes: list[str]
-    selection: FeatureRecord | None = None  # of any terms that were learned from the outcome
+    selection: FeatureRecord | None = None
 
     @classmethod
     def of(cls, dataset: Dataset, method: Method, degree: int) -> "Training":
@@ -51,13 +70,14 @@ class Training:
         return replace(cls.on(dataset, degree, design, response, notes), selection=selection)
 
     def with_design(self, design: Design) -> "Training":
+        """Return the same rows under another design, without the notes on this one."""
         return self.on(self.dataset, self.degree, design, self.problem.response, [])
 
     @classmethod
     def on(
         cls, dataset: Dataset, degree: int, design: Design, response: Response, notes: list[str]
     ) -> "Training":
-        """With a design that is already learned."""
+        """Return the rows under a design that is already learned."""
         plan, outcome = dataset.plan, dataset.outcome
         rows = dataset.tables.map(
             partial(
@@ -75,9 +95,10 @@ class Training:
     @property
     def precision(self) -> Array:
         """Return the relative error that each column may have from how it was stored and summed."""
-        design, single = self.design, self.dataset.plan.single
-        precision = np.full(design.width, 3e-14)
-        for name in filter(design.variables.__contains__, single):
+        design = self.design
+        float32_names = self.dataset.plan.single
+        precision = np.full(design.width, _DOUBLE_PRECISION)
+        for name in filter(design.variables.__contains__, float32_names):
             precision[design.columns_of(design.terms_with[name])] = 2 * np.finfo(np.float32).eps
         return precision
 
@@ -85,8 +106,10 @@ class Training:
 def learn_model(
     dataset: Dataset, method: Method, degree: int
 ) -> tuple[Design, Response, list[str], Candidates]:
-    """Return these rows' design and response, notes on what the design does to them, and the
-    factors that are still to be selected."""
+    """Return the design, the response, notes on the design, and the factors still to be selected.
+
+    Raise InputError if the model is too large to fit without a penalty, and has none.
+    """
     plan, outcome = dataset.plan, dataset.outcome
     classes = len(outcome.classes)
     response = Ordinal(classes) if plan.features.ordinal else choose_unordered(classes)
@@ -97,11 +120,13 @@ def learn_model(
     _check_slopes(design, plan.sampling)
     if method.shrinkage is None:
         _check_size(dataset, design, response, len(candidates))
-        notes += _note_small_levels(dataset, design) if family == "binomial" else []
+        if family == "binomial":
+            notes += _note_small_levels(dataset, design)
     return design, response, notes, candidates
 
 
 def _check_slopes(design: Design, sampling: Sampling) -> None:
+    """Raise InputError for a random slope that is not also a fixed term."""
     for slope in (slope for term in sampling.random_terms for slope in term.slopes):
         if slope not in map(label_slope, design.terms):
             raise InputError(
@@ -111,13 +136,22 @@ def _check_slopes(design: Design, sampling: Sampling) -> None:
 
 
 def _check_size(dataset: Dataset, design: Design, response: Response, optional: int) -> None:
-    trials, terms = dataset.tally.trials, design.width - 1 + design.intercept - optional
-    rows = max(dataset.size, 0 if trials is None else trials[:2].sum())
+    """Raise InputError if the model has too many terms or classes to be fitted without a penalty.
+
+    So many of its columns are `optional`: they may not be selected, and so are not counted.
+    """
+    slopes = design.width - 1 - optional
+    terms = slopes + design.intercept
+    rows = max(dataset.size, _count_observations(dataset))
     takes_penalty = not (dataset.plan.sampling.group or dataset.plan.features.nominal)
     or_penalty = f", or add {option('penalty', 'l2')}" if takes_penalty else ""
     if terms > rows:
-        many = [c for c in design.categories if 2 * len(c.levels) > rows]
-        cause = "".join(f" {quote(c.name)} has {len(c.levels):,} levels." for c in many[:3])
+        causes = [
+            f" {quote(category.name)} has {len(category.levels):,} levels."
+            for category in design.categories
+            if 2 * len(category.levels) > rows
+        ]
+        cause = "".join(causes[:_MAX_NAMED_CAUSES])
         raise InputError(
             f"The model has {format_count(terms, 'term')} but only {format_count(rows, 'row')}: "
             f"too few rows to estimate them all.{cause} Use fewer columns{or_penalty}."
@@ -127,27 +161,47 @@ def _check_size(dataset: Dataset, design: Design, response: Response, optional: 
             f"The target has {response.classes:,} classes; the limit without a penalty is "
             f"{limits.UNPENALISED_CLASSES}. Name the right {option('target')}{or_penalty}."
         )
-    if (parameters := terms * response.predictors) > limits.PARAMETERS:
+    parameters = terms * response.predictors
+    if parameters > limits.PARAMETERS:
         raise InputError(
             f"The model has {parameters:,} estimates; the limit without a penalty is "
             f"{limits.PARAMETERS:,}. Pool levels with {option('min_level_count')}{or_penalty}."
         )
 
 
+def _count_observations(dataset: Dataset) -> float:
+    """Return the number of grouped trials, or else of the rows and their copies."""
+    if dataset.tally.trials is None:
+        return dataset.size
+    failures, successes, _ = dataset.tally.trials
+    return float(failures + successes)
+
+
 def _note_small_levels(dataset: Dataset, design: Design) -> list[str]:
-    """The bias from an estimate for each level is about one part in a level's rows."""
-    trials = dataset.tally.trials
-    rows = dataset.size if trials is None else trials[:2].sum()
-    return [
-        f"With {len(c.levels):,} levels of {c.name} and only {rows / len(c.levels):.1f} rows for "
-        "each, these estimates are biased away from 0. If the levels are matched sets, write "
-        f"strata({c.name}); if they are people or places seen several times, (1 | {c.name})."
-        for c in design.categories
-        if len(c.levels) >= 20 and rows < 15 * len(c.levels)
-    ]
+    """Return a note for each category that has many levels, with few rows in each.
+
+    With an estimate for each level of m rows, the other estimates are too large by about one part
+    in m, however many levels there are. This is the incidental-parameter problem.
+    """
+    rows = _count_observations(dataset)
+    notes = []
+    for category in design.categories:
+        name, levels = category.name, len(category.levels)
+        if levels >= _MANY_LEVELS and rows < _FEW_ROWS_PER_LEVEL * levels:
+            notes.append(
+                f"With {levels:,} levels of {name} and only {rows / levels:.1f} rows for each, "
+                "these estimates are biased away from 0. If the levels are matched sets, write "
+                f"strata({name}); if they are people or places seen several times, (1 | {name})."
+            )
+    return notes
 
 
 def _check_values(problem: Problem, design: Design, outcome: Outcome) -> None:
+    """Raise InputError for a class with no rows, nothing to fit, or values that are not usable.
+
+    The classes were learned from all the rows, so only a fold can lack one. The moments leave out
+    the intercept, so their column j is the design's column j + 1.
+    """
     if not problem.counts.all():
         raise InputError(
             f"The class {quote(outcome.classes[problem.counts.argmin()])} has too few rows or "
@@ -157,15 +211,16 @@ def _check_values(problem: Problem, design: Design, outcome: Outcome) -> None:
     if not len(problem.varying):
         raise InputError("There is nothing to fit: no intercept, and every column is all zeros.")
     moments = problem.moments
-    sound = np.maximum(moments.high, -moments.low) <= limits.MAGNITUDE
     if np.isnan(moments.mean).any() and any(factor.expression for factor in design.factors):
         raise InputError(
             f"The term {design.names[int(np.isnan(moments.mean).argmax()) + 1]} does not exist at "
             f"a value that was imputed. Leave out {option('missing')}, or those rows with "
             f"{option('where')}."
         )
-    if not (sound := sound & np.isfinite(moments.squares)).all():
+    magnitudes = np.maximum(moments.high, -moments.low)
+    is_in_range = (magnitudes <= limits.MAGNITUDE) & np.isfinite(moments.squares)
+    if not is_in_range.all():
+        name = design.names[int(is_in_range.argmin()) + 1]
         raise InputError(
-            f"The term {design.names[int(sound.argmin()) + 1]} has values past the limit of 1e150. "
-            "Give its columns in larger units."
+            f"The term {name} has values past the limit of 1e150. Give its columns in larger units."
         )
