@@ -50,3 +50,8 @@ def test_help_fits_a_screen_and_the_rest_is_a_flag_away(cli):
     short, whole = (cli("fit", flag)[1] for flag in ("--help", "--help-all"))
     assert len(short.splitlines()) <= 24 and "--help-all" in short
     assert "--survey-strata" in whole
+
+
+def test_a_class_is_named_as_it_is_written_in_the_count_of_rows():
+    frame = study().assign(y=lambda frame: frame.y.map({0: "alive and well", 1: "dead"}))
+    assert "(alive and well: " in str(logitkit.fit(frame, "y ~ a").summary())

@@ -24,12 +24,12 @@ def format_count(count: float, noun: str) -> str:
     return f"{count:,.0f} {noun}{ending}"
 
 
-def format_list(items: Iterable[str], most: int = 8) -> str:
+def format_list(items: Iterable[str], most: int = 8, last_separator: str = " and ") -> str:
     """Join with commas and "and", naming at most `most` items."""
     names = list(items)
     if len(names) > most:
         names = [*names[:most], f"{len(names) - most:,} more"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+    return last_separator.join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def quote(text: str) -> str:

@@ -71,6 +71,7 @@ class LogisticRegressionCV(Estimator):
             messages.warn(
                 ["A fold did not converge at every C. Give max_iter=None, or smaller Cs."],
                 converged=False,
+                stacklevel=3,  # `warn`, `fit` and its caller
             )
         scores = np.array(
             [

@@ -36,8 +36,8 @@ def drop_option_advice(method: Method) -> Method:
     return cast(Method, call)
 
 
-def warn(sentences: list[str], converged: bool) -> None:
+def warn(sentences: list[str], converged: bool, stacklevel: int = _STACK_LEVEL) -> None:
     """Issue any sentences as one warning, which is a ConvergenceWarning unless `converged`."""
     if sentences:
         kind = FitWarning if converged else StoppedShort
-        warnings.warn(spell(" ".join(sentences)), kind, stacklevel=_STACK_LEVEL)
+        warnings.warn(spell(" ".join(sentences)), kind, stacklevel=stacklevel)

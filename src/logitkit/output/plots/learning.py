@@ -18,8 +18,8 @@ _MOST_DRAWN_STEPS = 2_000
 _ENVELOPE_STRETCHES = 1_000
 # Costs go on a logarithmic axis if the greatest is over this many times the least.
 _LOG_AXIS_RATIO = 100
-# Above this many rows, the plot notes that the solver starts from a fit to a sample of them.
-_MANY_ROWS = 10_000
+# From this many rows, the solver may start from a fit to a sample of them, and the plot says so.
+_MANY_ROWS = 16_000
 
 
 def cost(fit: Analysis | ArrayLike, ax: Axes | None = None) -> Axes:
@@ -33,7 +33,7 @@ def cost(fit: Analysis | ArrayLike, ax: Axes | None = None) -> Axes:
         label = "Mean log-loss"
         if fit.results.penalty or fit.results.method == "firth":
             label += " plus the penalty"
-        note = "It starts from a fit to a sample." if fit.results.rows.used > _MANY_ROWS else ""
+        note = "It may start from a fit to a sample." if fit.results.rows.used >= _MANY_ROWS else ""
     else:
         costs = _convert_to_costs(fit)
         remark = None

@@ -127,14 +127,13 @@ def _describe_segments(segments: list[Segment], is_scorecard: bool) -> Section:
     head = ["Group", "Rows", "Event rate", measure, "Interval", "O/E", "PSI"]
     rows = [_format_segment(segment, is_scorecard) for segment in segments]
     grid = Grid(head, rows).without_blanks()
-    if "PSI" not in grid.head:
-        return Section("By group", [grid])
-    key = "O/E is the events observed over those expected. " if "O/E" in grid.head else ""
-    key += (
-        "PSI is the score's, against all the training rows, in rows with or without an outcome; it "
-        "is blank where chance explains it."
-    )
-    return Section("By group", [grid, key])
+    keys = {
+        "O/E": "O/E is the events observed over those expected.",
+        "PSI": "PSI is the score's, against all the training rows, in rows with or without an "
+        "outcome; it is blank where chance explains it.",
+    }
+    key = " ".join(sentence for column, sentence in keys.items() if column in grid.head)
+    return Section("By group", [grid, key] if key else [grid])
 
 
 def _format_segment(segment: Segment, is_scorecard: bool) -> list[str]:

@@ -235,7 +235,7 @@ def describe_rows(equation: Equation, results: Results) -> str:
         f"{name}: {formatting.format_weight(count)}"
         for name, count in zip(equation.classes, equation.outcome.target.counts, strict=True)
     )
-    class_counts = format_list(counts, _MOST_CLASS_COUNTS).replace(" and ", ", ")
+    class_counts = format_list(counts, _MOST_CLASS_COUNTS, last_separator=", ")
     weighted = f", weighted by {equation.sampling.weights}" if equation.sampling.weights else ""
     line = f"Rows: {rows.used:,} used{weighted} ({class_counts})"
     if results.sample.where:
