@@ -7,7 +7,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from support import EXAMPLES, close, numbers, refused
+from support import EXAMPLES, close, numbers, refused, study
 
 import logitkit
 

@@ -185,13 +185,13 @@ def compare(
     **options: Any,
 ) -> Test:
     """Return the likelihood-ratio test of two nested fits of the same rows; or with labelled
-    `data`, DeLong's paired test of any two models' AUCs on it."""
-    keywords, one, other = select_options(options, Reading), _get_model(first), _get_model(second)
+    `data`, DeLong's paired test of any two models' AUCs on it, at the first model's level."""
+    keywords = select_options(options, Reading)
+    one, other = _get_model(first), _get_model(second)
     if data is not None:
-        level, dispersion = (
-            one.results.level,
-            min(one.results.uncertainty.inflation, other.results.uncertainty.inflation),
-        )
+        level = one.results.level
+        # A term that a model lacks adds to its dispersion, so the smaller is nearer to the data's.
+        dispersion = min(one.results.uncertainty.inflation, other.results.uncertainty.inflation)
         return compare_aucs(
             one.equation, other.equation, level, dispersion, data, y, Reading.of(keywords)
         )

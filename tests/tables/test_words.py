@@ -109,3 +109,10 @@ def test_full_width_signs_are_signs_except_in_a_name(saved):
         )
         assert fit.terms == wanted.terms
         close(fit.results.contrasts[0].estimate, wanted.estimates[wanted.terms.index("地区=东")])
+
+
+@pytest.mark.parametrize("quoted", ["‘O'Brien，Jr’", "＂O'Brien，Jr＂"])
+def test_text_in_curly_or_full_width_quotes_is_kept_as_it_is(quoted):
+    frame = study().replace("mid", "O'Brien，Jr")
+    fit = logitkit.fit(frame, "y ~ a", where=f"g == {quoted}")
+    assert fit.results.rows.used == (frame.g == "O'Brien，Jr").sum()

@@ -327,7 +327,8 @@ def _parse_risk_settings(text: str, axis: Axis) -> list[Setting]:
         return []
     if axis.variable is None:
         raise InputError(
-            f"{option('risks')} takes all the levels of {quote(axis.name)}. Give just its name."
+            f"{option('risks')} chooses the values of {quote(axis.name)} itself. Give just its "
+            "name."
         )
     return [_parse_setting(axis.variable, value) for value in after_sign[0].split(",")]
 

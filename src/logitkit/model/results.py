@@ -243,9 +243,10 @@ class Results(Record, frozen=True, kw_only=True):
         for part in ("sample", "restrictions", "uncertainty", "validation"):
             flat |= msgspec.structs.asdict(flat.pop(part))
         flat |= dict.fromkeys([*get_args(EstimateKind), *get_args(TestKind)])
-        flat["odds_ratios"] = []
+        flat["odds_ratios"] = []  # every fit works these out, so the list is empty and not absent
         flat |= flat.pop("estimates") | flat.pop("hypotheses")
         flat["notes"] = list(map(spell, self.list_notes()))
+        # Every fit has every feature's keys. `features.catalogue` has imported all the records.
         for kind in FeatureRecord.__subclasses__():
             flat |= kind.make_blank_json()
         del flat["features"], flat["messages"]

@@ -112,3 +112,19 @@ def test_crossed_groups_copies_an_offset_and_a_category_go_together():
     gappy = frame.assign(arm=frame.arm.mask(frame.index % 10 == 0), x=frame.gappy)
     pooled = fit_imputed(gappy, formula, **options)
     assert (np.abs(pooled.estimates - whole.estimates) < 1.5 * column(pooled, "se")).all()
+
+
+def test_imputations_with_no_variance_do_not_narrow_its_interval():
+    """In these tables the groups hardly differ, so some imputations put the variance at 0."""
+    compared = 0
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        frame = pd.DataFrame({"x": rng.normal(size=240), "g": np.arange(240) % 20})
+        frame["y"] = outcomes(rng, frame.x)
+        whole = logitkit.fit(frame, "y ~ x + (1 | g)").results.random["g"]
+        gappy = frame.assign(x=frame.x.mask(rng.random(240) < 0.3))
+        pooled = fit_imputed(gappy, "y ~ x + (1 | g)").results.random["g"]
+        if 0 < pooled.sd < 0.15:
+            compared += 1
+            assert pooled.ci[1] > 0.7 * whole.ci[1]
+    assert compared

@@ -152,13 +152,16 @@ class Imputations:
             keys = self.hashers[name](table)
             held_out[name] = _number_clusters(keys).carry_over(held_out[name])
 
-        # The held-out rows follow the training rows, in a chain that has no outcome.
+        # The held-out rows follow the training rows, in a chain that has no outcome. It has no
+        # weights or clusters either: each row is to be judged as one new row would be, by its own
+        # variables.
         training_rows = self.chain.training_rows
         chain = Chain(
             values={name: np.append(self.chain.values[name], held_out[name]) for name in names},
             levels={name: self.chain.levels[name] for name in names},
             training_rows=training_rows,
         )
+        # A seed of three numbers gives another stream than those of the training rows' imputations.
         random = np.random.default_rng([self.method.seed, len(table), training_rows])
         scorings = []
         for _ in range(FEW_IMPUTATIONS):

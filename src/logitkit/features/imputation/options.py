@@ -43,9 +43,9 @@ class ImputationOptions(FeatureOptions):
             raise refuse_combination(option("sign"), multiple)
         if conflicts := _list_conflicts(spec):
             raise InputError(
-                f"{multiple} cannot be combined with {format_list(conflicts)}. It is for "
-                f"unpenalised fits in memory. For prediction, give {option('missing', 'impute')}; "
-                "otherwise leave it out, to drop the rows with missing values."
+                f"{multiple} cannot be combined with {format_list(conflicts)}. It pools the "
+                "estimates and Wald standard errors of unpenalised fits in memory, so leave one of "
+                f"the two out. For prediction, give {option('missing', 'impute')}."
             )
 
 

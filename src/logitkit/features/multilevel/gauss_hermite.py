@@ -18,6 +18,11 @@ from logitkit.features.multilevel.propagation import PieceModel, Sweep, find_nor
 _BATCH = 60_000  # rows times nodes, so that a batch's arrays stay in the cache
 _SQUARED_RADII = (36, 150)  # the least and the greatest, beyond which a rule's corners are left out
 
+# An outer group has more rows, so its posterior is nearer to normal, and its rule grows more slowly
+# than the inner one. The fit adds points until the estimates settle, so these set only the cost.
+_LEAST_OUTER_POINTS = 3
+_INNER_POINTS_PER_OUTER = 4
+
 
 @cache
 def _build_rule(points: int, dimensions: int) -> tuple[Array, Array]:
@@ -54,11 +59,17 @@ def _normalise(logs: Array) -> tuple[Array, Array]:
 
 def integrate(model: PieceModel, sweep: Sweep, points: int, x: Array | None) -> Integral:
     """Return the likelihood of a piece by so many `points` for each effect, with its Hessian if the
-    design matrix `x` is given."""
-    piece, loadings, inner_effects = model.piece, model.loadings, model.piece.first
+    design matrix `x` is given.
+
+    With one grouping there is no outer effect. The outer rule then has no dimension and a single
+    node of weight 1, so the same code serves.
+    """
+    piece, loadings = model.piece, model.loadings
+    inner_effects = piece.first  # the number that the largest grouping has
+    outer_effects = len(loadings) - inner_effects
     inner_nodes, inner_log_weights = _build_rule(points, inner_effects)
-    # An outer group has more rows, so its posterior is nearer to normal and needs fewer points.
-    outer_nodes, outer_log_weights = _build_rule(points // 4 + 3, len(loadings) - inner_effects)
+    outer_points = _LEAST_OUTER_POINTS + points // _INNER_POINTS_PER_OUTER
+    outer_nodes, outer_log_weights = _build_rule(outer_points, outer_effects)
     outer_count = len(outer_log_weights)
     nodes = np.vstack(
         [np.tile(inner_nodes, outer_count), outer_nodes.repeat(len(inner_log_weights), axis=1)]
@@ -83,7 +94,7 @@ def integrate(model: PieceModel, sweep: Sweep, points: int, x: Array | None) -> 
 
     batches = map(integrate_inner, runs.batches(1, _BATCH // nodes.shape[1]))
     sums = PosteriorSums(model.response, model.structure, piece.y, piece.z, x)
-    if len(outer_nodes):
+    if outer_effects:
         return _integrate_outer(model, sweep, outer_nodes, outer_log_weights, list(batches), sums)
     loss = 0.0
     for groups in batches:

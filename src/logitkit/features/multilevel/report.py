@@ -12,6 +12,8 @@ from logitkit.formatting import (
 )
 from logitkit.model.estimates import Test
 
+_MOST_SHOWN_DF = 10_000  # of an F test's denominator, past which it is as good as infinite
+
 
 def _make_row(
     name: str,
@@ -66,7 +68,9 @@ def _describe_test(null_model: str, test: Test) -> str:
         return "This fit has no test of the variance."
     distribution = "F" if test.is_f else "chi-squared"
     statistic = format_estimate(test.statistic)
-    if test.df > 1:
+    if test.is_f and test.denominator_df and test.denominator_df < _MOST_SHOWN_DF:
+        statistic += f" on {test.df} and {test.denominator_df:.1f} df"
+    elif test.df > 1:
         statistic += f" on {test.df} df"
     return (
         f"Against {null_model}: {distribution} {statistic}, {format_p_clause(test.p)} "
@@ -84,8 +88,10 @@ def describe_tests(name: str, random: Random) -> list[str]:
         ]
     tests = [(null_model, random.test)]
     tests += [(f"one slope of {test.term} for all", test) for test in random.slope_tests]
-    # A statistic of 0 means an estimate on the boundary, which has its own sentence below.
-    descriptions = [_describe_test(model, test) for model, test in tests if test.statistic != 0]
+    # A χ² of 0 means an estimate on the boundary, which has its own sentence below.
+    descriptions = [
+        _describe_test(model, test) for model, test in tests if test.is_f or test.statistic != 0
+    ]
     sentences = list(dict.fromkeys(descriptions))  # so that the lack of a test is told only once
     sentences += [
         f"The slope of {term} varies no more than chance would make it, so the model without that "

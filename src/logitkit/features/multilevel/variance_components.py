@@ -14,6 +14,31 @@ from logitkit.model.groupings import Grouping
 _CORRELATION_DECIMALS = 12
 
 
+def compute_element_root(factor: Array, factor_root: Array) -> Array:
+    """Return a root of the covariance of the elements of Σ = ΛΛᵀ, from Λ and a root of that of its
+    own elements. Both roots have the shape (any, effects, effects).
+
+    By the delta method, dΣ = dΛ Λᵀ + Λ dΛᵀ, where each row of the `factor_root` gives one dΛ.
+    """
+    first_term = factor_root @ factor.T
+    return np.asarray(first_term + first_term.swapaxes(1, 2))
+
+
+def pool_element_roots(factors: list[Array], roots: list[Array]) -> Array:
+    """Return the root for Σ's elements by Rubin's rules, from Λ and that root in each imputation.
+
+    A variance that is estimated as 0 has no standard error, which does not make it certain. So the
+    variance within imputations is the mean over just those in which the effects vary.
+    """
+    covariances = np.array([factor @ factor.T for factor in factors])
+    varies = np.einsum("mii->mi", covariances) > 0
+    informative = (varies[:, :, None] & varies[:, None, :]).sum(axis=0)
+    within = np.concatenate(roots) / np.sqrt(np.maximum(informative, 1))
+    m = len(factors)
+    between = (covariances - covariances.mean(axis=0)) * math.sqrt((1 + 1 / m) / (m - 1))
+    return np.concatenate([within, between])
+
+
 class EffectCovariance:
     """The estimated covariance Σ = ΛΛᵀ of a group's effects, and its uncertainty.
 
@@ -27,20 +52,15 @@ class EffectCovariance:
     """
 
     def __init__(
-        self, grouping: Grouping, entries: Array, root: Array | None, groups: int, level: float
+        self, grouping: Grouping, entries: Array, root: Array | None, group_count: int, level: float
     ) -> None:
-        """`root` is that of the covariance of Λ's `entries`, or None if that is not valid."""
+        """`entries` are those of Λ."""
         self.grouping = grouping
-        self.group_count = groups
+        self.group_count = group_count
         self.level = level
         factor = grouping.build_factor(entries)
         self.covariance = factor @ factor.T
-        self.root = None
-        if root is not None:
-            # By the delta method, dΣ = dΛ Λᵀ + Λ dΛᵀ, where each row of `root` gives one dΛ.
-            factor_changes = np.tensordot(root, grouping.units, 1)
-            first_term = factor_changes @ factor.T
-            self.root = first_term + first_term.swapaxes(1, 2)
+        self.root = root
 
     def describe_sd(self, effect: int) -> Slope:
         """Return one effect's standard deviation, with its limits.

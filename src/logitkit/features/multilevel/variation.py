@@ -19,7 +19,11 @@ from logitkit.features.multilevel.components import LOGISTIC_VARIANCE, Integrati
 from logitkit.features.multilevel.likelihood import Multilevel
 from logitkit.features.multilevel.record import MultilevelRecord
 from logitkit.features.multilevel.sd_profile import profile_sd
-from logitkit.features.multilevel.variance_components import EffectCovariance
+from logitkit.features.multilevel.variance_components import (
+    EffectCovariance,
+    compute_element_root,
+    pool_element_roots,
+)
 from logitkit.inference.hypotheses import compute_boundary_p
 from logitkit.model.estimates import Test
 from logitkit.model.fitting.dependence import Dispersion, FittedDependence
@@ -63,7 +67,8 @@ class Variation(FittedDependence):
     variances: Array  # (groupings,): the mean variance that each adds to a row's log-odds
     tests: list[TermTest]
     integration: Integration | None  # None for a single random intercept
-    pooled_root: Array | None = None  # over imputations, a root of the covariance of Λ's entries
+    # Over imputations, a root of the covariance of the elements of each grouping's Σ = ΛΛᵀ.
+    pooled_roots: list[Array] | None = None
 
     def count_group_parameters(self, optimum: Optimum, lines: int) -> float:
         """Return the degrees of freedom that the groups' effects use (Hodges and Sargent, 2001).
@@ -116,13 +121,16 @@ class Variation(FittedDependence):
     def pool(self, estimates: list[Estimate]) -> "Variation":
         """Return the variance components and the groups' effects, each pooled by Rubin's rules."""
         fits = [cast(Variation, estimate.dependence) for estimate in estimates]
-        spreads = []
-        for estimate, fit in zip(estimates, fits, strict=True):
-            if estimate.covariance:
-                entries = estimate.layout.split(estimate.theta).sds
-                root = estimate.layout.split(estimate.covariance.model_root).sds
-                change = fit.map_parameters(entries, self)
-                spreads.append(rubin.Spread(entries @ change, root @ change))
+        pooled_roots = None
+        if len(fits) > 1 and estimates[0].covariance:
+            pairs = list(zip(fits, estimates, strict=True))
+            pooled_roots = [
+                pool_element_roots(
+                    factors=[fit._find_factor(place, estimate) for fit, estimate in pairs],
+                    roots=[fit._find_element_root(place, estimate) for fit, estimate in pairs],
+                )
+                for place in range(len(self.groupings))
+            ]
         by_grouping = zip(*(fit.groupings for fit in fits), strict=True)
         by_test = zip(*(fit.tests for fit in fits), strict=True)
         return replace(
@@ -135,8 +143,21 @@ class Variation(FittedDependence):
             tests=[
                 each[0]._replace(statistics=[t.statistics[0] for t in each]) for each in by_test
             ],
-            pooled_root=rubin.pool(spreads).root if len(spreads) > 1 else None,
+            pooled_roots=pooled_roots,
         )
+
+    def _find_factor(self, place: int, estimate: Estimate) -> Array:
+        """Return one grouping's Λ."""
+        return self.groupings[place].build_factor(estimate.layout.split(estimate.theta).sds)
+
+    def _find_element_root(self, place: int, estimate: Estimate) -> Array:
+        """Return a root of the covariance of the elements of one grouping's Σ."""
+        if self.pooled_roots:
+            return self.pooled_roots[place]
+        assert estimate.covariance
+        entries_root = estimate.layout.split(estimate.covariance.model_root).sds
+        factor_root = self.groupings[place].build_factor(entries_root)
+        return compute_element_root(self._find_factor(place, estimate), factor_root)
 
     def make_record(
         self, estimate: Estimate, optimum: Optimum | None, level: float, errors: Uncertainty
@@ -144,23 +165,22 @@ class Variation(FittedDependence):
         """Return each grouping's variance components, with their intervals and tests."""
         # The likelihood takes the groups as independent, and their counts as binomial.
         is_true_likelihood = errors.conventional or not (errors.clusters or errors.is_overdispersed)
-        root = None  # of the covariance of Λ's entries, where that is valid
-        if estimate.covariance and is_true_likelihood:
-            root = self.pooled_root
-            if root is None:
-                root = estimate.layout.split(estimate.covariance.model_root).sds
+        has_errors = bool(estimate.covariance and is_true_likelihood)
         entries, by_name = estimate.layout.split(estimate.theta).sds, {}
         latent_variance = self.variances.sum() + LOGISTIC_VARIANCE
         for place, (grouping, groups) in enumerate(
             zip(self.groupings, self.all_groups, strict=True)
         ):
-            test, *slope_tests = self._finish_tests(place, estimate, root is not None)
+            test, *slope_tests = self._finish_tests(place, estimate, has_errors)
+            root = self._find_element_root(place, estimate) if has_errors else None
             covariance = EffectCovariance(grouping, entries, root, groups.count, level)
             sds = {name: covariance.describe_sd(k) for k, name in enumerate(grouping.effects)}
             intercept = sds.pop(INTERCEPT, Slope(0.0, (None, None)))
-            if optimum and root is not None and not self.integration:
+            if optimum and estimate.covariance and has_errors and not self.integration:
                 is_adjusted = not errors.conventional and groups.count <= _MANY_GROUPS
-                se = float(np.linalg.norm(root))
+                se = float(
+                    np.linalg.norm(estimate.layout.split(estimate.covariance.model_root).sds)
+                )
                 limits = profile_sd(optimum, se, test.statistic or 0, level, is_adjusted)
                 intercept = Slope(intercept.sd, limits)
             correlations = covariance.describe_correlations()

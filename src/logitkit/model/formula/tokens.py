@@ -23,8 +23,8 @@ _TOKEN = re.compile(
 _PLAIN_SIGNS = str.maketrans(
     "～〜＋－−＊／：，、（）｜＝＜＞！＆＾‘’“”＇＂", "~~+--*/:,,()|=<>!&^''\"\"'\""
 )
-# A name in backticks, or text in straight or curly quotes.
-_QUOTED = r"`[^`]*`|'[^']*'|\"[^\"]*\"|‘[^’]*’|“[^”]*”"
+# A name in backticks, or text in straight, curly or full-width quotes.
+_QUOTED = r"`[^`]*`|'[^']*'|\"[^\"]*\"|‘[^’]*’|“[^”]*”|＇[^＇]*＇|＂[^＂]*＂"
 
 
 def has_full_width_signs(text: object) -> bool:
@@ -43,6 +43,8 @@ def narrow_signs(text: str, names: Iterable[str]) -> str:
             pieces[k] = piece.translate(_PLAIN_SIGNS)
         elif piece not in protected:  # it is quoted, and only its quotation marks change
             mark = piece[0].translate(_PLAIN_SIGNS)
+            if mark in piece[1:-1]:  # as in ‘O'Brien’, which needs the other kind
+                mark = "'" if mark == '"' else '"'
             pieces[k] = mark + piece[1:-1] + mark
     return "".join(pieces)
 

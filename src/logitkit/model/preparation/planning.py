@@ -59,6 +59,8 @@ def choose_formula(request: Request, table: Input) -> Formula:
         formula = parse(request.formula, predictors, vectors)
         factors = [factor for term in formula.terms for factor in term]
         formula = replace(formula, target=target, mentioned=list_variables(factors))
+        # The request parsed the formula before the columns were known. So its nominal() differs
+        # from this one's only if a dot or a column of lists has since been expanded in it.
         if formula.nominal != request.spec.features.nominal:
             raise InputError("nominal() takes no dot and no column of lists. Name each variable.")
 

@@ -318,6 +318,8 @@ def _name_standard_errors(uncertainty: Uncertainty) -> str:
     if uncertainty.errors == "robust":
         if uncertainty.strata:
             return "design-based standard errors from rows"
+        if uncertainty.small_sample == "CR2":  # of a model of groups; the caller names it
+            return "robust standard errors"
         return f"robust ({uncertainty.small_sample or 'HC0'}) standard errors"
     if uncertainty.small_sample == "quasi-binomial":
         return f"quasi-binomial standard errors (dispersion {uncertainty.dispersion:.3g})"

@@ -105,21 +105,27 @@ def describe_sample(equation: Equation, results: Results) -> Iterator[str]:
     """Yield the sentences on exclusions, weights, missing values and pooled levels."""
     design = equation.design
     sampling = equation.sampling
+
+    def list_labelled(names: list[str]) -> str:
+        return format_list(results.labels.get(name, name) for name in names)
+
     yield describe_exclusions(results.rows, results.sample.where, results.labels)
     if sampling.weights:
         kind = "sampling" if sampling.sampling_weights else "frequency"
         yield f"Observations were weighted by the {kind} weights in {sampling.weights}."
     filled = [factor.variable for factor in design.factors if factor.kind == "gap"]
     if filled:
-        yield f"Missing values in {format_list(filled)} were given the median and an indicator."
+        yield f"Missing values in {list_labelled(filled)} were given the median and an indicator."
+    # A category whose only level is the missing one is constant, and is not in the model.
     with_missing_level = [
         category.name
         for category in design.categories
         if category.missing is not None and len(category.levels) > 1
     ]
     if with_missing_level:
-        yield f"Missing values in {format_list(with_missing_level)} were taken as a level."
+        yield f"Missing values in {list_labelled(with_missing_level)} were taken as a level."
     for category in design.categories:
+        # The levels of a category in bins() are merged by the outcome, which scorecards describe.
         if category.other is not None and category.name not in design.binned:
             name = results.labels.get(category.name, category.name)
             yield f"The rare levels of {name} were pooled as {category.levels[category.other]}."

@@ -130,7 +130,9 @@ def _list_notes(equation: Equation, results: Results) -> Iterator[str]:
         yield f"{unscored} not scored, for an unseen level."
     auc_error = max((metrics.auc_error for metrics in measured), default=0)
     if auc_error:
-        yield f"The AUC is from a histogram, and is within {auc_error:.1g} of the exact one."
+        last_digit = 10.0 ** math.floor(math.log10(auc_error))
+        bound = math.ceil(auc_error / last_digit) * last_digit  # rounded up, to stay a bound
+        yield f"The AUC is from a histogram, and is within {bound:.1g} of the exact one."
 
 
 def _describe_resamples(bootstrap: Corrected) -> str:

@@ -95,7 +95,8 @@ def _open_array(
     """
     sparse = hasattr(data, "tocsr")
     array = data if sparse else _as_array(data)
-    if array.ndim == 1 and not sparse:  # one row to score, or one feature
+    if array.ndim == 1 and not sparse:
+        # It is one row to score if a fitted model needs several columns, and otherwise one feature.
         one_row = expected.orders and len(expected.orders[-1]) > 1
         array = array[None] if one_row else array[:, None]
     if array.ndim != 2 or array.dtype.kind == "c":
@@ -115,6 +116,7 @@ def _open_array(
         lines = np.arange(1, array.shape[0] + 1)
         extra_columns = _convert_extra_columns(beside, len(lines), names)
         return Part(extra_columns, lines, ROW, matrix=as_columns(array)), names
+    # Booleans become 0 and 1, as in a whole matrix. A column of them would be read as labels.
     array = array.astype(np.uint8) if array.dtype.kind == "b" else array
     return _open_columns({name: from_numpy(array[:, j]) for j, name in enumerate(names)}, beside)
 

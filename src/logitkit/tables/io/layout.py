@@ -45,6 +45,7 @@ class Expected:
 
     needed: Collection[str] = ()  # the names that the table must have
     # Lists of a fitted model's columns. A table with no header takes the list that is as long.
+    # The last list is the shortest, and has just the columns that the model needs.
     orders: Sequence[Sequence[str]] = ()
     every: bool = True  # whether every column is used, and not only the needed ones
     apostrophes: bool = False  # whether apostrophes around a cell are part of it, and not quotes
