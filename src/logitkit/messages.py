@@ -43,7 +43,7 @@ class _Option(NamedTuple):
         elif self.settings:
             values = _join_alternatives([shlex.quote(str(each)) for each in self.settings])
             # A value that starts with a dash would be taken for another flag.
-            separator = "=" if values.startswith("-") else " "
+            separator = "=" if str(self.settings[0]).startswith("-") else " "
             flag = format_flag(self.name) + separator + values
         else:
             flag = format_flag(self.name)

@@ -48,7 +48,9 @@ def migrate(content: bytes, version: int) -> bytes:
 def _migrate_format_1(file: Content) -> None:
     """Format 1 had one family, and kept neither the kind of its weights nor its clusters' column.
 
-    Its other missing fields have defaults that mean what format 1 meant.
+    Sampling weights always gave robust errors there, so the kind of errors stands in for the kind
+    of weights. The column of clusters gets a placeholder, as a saved model needs to know only that
+    it had clusters. Its other missing fields have defaults that mean what format 1 meant.
     """
     equation, errors = file["equation"], file["results"]["errors"]
     weights, root = equation["outcome"].pop("weights", None), equation.setdefault("root", None)

@@ -118,3 +118,12 @@ def test_a_scan_of_nothing_is_refused():
 )
 def test_the_event_or_the_classes_are_named(formula, options, outcome):
     assert scan(DATA, formula, each="m0", **options).outcome.m0 == outcome
+
+
+def test_sparse_covariates_serve_a_column_that_is_fitted_on_its_own():
+    rng = np.random.default_rng(0)
+    covariates = rng.normal(size=(300, 3)) * (rng.random((300, 3)) < 0.3)
+    options = {"y": rng.integers(2, size=300), "each": rng.normal(size=(300, 2)), "ci": "profile"}
+    dense = logitkit.scan(covariates, "y ~ .", **options).to_pandas()
+    sparse = logitkit.scan(scipy.sparse.csr_array(covariates), "y ~ .", **options).to_pandas()
+    close(sparse[["estimate", "p"]], dense[["estimate", "p"]])

@@ -23,8 +23,9 @@ class GeeRecord(FeatureRecord, frozen=True):
         if self.correlation.estimate is not None:
             return []
         return [
-            "The working correlation has no valid estimate: it is too near 1, or too far below 0 "
-            "for the largest cluster. So it is held at 0. The standard errors remain valid."
+            "The working correlation has no valid estimate: it is too near 1, or too far below "
+            "0 for the largest cluster, or it did not settle. So it is held at 0. The standard "
+            "errors remain valid."
         ]
 
     def name_estimator(self, usual: str) -> str:

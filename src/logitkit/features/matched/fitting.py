@@ -148,6 +148,7 @@ def _check_sets(census: _SetCensus, groups: Groups, sampling: Sampling) -> None:
     weights = sampling.frequency_weights
     if census.fractional_weights:
         raise InputError(f"With strata(), the weights in {quote(str(weights))} must be whole.")
+    # With trials, each line is already a count of rows within its set, and a weight multiplies it.
     if weights and not census.uneven_sets and not sampling.trials:
         raise InputError(
             f"The weights in {quote(weights)} are the same within each set, so they may count "
@@ -155,7 +156,7 @@ def _check_sets(census: _SetCensus, groups: Groups, sampling: Sampling) -> None:
         )
     if max(census.lattices) > limits.SET_LATTICE:
         raise InputError(
-            f"A set has {groups.largest:,.0f} rows. The limit for its rows times its count of the "
-            f"rarer outcome is {limits.SET_LATTICE:,}. With sets so large, "
+            f"The largest set has {groups.largest:,.0f} rows. The limit for a set's rows times "
+            f"its count of the rarer outcome is {limits.SET_LATTICE:,}. With sets so large, "
             f"C({sampling.group_name}) in place of strata() has next to no bias."
         )

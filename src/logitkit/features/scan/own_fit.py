@@ -121,7 +121,10 @@ def _extend_plan(plan: Plan, name: str, column_type: ColumnType) -> Plan:
 def _rebuild_table(plan: Plan, name: str, table: Table, values: Array | None) -> Table:
     """Return one part of the rows with just the columns of the extended `plan`, and without the
     rows that lack the added one. If that is a number, it becomes the last numeric feature."""
-    dense = table.numbers.dense
+    numbers = table.numbers
+    dense = numbers.dense
+    if numbers.sparse is not None:  # a scan has few covariates, so all can be stored densely
+        dense = np.column_stack([numbers.column(j) for j in range(numbers.width)])
     if name in plan.position:
         dense = np.column_stack([dense, table.number(name) if values is None else values])
     rebuilt = Table(

@@ -208,7 +208,10 @@ class Recoding(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_f
 
 
 def find_compared_labels(trees: Collection[Expression]) -> list[tuple[str, str]]:
-    """Return (column, text) for each comparison of a column with a text constant."""
+    """Return (column, text) for each comparison of a column with a text constant.
+
+    `resolve_types` has already turned each such comparison so that its column comes first.
+    """
     return [
         (part.operands[0].name, operand.name)
         for tree in trees

@@ -91,7 +91,7 @@ def tally_rows(tables: Source[Table], plan: Plan) -> Tally:
     tally = tables.reduce(partial(tally_table, plan=plan))
     if not tally.rows:
         reasons = (
-            f"{count:,} {'with no weight' if name == ZERO_WEIGHT else 'with a gap in ' + name}"
+            f"{count:,} with {'no weight' if name == ZERO_WEIGHT else 'a missing value in ' + name}"
             for name, count in tally.dropped.most_common()
             if name != EXCLUDED
         )

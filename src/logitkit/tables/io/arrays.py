@@ -44,13 +44,19 @@ def get_pandas_index(data: Any) -> Any:
     return data.index if is_from("pandas", data) and hasattr(data, "index") else None
 
 
+def _is_list_of_records(data: Any) -> bool:
+    return isinstance(data, list) and bool(data) and all(isinstance(row, Mapping) for row in data)
+
+
 def list_column_names(data: Any) -> list[Any]:
-    """Return the column names of a frame or a dict, and an empty list for other data."""
+    """Return the column names of a frame, a dict or records, and an empty list for other data."""
     # Attributes are looked up on the type, as a pandas frame has one for each of its columns.
     if hasattr(type(data), "collect_schema"):  # Polars
         return list(data.collect_schema())
-    if isinstance(data, list) and data and isinstance(data[0], Mapping):
-        return list(data[0])
+    if _is_list_of_records(data):  # any of which may lack some keys
+        return list(dict.fromkeys(key for row in data for key in row))
+    if isinstance(data, np.ndarray):  # only a structured one has names
+        return list(data.dtype.names or ())
     if hasattr(type(data), "column_names"):  # Arrow
         return list(data.column_names)
     return list(data if isinstance(data, Mapping) else getattr(data, "columns", ()))
@@ -124,8 +130,8 @@ def _open_array(
 def _as_named_columns(data: Any, expected: Expected) -> Any:
     """Return records, or one row of a pandas frame, as a dict of columns, and Arrow batches as a
     table. Other data is returned unchanged."""
-    if isinstance(data, list) and data and all(isinstance(row, Mapping) for row in data):
-        keys = dict.fromkeys(key for row in data for key in row)
+    if _is_list_of_records(data):
+        keys = list_column_names(data)
         return {key: np.array([row.get(key) for row in data], object) for key in keys}
     if isinstance(data, pa.RecordBatch | pa.RecordBatchReader):
         return pa.table(data)

@@ -76,9 +76,10 @@ def _read(file: File) -> Any:
     with file.open() as stream, warnings.catch_warnings(action="ignore"):
         content = stream.read()
         try:
-            parsed = rdata.parser.parse_data(
-                content, extension=".rda" if content[:2] == b"RD" else ".rds"
-            )
+            # A workspace from save() starts with "RD", and one object from saveRDS() does not.
+            # rdata compares that with the extension, so it is told the one that fits the content.
+            extension = ".rda" if content.startswith(b"RD") else ".rds"
+            parsed = rdata.parser.parse_data(content, extension=extension)
             _keep_names(parsed.object)
             encoding = file.options.encoding or _choose_encoding(parsed.extra.encoding)
             return rdata.conversion.convert(parsed, constructors, default_encoding=encoding)
