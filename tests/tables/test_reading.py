@@ -298,3 +298,9 @@ def test_unusual_objects():
     fit = logitkit.fit(frame, "answer ~ band + größe")
     assert fit.terms[1] == "band=(0.5, 1.0]"
     close(fit.model.predict_proba(frame.iloc[3]), fit.model.predict_proba(frame)[3])
+
+
+def test_a_dos_end_of_file_mark_is_no_row_of_a_single_column(tmp_path):
+    model = logitkit.fit({"x": [1, 2, 3, 4, 5, 6], "y": [0, 1, 0, 1, 0, 1]}).model
+    (tmp_path / "new.csv").write_bytes(b"x\r\n1.5\r\n2.5\r\n\x1a")
+    assert len(model.predict_proba(tmp_path / "new.csv")) == 2

@@ -99,3 +99,10 @@ def test_trials_count_without_their_target_and_few_rows_prove_no_drift():
     fit = logitkit.fit(counted, "y ~ a + flag", trials="n")
     assert max(drifts(fit, counted.drop(columns="y")).values()) < 1e-12
     assert "shifted" not in logitkit.evaluate(FIT, NEW[:40]).summary()
+
+
+def test_drift_is_judged_by_all_the_rows_when_few_are_labelled():
+    shifted = NEW.assign(a=NEW.a + 0.8)
+    partly = shifted.assign(y=shifted.y.where(shifted.index < 12))
+    whole, found = (logitkit.evaluate(FIT, rows).results.stability for rows in (shifted, partly))
+    assert [drift.chance for drift in found] == [drift.chance for drift in whole]

@@ -112,7 +112,10 @@ class Columns:
         )
 
     def column(self, j: int) -> Array:
-        """Return column j as a dense array, shape (rows,)."""
+        """Return column j as a dense array of float64, shape (rows,).
+
+        Only a matrix with no sparse part can be stored in float32.
+        """
         if self.sparse is None:
             return widen(self.dense[:, j])
         if j in self.dense_at:

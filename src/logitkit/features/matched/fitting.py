@@ -78,7 +78,11 @@ class MatchedSets(Dependence):
             )
 
     def maximise_start(self, held: Array, covariance: bool, effort: Effort) -> Optimum:
-        """Return the optimum, or the point at which separation was proved."""
+        """Return the optimum, or the point at which separation was proved.
+
+        The optimum always comes with its Hessian, whatever `covariance` is. `effort` is not used,
+        as only the estimators for scikit-learn limit it, and they fit no matched sets.
+        """
         problem = replace(self.problem, held=held)
         precision = self.training.precision
         basis, *_ = drop_collinear(problem, samples=[], precision=precision)

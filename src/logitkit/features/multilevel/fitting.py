@@ -152,6 +152,7 @@ def _predict_effects(training: Training, design: RandomDesign, optimum: Optimum)
     """Return each grouping with its groups' effects, in the order of their ids.
 
     The effects are Λu, so their posterior has the mean Λ E[u] and the covariance Λ Cov[u] Λᵀ.
+    For a single random intercept, the posterior's mode stands in for its mean.
     """
     likelihood, theta = optimum.likelihood, optimum.solution.theta
     assert isinstance(likelihood, Multilevel)

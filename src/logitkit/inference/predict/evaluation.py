@@ -176,7 +176,7 @@ def _evaluate(equation: Equation, results: Results, new: NewRows, options: Evalu
     if not used or (totals is None and not can_judge_drift_alone):
         raise InputError(" ".join(["There is no row that can be judged.", *notes]))
 
-    stability = _compute_drift(equation, results, sampling, counts, read=new.rows, used=used)
+    stability = _compute_drift(equation, results, sampling, counts, read=new.rows)
     card = results.find_points(equation)
     points = None
     if card:
@@ -205,10 +205,9 @@ def _compute_drift(
     sampling: Sampling,
     counts: _StabilityCounts,
     read: int,
-    used: int,
 ) -> list[Drift]:
     """Return the population stability index of the score, and then that of each variable."""
-    new_size: float = used
+    new_size: float = counts.used  # drift is measured on all the rows, labelled or not
     training_size: float = results.rows.used
     if sampling.frequency_weights or sampling.trials:  # a row stands for several observations
         training_size = results.rows.weight

@@ -256,7 +256,7 @@ def _find_named_target(formula: Formula | None, spec: Spec, y: Any) -> str | Non
     names = {
         formula.target if formula else None,
         spec.features.target,
-        y if isinstance(y, str) else None,
+        clean_name(y) if isinstance(y, str) else None,
     } - {None}
     if len(names) > 1:
         first, second = sorted(map(str, names))[:2]

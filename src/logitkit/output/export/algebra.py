@@ -6,7 +6,7 @@ from copy import copy
 from dataclasses import dataclass
 from functools import reduce
 from itertools import pairwise
-from math import ceil, nan
+from math import ceil, isfinite, nan
 from operator import mul
 from typing import Any
 
@@ -110,7 +110,8 @@ class Language(Arithmetic):
         x = self.raw(variable)
         if variable.type.kind == "date":
             return x
-        codes = parse_numeric_codes(variable.type.gaps).tolist()
+        # SQL and JSON cannot write an infinity, and a row that has one gets no score in any case.
+        codes = list(filter(isfinite, parse_numeric_codes(variable.type.gaps).tolist()))
         if not codes:
             return x
         codes += [_round_to_float32(code) for code in codes if code % 1]

@@ -197,7 +197,9 @@ def _parse_irregular(
             f"{option('encoding', 'cp1252')}."
         ) from None
     for start, row in dialect.rows(text, line):
-        blank = not "".join(row).strip() or row == [_END_OF_FILE]
+        if row == [_END_OF_FILE]:
+            continue
+        blank = not "".join(row).strip()
         # A blank line is skipped, except in a table of one column, where it is a missing value.
         if blank and len(row) < needed and width > 1:
             continue
