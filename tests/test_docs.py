@@ -9,7 +9,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if re.search("```(python|sh)", p.read_text("utf-8"))], ids=lambda p: p.stem
+    "page",
+    [p for p in PAGES if re.search("```(python|sh)", p.read_text("utf-8"))],
+    ids=lambda p: p.stem,
 )
 @may_separate
 @may_stop_short

@@ -8,8 +8,7 @@ from msgspec import structs
 
 from logitkit import progress
 from logitkit.engine.linalg import Array
-from logitkit.engine.optimize.newton import EXACT, Effort
-from logitkit.engine.optimize.path import Shrunk
+from logitkit.engine.optimize.newton import Effort
 from logitkit.features import FEATURES, catalogue
 from logitkit.features.base import OpenFit
 from logitkit.inference.comparisons import Comparisons
@@ -31,25 +30,18 @@ PATH = Effort(1e-6)  # for each fit of a path that a user asked for
 _DRAWN_STRENGTHS = 50  # on the grid of a path that is only drawn
 
 
-def analyse(
-    request: Request,
-    is_drawn: bool = False,
-    is_monitored: bool = True,
-    effort: Effort = EXACT,
-    solved: Shrunk | None = None,
-) -> Analysis:
+def analyse(request: Request, is_drawn: bool = False) -> Analysis:
     """Read the rows, fit the model, answer the questions, and judge it.
 
-    A fit that `is_drawn` also works out what only the plots show. One that `is_monitored` keeps the
-    training distribution, to measure drift against. A penalised fit may be `solved` already.
+    A fit that `is_drawn` also works out what only the plots show.
     """
     spec = request.spec
-    procedure = catalogue.make_procedure(spec, effort=effort, solved=solved)
+    procedure = catalogue.make_procedure(spec)
     with progress.stage("fit"), prepare_dataset(request) as dataset:
         plan_comparisons = partial(Comparisons.of, dataset, asked=spec.inference)
         examined = procedure.fit_and_examine(dataset, plan_comparisons)
         fit = OpenFit(request, procedure, dataset, examined)
-        analysis = _conclude(examined, spec, is_monitored)
+        analysis = _conclude(examined, spec)
         analysis = _validate(fit, analysis)
         for feature in FEATURES:
             analysis = feature.follow_up(fit, analysis)
@@ -59,12 +51,12 @@ def analyse(
         return replace(analysis, path=_fit_path_to_draw(examined, spec, is_drawn))
 
 
-def _conclude(examined: Examined, spec: Spec, is_monitored: bool) -> Analysis:
+def _conclude(examined: Examined, spec: Spec) -> Analysis:
     """Return the equation and the results, with what their pictures need."""
     findings = examined.findings
     estimate, training_pass = findings.estimate, findings.training_pass
     equation, results = summarise(examined, spec)
-    if is_monitored and training_pass.watched:
+    if training_pass.watched:
         results = add_training_shares(results, equation, findings)
     layout, root = estimate.layout, None
     if estimate.root is not None:

@@ -48,6 +48,17 @@ class _Bar:
 
 
 _bar: ContextVar[_Bar | None] = ContextVar("bar", default=None)
+_is_printing: ContextVar[bool] = ContextVar("is_printing", default=False)
+
+
+@contextmanager
+def print_reports(is_wanted: bool) -> Iterator[None]:
+    """Print every report that this thread makes inside, if that is wanted."""
+    token = _is_printing.set(is_wanted)
+    try:
+        yield
+    finally:
+        _is_printing.reset(token)
 
 
 def _is_in_notebook() -> bool:
@@ -74,6 +85,9 @@ def stage(name: str, share: float | None = None) -> Iterator[None]:
 
 
 def report(*details: str, share: float | None = None) -> None:
+    """Say what is being done now, within the present stages."""
+    if details and _is_printing.get():
+        print(": ".join([*_stages.get(), *details]) + "\n", end="", flush=True)  # as one write
     if bar := _bar.get():
         bar.show(": ".join([*_stages.get(), *details]), share)
     if log.isEnabledFor(logging.INFO):

@@ -302,5 +302,5 @@ def test_unusual_objects():
 
 def test_a_dos_end_of_file_mark_is_no_row_of_a_single_column(tmp_path):
     model = logitkit.fit({"x": [1, 2, 3, 4, 5, 6], "y": [0, 1, 0, 1, 0, 1]}).model
-    (tmp_path / "new.csv").write_bytes(b"x\r\n1.5\r\n2.5\r\n\x1a")
-    assert len(model.predict_proba(tmp_path / "new.csv")) == 2
+    (tmp_path / "new.csv").write_bytes(b"x\r\n" + b"1.5\r\n" * 200 + b"\x1a")
+    assert len(model.predict_proba(tmp_path / "new.csv")) == 200

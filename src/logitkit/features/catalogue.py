@@ -42,8 +42,8 @@ def make_request(data: Any, formula: Any, y: Any, keywords: dict[str, Any]) -> R
     return request
 
 
-def make_procedure(spec: Spec, **settings: Any) -> Procedure:
-    """Return the way to fit what the options ask for. `settings` has its other fields."""
+def make_procedure(spec: Spec) -> Procedure:
+    """Return the way to fit what the options ask for."""
     dependence = _choose(
         (feature.choose_dependence(spec) for feature in FEATURES),
         is_needed=bool(spec.sampling.group or spec.sampling.correlation),
@@ -54,7 +54,7 @@ def make_procedure(spec: Spec, **settings: Any) -> Procedure:
         is_needed=spec.features.keeps_incomplete_rows,
         what="multiple imputation",
     )
-    return (procedure or Procedure)(spec, dependence or Dependence, **settings)
+    return (procedure or Procedure)(spec, dependence or Dependence)
 
 
 def _choose(choices: Iterable[Choice | None], is_needed: bool, what: str) -> Choice | None:

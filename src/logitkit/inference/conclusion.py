@@ -48,8 +48,7 @@ def summarise(examined: Examined, spec: Spec) -> tuple[Equation, Results]:
     uncertainty = describe_uncertainty(estimate, findings.dispersion, spec)
     results = Results(
         method=estimate.method,
-        converged=bool(estimate.converged and not estimate.stopped),
-        stopped=estimate.stopped,
+        converged=bool(estimate.converged),
         degree=int(training.degree),
         penalty=estimate.penalty,
         separation=findings.separation,

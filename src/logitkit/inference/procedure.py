@@ -7,8 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from logitkit.engine.optimize.maximum_likelihood import Optimum
-from logitkit.engine.optimize.newton import EXACT, Effort
-from logitkit.engine.optimize.path import Shrunk
 from logitkit.inference.comparisons import Comparisons
 from logitkit.inference.examination import Findings, examine
 from logitkit.inference.resampling.tuning import tune
@@ -16,7 +14,7 @@ from logitkit.inference.resampling.validation import Refit
 from logitkit.model.fitting.dependence import Dependence
 from logitkit.model.fitting.estimate import Estimate
 from logitkit.model.fitting.maximum_likelihood import fit_maximum_likelihood
-from logitkit.model.fitting.penalized import build_estimate, fit_penalised
+from logitkit.model.fitting.penalized import fit_penalised
 from logitkit.model.formula.terms import Design
 from logitkit.model.preparation.dataset import Dataset
 from logitkit.model.preparation.training import Training
@@ -47,8 +45,6 @@ class Procedure:
 
     spec: Spec
     dependence: type[Dependence] = Dependence
-    effort: Effort = EXACT
-    solved: Shrunk | None = None  # a penalised fit that is already known
 
     @property
     def method(self) -> Method:
@@ -60,14 +56,13 @@ class Procedure:
         if penalty is None:
             return self.maximise(Training.of(dataset, method, int(method.degree)), covariance)
         training, used = tune(dataset, method, penalty)
-        fits = fit_penalised(training, penalty, np.array([used.strength]), self.effort)
-        estimate = build_estimate(training, self.solved) if self.solved else next(fits)
+        (estimate,) = fit_penalised(training, penalty, np.array([used.strength]))
         return Fitting(training, replace(estimate, penalty=used), None)
 
     def maximise(self, training: Training, covariance: bool) -> Fitting:
         """Fit a design that is already learned, by maximum likelihood."""
         estimate, optimum = fit_maximum_likelihood(
-            training, self.method, self.dependence, covariance, self.effort
+            training, self.method, self.dependence, covariance
         )
         return Fitting(training, estimate, optimum)
 

@@ -24,7 +24,7 @@ from logitkit.engine.responses import RESPONSES, Response
 from logitkit.engine.responses.binary import sigmoid
 from logitkit.engine.responses.population_average import PopulationAverage
 from logitkit.engine.responses.response import CumulativeLogit, Distribution
-from logitkit.errors import format_list
+from logitkit.errors import InputError, format_list
 from logitkit.model import checks
 from logitkit.model.checks import Flag
 from logitkit.model.formula.axes import list_names, name_levels
@@ -84,7 +84,8 @@ class Equation(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
             which loses no digits. It is None if the fit has no covariance.
         ancillary_root: The same root's part for the `thresholds` and then the `sds`, shape (any,
             thresholds + sds).
-        means: The training means of the design's columns, shape (columns,).
+        means: The training means of the design's columns, shape (columns,). The model of a
+            wide estimator for scikit-learn has none.
         part_means: The means of the lower-order columns that the design lacks, which the reasons
             for a score need. A model of format 1 has none.
         columns: The names of the training table's columns, for new rows that come without names.
@@ -105,7 +106,7 @@ class Equation(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     sds: Array
     root: Array | None
     ancillary_root: Array | None
-    means: Array
+    means: Array | None
     part_means: Array | None = None
     columns: Sequence[str]
     written: dict[str, str] = {}
@@ -227,6 +228,15 @@ class Equation(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         """
         response = "binomial" if self.binary and self.ordinal else self.response_name
         require(name_family(response, self.sampling.family), {feature: wanted})
+
+    def require_means(self) -> Array:
+        """Return the training means, or raise InputError if the model has none."""
+        if self.means is None:
+            raise InputError(
+                "Reasons are measured from the training rows' means, which an estimator with so "
+                "many columns does not keep. Fit the same rows with logitkit.fit."
+            )
+        return self.means
 
     def class_columns(self, stem: str) -> list[str]:
         """Return the output columns of a figure: one for the event, or one for each class."""

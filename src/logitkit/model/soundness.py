@@ -153,7 +153,8 @@ def _check_parameters(equation: Equation) -> None:
     width = equation.design.width
     sd_count = equation.sds.size if equation.groupings else 0
     require_shape(equation.coefficients, response.predictors, width)
-    require_shape(equation.means, width)
+    if equation.means is not None:
+        require_shape(equation.means, width)
     require_shape(equation.thresholds, *response.thresholds.shape)
     require_shape(equation.sds, sd_count)
     if equation.root is not None:

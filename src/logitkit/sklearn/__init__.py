@@ -6,7 +6,7 @@ They minimise the same objective, C × Σ weighted log-loss + penalty, and reach
 
 from logitkit.sklearn.conversion import register_converters
 from logitkit.sklearn.cross_validated import LogisticRegressionCV
-from logitkit.sklearn.fitting import LogisticRegression
+from logitkit.sklearn.regression import LogisticRegression
 
 __all__ = ["LogisticRegression", "LogisticRegressionCV"]
 

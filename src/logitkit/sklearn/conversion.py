@@ -51,6 +51,10 @@ def _register(classes: tuple[type, ...]) -> None:
     def convert(scope: Any, operator: Any, container: Any) -> None:
         """Convert a stand-in of scikit-learn's class, as the converter picks the link by class."""
         estimator = operator.raw_operator
+        if estimator._is_multilabel:
+            raise NotImplementedError(
+                "skl2onnx converts one outcome. Use to_onnx() on the model of each fit in fit_."
+            )
         stand_in = LogisticRegression()
         stand_in.classes_ = estimator.classes_
         stand_in.intercept_ = estimator.intercept_

@@ -1,9 +1,10 @@
 """LogisticRegressionCV: a path for each fold, scored by scikit-learn's scorers."""
 
 from copy import copy
+from dataclasses import replace
 from inspect import signature
 from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from sklearn import get_config, linear_model
@@ -11,23 +12,65 @@ from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
 
+from logitkit import progress
 from logitkit.engine.blocks.memory import start_threads
 from logitkit.engine.linalg import Array
 from logitkit.engine.optimize.newton import Effort
+from logitkit.engine.optimize.path import follow_path
+from logitkit.engine.responses.multinomial import prepend_reference
 from logitkit.errors import InputError, format_list
 from logitkit.sklearn import messages
-from logitkit.sklearn.fitting import ABSENT, Estimator, LogisticRegression, check_weights
+from logitkit.sklearn.fitting import ABSENT, Estimator, check_weights
 from logitkit.sklearn.linear import compute_probabilities
-from logitkit.sklearn.solving import Features, solve_path
+from logitkit.sklearn.regression import LogisticRegression
+from logitkit.sklearn.solving import Features, open_problem, penalise
 
 # Whether scikit-learn is 1.10 or later, which has `alphas` and other shapes for the attributes.
 _HAS_ALPHAS = "alphas" in signature(linear_model.LogisticRegressionCV).parameters
-# The folds' fits only rank the candidates, so they stop at a looser tolerance than the final fit.
-_FOLD_EFFORT = Effort(tolerance=1e-5)
+# The folds' fits only rank the candidates. A large problem's are first rough, which leaves their
+# scores right to about one part in a thousand, unless the passes run out under a very weak penalty.
+_ROUGH = Effort(tolerance=1e-5, gap=1e-3, passes=50)
+# Those whose mean score is within this share of the best are contenders,
+_CONTENDING = 0.002
+# and if there are several, they are fitted again more exactly.
+_FINE = Effort(tolerance=1e-5, gap=1e-6, passes=200)
+# The limits on passes are raised to allow for reading this many values, so small fits are exact.
+_LEAST_VALUES_READ = 2e7
 # The default of both `Cs` and `alphas`: the number of values in the grid.
 _DEFAULT_GRID_SIZE = 10
 # A larger C is fitted as this in the folds, so that C = inf still has a positive strength.
 _LARGEST_C = 1e12
+
+
+class _Search(NamedTuple):
+    """The rows of a search, and its results so far, whose first axes are (folds, ratios, Cs).
+
+    Attributes:
+        X: The features.
+        codes: Each row's class.
+        weights: The rows' weights in the fits, if they have any.
+        score_params: The metadata for the scorer.
+        folds: The training and the held-out rows of each fold.
+        ratios: The values of l1_ratio.
+        paths: The coefficients, with the further axes (classes, 1 + features). Two classes count
+            as one.
+        scores: The scores on the held-out rows.
+        passes: The passes that each fit has made over its rows.
+        is_rough: Whether each fit stopped before the optimum.
+        has_failed: Whether it did so for another reason than the search's own limits.
+    """
+
+    X: Any
+    codes: Array
+    weights: Array | None
+    score_params: dict[str, Any]
+    folds: list[tuple[Array, Array]]
+    ratios: list[float]
+    paths: Array
+    scores: Array
+    passes: Array
+    is_rough: Array
+    has_failed: Array
 
 
 class LogisticRegressionCV(Estimator):
@@ -66,19 +109,24 @@ class LogisticRegressionCV(Estimator):
         self.l1_ratios_ = np.array(candidates)
 
         folds = list(check_cv(self.cv, codes, classifier=True).split(X, codes, **split_params))
-        paths, converged = self._fit_folds(X, codes, weights, folds, ratios)
-        if not converged:
+        shape = (len(folds), len(ratios), len(self.Cs_))
+        classes = len(self.classes_) if len(self.classes_) > 2 else 1
+        search = _Search(
+            X, codes, weights, score_params, folds, ratios,
+            paths=np.zeros((*shape, classes, 1 + X.shape[1])),
+            scores=np.zeros(shape),
+            passes=np.zeros(shape),
+            is_rough=np.zeros(shape, bool),
+            has_failed=np.zeros(shape, bool),
+        )  # fmt: skip
+        self._rank_candidates(search)
+        paths, scores = search.paths, search.scores
+        if search.has_failed.any():
             messages.warn(
                 ["A fold did not converge at every C. Give max_iter=None, or smaller Cs."],
                 converged=False,
                 stacklevel=3,  # `warn`, `fit` and its caller
             )
-        scores = np.array(
-            [
-                self._score_paths(X, codes, score_params, fold_paths, test_rows)
-                for fold_paths, (_, test_rows) in zip(paths, folds, strict=True)
-            ]
-        )
 
         by_fold = scores.reshape(len(folds), -1)  # (folds, ratios × Cs)
         if self.refit:  # one choice, by the total score, which is then fitted to all the rows
@@ -95,8 +143,7 @@ class LogisticRegressionCV(Estimator):
         self._set_search_attributes(
             C=float(C),
             l1_ratio=float(np.mean(np.array(ratios)[best_ratio])),
-            paths=paths,
-            scores=scores,
+            search=search,
             has_ratio_axis=l1_ratios is not None,
         )
         return self
@@ -129,66 +176,93 @@ class LogisticRegressionCV(Estimator):
             return values, 1 / values, is_by_alpha
         return 1 / values, values, is_by_alpha
 
-    def _fit_folds(
-        self,
-        X: Any,
-        codes: Array,
-        weights: Array | None,
-        folds: list[tuple[Array, Array]],
-        ratios: list[float],
-    ) -> tuple[Array, bool]:
-        """Return every path's coefficients, and whether all the fits converged.
+    def _rank_candidates(self, search: _Search) -> None:
+        """Fit and score every candidate in every fold, only as exactly as ranking them needs.
 
-        The shape is (folds, ratios, Cs, classes, 1 + features), where two classes count as one.
-        Each path is fitted by one thread.
+        With a `tol` they are all fitted to that. With no refit, each fold's own choice is part of
+        the model, so it is always fitted again.
         """
-        tasks = [(training_rows, ratio) for training_rows, _ in folds for ratio in ratios]
+        everything = np.ones(search.scores.shape, bool)
+        if self.tol is not None:
+            self._fit_folds(search, everything, Effort(_FINE.tolerance), is_first=True)
+            return
+        self._fit_folds(search, everything, _ROUGH, is_first=True)
+
+        scores = np.nan_to_num(search.scores, nan=-np.inf)
+        if self.refit:
+            scores = np.broadcast_to(scores.mean(axis=0), scores.shape)
+        best = scores.max(axis=(1, 2), keepdims=True)
+        is_contender = scores >= best - _CONTENDING * np.abs(best)
+        if not self.refit:
+            self._fit_folds(
+                search, is_contender & search.is_rough, Effort(_FINE.tolerance), is_first=False
+            )
+        elif is_contender[0].sum() > 1:
+            self._fit_folds(search, is_contender & search.is_rough, _FINE, is_first=False)
+
+    def _fit_folds(self, search: _Search, is_due: Array, effort: Effort, is_first: bool) -> None:
+        """Fit and score the candidates that are due. Each path is fitted by one thread."""
+        affordable = _LEAST_VALUES_READ / (max(search.X.size, 1) * len(self.classes_))
+        effort = self._limit_effort(replace(effort, passes=max(effort.passes, affordable)))
+        tasks = np.argwhere(is_due.any(axis=2)).tolist()
+
+        def fit_path(task: list[int]) -> None:
+            fold, ratio = task
+            with progress.print_reports(bool(self.verbose)), progress.stage(f"fold {fold + 1}"):
+                self._fit_path(
+                    search, fold, ratio, np.flatnonzero(is_due[fold, ratio]), effort, is_first
+                )
+
         with start_threads(self._threads) as runner:
-            fits = list(runner.share(lambda task: self._fit_path(X, codes, weights, *task), tasks))
-        paths = np.array([path for path, _ in fits])
-        paths = paths.reshape(len(folds), len(ratios), *paths.shape[1:])
-        return paths, all(converged for _, converged in fits)
+            list(runner.share(fit_path, tasks))
+        for fold in np.flatnonzero(is_due.any(axis=(1, 2))):
+            search.scores[fold][is_due[fold]] = self._score_paths(
+                search.X, search.codes, search.score_params, search.paths[fold][is_due[fold]],
+                rows=search.folds[fold][1],
+            )  # fmt: skip
 
     @messages.drop_option_advice
     def _fit_path(
-        self, X: Any, codes: Array, weights: Array | None, rows: Array, ratio: float
-    ) -> tuple[Array, bool]:
-        """Return the coefficients on these rows at each C, and whether all the fits converged."""
-        codes = codes[rows]
-        weights = None if weights is None else weights[rows]
+        self, search: _Search, fold: int, ratio: int, chosen: Array, effort: Effort, is_first: bool
+    ) -> None:
+        """Fit one fold at the `chosen` Cs, and write the results into the search.
+
+        Unless this `is_first`, the path starts from the earlier fit at its least C.
+        """
+        rows = search.folds[fold][0]
+        codes = search.codes[rows]
+        weights = None if search.weights is None else search.weights[rows]
         is_present = np.bincount(codes, weights, len(self.classes_)) > 0
-        if is_present.sum() < 2:  # the one class left is certain
-            certain = np.zeros((len(self.Cs_), len(is_present), 1 + X.shape[1]))
-            certain[:, ~is_present, 0] = ABSENT
-            if len(is_present) == 2:
-                certain = certain[:, 1:] - certain[:, :1]
-            return certain, True
-        total_weight = len(rows) if weights is None else weights.sum()
-        strengths = 1 / (self.Cs_.clip(max=_LARGEST_C) * total_weight)
-        # A path runs from the greatest strength to the least, whatever the order of the Cs.
-        negated, place_in_path = np.unique(-strengths, return_inverse=True)
-        effort = self._limit_effort(_FOLD_EFFORT)
-        path = solve_path(
-            Features(X[rows]),
-            codes,
-            weights,
-            intercept=bool(self.fit_intercept),
-            l1_ratio=ratio,
-            strengths=(-negated).tolist(),
-            effort=effort,
-            threads=1,
-        )
         present = np.flatnonzero(is_present)
-        coefficients = [
-            self._symmetrize(fit.by_class[1:] - fit.by_class[0], fit.by_class[0], present)
-            for fit in path
-        ]
-        return np.array(coefficients)[place_in_path], all(fit.converged for fit in path)
+        paths = search.paths[fold, ratio]
+        if len(present) < 2:  # the one class left is certain
+            intercepts = np.where(is_present, 0, ABSENT)
+            paths[..., 0] = np.diff(intercepts) if len(intercepts) == 2 else intercepts
+            return
+
+        # A path runs from the least C to the greatest, whatever the order of the grid.
+        chosen = chosen[np.argsort(self.Cs_[chosen], kind="stable")]
+        if not is_first:
+            earlier = paths[chosen[0]]
+            effort = replace(
+                effort, start=prepend_reference(earlier) if len(earlier) == 1 else earlier[present]
+            )
+        features = Features(search.X[rows])
+        with open_problem(features, codes, weights, bool(self.fit_intercept), threads=1) as problem:
+            strengths = 1 / (self.Cs_[chosen].clip(max=_LARGEST_C) * problem.counts.sum())
+            fits = follow_path(penalise(problem, search.ratios[ratio]), strengths, effort)
+            for c, fit in zip(chosen, fits, strict=True):
+                paths[c] = self._symmetrize(fit.by_class, present)
+                is_own_limit = fit.stopped == "max_iter" and effort.passes != self.max_iter
+                search.passes[fold, ratio, c] += fit.passes
+                search.is_rough[fold, ratio, c] = not fit.converged or fit.is_bounded
+                search.has_failed[fold, ratio, c] = not (fit.converged or is_own_limit)
 
     def _score_paths(
         self, X: Any, codes: Array, score_params: dict[str, Any], paths: Array, rows: Array
     ) -> Array:
-        """Return the score of one fold's `paths` on its held-out `rows`, shape (ratios, Cs)."""
+        """Return the score of some coefficients, (candidates, classes, columns), on held-out
+        `rows`."""
         held_out = X[rows]
         is_common = self.scoring in ("warn", None, "accuracy", "neg_log_loss")
         if is_common and score_params.keys() <= {"sample_weight"}:
@@ -205,21 +279,21 @@ class LogisticRegressionCV(Estimator):
             for name, value in score_params.items()
         }
         labels = self.classes_[codes[rows]]
-        scores = np.empty(paths.shape[:2])
-        for candidate in np.ndindex(scores.shape):
+        scores = np.empty(len(paths))
+        for candidate in range(len(paths)):
             trial._set_coefficients(paths[candidate])
             scores[candidate] = scorer(trial, held_out, labels, **fold_params)
         return scores
 
     def _score_quickly(self, X: Any, codes: Array, weights: Array | None, paths: Array) -> Array:
-        """Return the accuracies or negated log-losses on held-out rows, shape (ratios, Cs).
+        """Return the accuracies or negated log-losses on held-out rows, shape (candidates,).
 
         They equal those of scikit-learn's scorers, whose checks take longer than the fits.
         """
         X = X.astype(float)
-        scores = np.empty(paths.shape[:2])
+        scores = np.empty(len(paths))
         epsilon = np.finfo(float).eps  # scikit-learn's log-loss clips probabilities by this
-        for candidate in np.ndindex(scores.shape):
+        for candidate in range(len(paths)):
             coefficients = paths[candidate]
             p = compute_probabilities(X @ coefficients[:, 1:].T + coefficients[:, 0])
             if self.scoring == "neg_log_loss":
@@ -283,15 +357,15 @@ class LogisticRegressionCV(Estimator):
         return scorer
 
     def _set_search_attributes(
-        self, C: float, l1_ratio: float, paths: Array, scores: Array, has_ratio_axis: bool
+        self, C: float, l1_ratio: float, search: _Search, has_ratio_axis: bool
     ) -> None:
         """Set the attributes that describe the search, in scikit-learn's shapes.
 
-        `paths` has shape (folds, ratios, Cs, classes, 1 + features), and `scores` (folds, ratios,
-        Cs). The legacy attributes have an entry for each class. Their axis for the ratios comes
+        The legacy attributes have an entry for each class. Their axis for the ratios comes
         after that for the Cs, and is there only if `has_ratio_axis`.
         """
-        paths = np.roll(paths, -1, axis=-1)  # scikit-learn puts the intercept last
+        scores, passes = search.scores, self._count_passes(search.passes)
+        paths = np.roll(search.paths, -1, axis=-1)  # scikit-learn puts the intercept last
         if not self.fit_intercept:
             paths = paths[..., :-1]
         self.C_: Any = C
@@ -299,7 +373,7 @@ class LogisticRegressionCV(Estimator):
         self.l1_ratio_: Any = l1_ratio
         self.coefs_paths_: Any = paths
         self.scores_: Any = scores
-        self.n_iter_ = np.ones(scores.shape, np.int32)
+        self.n_iter_ = passes
         is_legacy = self.use_legacy_attributes
         if isinstance(is_legacy, str):  # "warn"
             is_legacy = not _HAS_ALPHAS
@@ -310,15 +384,17 @@ class LogisticRegressionCV(Estimator):
         if has_ratio_axis:
             paths = paths.swapaxes(1, 2)
             scores = scores.swapaxes(1, 2)
+            passes = passes.swapaxes(1, 2)
         else:
             paths = paths[:, 0]
             scores = scores[:, 0]
+            passes = passes[:, 0]
         self.C_ = np.full(len(labels), C)
         self.alpha_ = 1 / self.C_
         self.l1_ratio_ = np.full(len(labels), l1_ratio)
         self.coefs_paths_ = {label: paths[..., k, :] for k, label in enumerate(labels)}
         self.scores_ = dict.fromkeys(labels, scores)
-        self.n_iter_ = np.ones((1, *scores.shape), np.int32)
+        self.n_iter_ = passes[None]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> float:
         """Return the score on these rows, by the estimator's `scoring`."""

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from logitkit.engine.linalg import Array
 from logitkit.engine.responses import choose_unordered
+from logitkit.engine.responses.binary import sigmoid
 from logitkit.engine.responses.multinomial import prepend_reference
 
 # A matrix with this many stored values or more goes through scikit-learn's own checks.
@@ -41,6 +42,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         intercept_: Shape (1,) for two classes, and otherwise (classes,).
         coef_: Shape (1, features) for two classes, and otherwise (classes, features). It is a
             sparse matrix after `sparsify`.
+
+    After a fit of many labels, each label counts as a class here, but has its own log-odds.
     """
 
     classes_: Array
@@ -51,6 +54,10 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+    @property
+    def _is_multilabel(self) -> bool:
+        return "_records" in vars(self)
 
     @property
     def _dense_coef(self) -> Array:
@@ -90,13 +97,17 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self._score_in_chunks(X, lambda z: z[:, 0] if z.shape[1] == 1 else z)
 
     def predict(self, X: Any) -> Array:
+        if self._is_multilabel:
+            return self._score_in_chunks(X, lambda z: (z > 0).astype(int))
         codes = self._score_in_chunks(X, _find_likeliest_class)
         return np.asarray(self.classes_[codes])
 
     def predict_proba(self, X: Any) -> Array:
-        return self._score_in_chunks(X, compute_probabilities)
+        return self._score_in_chunks(X, sigmoid if self._is_multilabel else compute_probabilities)
 
     def predict_log_proba(self, X: Any) -> Array:
+        if self._is_multilabel:
+            return self._score_in_chunks(X, lambda z: -np.logaddexp(0, -z))
         return self._score_in_chunks(X, _compute_log_probabilities)
 
     def densify(self) -> Self:

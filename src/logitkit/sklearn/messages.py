@@ -41,3 +41,11 @@ def warn(sentences: list[str], converged: bool, stacklevel: int = _STACK_LEVEL) 
     if sentences:
         kind = FitWarning if converged else StoppedShort
         warnings.warn(spell(" ".join(sentences)), kind, stacklevel=stacklevel)
+
+
+def list_warnings(fit: Any) -> list[str]:
+    """Return what a fit's summary would warn of. Only a fit in trouble needs that part of
+    logitkit."""
+    from logitkit.output.report import findings
+
+    return findings.list_warnings(fit.equation, fit.results)

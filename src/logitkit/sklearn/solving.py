@@ -1,10 +1,9 @@
-"""From an estimator's checked arrays straight to the penalised solvers."""
+"""From an estimator's checked arrays straight to the engine's problems."""
 
-import weakref
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +11,6 @@ from logitkit import limits
 from logitkit.engine.blocks.block import Block
 from logitkit.engine.blocks.memory import Memory, Threads, start_threads
 from logitkit.engine.linalg import Array
-from logitkit.engine.optimize.newton import Effort
-from logitkit.engine.optimize.path import Shrunk, follow_path
 from logitkit.engine.optimize.problem import Problem
 from logitkit.engine.optimize.shrinkage import Shrinkage
 from logitkit.engine.responses import choose_unordered
@@ -36,9 +33,6 @@ class Features:
         parts: The columns of each part.
     """
 
-    # A weak reference to the latest copy, which lives only as long as an estimator holds it.
-    _latest: ClassVar[Callable[[], "Features | None"]] = lambda: None
-
     def __init__(self, matrix: Any) -> None:
         self.matrix = matrix
         columns = as_columns(matrix)
@@ -49,42 +43,12 @@ class Features:
         else:
             self.parts = [columns]
 
-    @classmethod
-    def copy(cls, matrix: Any) -> "Features":
-        """Return a copy that later changes to the matrix cannot reach.
 
-        Successive fits of equal matrices, as for one label after another, share one copy.
-        """
-        latest = Features._latest()
-        if latest is None or matrix.size < _SMALL or not _are_equal(latest.matrix, matrix):
-            latest = cls(matrix.copy("K") if isinstance(matrix, np.ndarray) else matrix.copy())
-            Features._latest = weakref.ref(latest)
-        return latest
-
-
-def _are_equal(one: Any, other: Any) -> bool:
-    """Return whether two arrays or CSR matrices have the same values, type and layout."""
-    if (type(one), one.shape, one.dtype) != (type(other), other.shape, other.dtype):
-        return False
-    if isinstance(one, np.ndarray):
-        return one.strides == other.strides and np.array_equal(one, other)
-    return all(
-        np.array_equal(getattr(one, name), getattr(other, name))
-        for name in ("indptr", "indices", "data")
-    )
-
-
-def solve_path(
-    features: Features,
-    codes: Array,
-    weights: Array | None,
-    intercept: bool,
-    l1_ratio: float,
-    strengths: list[float],
-    effort: Effort,
-    threads: int | None,
-) -> list[Shrunk]:
-    """Return the fit at each of the falling strengths, for those classes that have any weight.
+@contextmanager
+def open_problem(
+    features: Features, codes: Array, weights: Array | None, intercept: bool, threads: int | None
+) -> Iterator[Problem]:
+    """Yield the problem of the classes that have any weight, while its threads run.
 
     `codes` has each row's class, as an index into the estimator's `classes_`.
     """
@@ -123,7 +87,10 @@ def solve_path(
             raise InputError(
                 "There is nothing to fit: no intercept, and every column is all zeros."
             )
-        # As in scikit-learn, every slope is penalised alike, in its column's own units.
-        factors = np.ones(1 + len(moments.low))
-        shrinkage = Shrinkage(problem, l1_ratio, standardize=False, factors=factors)
-        return list(follow_path(shrinkage, strengths, effort))
+        yield problem
+
+
+def penalise(problem: Problem, l1_ratio: float) -> Shrinkage:
+    """Return scikit-learn's penalty: on every slope alike, in its column's own units."""
+    factors = np.ones(1 + len(problem.moments.low))
+    return Shrinkage(problem, l1_ratio, standardize=False, factors=factors)

@@ -8,12 +8,13 @@ The other methods give the parts of H from which preconditioners are built.
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
+from functools import cached_property, partial
 
 import numpy as np
 
 from logitkit.engine.blocks.block import Block
-from logitkit.engine.blocks.source import Source, merge
+from logitkit.engine.blocks.source import Source
+from logitkit.engine.likelihoods.gram_sampler import GramSampler
 from logitkit.engine.likelihoods.likelihood import Likelihood
 from logitkit.engine.linalg import Array
 from logitkit.engine.linalg.matrix import Matrix
@@ -26,15 +27,8 @@ _CurvedBlock = Block[tuple[Matrix, BlockHessian]]
 _TINY = 1e-300  # keeps a denominator from being 0
 
 # Products are in float32 only within these limits.
-_MOST_COPIED = 2**26  # dense numbers, up to which a copy is worth its memory
-_MOST_MAGNITUDE = 1e4  # the greatest value in any column
 _LEAST_RIDGE = 1e-12  # the weakest ridge, among columns that have one
 _MOST_RIDGE = 1e12  # the strongest ridge
-
-# A Gram matrix from a sample of the rows.
-_CUTOFF_DIVISOR = 30  # the cutoff for sampling is at least the mean curvature divided by this
-_CHUNK_CELLS = 2**20  # the sample is made dense about this many numbers at a time,
-_LEAST_CHUNK_ROWS = 256  # but at least this many rows
 
 
 @dataclass(frozen=True)
@@ -64,12 +58,9 @@ class HessianProduct:
 
         They do if float32 has the range for these columns, and a ridge bounds what it loses.
         """
-        likelihood = self.likelihood
         ridges = self.ridge[self.ridge > 0]
         return bool(
-            likelihood.blocks.in_memory
-            and (likelihood.size <= _MOST_COPIED or not likelihood.dense)
-            and likelihood.column_magnitudes.max() < _MOST_MAGNITUDE
+            self.likelihood.has_float32_range
             and ridges.min(initial=1) > _LEAST_RIDGE
             and 0 < ridges.max(initial=0) < _MOST_RIDGE
         )
@@ -111,6 +102,7 @@ class HessianProduct:
 
     def times(self, v: Array) -> Array:
         """Return the Hessian times `v`, shape (parameters,)."""
+        self.likelihood.meter.count(self.likelihood.size)
         scale = max(np.abs(v).max(), _TINY)  # v / scale is within the range of float32
         by_group = v.reshape(-1, len(self.ridge))
         by_class = self.pad((self.spread / scale @ by_group).T).T
@@ -134,7 +126,7 @@ class HessianProduct:
 
         def sum_block(block: _CurvedBlock) -> Array:
             x, block_hessian = block.x
-            curvatures = block_hessian.shared[None] if shared else block_hessian.weights
+            curvatures = block_hessian.shared[None] if shared else block_hessian.compute_weights()
             by_column = x.gram_diagonals(curvatures)
             # A response with thresholds has one predictor, so they extend the only row.
             return np.append(by_column, block_hessian.of_thresholds).reshape(len(by_column), -1)
@@ -162,7 +154,7 @@ class HessianProduct:
     @cached_property
     def weights(self) -> Array:
         """Return each row's second derivative in each class, (classes, rows), for a mean loss."""
-        by_block = list(self.blocks.each(lambda block: block.x[1].weights))
+        by_block = list(self.blocks.each(lambda block: block.x[1].compute_weights()))
         return np.asarray(np.hstack(by_block) / self.likelihood.rows)
 
     def find_most_curved(self, count: int) -> tuple[Array, Array]:
@@ -176,34 +168,37 @@ class HessianProduct:
         by_block = self.blocks.each(lambda block: block.x[0].array(slice(None)) @ padded)
         return np.vstack(list(by_block))
 
-    def shared_gram(self, rows: int, apart: tuple[Array, Array] | None = None) -> Array:
+    @cached_property
+    def sampler(self) -> GramSampler:
+        """Return what estimates Gram matrices from samples of the rows, which must be in memory."""
+        matrices = list(self.blocks.each(lambda block: block.x[0]))
+        return GramSampler(matrices, self.likelihood.rough_leverages, self.likelihood.dense)
+
+    def shared_gram(self, sample_size: int, apart: tuple[Array, Array] | None = None) -> Array:
         """Return the mean of the classes' diagonal blocks of H, shape (columns, columns).
 
-        It is estimated from a sample of about this many `rows`, which favours the most curved.
-        `apart` is a result of `find_most_curved`, whose rows' curvature is then left out.
+        It is estimated from about `sample_size` rows, if they are in memory. `apart` is a result of
+        `find_most_curved`, whose rows' curvature is then left out. Of any thresholds' part it has
+        only the diagonal.
         """
-        gram = self._sum_grams(rows) if apart is None else self._sum_grams_without(rows, *apart)
-        gram = gram[self.positions][:, self.positions] / self.likelihood.rows
+        rows = self.likelihood.rows
+        if self.blocks.in_memory:
+            curvatures = np.concatenate(list(self.blocks.each(lambda block: block.x[1].shared)))
+            if apart is not None:
+                most_curved, weights = apart
+                left_out = np.bincount(most_curved.ravel(), weights.ravel(), rows) / len(weights)
+                curvatures = (curvatures - left_out * rows).clip(0)
+            gram = self.sampler.estimate(curvatures, sample_size, self.blocks.share)
+        else:
+            gram = self.blocks.reduce(lambda block: block.x[0].grams(block.x[1].shared[None])[0])
+        if count := len(self.likelihood.response.thresholds):
+            gram = np.pad(gram, (0, count))
+            gram[-count:, -count:] = np.diag(
+                self.blocks.reduce(lambda block: block.x[1].of_thresholds)
+            )
+        gram = gram[self.positions][:, self.positions] / rows
         gram[np.diag_indices_from(gram)] += self.ridge
-        return np.asarray(gram)
-
-    def _sum_grams(self, sample_size: int) -> Array:
-        """Return Xᵀ diag(w) X from a sample, where w is the mean curvature over the classes."""
-        total_curvature = self.blocks.reduce(lambda block: block.x[1].shared.sum())
-        cutoff = total_curvature / sample_size if sample_size < self.likelihood.rows else 0
-        return self.blocks.reduce(lambda block: _sample_gram(cutoff, block.x[1].shared, block))
-
-    def _sum_grams_without(self, sample_size: int, rows: Array, weights: Array) -> Array:
-        """Do as `_sum_grams` does, less each class's `weights` in its `rows`: (classes, count)."""
-        all_rows = self.likelihood.rows
-        left_out = np.bincount(rows.ravel(), weights.ravel(), all_rows) / len(rows)
-        curvatures = (self.weights.mean(axis=0) - left_out).clip(0) * all_rows
-        cutoff = curvatures.sum() / sample_size if sample_size < all_rows else 0
-
-        blocks = list(self.blocks.each(lambda block: block))
-        block_ends = np.cumsum([len(block.y) for block in blocks])
-        pairs = list(zip(np.split(curvatures, block_ends[:-1]), blocks, strict=True))
-        return reduce(merge, self.blocks.share(lambda pair: _sample_gram(cutoff, *pair), pairs))
+        return np.asarray(gram, self.dtype)
 
 
 def _attach_hessian(
@@ -213,33 +208,3 @@ def _attach_hessian(
     if block.weights is not None:
         block = replace(block, weights=block.weights * weight_scale)
     return block.with_x((block.x, response.block_hessian(coefficients, block)))
-
-
-def _sample_gram(cutoff: float, curvatures: Array, block: _CurvedBlock) -> Array:
-    """Estimate a block's Xᵀ diag(curvatures) X, with a diagonal for any thresholds.
-
-    Rows are sampled with probability min(curvature / `cutoff`, 1). Each counts for its curvature
-    over that probability, which is the greater of its curvature and the cutoff.
-    """
-    x, block_hessian = block.x
-    thresholds_diagonal = block_hessian.of_thresholds
-    curvatures = curvatures.astype(float)
-    if not cutoff and not len(thresholds_diagonal):
-        return np.asarray(x.grams(curvatures[None].astype(x.dtype))[0], x.dtype)
-
-    cutoff = max(cutoff, curvatures.mean() / _CUTOFF_DIVISOR, _TINY) if len(curvatures) else 1
-    # Systematic sampling: a row is drawn when the running sum of probabilities passes an integer.
-    probabilities = np.minimum(curvatures / cutoff, 1)
-    drawn = np.flatnonzero(np.diff(np.cumsum(probabilities) // 1, prepend=0))
-    root_weights = np.sqrt(np.maximum(curvatures, cutoff)).astype(x.dtype)
-
-    size = x.width + len(thresholds_diagonal)
-    gram: Array = np.zeros((size, size), x.dtype)
-    gram[x.width :, x.width :] = np.diag(thresholds_diagonal)
-    chunk_rows = max(_CHUNK_CELLS // x.width, _LEAST_CHUNK_ROWS)
-    for start in range(0, len(drawn), chunk_rows):
-        rows = drawn[start : start + chunk_rows]
-        weighted = x.array(rows)
-        weighted *= root_weights[rows, None]
-        gram[: x.width, : x.width] += weighted.T @ weighted
-    return gram

@@ -17,6 +17,7 @@ import numpy as np
 from logitkit.engine.blocks.block import Block
 from logitkit.engine.blocks.source import Source
 from logitkit.engine.likelihoods import Point
+from logitkit.engine.likelihoods.meter import Meter
 from logitkit.engine.likelihoods.parameters import Parameters
 from logitkit.engine.linalg import Array
 from logitkit.engine.linalg.matrix import Matrix
@@ -33,6 +34,10 @@ _LEAST_GRAM_COST = 4  # a Gram matrix costs this many binary gradients,
 _ROW_LENGTH_PER_GRADIENT = 24  # and one more for each this many numbers stored in a row
 _FACTORING_SPEED = 40  # factoring takes as long as parameters³ / this of a gradient's products
 
+_MOST_MAGNITUDE = 1e4  # the greatest value in any column of a copy in float32
+_PADDING_ROWS = 10  # the rows that are added to a column's sum of squares, for a rough leverage,
+_LEAST_PADDING = 1e-3  # and the least value that they have, so that its inverse fits in float32
+
 
 @dataclass(frozen=True)
 class Likelihood(ABC):
@@ -48,6 +53,7 @@ class Likelihood(ABC):
         rows: The number of rows.
         dense: Whether at least half of the matrices' cells are stored.
         ties: For a `Tied` likelihood, the matrix that turns its parameters into coefficients.
+        meter: The count of the work that is done on these rows.
     """
 
     blocks: Source[Block[Matrix]]
@@ -59,6 +65,7 @@ class Likelihood(ABC):
     rows: int
     dense: bool = True
     ties: Array | None = field(default=None, kw_only=True)
+    meter: Meter = field(default_factory=Meter, kw_only=True)
 
     exact_hessian = True
     kinks = None
@@ -130,10 +137,27 @@ class Likelihood(ABC):
         factoring_cost = parameters**3 / (_FACTORING_SPEED * self.size * classes)
         return classes / 2 * gram_cost + factoring_cost
 
+    @property
+    def has_float32_range(self) -> bool:
+        """Return whether a copy in float32 can be held, and would keep the columns' digits."""
+        return bool(self.blocks.in_memory and self.column_magnitudes.max() < _MOST_MAGNITUDE)
+
     @cached_property
     def single(self) -> "Likelihood":
         """Return the same likelihood of a copy of the rows in float32."""
         return replace(self, blocks=self.blocks.map(lambda block: block.with_x(block.x.single())))
+
+    @cached_property
+    def rough_leverages(self) -> Array:
+        """Return each row's leverage as it would be if the columns were orthogonal, (rows,).
+
+        A column's sum of squares is padded by a few rows of its greatest value, so that one which
+        is nearly always 0 does not give its rows too much.
+        """
+        blocks = (self.single if self.has_float32_range else self).blocks
+        squares = blocks.reduce(lambda block: block.x.gram_diagonals(np.ones((1, block.x.rows))))[0]
+        inverse = 1 / (squares + _PADDING_ROWS * self.column_magnitudes.clip(_LEAST_PADDING) ** 2)
+        return np.concatenate(list(blocks.each(lambda block: block.x.squares_times(inverse))))
 
     @cached_property
     def by_column(self) -> Any:
@@ -202,6 +226,7 @@ class Likelihood(ABC):
 
     def at(self, theta: Array, hessian: bool = False, expected: bool = False) -> Point:
         """Return the mean loss and its derivatives, from one pass over the blocks."""
+        self.meter.count(self.size)
         loss, gradient, curvature = self.blocks.reduce(self.bind_sums(theta, hessian, expected))
         if curvature is not None:
             curvature = self.restrict(curvature) / self.weight

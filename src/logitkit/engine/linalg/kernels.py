@@ -54,14 +54,17 @@ RESIDUAL_PADDING = 3
 _RUNNING_EXTREMES = 256
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _float_from_bits(context: Any, bits: Any) -> Any:
-    """Return the float64 that has the same bits as an int64."""
+def _make_reinterpreter(float_type: Any, integer_type: Any) -> Any:
+    """Return an intrinsic that gives the float with the same bits as an integer of its size."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.bitcast(arguments[0], context.get_value_type(types.float64))
+        return builder.bitcast(arguments[0], context.get_value_type(float_type))
 
-    return types.float64(types.int64), generate
+    return intrinsic(lambda context, bits: (float_type(integer_type), generate))
+
+
+_float_from_bits = _make_reinterpreter(types.float64, types.int64)
+float32_from_bits = _make_reinterpreter(types.float32, types.int32)
 
 
 @intrinsic  # type: ignore[untyped-decorator]

@@ -92,11 +92,19 @@ class Matrix(ABC):
 
     def gram_diagonals(self, w: Array) -> Array:
         """Return the diagonals of `grams`, shape (k, width), without forming those matrices."""
-        step = max(_DIAGONAL_CHUNK_CELLS // self.width, 1)
-        chunks = (slice(start, start + step) for start in range(0, self.rows, step))
         w = w.astype(self.dtype, copy=False)
         zeros = np.zeros((len(w), self.width))
-        return sum((w[:, rows] @ self.array(rows) ** 2 for rows in chunks), zeros)
+        return sum((w[:, rows] @ self.array(rows) ** 2 for rows in self._list_chunks()), zeros)
+
+    def squares_times(self, v: Array) -> Array:
+        """Return Σⱼ vⱼ xⱼ² for each row x, shape (rows,), for `v` of shape (width,)."""
+        v = v.astype(self.dtype)
+        return np.concatenate([self.array(rows) ** 2 @ v for rows in self._list_chunks()])
+
+    def _list_chunks(self) -> list[slice]:
+        """Return slices of the rows that are small enough to be squared in the cache."""
+        step = max(_DIAGONAL_CHUNK_CELLS // self.width, 1)
+        return [slice(start, start + step) for start in range(0, max(self.rows, 1), step)]
 
 
 class Explicit(Matrix):

@@ -8,6 +8,8 @@ from logitkit.engine.linalg import Array
 
 # Medians and spreads are kept for only this many parts, so that merging takes bounded memory.
 _MAX_PARTS = 31
+# The relative rounding error that is allowed in the variance of a column of zeros and ones.
+_BINARY_TOLERANCE = 1e-11
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,18 @@ class Moments:
     def sd(self) -> Array:
         """Return the standard deviation, with divisor n; exactly 0 for a constant column."""
         return np.where(self.low < self.high, np.sqrt(np.abs(self.squares) / self.weight), 0.0)
+
+    @property
+    def is_binary(self) -> Array:
+        """Return whether each column has just the values 0 and 1.
+
+        Between 0 and 1, only such a column has the greatest variance for its mean p, p(1 − p).
+        """
+        is_binary: Array = (self.low == 0) & (self.high == 1)
+        p = self.mean[is_binary]
+        variance = self.squares[is_binary] / self.weight
+        is_binary[is_binary] = variance >= p * (1 - p) * (1 - _BINARY_TOLERANCE)
+        return is_binary
 
 
 def find_lower_median(values: Array) -> Array:

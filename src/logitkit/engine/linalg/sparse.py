@@ -158,6 +158,11 @@ class SparseAndDense(Matrix):
         """Return the diagonals of Xᵀ diag(w) X, shape (k, width)."""
         return self._sum_over_rows(self._squares, w, self.dense.gram_diagonals(w))
 
+    def squares_times(self, v: Array) -> Array:
+        """Return Σⱼ vⱼ xⱼ² for each row x, shape (rows,)."""
+        of_sparse = self._with_values(self._squares) @ (v[1:] * self.inverse_scale**2)
+        return np.asarray(of_sparse + self.dense.squares_times(v[self.dense_at]))
+
     def _iterate_chunks(self) -> Iterator[tuple[slice, Csr, Array]]:
         """Yield chunks of rows that fit in the cache: the slice, and its sparse and dense parts."""
         step = max(_CHUNK_CELLS // len(self.dense_at), _MIN_CHUNK_ROWS)

@@ -20,6 +20,7 @@ from logitkit.engine.linalg.csr import Csr
 from logitkit.engine.linalg.lanes import make_simd_product
 
 # Each multiplies one sparse row by this many vectors at once, and returns that number.
+_32_lanes = make_simd_product(32)
 _16_lanes = make_simd_product(16)
 _8_lanes = make_simd_product(8)
 _4_lanes = make_simd_product(4)
@@ -81,6 +82,39 @@ def add_gram_times(x: Csr, w: Array, v: Array, z: Array, out: Array) -> None:
             out[uintp(indices[entry])] += values[entry] * total
 
 
+@compile_inline
+def add_row_times(
+    x: Csr, i: int, transposed: bool, by_column: Array, by_row: Array, at: int
+) -> None:
+    """Add row i of X times `by_column` to `by_row[at]`; or, if `transposed`, add the outer product
+    of that row and `by_row[at]` to `by_column`.
+
+    Both arrays have a column for each vector. They are taken in the widest groups that fit: 13
+    vectors as 8, then 4, then 1.
+    """
+    starts, indices, values, _ = x
+    first, last = starts[i], starts[i + 1]
+    count = by_column.shape[1]
+    k = 0
+    while k < count:
+        if count - k >= 32:
+            k += _32_lanes(
+                indices, values, first, last, transposed, by_column, k, count, by_row, at
+            )
+        elif count - k >= 16:
+            k += _16_lanes(
+                indices, values, first, last, transposed, by_column, k, count, by_row, at
+            )
+        elif count - k >= 8:
+            k += _8_lanes(indices, values, first, last, transposed, by_column, k, count, by_row, at)
+        elif count - k >= 4:
+            k += _4_lanes(indices, values, first, last, transposed, by_column, k, count, by_row, at)
+        elif count - k >= 2:
+            k += _2_lanes(indices, values, first, last, transposed, by_column, k, count, by_row, at)
+        else:
+            k += _1_lane(indices, values, first, last, transposed, by_column, k, count, by_row, at)
+
+
 def _check_many_times_shapes(x: Csr, transposed: bool, v: Array, out: Array) -> bool:
     """Return whether the arguments of `add_many_times` have matching shapes and types."""
     by_column, by_row = (out, v) if transposed else (v, out)
@@ -91,28 +125,10 @@ def _check_many_times_shapes(x: Csr, transposed: bool, v: Array, out: Array) -> 
 @guard_kernel("out", _check_many_times_shapes)
 @compile_in_order
 def add_many_times(x: Csr, transposed: bool, v: Array, out: Array) -> None:
-    """Add X v, or Xᵀ v if `transposed`, to `out`. The vectors are the columns of `v`.
-
-    Each row takes them in the widest groups that fit: 13 vectors as 8, then 4, then 1.
-    """
-    starts, indices, values, _ = x
+    """Add X v, or Xᵀ v if `transposed`, to `out`. The vectors are the columns of `v`."""
     by_column, by_row = (out, v) if transposed else (v, out)
-    count = v.shape[1]
-    for i in range(len(starts) - 1):
-        first, last = starts[i], starts[i + 1]
-        k = 0
-        while k < count:
-            row = (indices, values, first, last, transposed, by_column, k, count, by_row, i)
-            if count - k >= 16:
-                k += _16_lanes(*row)
-            elif count - k >= 8:
-                k += _8_lanes(*row)
-            elif count - k >= 4:
-                k += _4_lanes(*row)
-            elif count - k >= 2:
-                k += _2_lanes(*row)
-            else:
-                k += _1_lane(*row)
+    for i in range(len(x.starts) - 1):
+        add_row_times(x, i, transposed, by_column, by_row, i)
 
 
 @guard_kernel("sums", lambda x, w, sums: x.has_shape(len(w), len(sums)) and sums.shape[1] == 5)
@@ -154,6 +170,8 @@ def add_products(x: Csr, dense: Array, w: Array, lower: Array, crossed: Array) -
     """
     starts, indices, values, _ = x
     for i in range(len(w)):
+        if w[i] == 0:
+            continue
         first = uintp(starts[i])
         for entry in range(first, uintp(starts[i + 1])):
             j = uintp(indices[entry])

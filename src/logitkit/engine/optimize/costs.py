@@ -7,11 +7,10 @@ multiplied by. A problem's `size` is the count of the numbers that its design ma
 The constants choose between methods that seek the same minimum.
 """
 
-from math import inf, log
+from math import inf
 from typing import NamedTuple
 
 from logitkit.engine.likelihoods.likelihood import Likelihood
-from logitkit.engine.linalg.sparse import MIN_COMPILED_VALUES
 from logitkit.engine.optimize.problem import Problem
 
 # After this many sweeps coordinate descent is crawling, and the active-set method takes over.
@@ -106,162 +105,6 @@ def choose_lasso_strides(swept: bool) -> LassoStrides:
     return _COORDINATE_STRIDES if swept else _ACTIVE_SET_STRIDES
 
 
-class GramPlan(NamedTuple):
-    """A plan for a preconditioner that is built from a Gram matrix, which the classes share.
-
-    Attributes:
-        rows: About how many of the rows go into the Gram matrix.
-        rank: How many of its most curved rows each class adds to that, or 0 for none.
-        cost: The passes that it takes to build.
-    """
-
-    rows: int
-    rank: int
-    cost: float
-
-
-# No preconditioner is a Gram matrix of more columns than this.
-_MAX_GRAM_COLUMNS = 4_000
-# A product with fewer vectors than this takes about as long as one with this many.
-_MIN_VECTORS = 8
-# In a pass over the rows, a sparse value takes as long as this many dense ones.
-_SPARSE_PASS_SLOWDOWN = 8
-# In a Gram matrix, a product of two sparse values takes as long as this many dense ones.
-_SPARSE_GRAM_SLOWDOWN = 30
-# With sparse columns, applying the preconditioner must be this many times cheaper than usual.
-_SPARSE_APPLICATION_MARGIN = 4
-# The Gram matrix of more dense columns than this is taken from a sample of the rows.
-_SAMPLED_GRAM_COLUMNS = 200
-# That sample has this many rows for each column.
-_GRAM_ROWS_PER_COLUMN = 3
-# Any Gram matrix costs this many passes beyond its own arithmetic.
-_GRAM_OVERHEAD = 2
-# A class's correction may have this rank, or half the number of columns if that is more.
-_BASE_RANK_LIMIT = 128
-# The corrections need a copy of the design matrix, which may have at most this many cells.
-_MAX_COPIED_CELLS = 2**25
-
-
-def choose_gram(likelihood: Likelihood, budget: float) -> GramPlan | None:
-    """Return the best Gram matrix that costs at most about `budget` passes, or None.
-
-    Work is counted in multiplications at the pace of a dense matrix product, and then in passes.
-    """
-    columns = len(likelihood.free)
-    rows = likelihood.rows
-    classes = likelihood.response.predictors + 1
-    if columns > min(_MAX_GRAM_COLUMNS, 2 * rows):
-        return None
-
-    vectors = max(classes, _MIN_VECTORS)
-    pass_work = 2 * likelihood.size * vectors  # for X v, and then Xᵀ r
-    application_work = vectors * columns**2
-    if not likelihood.dense:
-        pass_work *= _SPARSE_PASS_SLOWDOWN
-        application_work *= _SPARSE_APPLICATION_MARGIN
-    if application_work > pass_work:  # it is applied at every step, so it would not pay
-        return None
-
-    sample_rows = rows
-    if likelihood.dense:
-        if columns > _SAMPLED_GRAM_COLUMNS:
-            sample_rows = min(_GRAM_ROWS_PER_COLUMN * columns, rows)
-        gram_work = sample_rows * columns**2 / 2
-    else:  # each row multiplies its size / rows values in pairs
-        gram_work = _SPARSE_GRAM_SLOWDOWN * likelihood.size**2 / rows
-    cost = _GRAM_OVERHEAD + (gram_work + columns**3) / pass_work
-    if cost > budget:
-        return None
-
-    # Each class's correction takes up to one and a half times its even share of the rows.
-    rank = min(3 * rows // (2 * classes), max(columns // 2, _BASE_RANK_LIMIT), rows)
-    correction_cost = (rows * columns**2 + 2 * classes * rank**2 * columns) / pass_work
-    can_correct = classes > 2 and likelihood.dense and likelihood.blocks.in_memory
-    if not can_correct or rows * columns > _MAX_COPIED_CELLS or cost + correction_cost > budget:
-        return GramPlan(rows=sample_rows, rank=0, cost=cost)
-    return GramPlan(rows=sample_rows, rank=rank, cost=cost + correction_cost)
-
-
-# The loss has settled once a step lowers it by less than this share.
-_SETTLED_FALL = 0.02
-# When it settles, the preconditioner is renewed if more steps than this seem to remain.
-_STEPS_WORTH_RENEWING = 8
-# A preconditioner is stale once it has served for its cost, and for this share of all the steps.
-_STALE_SHARE = 0.4
-# A stale one is renewed if the steps that seem to remain exceed its cost by this many.
-_RENEWAL_MARGIN = 5
-# Until the loss settles, the budget is this many passes for each step so far.
-_EARLY_BUDGET_PER_STEP = 4
-# After that, it is this many passes for each step that seems to remain.
-_SETTLED_BUDGET_PER_STEP = 2
-# That budget is at least this many passes.
-_MIN_BUDGET = 4
-# And it is at most this many.
-_MAX_BUDGET = 300
-# A bound that is not falling is taken to fall at this rate, so that the steps left are finite.
-_MIN_RATE = 1e-9
-
-
-class Renewal:
-    """Decides when a new preconditioner pays for itself, and how much to spend on it.
-
-    While the loss falls steeply the curvature is soon out of date, so the best one waits until the
-    loss has settled.
-
-    Attributes:
-        age: The steps since the last preconditioner was built.
-        steps: The steps in all, over every strength.
-        baseline_step: The step from which the rate of convergence is measured.
-        baseline_remaining: The factor by which the bound still had to fall at that step.
-        is_settled: Whether the loss has settled, at this step or any before it.
-    """
-
-    def __init__(self) -> None:
-        self.age = 0
-        self.steps = 0
-        self.baseline_step = 0
-        self.baseline_remaining = 1.0
-        self.is_settled = False
-
-    def choose_budget(self, losses: list[float], cost: float | None, remaining: float) -> float:
-        """Count a step, and return the passes to spend on a new preconditioner, or 0 for none.
-
-        `losses` has the loss at each point of this fit. The present preconditioner, if any, had
-        this `cost`. The bound on the gap must still fall by the factor `remaining`.
-        """
-        self.age += 1
-        self.steps += 1
-        if len(losses) == 1 or self.age == 1:  # a new fit or preconditioner has a new rate
-            self.baseline_remaining = remaining
-            self.baseline_step = self.steps - 1
-
-        has_history = len(losses) > 2
-        is_flat = has_history and losses[-2] - losses[-1] < _SETTLED_FALL * losses[-1]
-        has_just_settled = is_flat and not self.is_settled
-        self.is_settled = is_flat or self.is_settled
-
-        # Suppose that the bound goes on falling by the same factor at each step.
-        rate = log(self.baseline_remaining / remaining) / (self.steps - self.baseline_step)
-        steps_left = log(remaining) / max(rate, _MIN_RATE)
-
-        if cost is not None:
-            is_stale = has_history and self.age >= max(cost, _STALE_SHARE * len(losses))
-            pays_on_settling = has_just_settled and steps_left > _STEPS_WORTH_RENEWING
-            pays_as_stale = is_stale and steps_left > cost + _RENEWAL_MARGIN
-            if not (pays_on_settling or pays_as_stale):
-                return 0
-        self.age = 0
-        if self.is_settled:
-            return min(_MAX_BUDGET, max(_SETTLED_BUDGET_PER_STEP * steps_left, _MIN_BUDGET))
-        return _EARLY_BUDGET_PER_STEP * len(losses)
-
-
-def prefers_single(likelihood: Likelihood) -> bool:
-    """Return whether a float32 copy repays itself, which it does not against a fused kernel."""
-    is_binary = likelihood.response.predictors == 1
-    return not (is_binary and all(likelihood.blocks.each(lambda block: block.x.fuses)))
-
-
 # A fit's work is its size times its linear predictors, of which at most this many count.
 _MAX_COUNTED_PREDICTORS = 10
 # A fit to dense columns stops on a bound if its work is more than this.
@@ -304,30 +147,6 @@ def prefers_row_space(problem: Problem) -> bool:
         and problem.blocks.in_memory
         and all(problem.blocks.each(lambda block: block.x.sparse is None))
     )
-
-
-# Dual ascent needs more columns than rows, unless the stiffness is above this.
-_MODERATE_STIFFNESS = 3
-# Then it needs only this many columns for each row.
-_STIFF_COLUMNS_PER_ROW = 0.15
-# From this stiffness on, the rows undo one another's moves.
-_MAX_STIFFNESS = 300
-
-
-def prefers_dual(problem: Problem, stiffness: float) -> bool:
-    """Return whether a ridge is better fitted a row at a time, by dual coordinate ascent.
-
-    That pays where rows share few columns, unless each pulls so hard on the slopes that they undo
-    one another. The `stiffness` is the change in a typical row's log-odds per unit of its own
-    residual. The method takes only sparse columns, and no offset.
-    """
-    width = len(problem.moments.mean)
-    columns_per_row = _STIFF_COLUMNS_PER_ROW if stiffness > _MODERATE_STIFFNESS else 1
-    is_wide = width > problem.rows * columns_per_row
-    is_large = problem.size * problem.response.predictors > MIN_COMPILED_VALUES
-    if not (is_large and is_wide and problem.blocks.in_memory and stiffness < _MAX_STIFFNESS):
-        return False
-    return all(problem.blocks.each(lambda block: not block.x.dense.size and block.offset is None))
 
 
 # With fewer stored values than this for each column, most columns are empty, not singletons.

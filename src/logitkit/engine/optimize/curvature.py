@@ -27,6 +27,7 @@ _DAMPINGS = (0, *np.logspace(-14, 0, 8))
 # This share of the diagonal is added so that a lasso can slide along exactly dependent columns.
 SLACK = 1e-10
 _SLACKS = (SLACK, 1e-6, 1)  # the shares that are tried in turn, if that one leaves no factor
+_GRAM_ROUNDINGS = 30  # a Gram matrix's diagonal is raised by this many rounding errors
 _SPARSITY = 4  # a vector is multiplied as a sparse one if under one entry in this many is nonzero
 
 
@@ -181,6 +182,19 @@ class Factored:
                     continue
         self._active_order = order
         self._active_root = root
+
+
+def raise_diagonal(gram: Array) -> None:
+    """Raise a Gram matrix's diagonal in place, so that rounding leaves it positive definite."""
+    diagonal = np.einsum("ii->i", gram)  # a view
+    diagonal *= 1 + _GRAM_ROUNDINGS * np.finfo(gram.dtype).eps
+    diagonal += FLOOR
+
+
+def invert_gram(gram: Array) -> Array:
+    """Return the root of a Gram matrix, in its own precision. Its diagonal is raised in place."""
+    raise_diagonal(gram)
+    return np.asarray(Factored(gram).root, gram.dtype)
 
 
 def _solve_with_updates(

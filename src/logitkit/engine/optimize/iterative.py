@@ -8,12 +8,13 @@ import numpy as np
 from logitkit.engine.likelihoods.hessian_product import HessianProduct
 from logitkit.engine.linalg import Array
 from logitkit.engine.optimize.curvature import FLOOR, SLACK, Factored
-from logitkit.engine.optimize.preconditioners import build_preconditioner
+from logitkit.engine.optimize.ladder import choose_plan
+from logitkit.engine.optimize.preconditioners import build_preconditioner, plan_preconditioners
 
 LinearMap = Callable[[Array], Array]
 
-# A preconditioner may cost this many passes over the rows to build.
-_PRECONDITIONER_BUDGET = 30
+# A fit is expected to need as many more products as it has made, and at least this many.
+_LEAST_EXPECTED_PRODUCTS = 40
 # However cheap it was, it is kept for at least this many products.
 _MIN_PRECONDITIONER_LIFE = 12
 # The most products for one linear system.
@@ -44,10 +45,12 @@ class Iterative:
         self.times = hessian.times
         self.rounds = 0
         self._rebuild_at = 0.0  # the value of `rounds` at which the preconditioner expires
+        self._speedup = 2.0  # that of its plan; before the first, that of a middling one
         self._precondition: LinearMap | None = None
         if isinstance(earlier, Iterative):
             self.rounds = earlier.rounds
             self._rebuild_at = earlier._rebuild_at
+            self._speedup = earlier._speedup
             if earlier.hessian.dtype == hessian.dtype:
                 self._precondition = earlier._precondition
 
@@ -67,10 +70,19 @@ class Iterative:
     def solve(self, gradient: Array) -> Array:
         """Return an approximation to H⁻¹ gradient, shape (parameters,)."""
         if self._precondition is None or self.rounds >= self._rebuild_at:
-            preconditioner = build_preconditioner(self.hessian, _PRECONDITIONER_BUDGET)
-            self._precondition = preconditioner.solve
-            self._rebuild_at = self.rounds + max(preconditioner.cost, _MIN_PRECONDITIONER_LIFE)
+            self._precondition = self._renew_preconditioner()
         return self._run_conjugate_gradients(self._precondition, gradient, damping=None)
+
+    def _renew_preconditioner(self) -> LinearMap:
+        """Return a new preconditioner, which is the stronger the longer the fit has taken."""
+        plans = plan_preconditioners(self.hessian)
+        expected = max(self.rounds, _LEAST_EXPECTED_PRODUCTS)
+        budget = expected * plans[0].step_cost
+        plan = choose_plan(plans, expected * self._speedup, budget)
+        self._speedup = plan.speedup
+        life = max(plan.build_cost / plan.step_cost, _MIN_PRECONDITIONER_LIFE)
+        self._rebuild_at = self.rounds + life
+        return build_preconditioner(self.hessian, plan).solve
 
     def solve_within(self, active: Array, gradient: Array) -> Array:
         """Return H⁻¹ gradient over the `active` parameters and 0 elsewhere: (parameters,).
@@ -97,6 +109,8 @@ class Iterative:
         initial_squared_norm = squared_norm = float(residual @ direction)
         for _ in range(_MAX_PRODUCTS):
             if not squared_norm > self.accuracy**2 * initial_squared_norm:  # or it is NaN
+                break
+            if self.hessian.likelihood.meter.is_spent and solution.any():
                 break
             product = self.times(direction)
             if damping is not None:

@@ -133,7 +133,7 @@ class _WorkingSetSolver:
             if has_crawled or not self.working_set.all():
                 self.gradient_sizes = self.shrinkage.screen(theta, objective, solution.theta)
 
-            if not solution.converged and len(solution.costs) > effort.iterations:
+            if not solution.converged and self.likelihood.meter.is_spent:
                 break
             if has_crawled:  # change method for good, as weaker strengths would crawl too
                 self.sweeping = False

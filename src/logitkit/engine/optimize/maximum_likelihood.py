@@ -25,6 +25,10 @@ from logitkit.engine.optimize.separation import (
 from logitkit.engine.optimize.warm import find_warm_start, start_small
 from logitkit.engine.penalties.penalized import Penalised, make_reference_basis
 
+# The relative error that is allowed for in a column, from storing and summing it.
+DOUBLE_PRECISION = 3e-14
+SINGLE_PRECISION = 2 * float(np.finfo(np.float32).eps)
+
 _PATIENCE = 25  # separation is looked for after this many Newton steps,
 _FLAT_GAIN = 1e-5  # or once a step promises less gain than this in the log-likelihood,
 _LONG_STEP = 0.5  # and yet may move some row's log-odds by more than this
@@ -88,6 +92,12 @@ def maximise_likelihood(
     `precision` is the relative error of each column's stored values. With `exact`, the optimum
     comes with its Hessian.
     """
+    with problem.meter.allow(effort.passes):
+        return _maximise(problem, precision, exact, effort)
+
+
+def _maximise(problem: Problem, precision: Array, exact: bool, effort: Effort) -> Optimum:
+    """Do the work of `maximise_likelihood`: check the rank, find a start, and fit all the rows."""
     basis, likelihood, samples, gram = drop_collinear(problem, problem.samples(), precision)
     null = problem.start(basis).ravel()
 
@@ -108,8 +118,8 @@ def maximise_likelihood(
             theta,
             sample_hessian,
             tolerance=effort.tolerance,
-            iterations=effort.iterations,
             exact=exact,
+            meter=problem.meter,
         )
         proof = None
     return Optimum(
@@ -155,9 +165,10 @@ def minimise_until_flat(likelihood: Likelihood, theta: Array, effort: Effort = E
         likelihood,
         theta,
         tolerance=effort.tolerance,
-        iterations=min(_PATIENCE, effort.iterations),
+        iterations=_PATIENCE,
         exact=True,
         give_up=is_flat,
+        meter=likelihood.meter,
     )
     return replace(solution, costs=earlier_costs + solution.costs)
 
@@ -172,8 +183,8 @@ def check_separation(
     allows only strict ties, and looser ones are allowed once Newton's method has run to its end.
     """
     solution = minimise_until_flat(likelihood, theta, effort)
-    is_out_of_steps = len(solution.costs) > effort.iterations and not solution.converged
-    if is_out_of_steps or _is_proved_finite(likelihood, solution):
+    is_out_of_passes = likelihood.meter.is_spent and not solution.converged
+    if is_out_of_passes or _is_proved_finite(likelihood, solution):
         return solution, None
 
     try:
@@ -181,7 +192,7 @@ def check_separation(
     except Undecided:
         proof = None
     if proof is None:
-        continued = minimise(likelihood, solution.theta, exact=True)
+        continued = minimise(likelihood, solution.theta, exact=True, meter=likelihood.meter)
         solution = replace(continued, costs=solution.costs + continued.costs[1:])
         if _is_proved_finite(likelihood, solution):
             return solution, None

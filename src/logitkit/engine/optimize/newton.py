@@ -16,6 +16,7 @@ import numpy as np
 
 from logitkit.engine.likelihoods import Objective, Point
 from logitkit.engine.likelihoods.hessian_product import HessianProduct
+from logitkit.engine.likelihoods.meter import Meter
 from logitkit.engine.linalg import Array
 from logitkit.engine.optimize.active_set import find_proximal_step
 from logitkit.engine.optimize.curvature import Factored
@@ -24,6 +25,8 @@ from logitkit.engine.optimize.iterative import Curvature, Iterative
 Stop = Literal["tol", "max_iter"]
 
 TOLERANCE = 1e-8  # the default limit on the relative distance that is left to the optimum
+GAP = 1e-10  # the default limit on how far a large fit's objective is above its minimum, relatively
+_GAP_PER_SQUARED_TOLERANCE = 10  # a looser tolerance t allows a gap of this times t²
 ITERATIONS = 1_000  # the default limit on the number of steps
 _TINY = 1e-300  # keeps a denominator from being 0
 
@@ -34,21 +37,27 @@ class Effort:
 
     Attributes:
         tolerance: The relative distance from the optimum at which to stop.
-        iterations: The most steps to take on all the rows. Steps on samples do not count.
+        gap: The share of itself by which the objective of a large penalised fit may stay above its
+            minimum, if that is more than the tolerance implies.
+        passes: The most passes over the rows, as a `Meter` counts them.
         start: Coefficients of the design's columns to begin from, shape (classes, columns).
     """
 
     tolerance: float = TOLERANCE
-    iterations: int = ITERATIONS
+    gap: float = GAP
+    passes: float = inf
     start: Array | None = None
 
-    def find_stop(self, solution: "Solution") -> Stop | None:
+    @property
+    def allowed_gap(self) -> float:
+        """Return the relative gap at which to stop. It is quadratic in the parameters' error."""
+        return max(self.gap, _GAP_PER_SQUARED_TOLERANCE * self.tolerance**2)
+
+    def find_stop(self, solution: "Solution", meter: Meter) -> Stop | None:
         """Return the limit, if it was the user's, that ended a fit before the optimum."""
         if solution.converged:
             return "tol" if solution.is_rough else None
-        is_users_limit = self.iterations != ITERATIONS
-        is_used_up = len(solution.costs) > self.iterations
-        return "max_iter" if is_users_limit and is_used_up else None
+        return "max_iter" if meter.passes >= self.passes else None
 
 
 EXACT = Effort()
@@ -91,6 +100,7 @@ def minimise(
     fixed: Array | None = None,
     give_up: Callable[[Solution], bool] | None = None,
     is_enough: Callable[[Point], bool] | None = None,
+    meter: Meter | None = None,
 ) -> Solution:
     """Minimise an objective by Newton's method with a backtracking line search.
 
@@ -104,6 +114,7 @@ def minimise(
         fixed: Linear functions of the parameters, as rows, that keep their starting values.
         give_up: A test at each point. If it is true, the fit ends without converging.
         is_enough: A test at each point. If it is true, the fit ends there as converged.
+        meter: The count of the objective's work, if that is to be limited and reported.
     """
     hessians = HessianSchedule(objective, curvature, fixed)
     stopping = StoppingRule(objective, tolerance, exact)
@@ -122,7 +133,8 @@ def minimise(
                 point, step, curvature, converged=True, costs=costs, is_rough=stopping.is_rough
             )
         so_far = Solution(point, step, curvature, converged=False, costs=costs)
-        if len(costs) > iterations or point.loss == inf or (give_up and give_up(so_far)):
+        is_out_of_work = len(costs) > iterations or (meter and meter.must_stop(costs))
+        if is_out_of_work or point.loss == inf or (give_up and give_up(so_far)):
             return so_far
 
         with_hessian = hessians.is_due(stopping)

@@ -23,7 +23,9 @@ class Shrunk(NamedTuple):
         thresholds: An ordinal response's parameters for its thresholds; otherwise empty.
         loss: The mean log-loss, without the penalty.
         converged: Whether the solver met its stopping rule.
+        is_bounded: Whether that rule was a bound on the gap, as it is for a large problem.
         costs: The penalised objective at each step.
+        passes: The passes over the rows that it took, after the fit before it.
         stopped: The user's limit that ended the fit before the optimum, if one did.
         held: The columns that a sign constraint keeps at 0; None if there are no constraints.
     """
@@ -32,7 +34,9 @@ class Shrunk(NamedTuple):
     thresholds: Array
     loss: float
     converged: bool
+    is_bounded: bool
     costs: list[float]
+    passes: int
     stopped: Stop | None
     held: Array | None
 
@@ -46,15 +50,20 @@ def follow_path(
         shrinkage = smaller.shrinkage
     follow = follow_lasso if shrinkage.l1_ratio else follow_ridge
     fits = follow(shrinkage, list(map(float, strengths)), effort)
-    for strength, (theta, objective, solution) in zip(strengths, fits, strict=True):
+    meter = shrinkage.problem.meter
+    for strength in strengths:
+        with meter.allow(effort.passes):
+            theta, objective, solution = next(fits)
         by_class = shrinkage.basis.coefficients(shrinkage.spread @ theta)
         yield Shrunk(
             by_class=smaller.widen(by_class) if smaller else by_class,
             thresholds=theta[0, len(shrinkage.basis.free) :].copy(),
             loss=solution.point.loss - objective.penalty(solution.point.theta),
             converged=solution.converged,
+            is_bounded=costs.is_certified(shrinkage.likelihood, lasso=shrinkage.l1_ratio > 0),
             costs=solution.costs,
-            stopped=effort.find_stop(solution),
+            passes=meter.whole_passes,
+            stopped=effort.find_stop(solution, meter),
             held=shrinkage.find_held(theta, strength),
         )
 

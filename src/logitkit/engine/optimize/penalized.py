@@ -42,12 +42,12 @@ def minimise_penalised(
     result is unconverged, and the caller must change method.
     """
     written_out = replace(objective, implicit=False)
-    run_newton = partial(minimise, tolerance=effort.tolerance, iterations=effort.iterations)
+    run_newton = partial(minimise, tolerance=effort.tolerance, meter=objective.likelihood.meter)
     if isinstance(curvature, Factored) or not objective.implicit:
         return run_newton(written_out, start, curvature)
 
     if objective.swept and costs.is_certified(objective.likelihood, lasso=True):
-        allowed = max(_ALLOWED_VIOLATION, effort.tolerance)
+        allowed = max(_ALLOWED_VIOLATION, effort.tolerance, effort.gap)
         run_newton = partial(
             run_newton, is_enough=lambda point: objective.measure_violation(point) < allowed
         )
@@ -57,11 +57,15 @@ def minimise_penalised(
     earlier_products = curvature.rounds if curvature else 0
     is_too_slow = partial(_has_exceeded, max_products + earlier_products)
     solution = run_newton(objective, start, curvature, give_up=is_too_slow)
-    if solution.converged or objective.swept or max_products == np.inf:
+    if (
+        solution.converged
+        or objective.swept
+        or max_products == np.inf
+        or objective.likelihood.meter.is_spent
+    ):
         return solution
 
-    steps_taken = len(solution.costs) - 1
-    rest = run_newton(written_out, solution.theta, iterations=effort.iterations - steps_taken)
+    rest = run_newton(written_out, solution.theta)
     return replace(rest, costs=solution.costs[:-1] + rest.costs)
 
 

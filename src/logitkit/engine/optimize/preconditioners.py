@@ -1,13 +1,14 @@
-"""Cheap approximations to the inverse of a ridge's Hessian, which steer the iterative methods.
+"""Approximations to the inverse of a ridge's Hessian, which steer the iterative methods.
 
 The Hessian has a block Xᵀ diag(hₖ) X + ridge for each class k, where hₖ has the rows' second
-derivatives. All the approximations ignore the blocks between classes, and start from G, the mean of
-these blocks: the *shared Gram matrix*. From the cheapest to the best, they invert
+derivatives. The mean G of these blocks is the *shared Gram matrix*. From the cheapest to the best,
+the rungs of the `ladder` invert
 
-- the diagonal of G, as if the columns were centred;
-- G itself, as G⁻¹ = FᵀF, where the *root* F is the inverse of its Cholesky factor;
-- G rescaled towards each class's own diagonal, for sparse columns;
-- G plus each class's own most curved rows, for dense ones.
+- "diagonal": the diagonal of G, as if the columns were centred;
+- "shared": G itself, as G⁻¹ = FᵀF, where the *root* F is the inverse of its Cholesky factor. For
+  sparse columns it is rescaled towards each class's own diagonal;
+- "corrected": G plus each class's own most curved rows, which suits classes with few rows;
+- "by class" and "whole": each class's own block, and all the blocks (see `class_hessians`).
 
 A vector of parameters is in groups, which `hessian.spread` turns into classes and back.
 """
@@ -21,13 +22,11 @@ import numpy as np
 from logitkit.engine.likelihoods.hessian_product import HessianProduct
 from logitkit.engine.linalg import Array
 from logitkit.engine.linalg.cholesky import invert_cholesky
-from logitkit.engine.optimize import costs
-from logitkit.engine.optimize.curvature import FLOOR, Factored
+from logitkit.engine.optimize.class_hessians import invert_by_class, invert_whole
+from logitkit.engine.optimize.curvature import FLOOR, invert_gram
+from logitkit.engine.optimize.ladder import Plan, choose_rank, list_plans
+from logitkit.engine.optimize.workload import Workload
 
-# The diagonal preconditioner takes about this many passes over the rows to build.
-_DIAGONAL_COST = 3
-# G's diagonal is raised by this many rounding errors, so that it stays positive definite.
-_GRAM_ROUNDINGS = 30
 # The power of the ratio of the diagonals that rescales G on each side. At 0.5 they would match.
 _CLASS_SCALING_POWER = 0.4
 # Centring leaves a column at least this share of its curvature, as the rest may be rounding error.
@@ -45,33 +44,40 @@ class Preconditioner(NamedTuple):
 
     Attributes:
         solve: The function that multiplies a vector, shape (parameters,), by it.
-        cost: The passes over the rows that it took to build.
         is_rough: Whether it may be out by a common factor, which L-BFGS must then estimate.
     """
 
     solve: Callable[[Array], Array]
-    cost: float
     is_rough: bool = False
 
 
-def build_preconditioner(hessian: HessianProduct, budget: float) -> Preconditioner:
-    """Return the preconditioner that the cost model picks, for at most about `budget` passes."""
-    plan = costs.choose_gram(hessian.likelihood, budget)
-    if plan is None:
-        return Preconditioner(_invert_diagonal(hessian), _DIAGONAL_COST, is_rough=True)
+def plan_preconditioners(hessian: HessianProduct) -> list[Plan]:
+    """Return the preconditioners that could be built for a Hessian."""
+    return list_plans(Workload.of(hessian.likelihood), np.dtype(hessian.dtype).itemsize)
 
-    most_curved = hessian.find_most_curved(plan.rank) if plan.rank else None
-    gram: Array = hessian.shared_gram(plan.rows, most_curved).astype(hessian.dtype)
-    gram[np.diag_indices_from(gram)] *= 1 + _GRAM_ROUNDINGS * np.finfo(hessian.dtype).eps
-    root = np.asarray(Factored(gram).root, gram.dtype)
-    width = len(gram)
 
+def build_preconditioner(hessian: HessianProduct, plan: Plan) -> Preconditioner:
+    """Return the preconditioner that a plan describes."""
+    likelihood = hessian.likelihood
+    likelihood.meter.count(likelihood.size)
+    likelihood.meter.report(f"new preconditioner ({plan.rung})")
+    if plan.rung == "diagonal":
+        return Preconditioner(_invert_diagonal(hessian), is_rough=True)
+    if plan.rung == "by class":
+        return Preconditioner(invert_by_class(hessian, plan.sample_size), is_rough=True)
+    if plan.rung == "whole":
+        return Preconditioner(invert_whole(hessian, plan.sample_size * len(hessian.spread)))
+
+    most_curved = None
+    if plan.rung == "corrected":
+        most_curved = hessian.find_most_curved(choose_rank(Workload.of(likelihood)))
+    gram = hessian.shared_gram(plan.sample_size, most_curved)
+    root = invert_gram(gram)
     if most_curved is not None:
-        rows, weights = most_curved
-        return Preconditioner(_correct_by_class(hessian, root, rows, weights), plan.cost)
-    if hessian.likelihood.dense or len(hessian.spread) == 1:
-        return Preconditioner(lambda v: (v.reshape(-1, width) @ root.T @ root).ravel(), plan.cost)
-    return Preconditioner(_scale_by_class(hessian, gram, root), plan.cost, is_rough=True)
+        return Preconditioner(_correct_by_class(hessian, root, *most_curved))
+    if likelihood.dense or len(hessian.spread) == 1:
+        return Preconditioner(lambda v: (v.reshape(-1, len(root)) @ root.T @ root).ravel())
+    return Preconditioner(_scale_by_class(hessian, gram, root), is_rough=True)
 
 
 def _scale_by_class(hessian: HessianProduct, gram: Array, root: Array) -> Callable[[Array], Array]:

@@ -10,6 +10,7 @@ import numpy as np
 from logitkit.engine.blocks.block import Block, take
 from logitkit.engine.blocks.source import Source
 from logitkit.engine.likelihoods.likelihood import Independent, Likelihood
+from logitkit.engine.likelihoods.meter import Meter
 from logitkit.engine.linalg import Array
 from logitkit.engine.linalg.columns import Columns
 from logitkit.engine.linalg.moments import Moments
@@ -36,6 +37,7 @@ class Problem:
         rows: The number of rows.
         size: The count of the numbers that the blocks' matrices store.
         offset: The mean of the rows' offsets.
+        meter: The count of the work on these rows, which samples and subsets of them share.
         held: The columns whose coefficients are fixed at 0, with the intercept's as column 0.
     """
 
@@ -47,6 +49,7 @@ class Problem:
     rows: int
     size: int
     offset: float
+    meter: Meter
     held: Array = field(default_factory=lambda: np.empty(0, int))
 
     @classmethod
@@ -63,6 +66,7 @@ class Problem:
             rows=totals.rows,
             size=totals.size,
             offset=totals.offset / max(totals.rows, 1),
+            meter=Meter(max(totals.size + totals.rows, 1)),  # with the column of ones
         )
 
     @property
@@ -88,6 +92,7 @@ class Problem:
             size=self.size + self.rows,  # with the column of ones
             rows=self.rows,
             dense=2 * self.size >= cells,
+            meter=self.meter,
         )
 
     def select_columns(self, at: Array) -> Source[Block[Columns]]:

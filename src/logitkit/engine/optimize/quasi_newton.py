@@ -1,6 +1,7 @@
 """A large ridge fit by preconditioned L-BFGS (Nocedal, 1980), which stops on a bound.
 
 Most steps are taken on a float32 copy of the rows. The bound is always that of the rows themselves.
+The preconditioner is chosen as the fit goes, by the `ladder`.
 
 The updates are in the compact form of Byrd, Nocedal and Schnabel (1994). The rows of S are the last
 steps and those of Y their changes in the gradient, each pair scaled so that sᵀy = 1. R is the upper
@@ -16,11 +17,14 @@ from dataclasses import replace
 import numpy as np
 
 from logitkit.engine.likelihoods import Point
+from logitkit.engine.likelihoods.likelihood import Likelihood
 from logitkit.engine.linalg import Array
-from logitkit.engine.optimize import costs
+from logitkit.engine.optimize.ladder import Climber, Plan
 from logitkit.engine.optimize.newton import Solution
 from logitkit.engine.optimize.preconditioners import Preconditioner, build_preconditioner
 from logitkit.engine.penalties.penalized import Penalised
+
+Evaluate = Callable[[Array], Point]  # an objective, or an approximation to it
 
 # L-BFGS remembers this many steps.
 _MEMORY = 12
@@ -29,13 +33,14 @@ _MAX_STEPS = 300
 # This is added to a gradient's size, so that one of all zeros can be divided by it.
 _TINY = 1e-300
 
+# A point is near the minimum, and only a few steps from the end, if its excess is under this.
+NEAR = 1e4
 # Steps in float32 aim for this excess, so that the exact one is likely to be under 1.
 _SINGLE_TARGET = 0.7
-# Near the end, a bound that has stopped falling has met the rounding error of float32. Each pair
-# says: once the excess has been under the first number, allow the second many steps without a fall.
-_STALL_LIMITS = ((30, 2), (1e4, 8))
-# Farther from the end than those, this many steps without a fall are allowed.
-_MAX_STALL = 40
+# Rounding the parameters to float32 hides any gain that is under about this share of the loss.
+_FLOAT32_GAIN = 1e-10
+# Products in float32 can divide the bound by about this much before their rounding shows.
+_EXPANSION_REACH = 1e8
 
 # The most points that one line search tries.
 _MAX_TRIALS = 12
@@ -71,16 +76,16 @@ class Updates:
         count: The pairs recorded since the preconditioner was renewed.
         scale: The factor that corrects a rough preconditioner; otherwise 1.
         preconditioner: M, apart from that factor; None until the first step.
-        renewal: The policy for building a new preconditioner.
+        climber: What decides when to build a new preconditioner, and which.
     """
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, plans: list[Plan]) -> None:
         self.steps, self.changes = np.zeros((2, _MEMORY, size), np.float32)
         self.inverse_triangle = np.zeros((_MEMORY, _MEMORY), np.float32)
         self.count = 0
         self.scale = 1.0
         self.preconditioner: Preconditioner | None = None
-        self.renewal = costs.Renewal()
+        self.climber = Climber(plans)
 
     def learn(self, step: Array, change: Array) -> None:
         """Record a step and its change in the gradient, if their curvature sᵀy is positive."""
@@ -120,11 +125,17 @@ class Updates:
         result += (alphas - changes @ result) @ inverse @ steps
         return np.asarray(result * size)
 
-    def renew(self, preconditioner: Preconditioner) -> None:
-        """Take a new preconditioner, and forget the steps, whose curvature it already has."""
-        self.preconditioner = preconditioner
-        self.count = 0
-        self.scale = 1.0
+    def renew_if_quicker(self, objective: Penalised, point: Point, excess: float) -> None:
+        """Build a new preconditioner at this point, if that should end the fit sooner.
+
+        The steps are then forgotten, as it already has their curvature.
+        """
+        if plan := self.climber.choose(point.loss, excess):
+            self.preconditioner = None  # so that the two are never in memory together
+            hessian = objective.multiply_hessian(point.theta)
+            self.preconditioner = build_preconditioner(hessian, plan)
+            self.count = 0
+            self.scale = 1.0
 
 
 @np.errstate(all="ignore")
@@ -133,68 +144,101 @@ def minimise_ridge(
     theta: Array,
     excess: Callable[[Point], float],
     updates: Updates,
-    is_near: bool = False,
+    start: Point | None = None,
 ) -> Solution:
     """Return the first point from `theta` whose `excess` is at most 1; or the last, unconverged.
 
-    A point's `excess` is the bound on how far it is above the minimum, over what is allowed. Steps
-    are taken in float32 for as long as they make progress, and then on the exact objective. If
-    `theta` `is_near` the minimum, it may already be the answer, so no float32 copy is made.
+    A point's `excess` is the bound on how far it is above the minimum, over what is allowed.
+
+    Where a float32 copy of the rows pays, the steps are taken on that until its rounding hides
+    their gains. The last digits come from the quadratic expansion about an exact point, whose
+    products in float32 err only in proportion to the short distance from there. The caller may have
+    evaluated the `start` at `theta`. If that is near the minimum, no copy is made.
     """
-    current = objective
-    copy_pays = not is_near and costs.prefers_single(objective.likelihood)
-    if copy_pays and objective.multiply_hessian(theta).is_single:
-        current = replace(objective, likelihood=objective.likelihood.single)
+    descent = _Descent(objective, excess, updates)
+    updates.climber.start_fit()
+    is_near = start is not None and excess(start) < NEAR
+    copy_pays = not (is_near or _is_fused(objective.likelihood))
+    if not (copy_pays and objective.multiply_hessian(theta).is_single):
+        point = descent.run(objective.at, start or objective.at(theta), target=1)
+    else:
+        single = replace(objective, likelihood=objective.likelihood.single).at
+        point = descent.run(single, single(theta), _SINGLE_TARGET, least_gain=_FLOAT32_GAIN)
+        point = objective.at(point.theta)
+        while excess(point) > 1 and not descent.is_over:
+            start = point
+            target = max(excess(start) / _EXPANSION_REACH, _SINGLE_TARGET)
+            point = objective.at(descent.run(_expand(objective, start), start, target).theta)
+            if not excess(point) < excess(start) / 2:  # float32 has done all that it can
+                point = descent.run(objective.at, point, target=1)
+                break
+    costs = [*descent.losses, point.loss]
+    return Solution(point, 0 * theta, curvature=None, converged=excess(point) <= 1, costs=costs)
 
-    point = current.at(theta)
-    losses = [point.loss]
-    least_excess = np.inf
-    stalled_steps = 0
-    while len(losses) < _MAX_STEPS:
-        remaining = excess(point)
-        stalled_steps = 0 if remaining < least_excess else stalled_steps + 1
-        least_excess = min(least_excess, remaining)
-        if current is objective:
-            needs_step = remaining > 1
-        else:
-            needs_step = remaining > _SINGLE_TARGET and stalled_steps <= _limit_stall(least_excess)
 
-        next_point = None
-        if needs_step:
-            cost = updates.preconditioner.cost if updates.preconditioner else None
-            budget = updates.renewal.choose_budget(losses, cost, remaining)
-            if budget:
-                updates.renew(build_preconditioner(objective.multiply_hessian(point.theta), budget))
-            next_point = _search_line(current, point, -updates.solve(point.gradient))
+def _is_fused(likelihood: Likelihood) -> bool:
+    """Return whether one compiled pass gives the gradient, which a float32 copy would not beat."""
+    is_binary = likelihood.response.predictors == 1
+    return is_binary and all(likelihood.blocks.each(lambda block: block.x.fuses))
 
-        if next_point:
-            updates.learn(next_point.theta - point.theta, next_point.gradient - point.gradient)
+
+def _expand(objective: Penalised, centre: Point) -> Evaluate:
+    """Return the objective's Taylor expansion of the second order about a point."""
+    hessian = objective.multiply_hessian(centre.theta)
+
+    def evaluate(theta: Array) -> Point:
+        move = theta - centre.theta
+        change = hessian.times(move)
+        rise = float((centre.gradient + change / 2) @ move)
+        return Point(theta, centre.loss + rise, centre.gradient + change)
+
+    return evaluate
+
+
+class _Descent:
+    """The steps of one fit, which may be taken on several approximations to its objective in turn.
+
+    Attributes:
+        objective: The exact objective.
+        excess: The function that gives a point's bound, over what is allowed.
+        updates: The memory of L-BFGS.
+        losses: The loss before each step.
+        is_over: Whether the steps or the passes have run out.
+    """
+
+    def __init__(
+        self, objective: Penalised, excess: Callable[[Point], float], updates: Updates
+    ) -> None:
+        self.objective = objective
+        self.excess = excess
+        self.updates = updates
+        self.losses: list[float] = []
+        self.is_over = False
+
+    def run(self, evaluate: Evaluate, point: Point, target: float, least_gain: float = 0) -> Point:
+        """Take steps from a point until its excess is within the `target`, and return the last.
+
+        They also end when one promises less than `least_gain` of the loss, or finds no lower point.
+        """
+        meter = self.objective.likelihood.meter
+        while (excess := self.excess(point)) > target:
+            if meter.must_stop([*self.losses[-1:], point.loss]) or len(self.losses) >= _MAX_STEPS:
+                self.is_over = True
+                break
+            self.updates.renew_if_quicker(self.objective, point, excess)
+            step = -self.updates.solve(point.gradient)
+            if -(step @ point.gradient) < least_gain * point.loss:
+                break
+            next_point = _search_line(evaluate, point, step)
+            if next_point is None:
+                break
+            self.updates.learn(next_point.theta - point.theta, next_point.gradient - point.gradient)
+            self.losses.append(point.loss)
             point = next_point
-            losses.append(point.loss)
-        elif current is objective:
-            break
-        else:  # float32 has done all that it can
-            current = objective
-            point = objective.at(point.theta)
-
-    return Solution(
-        point=point,
-        step=0 * point.theta,
-        curvature=None,
-        converged=current is objective and excess(point) <= 1,
-        costs=[*losses[:-1], point.loss],
-    )
+        return point
 
 
-def _limit_stall(least_excess: float) -> int:
-    """Return how many steps in float32 may fail to lower the bound, before they are given up."""
-    for excess, steps in _STALL_LIMITS:
-        if least_excess < excess:
-            return steps
-    return _MAX_STALL
-
-
-def _search_line(objective: Penalised, start: Point, step: Array) -> Point | None:
+def _search_line(evaluate: Evaluate, start: Point, step: Array) -> Point | None:
     """Return a point along `step` where the slope has flattened, or None if none is lower.
 
     The loss in float32 is too rough to go by, and only guards against a rise. Each new length is
@@ -208,7 +252,7 @@ def _search_line(objective: Penalised, start: Point, step: Array) -> Point | Non
     best: Point | None = None  # the farthest point that was lower, but still steep
     was_shortened = False
     for _ in range(_MAX_TRIALS):
-        trial = objective.at(start.theta + length * step)
+        trial = evaluate(start.theta + length * step)
         slope_left = float(trial.gradient @ step) / slope
         is_lower = trial.loss < (best or start).loss + rounding
         if is_lower and slope_left > -_MAX_SLOPE_REVERSED:

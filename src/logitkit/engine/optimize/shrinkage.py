@@ -272,6 +272,7 @@ class Shrinkage:
             scores = narrow_block.weighted(compute_scores(narrow_block))
             return whole_block.x.transposed_times(scores)
 
+        whole.meter.count(whole.size)
         narrow_blocks = narrow.blocks.each(lambda block: block)
         whole_blocks = whole.blocks.each(lambda block: block)
         pairs = list(zip(narrow_blocks, whole_blocks, strict=True))

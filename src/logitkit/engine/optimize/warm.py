@@ -25,7 +25,7 @@ _MOST_PLAIN_STEPS = 8  # the full method takes over after this many
 _CONVERGED_SQUARED_STEP = 1e-9  # or after a step whose squared length is under this
 # Plain steps ignore the user's limits, so they are taken only if those allow for a full fit:
 _LOOSEST_TOLERANCE = 1e-5  # a tolerance no looser than this,
-_FEW_ITERATIONS = 20  # and more steps than this
+_FEW_PASSES = 20  # and more passes than this
 
 
 def find_warm_start(
@@ -46,6 +46,7 @@ def find_warm_start(
             curvature,
             tolerance=_SAMPLE_TOLERANCE,
             iterations=_SAMPLE_ITERATIONS,
+            meter=likelihood.meter,
         )
         theta, curvature = solution.theta, solution.curvature
     return theta
@@ -61,7 +62,7 @@ def start_small(
     as the full method. Any other kind of fit gets `theta` back, with no costs.
     """
     is_small = likelihood.size < _SMALL_SIZE and likelihood.blocks.in_memory
-    is_full_fit = effort.tolerance <= _LOOSEST_TOLERANCE and effort.iterations > _FEW_ITERATIONS
+    is_full_fit = effort.tolerance <= _LOOSEST_TOLERANCE and effort.passes > _FEW_PASSES
     is_binary = isinstance(likelihood.response, Binary) and type(likelihood) is Independent
     if not (is_small and is_full_fit and is_binary):
         return theta, []
@@ -69,7 +70,9 @@ def start_small(
     if other_blocks or block.offset is not None or not isinstance(block.x, Explicit):
         return theta, []
     signed_columns = block.x.values.T[likelihood.free] * (1.0 - 2.0 * block.y)
-    return _take_plain_steps(signed_columns, block.w / likelihood.weight, ridge, theta)
+    theta, costs = _take_plain_steps(signed_columns, block.w / likelihood.weight, ridge, theta)
+    likelihood.meter.count(len(costs) * likelihood.size)
+    return theta, costs
 
 
 def _take_plain_steps(

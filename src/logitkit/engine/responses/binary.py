@@ -75,4 +75,4 @@ class Binary(Multinomial, CumulativeLogit):
         """The Hessian is XᵀWX, with the weights p(1 − p) = e / (1 + e)² for e = exp(−|z|)."""
         e = np.exp(-np.abs(compute_log_odds(block, b)), dtype=float)
         weights = flush_subnormals(block.weighted(e / (1 + e) ** 2), block.x)
-        return BlockHessian(partial(block.x.gram_times, weights), weights)
+        return BlockHessian(partial(block.x.gram_times, weights), lambda: weights)

@@ -150,8 +150,6 @@ class Multinomial(Response):
         """For a change d in a row's z, with every class's, (diag(p) − ppᵀ)d is p(d − pᵀd)."""
         x = block.x
         p = self.probabilities(compute_log_odds(block, b))
-        diagonal = block.weighted(p * (1 - p))
-        weighted_p = block.weighted(p).astype(p.dtype, copy=False)
         index_likeliest_class = cache(lambda: (p.argmax(axis=0), np.arange(x.rows)))
 
         def times(v: Array) -> Array:
@@ -160,10 +158,10 @@ class Multinomial(Response):
             # for a class whose probability is near 1.
             change -= change[index_likeliest_class()]
             change -= np.einsum("ki,ki->i", p, change)
-            change *= weighted_p
-            return x.transposed_times(change)
+            change *= p
+            return x.transposed_times(block.weighted(change))
 
-        return BlockHessian(times, weights=diagonal, coupling=p)
+        return BlockHessian(times, lambda: block.weighted(p * (1 - p)), coupling=p)
 
     @np.errstate(over="ignore", invalid="ignore")
     def jeffreys(

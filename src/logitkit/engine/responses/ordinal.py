@@ -224,7 +224,7 @@ class Ordinal(CumulativeLogit):
         at_cuts = self._by_cut(curvatures[0], curvatures[1], y)
         return BlockHessian(
             times,
-            weights=curvatures.sum(axis=0)[None],
+            lambda: curvatures.sum(axis=0)[None],
             of_thresholds=at_cuts[1:].sum(axis=1) + gap_hessian.diagonal(),
         )
 

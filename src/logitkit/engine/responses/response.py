@@ -23,21 +23,23 @@ class BlockHessian(NamedTuple):
 
     Attributes:
         times: Multiplies an array of shape (classes, columns + thresholds) by the Hessian.
-        weights: Each row's second derivative in each class's predictor, shape (classes, rows).
+        compute_weights: Gives each row's second derivative in each class's predictor, shape
+            (classes, rows). With many classes they would take too much memory to keep.
         of_thresholds: The Hessian's diagonal in the thresholds, shape (thresholds,).
         coupling: The class probabilities that make up the off-diagonal blocks of a multinomial
             Hessian, shape (classes, rows). It is None for other responses.
     """
 
     times: Callable[[Array], Array]
-    weights: Array
+    compute_weights: Callable[[], Array]
     of_thresholds: Array = np.empty(0)
     coupling: Array | None = None
 
     @property
     def shared(self) -> Array:
-        """Return the mean of the `weights` over the classes, shape (rows,)."""
-        return np.asarray(self.weights[0] if len(self.weights) == 1 else self.weights.mean(axis=0))
+        """Return the mean of the weights over the classes, shape (rows,)."""
+        weights = self.compute_weights()
+        return np.asarray(weights[0] if len(weights) == 1 else weights.mean(axis=0))
 
 
 def flush_subnormals(values: Array, like: Matrix) -> Array:

@@ -17,7 +17,7 @@ from logitkit.engine.linalg.columns import Columns
 from logitkit.engine.linalg.matrix import Matrix
 from logitkit.engine.optimize.curvature import Factored
 from logitkit.engine.optimize.maximum_likelihood import Optimum
-from logitkit.engine.optimize.newton import TOLERANCE, Effort, Solution
+from logitkit.engine.optimize.newton import TOLERANCE, Solution
 from logitkit.errors import InputError, quote
 from logitkit.features.gee.equations import EstimatingEquations, compute_residuals
 from logitkit.features.gee.record import Correlation, GeeRecord
@@ -84,9 +84,9 @@ class CorrelatedRows(Dependence):
     estimator = "gee"
     alpha: float | None = None  # the working correlation, once it has a valid estimate
 
-    def maximise_start(self, held: Array, covariance: bool, effort: Effort) -> Optimum:
+    def maximise_start(self, held: Array, covariance: bool) -> Optimum:
         """Return the fit of independent rows, or refuse separated data."""
-        start = super().maximise_start(held, covariance, effort)
+        start = super().maximise_start(held, covariance)
         if start.separation:
             raise InputError(
                 "The estimating equations have no finite solution, as the outcome is separated. "

@@ -18,7 +18,7 @@ from logitkit.engine.optimize.maximum_likelihood import (
     drop_collinear,
     minimise_until_flat,
 )
-from logitkit.engine.optimize.newton import Effort, Solution, minimise
+from logitkit.engine.optimize.newton import Solution, minimise
 from logitkit.engine.optimize.problem import Problem
 from logitkit.errors import InputError, quote
 from logitkit.features.matched.likelihood import Conditional
@@ -77,11 +77,10 @@ class MatchedSets(Dependence):
                 "was not."
             )
 
-    def maximise_start(self, held: Array, covariance: bool, effort: Effort) -> Optimum:
+    def maximise_start(self, held: Array, covariance: bool) -> Optimum:
         """Return the optimum, or the point at which separation was proved.
 
-        The optimum always comes with its Hessian, whatever `covariance` is. `effort` is not used,
-        as only the estimators for scikit-learn limit it, and they fit no matched sets.
+        The optimum always comes with its Hessian, whatever `covariance` is.
         """
         problem = replace(self.problem, held=held)
         precision = self.training.precision

@@ -52,7 +52,7 @@ def make_card(equation: Equation, scale: Scale) -> Points:
     scale = _DEFAULT_SCALE.override(equation.scale).override(scale)
     assert scale.double and scale.base_odds and scale.base_points is not None
     points_per_log_odds = scale.double / math.log(2)
-    mean_log_odds = coefficients @ equation.means
+    mean_log_odds = coefficients @ equation.require_means()
     mean_above_base = mean_log_odds + math.log(scale.base_odds)
     mean_score = scale.base_points - points_per_log_odds * mean_above_base
     points = []
@@ -63,7 +63,7 @@ def make_card(equation: Equation, scale: Scale) -> Points:
         each_level = Values(level_count, None, {axis.key: np.arange(level_count)})
         x = build_columns(axis_design, each_level)
         contributions = x.times(coefficients[None, columns])[0]
-        departures = contributions - coefficients[columns] @ equation.means[columns]
+        departures = contributions - coefficients[columns] @ equation.require_means()[columns]
         unrounded = mean_score / len(axes) - points_per_log_odds * departures
         points.append(np.rint(unrounded).astype(int))
     return Points(design=design, axes=axes, points=points, scale=scale)

@@ -37,7 +37,7 @@ _MOST_ROWS = 400
 _FOLDS = 5
 
 # The fits are only drawn, so they stop early.
-_EFFORT = Effort(tolerance=1e-3, iterations=50)
+_EFFORT = Effort(tolerance=1e-3)
 
 # The axis of degrees, with some room at each end.
 _DEGREE_SCALE = Scale("Degree", 0.6, 8.4, is_whole=True)

@@ -66,7 +66,7 @@ def divide_among_variables(equation: Equation) -> tuple[Design, Array, Array]:
     matrix is sparse, with shape (classes × inputs, columns), and multiplies the centred columns.
     """
     design = equation.design
-    means = equation.means
+    means = equation.require_means()
     if equation.part_means is not None and len(equation.part_means):
         design = add_lower_order_terms(design)
         means = np.append(means, equation.part_means)
@@ -93,7 +93,7 @@ def explain_rows(
     else:
         leading = np.ones_like(rows)
         against = np.zeros_like(rows)
-    z_at_means = prepend_reference(equation.coefficients @ equation.means)
+    z_at_means = prepend_reference(equation.coefficients @ equation.require_means())
     baseline = z_at_means[leading] - z_at_means[against]
 
     names = list(equation.inputs)

@@ -13,7 +13,6 @@ from logitkit.engine.covariance.distributions import compute_joint_p
 from logitkit.engine.likelihoods.likelihood import Likelihood
 from logitkit.engine.linalg import Array
 from logitkit.engine.optimize.maximum_likelihood import Optimum, maximise_likelihood
-from logitkit.engine.optimize.newton import Effort
 from logitkit.model.feature_record import FeatureRecord
 from logitkit.model.groupings import Grouping
 from logitkit.model.preparation.training import Training
@@ -82,11 +81,11 @@ class Dependence:
         self.training = training
         self.problem = training.problem  # the rows as `maximise_start` needs them
 
-    def maximise_start(self, held: Array, covariance: bool, effort: Effort) -> Optimum:
+    def maximise_start(self, held: Array, covariance: bool) -> Optimum:
         """Return the optimum of a concave likelihood, in which separation is looked for. The
         coefficients of the columns `held` stay at 0."""
         problem = replace(self.problem, held=held)
-        return maximise_likelihood(problem, self.training.precision, covariance, effort)
+        return maximise_likelihood(problem, self.training.precision, covariance)
 
     def maximise_whole(self, start: Optimum, held: Array, covariance: bool) -> Optimum:
         """Return the optimum of the whole model. It is under Firth's penalty if the `start` is."""

@@ -20,7 +20,6 @@ from logitkit.engine.covariance.sandwich import Sandwich
 from logitkit.engine.likelihoods.parameters import Parameters
 from logitkit.engine.linalg import Array
 from logitkit.engine.optimize.basis import Basis
-from logitkit.engine.optimize.newton import Stop
 from logitkit.engine.optimize.separation import Separation
 from logitkit.engine.responses import Response
 from logitkit.model.fitting.dependence import FittedDependence
@@ -163,7 +162,6 @@ class Estimate:
         first_class: The reference class's coefficients, which a multinomial penalty does not fix
             at 0, shape (columns,).
         held: The columns that sign constraints keep at 0; None if there are no constraints.
-        stopped: The limit on effort that ended the fit early, if one did.
         dependence: What was estimated of the dependence between the rows.
     """
 
@@ -178,7 +176,6 @@ class Estimate:
     penalty: PenaltyUsed | None = None
     first_class: Array | None = None
     held: Array | None = None
-    stopped: Stop | None = None
     dependence: FittedDependence = _INDEPENDENT
 
     @property

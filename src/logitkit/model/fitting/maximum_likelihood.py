@@ -1,6 +1,7 @@
 """Maximum likelihood, or Firth's estimate where that is asked for or none other is finite."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,6 @@ from logitkit.engine.likelihoods.likelihood import Likelihood
 from logitkit.engine.linalg import Array
 from logitkit.engine.optimize.maxima import is_firth_slow
 from logitkit.engine.optimize.maximum_likelihood import Optimum, apply_firth
-from logitkit.engine.optimize.newton import EXACT, Effort
 from logitkit.engine.optimize.partial_odds import maximise_partial_odds
 from logitkit.errors import InputError, format_list, quote
 from logitkit.messages import option
@@ -34,7 +34,6 @@ def fit_maximum_likelihood(
     method: Method,
     kind: type[Dependence],
     covariance: bool,
-    effort: Effort = EXACT,
     is_tested: bool = True,
 ) -> tuple[Estimate, Optimum]:
     """Return the estimate, and the optimum from which it can be refitted.
@@ -44,7 +43,6 @@ def fit_maximum_likelihood(
         method: The user's choices, such as Firth's penalty and sign constraints.
         kind: How the rows depend on one another, which decides the likelihood.
         covariance: Whether to estimate the covariance too.
-        effort: The solver's tolerance and limits.
         is_tested: Whether to test the dependence itself, which is done only with a covariance.
     """
     dataset = training.dataset
@@ -55,7 +53,7 @@ def fit_maximum_likelihood(
     # until no estimate has the wrong sign.
     at_bound = np.empty(0, int)
     while True:
-        start, optimum = _optimise(dependence, at_bound, method, covariance, effort)
+        start, optimum = _optimise(dependence, at_bound, method, covariance)
         if signs is None:
             break
         newly_at_bound = find_held(optimum, signs, method.firth)
@@ -85,7 +83,6 @@ def fit_maximum_likelihood(
         costs=np.array(solution.costs),
         separation=optimum.separation,
         held=None if signs is None else at_bound,
-        stopped=effort.find_stop(solution),
     )
     if _refuses_separation(training, method):
         _refuse_any_separation(training, estimate, optimum)
@@ -136,7 +133,7 @@ def _refuses_separation(training: Training, method: Method) -> bool:
 
 
 def _optimise(
-    dependence: Dependence, at_bound: Array, method: Method, covariance: bool, effort: Effort
+    dependence: Dependence, at_bound: Array, method: Method, covariance: bool
 ) -> tuple[Optimum, Optimum]:
     """Return the optimum that the whole model starts from, and that of the whole model.
 
@@ -148,7 +145,7 @@ def _optimise(
         raise InputError(
             f"Every term is held at 0 by {option('sign')}, so there is nothing to estimate."
         )
-    start = dependence.maximise_start(at_bound, covariance, effort)
+    start = dependence.maximise_start(at_bound, covariance)
     # A separation that will be refused needs no more work. Under sign constraints, though, it may
     # yet be found to lie beyond a bound.
     if start.separation and _refuses_separation(training, method) and not method.signs:
@@ -178,18 +175,27 @@ def describe_separation(
         return None
     layout = estimate.layout
     separation = optimum.proof.separation
-    # The sign of each infinite estimate, and 0 for a finite one, shape (predictors, columns).
     signs = layout.of_terms(optimum.proof.find_signs(estimate.functionals))
+    return name_separation(separation.complete, separation.rows, signs, layout.terms, classes)
+
+
+def name_separation(
+    is_complete: bool, rows: int, signs: Array, terms: Sequence[str], classes: list[str]
+) -> Separated:
+    """Return the record of a separation that predicts so many `rows` perfectly.
+
+    `signs` has the sign of each infinite estimate, and 0 for a finite one, (predictors, terms).
+    """
     infinite = [
         Infinite(
-            term=layout.terms[column],
+            term=terms[column],
             sign=int(signs[predictor, column]),
             of_class=classes[predictor + 1] if len(signs) > 1 else None,
         )
         for predictor, column in np.argwhere(signs)
     ]
     return Separated(
-        kind="complete" if separation.complete else "quasi-complete",
-        rows=separation.rows,
+        kind="complete" if is_complete else "quasi-complete",
+        rows=rows,
         infinite=infinite,
     )

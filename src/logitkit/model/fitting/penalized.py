@@ -66,7 +66,6 @@ def build_estimate(training: Training, shrunk: Shrunk) -> Estimate:
         costs=np.array(shrunk.costs),
         first_class=by_class[0].copy(),
         held=shrunk.held,
-        stopped=shrunk.stopped,
     )
 
 

@@ -36,8 +36,6 @@ _OUTER_KNOTS = {3: 0.1, 4: 0.05, 5: 0.05, 6: 0.05}
 _OUTER_KNOT_OF_MANY = 0.025
 # A variable is far from zero if its mean is at least this many standard deviations from it.
 _FAR_FROM_ZERO = 2
-# The relative rounding error that is allowed in the variance of a column of zeros and ones.
-_BINARY_TOLERANCE = 1e-11
 
 
 def learn_design(
@@ -223,13 +221,7 @@ def _summarise_numbers(
     """Return the named numeric variables, from their moments."""
     columns = find_positions(position, names)
     low, high, mean = moments.low[columns], moments.high[columns], moments.mean[columns]
-    # Between 0 and 1, only a column of zeros and ones has the greatest possible variance for its
-    # mean p, which is p(1 − p).
-    binary = (low == 0) & (high == 1)
-    variance = moments.squares[columns][binary] / moments.weight
-    p = mean[binary]
-    binary[binary] = variance >= p * (1 - p) * (1 - _BINARY_TOLERANCE)
-    return Numbers(names, (low, high, mean, binary), types)
+    return Numbers(names, (low, high, mean, moments.is_binary[columns]), types)
 
 
 def _build_histograms(

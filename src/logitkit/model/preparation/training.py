@@ -9,12 +9,14 @@ import numpy as np
 from logitkit import limits
 from logitkit.engine.blocks.source import Source
 from logitkit.engine.linalg import Array
+from logitkit.engine.optimize.maximum_likelihood import DOUBLE_PRECISION, SINGLE_PRECISION
 from logitkit.engine.optimize.problem import Problem
 from logitkit.engine.responses import Response, choose_unordered
 from logitkit.engine.responses.ordinal import Ordinal
-from logitkit.errors import InputError, format_count, quote
+from logitkit.errors import InputError, quote
 from logitkit.messages import option
 from logitkit.model.feature_record import FeatureRecord
+from logitkit.model.fitting.size import check_unpenalised_size
 from logitkit.model.formula.learning import learn_design
 from logitkit.model.formula.outcome import Encoded, Outcome, encode
 from logitkit.model.formula.parser import label_slope
@@ -24,8 +26,6 @@ from logitkit.model.preparation.dataset import Dataset
 from logitkit.options import Method, Sampling
 from logitkit.options.support import name_family
 
-# The relative error that is allowed for in a column of float64, from storing and summing it.
-_DOUBLE_PRECISION = 3e-14
 # A category is noted for the bias from its many estimates if it has at least this many levels,
 _MANY_LEVELS = 20
 # and if their mean number of rows is below this.
@@ -97,9 +97,9 @@ class Training:
         """Return the relative error that each column may have from how it was stored and summed."""
         design = self.design
         float32_names = self.dataset.plan.single
-        precision = np.full(design.width, _DOUBLE_PRECISION)
+        precision = np.full(design.width, DOUBLE_PRECISION)
         for name in filter(design.variables.__contains__, float32_names):
-            precision[design.columns_of(design.terms_with[name])] = 2 * np.finfo(np.float32).eps
+            precision[design.columns_of(design.terms_with[name])] = SINGLE_PRECISION
         return precision
 
 
@@ -144,29 +144,14 @@ def _check_size(dataset: Dataset, design: Design, response: Response, optional: 
     terms = slopes + design.intercept
     rows = max(dataset.size, _count_observations(dataset))
     takes_penalty = not (dataset.plan.sampling.group or dataset.plan.features.nominal)
-    or_penalty = f", or add {option('penalty', 'l2')}" if takes_penalty else ""
-    if terms > rows:
-        causes = [
-            f" {quote(category.name)} has {len(category.levels):,} levels."
-            for category in design.categories
-            if 2 * len(category.levels) > rows
-        ]
-        cause = "".join(causes[:_MAX_NAMED_CAUSES])
-        raise InputError(
-            f"The model has {format_count(terms, 'term')} but only {format_count(rows, 'row')}: "
-            f"too few rows to estimate them all.{cause} Use fewer columns{or_penalty}."
-        )
-    if response.classes > limits.UNPENALISED_CLASSES:
-        raise InputError(
-            f"The target has {response.classes:,} classes; the limit without a penalty is "
-            f"{limits.UNPENALISED_CLASSES}. Name the right {option('target')}{or_penalty}."
-        )
-    parameters = terms * response.predictors
-    if parameters > limits.PARAMETERS:
-        raise InputError(
-            f"The model has {parameters:,} estimates; the limit without a penalty is "
-            f"{limits.PARAMETERS:,}. Pool levels with {option('min_level_count')}{or_penalty}."
-        )
+    causes = [
+        f" {quote(category.name)} has {len(category.levels):,} levels."
+        for category in design.categories
+        if 2 * len(category.levels) > rows
+    ]
+    check_unpenalised_size(
+        terms, rows, response, "".join(causes[:_MAX_NAMED_CAUSES]), takes_penalty
+    )
 
 
 def _count_observations(dataset: Dataset) -> float:

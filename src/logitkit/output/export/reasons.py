@@ -74,7 +74,9 @@ def _add_reasons(
 
     outputs = explanation.outputs
     offset = equation.design.offset
-    baseline = float(equation.coefficients[0] @ equation.means) + (offset.mean if offset else 0)
+    baseline = float(equation.coefficients[0] @ equation.require_means()) + (
+        offset.mean if offset else 0
+    )
     outputs["baseline"] = sql.text(sql.double(sql.constant(baseline)).value)
     literals = [sql.text(sql.write_literal(name)) for name in names]
     count = min(count, len(names))

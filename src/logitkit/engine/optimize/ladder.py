@@ -1,0 +1,249 @@
+"""The choice of a preconditioner, by the progress that a fit is measured to make.
+
+The preconditioners form a ladder, on which each rung costs more to build and needs fewer steps. A
+fit starts on a cheap rung. At each step its `Pace` predicts how many steps remain. It climbs, or
+builds the same rung afresh, as soon as that is predicted to finish sooner than going on.
+"""
+
+from collections.abc import Iterator
+from math import log, sqrt
+from typing import Literal, NamedTuple
+
+from logitkit.engine.optimize.workload import MULTIPLY, READ, Workload, compute_root_cost
+
+Rung = Literal["diagonal", "shared", "corrected", "by class", "whole"]
+
+# How many times fewer steps than the diagonal each rung is expected to need. These only rank the
+# rungs: if one disappoints, the measured pace shows it, and the next then pays.
+_SPEEDUPS: dict[Rung, float] = {
+    "diagonal": 1,
+    "shared": 2,
+    "corrected": 3,
+    "by class": 4.5,
+    "whole": 9,
+}
+# With two classes the shared Gram matrix is the whole Hessian, and has this speedup.
+_BINARY_SPEEDUP = 4
+# Before a pace is measured, the diagonal is expected to take this many steps to divide the bound
+# on the gap by e.
+_EXPECTED_STEPS = 4
+# In a hard fit it takes this many times as many.
+_CRAWL = 4
+# A whole fit divides the bound by e about this many times.
+_FACTORS_OF_E = 25
+# Gram matrices are offered from samples of these many rows for each column.
+_SAMPLE_SIZES = (3, 10, 40, 200)
+# A sample with this many rows for each column gives half of its rung's speedup.
+_HALF_SAMPLE = 0.6
+# A class's correction may have this rank, or half the number of columns if that is more.
+_BASE_RANK_LIMIT = 128
+# Building any rung costs this many passes beyond its own arithmetic, for the rows' curvatures.
+_BUILDING_PASSES = 1.5
+# While a Gram matrix is summed and inverted, about this many copies of it are held.
+_GRAM_COPIES = 6
+
+
+class Plan(NamedTuple):
+    """A preconditioner that could be built.
+
+    Attributes:
+        rung: Its kind.
+        sample_size: About how many rows go into the Gram matrix of each class.
+        speedup: How many times fewer steps than the diagonal it is expected to need.
+        build_cost: The cost of building it.
+        step_cost: The cost of a step that uses it.
+    """
+
+    rung: Rung
+    sample_size: int
+    speedup: float
+    build_cost: float
+    step_cost: float
+
+    def predict_cost(self, diagonal_steps: float) -> float:
+        """Return the cost of building it and finishing a fit that the diagonal needs so long
+        for."""
+        return self.build_cost + diagonal_steps / self.speedup * self.step_cost
+
+
+def choose_rank(workload: Workload) -> int:
+    """Return how many of its most curved rows each class adds to a "corrected" Gram matrix."""
+    even_share = workload.rows / workload.classes
+    return int(min(1.5 * even_share, max(workload.columns // 2, _BASE_RANK_LIMIT)))
+
+
+def list_plans(workload: Workload, value_bytes: int = 4) -> list[Plan]:
+    """Return the diagonal, and then every preconditioner that there is memory for."""
+    preparation = _BUILDING_PASSES * workload.pass_cost
+    plans = [Plan("diagonal", 0, 1, 2 * preparation, workload.step_cost)]
+    sizes = {min(multiple * workload.columns, workload.rows) for multiple in _SAMPLE_SIZES}
+    for size in sorted(sizes) if workload.in_memory else [workload.rows]:
+        share = 1 if size == workload.rows else size / (size + _HALF_SAMPLE * workload.columns)
+        for rung, building, applying, values in _list_gram_costs(workload, size):
+            if values * value_bytes < workload.spare_memory:
+                speedup = _SPEEDUPS[rung] if workload.classes > 1 else _BINARY_SPEEDUP
+                step_cost = workload.step_cost + applying
+                plans.append(Plan(rung, size, speedup * share, preparation + building, step_cost))
+    return plans
+
+
+def _list_gram_costs(
+    workload: Workload, sample_size: int
+) -> Iterator[tuple[Rung, float, float, float]]:
+    """Yield each rung that uses Gram matrices, with the costs of building it and of applying it
+    once, and the count of the numbers that it holds."""
+    rows, columns, classes = workload.rows, workload.columns, workload.classes
+    entries = columns**2
+    scratch = _GRAM_COPIES * entries
+    one_root = workload.compute_gram_cost(sample_size) + compute_root_cost(columns)
+    shared_product = 2 * entries * (READ + classes * MULTIPLY)
+    yield "shared", one_root, shared_product, scratch
+    if classes == 1 or not workload.in_memory:
+        return
+
+    if workload.is_dense and (rank := choose_rank(workload)):
+        whitening = rows * entries * MULTIPLY
+        one_class = 1.5 * rank**2 * columns * MULTIPLY + compute_root_cost(rank)
+        corrections = classes * rank * columns
+        building = one_root + whitening + classes * one_class
+        held = scratch + rows * columns + corrections + 3 * rows * classes
+        yield "corrected", building, shared_product + 2 * corrections * READ, held
+
+    yield "by class", classes * one_root, 2 * classes * entries * READ, classes * entries + scratch
+
+    pairs = classes * (classes - 1) / 2
+    order = (classes - 1) * columns
+    grams = pairs * workload.compute_gram_cost(classes * sample_size / pairs)
+    factoring = order**3 / 4 * MULTIPLY + order**2 * READ
+    yield "whole", grams + factoring, 2 * order**2 * READ, order**2 + 3 * scratch
+
+
+def expect_cost_per_e(plans: list[Plan]) -> float:
+    """Return the cost of dividing the gap by e that the best plan should have, in a hard fit.
+
+    The cost of building is spread over a whole fit. The diagonal alone is expected to crawl, as
+    what is hard for one method that takes the columns one by one is hard for another.
+    """
+    steps = _EXPECTED_STEPS * _FACTORS_OF_E
+    crawling = plans[0].predict_cost(_CRAWL * steps)
+    return min([crawling, *(plan.predict_cost(steps) for plan in plans[1:])]) / _FACTORS_OF_E
+
+
+def choose_plan(plans: list[Plan], diagonal_steps: float, budget: float) -> Plan:
+    """Return the plan that should finish soonest, of those within the budget, or the first."""
+    affordable = [plan for plan in plans if plan.build_cost <= budget] or plans[:1]
+    return min(affordable, key=lambda plan: plan.predict_cost(diagonal_steps))
+
+
+class Pace:
+    """The rate at which a method lowers a bound, which it must bring down to 1.
+
+    The bound need not fall at every step, so the least value so far is followed. Its rate is taken
+    over the latest steps, and is supposed to go on.
+    """
+
+    # The rate is measured over at most this many steps.
+    WINDOW = 8
+    # A bound that is not falling is taken to fall by a factor of e in this many steps.
+    SLOWEST = 50
+
+    def __init__(self) -> None:
+        self._logs: list[float] = []
+
+    @property
+    def steps(self) -> int:
+        """Return the number of steps that have been measured."""
+        return len(self._logs) - 1
+
+    def record(self, excess: float) -> None:
+        """Record the bound after a step."""
+        self._logs.append(min([log(excess), *self._logs[-1:]]))
+
+    @property
+    def steps_per_e(self) -> float:
+        """Return the steps that it takes to divide the bound by e. One must have been measured."""
+        steps = min(self.steps, self.WINDOW)
+        fall = self._logs[-1 - steps] - self._logs[-1]
+        return steps / max(fall, steps / self.SLOWEST)
+
+    def predict_steps(self) -> float:
+        """Return the steps that remain at the present rate."""
+        return max(self._logs[-1], 0) * self.steps_per_e
+
+
+class Climber:
+    """Decides, at each step of a fit, whether to build a new preconditioner, and which.
+
+    Two things hold it back. Far from the optimum any curvature is soon out of date, and the pace
+    says little, so it never spends on a preconditioner much more than the fit has cost so far. And
+    it keeps one until its steps have cost more than the next would, unless the next is much
+    stronger.
+
+    Attributes:
+        plans: The preconditioners that could be built.
+        plan: That of the one in use; None before the first.
+    """
+
+    # A preconditioner may cost this many times all the work so far,
+    BUDGET_SHARE = 1
+    # plus this many steps.
+    FIRST_BUDGET = 6
+    # A pace is trusted once it has been measured over this many steps.
+    LEAST_STEPS = 3
+    # A preconditioner is wholly stale once the loss has changed by this share since it was built.
+    STALE_CHANGE = 0.03
+    # It then needs this many times the steps of a fresh one.
+    STALE_SLOWDOWN = 2
+    # One is kept until its steps have cost this many times as much as the next,
+    REPAID = 1.5
+    # unless that has this many times its speedup.
+    MUCH_STRONGER = 1.4
+
+    def __init__(self, plans: list[Plan]) -> None:
+        self.plans = plans
+        self.plan: Plan | None = None
+        self._spent = 0.0
+        self._age = 0
+        self._loss_when_built = 0.0
+        self._pace = Pace()
+
+    def start_fit(self) -> None:
+        """Forget the pace, for a fit at another strength. The preconditioner stays."""
+        self._pace = Pace()
+
+    def choose(self, loss: float, excess: float) -> Plan | None:
+        """Count a step from a point with this loss and bound, and return any plan to build
+        first."""
+        self._pace.record(excess)
+        budget = self.BUDGET_SHARE * self._spent + self.FIRST_BUDGET * self.plans[0].step_cost
+        chosen = None
+        if self.plan is None:
+            chosen = choose_plan(self.plans, _EXPECTED_STEPS * log(excess), budget)
+        elif self._pace.steps >= self.LEAST_STEPS:
+            chosen = self._find_quicker_plan(self.plan, loss, budget)
+
+        if chosen:
+            self.plan = chosen
+            self._spent += chosen.build_cost
+            self._age = 0
+            self._loss_when_built = loss
+            self._pace = Pace()
+            self._pace.record(excess)
+        assert self.plan is not None
+        self._spent += self.plan.step_cost
+        self._age += 1
+        return chosen
+
+    def _find_quicker_plan(self, current: Plan, loss: float, budget: float) -> Plan | None:
+        """Return the plan that should finish soonest, if that is sooner than the `current` one."""
+        staleness = min(sqrt(abs(self._loss_when_built / loss - 1) / self.STALE_CHANGE), 1)
+        present_speedup = current.speedup / (1 + (self.STALE_SLOWDOWN - 1) * staleness)
+        steps_left = self._pace.predict_steps()
+        diagonal_steps = steps_left * present_speedup
+        no_lower = [plan for plan in self.plans if _SPEEDUPS[plan.rung] >= _SPEEDUPS[current.rung]]
+        best = choose_plan(no_lower, diagonal_steps, max(budget, current.build_cost))
+
+        has_repaid = self._age * current.step_cost >= self.REPAID * best.build_cost
+        is_much_stronger = best.speedup > self.MUCH_STRONGER * current.speedup
+        is_quicker = best.predict_cost(diagonal_steps) < steps_left * current.step_cost
+        return best if is_quicker and (has_repaid or is_much_stronger) else None
