@@ -148,7 +148,7 @@ def main() -> None:
             print(f"{seconds:5.2f} s, {ending}; seed {seed}: {description}")
     times = np.array([result[0] for result in results])
     print(
-        f"Median {np.median(times):.2f} s; {np.sum(times > 1)} over 1 s; {np.sum(times > 5)} over 5 s."
+        f"Median {np.median(times):.2f} s. Over 1 s: {sum(times > 1)}. Over 5 s: {sum(times > 5)}."
     )
 
 

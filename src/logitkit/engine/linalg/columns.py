@@ -111,6 +111,16 @@ class Columns:
             large=self.compiled,
         )
 
+    def store_densely(self, columns: Array) -> "Columns":
+        """Return the same matrix, with these of its sparse columns moved to the dense part."""
+        positions = np.append(self.dense_at, columns)
+        order = np.argsort(positions)
+        dense = np.hstack([self.dense, self.sparse[:, columns].toarray()])[:, order]
+        sparse = self.sparse.copy()
+        sparse.data[np.isin(sparse.indices, columns)] = 0
+        sparse.eliminate_zeros()
+        return replace(self, dense=dense, sparse=sparse, dense_at=positions[order])
+
     def column(self, j: int) -> Array:
         """Return column j as a dense array of float64, shape (rows,).
 

@@ -25,6 +25,7 @@ from logitkit.engine.linalg import Array
 from logitkit.engine.linalg.compiler import compile_in_order, compile_vectorised, guard_kernel
 from logitkit.engine.linalg.csr import Csr
 from logitkit.engine.linalg.sparse_kernels import multiply_row
+from logitkit.engine.penalties.bounds import BARRIER
 
 # The most sweeps for one Newton step.
 _MAX_SWEEPS = 200
@@ -37,6 +38,8 @@ _MIN_CENTRED_SHARE = 1e-5
 _CURVATURE_FLOOR = 1e-30
 # A sweep that gains less than this has converged, however little the first one gained.
 _NEGLIGIBLE_GAIN = 1e-28
+# A pull that exceeds its resistance by less than this share of the lasso's weight is a tie.
+_TIE = 1e-9
 # Most sweeps skip the coefficients at zero. After these ones, the next visits them all.
 _EARLY_FULL_SWEEPS = (3, 12)
 # From then on, one sweep in this many visits them all.
@@ -73,14 +76,23 @@ def find_coordinate_step(
         lasso[0, 0] = np.inf  # so that the sweeps skip it
         coefficients[0, 0] = 0
 
-    sweeps = _descend(
+    # With a group for each class, an unpenalised column's first parameter is pinned at 0. The
+    # sweeps are far quicker if it may move, so the others are measured from it afterwards.
+    is_pinned = lasso[0] == BARRIER
+    lasso[0, is_pinned] = 0
+
+    meter = likelihood.meter
+    affordable = (meter.limit - meter.passes) * meter.size * classes
+    sweeps, values_read = _descend(
         columns, likelihood.magnitudes, row_curvatures, row_factors, probabilities, centring,
-        class_gradients, hessian.ridge, lasso, coefficients, accuracy,
+        class_gradients, hessian.ridge, lasso, coefficients, accuracy, affordable,
     )  # fmt: skip
+    meter.count(values_read / classes)
+    coefficients[:, is_pinned] -= coefficients[0, is_pinned]
     step = coefficients.ravel() - theta
     if solves_intercept:
         step[0] = -(gradient[0] / root_curvature + centring[1:] @ step[1:]) / root_curvature
-    return step, sweeps, sweeps < _MAX_SWEEPS
+    return step, sweeps, sweeps < _MAX_SWEEPS and values_read < affordable
 
 
 def _gather_probabilities(hessian: HessianProduct) -> tuple[Array, Array]:
@@ -95,7 +107,7 @@ def _gather_probabilities(hessian: HessianProduct) -> tuple[Array, Array]:
 def _check_shapes(
     columns: Csr, magnitudes: Array, row_curvatures: Array, row_factors: Array,
     probabilities: Array, centring: Array, gradient: Array, ridge: Array, lasso: Array,
-    b: Array, accuracy: float,
+    b: Array, accuracy: float, affordable: float,
 ) -> bool:  # fmt: skip
     """Return whether the arguments of `_descend` have matching shapes."""
     classes, width = b.shape
@@ -113,9 +125,9 @@ def _check_shapes(
 def _descend(
     columns: Csr, magnitudes: Array, row_curvatures: Array, row_factors: Array,
     probabilities: Array, centring: Array, gradient: Array, ridge: Array, lasso: Array,
-    b: Array, accuracy: float,
-) -> int:  # fmt: skip
-    """Move the coefficients `b` to the minimum in place, and return the number of sweeps.
+    b: Array, accuracy: float, affordable: float,
+) -> tuple[int, int]:  # fmt: skip
+    """Move the coefficients `b` to the minimum in place. Return the sweeps and the values read.
 
     Args:
         columns: Xᵀ, shape (width, rows).
@@ -129,6 +141,7 @@ def _descend(
         lasso: The lasso's weights, shape (classes, width). An infinite one skips its coefficient.
         b: θ on entry and θ + d on return, shape (classes, width).
         accuracy: The square root of the share of the first sweep's gain at which to stop.
+        affordable: The count of values read at which to stop.
     """
     starts, rows, values, _ = columns
     classes, width = b.shape
@@ -147,7 +160,10 @@ def _descend(
     active_count = 0
     visits_all = True
     small_gain = 0.0
+    values_read = 0
     for sweep in range(_MAX_SWEEPS + 1):
+        if visits_all and is_multinomial:
+            _shift_classes(b, lasso, ridge)
         gain = 0.0
         still_active = 0
         for visit in range(b.size if visits_all else active_count):
@@ -155,6 +171,7 @@ def _descend(
             if lasso[k, j] == np.inf:
                 continue
             first, last = uintp(starts[j]), uintp(starts[j + 1])
+            values_read += starts[j + 1] - starts[j]
             old = b[k, j]
             class_z = z[k]
 
@@ -188,7 +205,7 @@ def _descend(
 
         if sweep == 0:
             small_gain = max(gain * accuracy**2, _NEGLIGIBLE_GAIN)
-        if (gain <= small_gain and visits_all) or sweep == _MAX_SWEEPS:
+        if (gain <= small_gain and visits_all) or sweep == _MAX_SWEEPS or values_read >= affordable:
             break
         is_scheduled = sweep in _EARLY_FULL_SWEEPS or (sweep + 1) % _FULL_SWEEP_PERIOD == 0
         visits_all = gain <= small_gain or is_scheduled
@@ -212,7 +229,31 @@ def _descend(
             b[k, j] = swept + momentum * (swept - previous_b[k, j])
             previous_b[k, j] = swept
         _apply_momentum(z.reshape(-1), previous_z.reshape(-1), momentum)  # z is linear in b
-    return sweep
+    return sweep, values_read
+
+
+@compile_in_order
+def _shift_classes(b: Array, lasso: Array, ridge: Array) -> None:
+    """Take from all the classes' coefficients of each column the amount that lowers its penalty.
+
+    That changes no probability, so z need not follow. One coefficient at a time could get there
+    only by very many tiny moves. The shift stops where a coefficient reaches 0.
+    """
+    classes, width = b.shape
+    for j in range(width):
+        weight = lasso[-1, j]
+        pull = resistance = 0.0  # the penalty's fall, and the zeros' rise, for a unit of shift
+        for k in range(classes):
+            pull += ridge[j] * b[k, j] + weight * np.sign(b[k, j])
+            resistance += weight * (b[k, j] == 0)
+        if abs(pull) <= resistance + _TIE * weight:
+            continue
+        shift = (abs(pull) - resistance) / (classes * ridge[j] + _CURVATURE_FLOOR)
+        for k in range(classes):
+            if b[k, j] * pull > 0:
+                shift = min(shift, abs(b[k, j]))
+        for k in range(classes):
+            b[k, j] -= np.sign(pull) * shift
 
 
 @compile_in_order

@@ -1,84 +1,106 @@
-"""Which way to solve a penalised problem: the one cost model, from its sizes alone.
+"""Which method a penalised fit starts with, and how long it is given before a stronger one.
 
-Costs are counted in *products*: of the Hessian with a vector, or about one pass over the rows. A
-Hessian is *written out* if it is formed as a matrix and factored, and *implicit* if it is only
-multiplied by. A problem's `size` is the count of the numbers that its design matrix stores.
+A fit starts with the method whose expected cost is least, by the prices in `workload`. That is only
+a guess, so each cheap method is watched, and is left once it has proved dearer than the next. The
+`ladder` does the same among the preconditioners of a large ridge. All seek the same minimum.
 
-The constants choose between methods that seek the same minimum.
+A Hessian is *written out* if it is formed as a matrix and factored, and *implicit* if it is only
+multiplied by.
 """
 
+from dataclasses import replace
 from math import inf
 from typing import NamedTuple
 
 from logitkit.engine.likelihoods.likelihood import Likelihood
 from logitkit.engine.optimize.problem import Problem
+from logitkit.engine.optimize.workload import MULTIPLY, Workload, compute_root_cost
 
-# After this many sweeps coordinate descent is crawling, and the active-set method takes over.
-MAX_SWEEPS = 5_000
-
-# A Hessian of more parameters than this is never written out.
-MAX_WRITTEN_PARAMETERS = 1_500
-# Nor is one of more classes than this, as it takes a Gram matrix for each pair of them.
-_MAX_WRITTEN_CLASSES = 60
-# An iterative method takes about this many products to match one of Newton's steps.
+# A Hessian of more parameters than this is never written out, as its copies take too much memory.
+MAX_WRITTEN_PARAMETERS = 2_500
+# Arithmetic in float64 costs this many times as much as in float32.
+_DOUBLE = 2
+# An implicit Hessian takes about this many products to match one of Newton's steps.
 _PRODUCTS_PER_NEWTON_STEP = 7
-# From this many rows for each parameter, the Hessian of a sample of the rows is cheap and enough.
-_SAMPLED_ROWS_PER_PARAMETER = 1000
-# An implicit Hessian is given up once its products have cost as much as this many written ones.
-_PATIENCE_IN_HESSIANS = 10
+# Under a lasso it takes this many, as each change in the terms needs another linear system.
+_PRODUCTS_PER_LASSO_STEP = 400
+# For the same reason, a lasso's step factors a written Hessian about this many times.
+_FACTORINGS_PER_LASSO_STEP = 6
+# Coordinate descent takes about this many sweeps for one of Newton's steps.
+_SWEEPS_PER_NEWTON_STEP = 20
+# Products or sweeps are given up once they have cost as much as this many steps with the Hessian
+# written out, which is about what a whole fit needs.
+_PATIENCE = 8
+# A lasso's are given this many, as one that is hard for them makes the active-set method slow too.
+_LASSO_PATIENCE = 30
 
 
-def can_be_written(likelihood: Likelihood, parameters: int) -> bool:
-    """Return whether the Hessian is small enough to be written out."""
-    classes = likelihood.response.predictors + 1
-    return parameters <= MAX_WRITTEN_PARAMETERS and classes <= _MAX_WRITTEN_CLASSES
+def _compute_written_cost(workload: Workload, is_lasso: bool) -> float:
+    """Return the cost of one step with the Hessian written out; infinite if it is too large.
 
-
-def is_implicit(likelihood: Likelihood, parameters: int, lasso: bool) -> bool:
-    """Return whether the Hessian is better multiplied by than written out.
-
-    Writing it out costs little under a lasso, which factors only the terms that it keeps, and with
-    very many rows for each parameter, where it is written out for a sample.
+    A lasso factors only the terms that it keeps, which seldom much outnumber the rows.
     """
-    if not can_be_written(likelihood, parameters):
-        return True
-    is_cheap = lasso or likelihood.rows >= _SAMPLED_ROWS_PER_PARAMETER * parameters
-    return not is_cheap and likelihood.hessian_cost > _PRODUCTS_PER_NEWTON_STEP
-
-
-def limit_products(likelihood: Likelihood, parameters: int) -> float:
-    """Return the products after which a Hessian seems ill-conditioned, and is written out."""
-    if not can_be_written(likelihood, parameters):
+    predictors = max(workload.classes - 1, 1)
+    if predictors * workload.columns > MAX_WRITTEN_PARAMETERS:
         return inf
-    return _PATIENCE_IN_HESSIANS * likelihood.hessian_cost
+    pairs = predictors * (predictors + 1) / 2  # each pair of classes has a Gram matrix
+    grams = pairs * workload.compute_gram_cost(workload.rows)
+    if is_lasso:
+        kept = predictors * min(workload.columns, workload.rows)
+        return _DOUBLE * (grams + _FACTORINGS_PER_LASSO_STEP * compute_root_cost(kept))
+    return _DOUBLE * (grams + compute_root_cost(predictors * workload.columns))
 
 
-# Coordinate descent on dense columns needs more parameters than this.
-_DENSE_SWEPT_PARAMETERS = 200
-# It also needs fewer rows than this.
-_DENSE_SWEPT_ROWS = 500
-# Coordinate descent on sparse columns needs more parameters than this.
-_SPARSE_SWEPT_PARAMETERS = 100
-# It also needs factoring, at parameters³ operations, to cost more than this many sweeps.
-_SWEEPS_PER_FACTORING = 200
+def is_implicit(likelihood: Likelihood, lasso: bool) -> bool:
+    """Return whether the Hessian is expected to be better multiplied by than written out."""
+    workload = Workload.of(likelihood)
+    products = _PRODUCTS_PER_LASSO_STEP if lasso else _PRODUCTS_PER_NEWTON_STEP
+    return _compute_written_cost(workload, lasso) > products * workload.step_cost
 
 
 def prefers_coordinates(likelihood: Likelihood) -> bool:
-    """Return whether a lasso's sweeps over the columns cost less than factoring their Hessian."""
-    parameters = len(likelihood.magnitudes)
+    """Return whether a lasso's sweeps over the columns are expected to cost less than factoring.
+
+    They need the rows in memory, and a response with no thresholds.
+    """
     if not likelihood.blocks.in_memory or len(likelihood.response.thresholds):
         return False
-    if likelihood.dense:
-        # Only a multinomial Hessian is dear enough: it has a Gram matrix for each pair of classes.
-        return (
-            likelihood.response.predictors > 1
-            and likelihood.rows < _DENSE_SWEPT_ROWS
-            and parameters > _DENSE_SWEPT_PARAMETERS
-        )
-    return (
-        parameters > _SPARSE_SWEPT_PARAMETERS
-        and parameters**3 > _SWEEPS_PER_FACTORING * likelihood.size
-    )
+    workload = Workload.of(likelihood)
+    # The working set has at most a few columns for each row, however many the problem has.
+    columns = min(workload.columns, 2 * workload.rows)
+    if workload.is_dense:
+        workload = replace(workload, columns=columns, size=workload.rows * columns)
+    sweeps = _SWEEPS_PER_NEWTON_STEP * workload.coordinate_sweep_cost
+    return sweeps < _compute_written_cost(workload, is_lasso=True)
+
+
+def limit_rounds(likelihood: Likelihood, lasso: bool, swept: bool) -> float:
+    """Return the products, or the sweeps, after which a fit should write its Hessian out."""
+    workload = Workload.of(likelihood)
+    round_cost = workload.coordinate_sweep_cost if swept else workload.step_cost
+    patience = _LASSO_PATIENCE if lasso else _PATIENCE
+    return patience * _compute_written_cost(workload, lasso) / round_cost
+
+
+# An iterative fit in all the columns takes about this many steps.
+_STEPS_PER_FIT = 50
+# Setting up a second problem costs this much.
+_SECOND_PROBLEM_COST = 1e6
+
+
+def prefers_row_space(problem: Problem) -> bool:
+    """Return whether a ridge is better fitted to XXᵀ, as it is with few rows and many dense
+    columns."""
+    if not problem.blocks.in_memory or problem.rows >= len(problem.moments.mean):
+        return False
+    if not all(problem.blocks.each(lambda block: block.x.sparse is None)):
+        return False
+    rows, columns = problem.rows, len(problem.moments.mean)
+    classes = problem.response.classes if problem.response.predictors > 1 else 1
+    whole = Workload(rows, columns, classes, problem.size, is_dense=True, in_memory=True)
+    square = replace(whole, columns=rows, size=rows**2)
+    forming = _DOUBLE * (rows**2 * (columns / 2 + rows) * MULTIPLY + compute_root_cost(rows))
+    return forming + _SECOND_PROBLEM_COST < _STEPS_PER_FIT * (whole.step_cost - square.step_cost)
 
 
 class LassoStrides(NamedTuple):
@@ -127,26 +149,6 @@ def is_certified(likelihood: Likelihood, lasso: bool = False) -> bool:
     if lasso:
         return work > _CERTIFIED_SPARSE_LASSO_WORK
     return work > _CERTIFIED_SPARSE_RIDGE_WORK
-
-
-# A fit in the row space needs more than this many columns for each row.
-_ROW_SPACE_COLUMNS_PER_ROW = 3
-# It needs fewer rows than this, as forming XXᵀ costs about rows / 32 products.
-_ROW_SPACE_MAX_ROWS = 1_500
-# It needs more stored values than this, to repay setting up a second problem.
-_ROW_SPACE_MIN_SIZE = 10_000
-
-
-def prefers_row_space(problem: Problem) -> bool:
-    """Return whether a ridge is better fitted to XXᵀ: if it has few rows and many dense columns."""
-    width = len(problem.moments.mean)
-    return (
-        _ROW_SPACE_COLUMNS_PER_ROW * problem.rows < width
-        and problem.rows < _ROW_SPACE_MAX_ROWS
-        and problem.size > _ROW_SPACE_MIN_SIZE
-        and problem.blocks.in_memory
-        and all(problem.blocks.each(lambda block: block.x.sparse is None))
-    )
 
 
 # With fewer stored values than this for each column, most columns are empty, not singletons.

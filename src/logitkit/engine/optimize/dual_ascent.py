@@ -21,7 +21,7 @@ momentum: the "catalyst" of Lin, Mairal and Harchaoui (2015).
 The sweeps only estimate their gap. So their result is a start, which the caller must check.
 """
 
-from math import inf
+from math import ceil, inf
 from typing import Self
 
 import numpy as np
@@ -38,6 +38,8 @@ from logitkit.engine.responses.multinomial import prepend_reference
 _RUN_LENGTH = 16
 # This many sweeps at the start visit every row. The pace is not judged until as many more are made.
 _FULL_SWEEPS = 3
+# Nor is it judged before the other method would have divided the gap by e this many times.
+_PATIENCE = 1.5
 # After them a row is idle if its misfit is under this share of the mean, as when its class is all
 # but certain.
 _IDLE_MISFIT = 0.02
@@ -121,7 +123,7 @@ class DualAscent:
         objectives, _ = self._recentre(c)
         misfits = np.ones(len(c), np.float32)
         visits = _Visits(len(c))
-        pace = Pace()
+        pace = Pace(window=max(Pace.WINDOW, ceil(_PATIENCE * sweeps_per_e)))
         while not (meter.is_spent and (visits.sweeps or meter.limit == 0)):
             # An objective is at most ‖gradient‖² / 2 above its minimum.
             importance = _GAP_MARGIN / (2 * gap * objectives)
@@ -140,7 +142,8 @@ class DualAscent:
                 return excess <= 1
             if visits.sweeps >= _FULL_SWEEPS:  # the first few have yet to find the slopes' size
                 pace.record(excess)
-            if pace.steps > _FULL_SWEEPS and pace.steps_per_e > sweeps_per_e:
+            is_measured = pace.steps > max(_FULL_SWEEPS, _PATIENCE * sweeps_per_e)
+            if is_measured and pace.steps_per_e > sweeps_per_e:
                 break
         return False
 

@@ -8,7 +8,7 @@ import numpy as np
 from logitkit.engine.likelihoods.hessian_product import HessianProduct
 from logitkit.engine.linalg import Array
 from logitkit.engine.optimize.curvature import FLOOR, SLACK, Factored
-from logitkit.engine.optimize.ladder import choose_plan
+from logitkit.engine.optimize.ladder import FACTORS_OF_E, choose_plan
 from logitkit.engine.optimize.preconditioners import build_preconditioner, plan_preconditioners
 
 LinearMap = Callable[[Array], Array]
@@ -17,7 +17,10 @@ LinearMap = Callable[[Array], Array]
 _LEAST_EXPECTED_PRODUCTS = 40
 # However cheap it was, it is kept for at least this many products.
 _MIN_PRECONDITIONER_LIFE = 12
-# The most products for one linear system.
+# One linear system may take this many products, or as many as the fit has made so far. A step that
+# is cut short still leads downhill, and lets the fit notice that it is slow.
+_FIRST_PRODUCTS = 100
+# None may take more than this many.
 _MAX_PRODUCTS = 2_000
 # The least scale of a gradient, so that one of all zeros can be divided by it.
 _TINY = 1e-300
@@ -78,7 +81,7 @@ class Iterative:
         plans = plan_preconditioners(self.hessian)
         expected = max(self.rounds, _LEAST_EXPECTED_PRODUCTS)
         budget = expected * plans[0].step_cost
-        plan = choose_plan(plans, expected * self._speedup, budget)
+        plan = choose_plan(plans, expected * self._speedup / FACTORS_OF_E, FACTORS_OF_E, budget)
         self._speedup = plan.speedup
         life = max(plan.build_cost / plan.step_cost, _MIN_PRECONDITIONER_LIFE)
         self._rebuild_at = self.rounds + life
@@ -107,7 +110,7 @@ class Iterative:
         solution = np.zeros_like(residual)
         direction = precondition(residual).astype(float)
         initial_squared_norm = squared_norm = float(residual @ direction)
-        for _ in range(_MAX_PRODUCTS):
+        for _ in range(min(max(self.rounds, _FIRST_PRODUCTS), _MAX_PRODUCTS)):
             if not squared_norm > self.accuracy**2 * initial_squared_norm:  # or it is NaN
                 break
             if self.hessian.likelihood.meter.is_spent and solution.any():

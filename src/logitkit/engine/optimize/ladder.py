@@ -6,7 +6,7 @@ builds the same rung afresh, as soon as that is predicted to finish sooner than 
 """
 
 from collections.abc import Iterator
-from math import log, sqrt
+from math import inf, log, sqrt
 from typing import Literal, NamedTuple
 
 from logitkit.engine.optimize.workload import MULTIPLY, READ, Workload, compute_root_cost
@@ -24,13 +24,15 @@ _SPEEDUPS: dict[Rung, float] = {
 }
 # With two classes the shared Gram matrix is the whole Hessian, and has this speedup.
 _BINARY_SPEEDUP = 4
+# However slow the diagonal is, these rungs should divide the bound by e within so many steps.
+_SLOWEST_PACES = {"by class": 6, "whole": 1.5}
 # Before a pace is measured, the diagonal is expected to take this many steps to divide the bound
 # on the gap by e.
 _EXPECTED_STEPS = 4
 # In a hard fit it takes this many times as many.
 _CRAWL = 4
 # A whole fit divides the bound by e about this many times.
-_FACTORS_OF_E = 25
+FACTORS_OF_E = 25
 # Gram matrices are offered from samples of these many rows for each column.
 _SAMPLE_SIZES = (3, 10, 40, 200)
 # A sample with this many rows for each column gives half of its rung's speedup.
@@ -52,6 +54,7 @@ class Plan(NamedTuple):
         speedup: How many times fewer steps than the diagonal it is expected to need.
         build_cost: The cost of building it.
         step_cost: The cost of a step that uses it.
+        slowest_pace: The most steps that it should take to divide the bound by e.
     """
 
     rung: Rung
@@ -59,11 +62,15 @@ class Plan(NamedTuple):
     speedup: float
     build_cost: float
     step_cost: float
+    slowest_pace: float = inf
 
-    def predict_cost(self, diagonal_steps: float) -> float:
-        """Return the cost of building it and finishing a fit that the diagonal needs so long
-        for."""
-        return self.build_cost + diagonal_steps / self.speedup * self.step_cost
+    def predict_cost(self, diagonal_pace: float, factors_of_e: float) -> float:
+        """Return the cost of building it, and of then dividing the bound by e so many times.
+
+        `diagonal_pace` has the steps that the diagonal would take for each of those.
+        """
+        pace = min(diagonal_pace / self.speedup, self.slowest_pace)
+        return self.build_cost + pace * factors_of_e * self.step_cost
 
 
 def choose_rank(workload: Workload) -> int:
@@ -83,7 +90,11 @@ def list_plans(workload: Workload, value_bytes: int = 4) -> list[Plan]:
             if values * value_bytes < workload.spare_memory:
                 speedup = _SPEEDUPS[rung] if workload.classes > 1 else _BINARY_SPEEDUP
                 step_cost = workload.step_cost + applying
-                plans.append(Plan(rung, size, speedup * share, preparation + building, step_cost))
+                is_binary = workload.classes == 1
+                slowest = _SLOWEST_PACES.get("whole" if is_binary else rung, inf) / share**2
+                plans.append(
+                    Plan(rung, size, speedup * share, preparation + building, step_cost, slowest)
+                )
     return plans
 
 
@@ -124,15 +135,17 @@ def expect_cost_per_e(plans: list[Plan]) -> float:
     The cost of building is spread over a whole fit. The diagonal alone is expected to crawl, as
     what is hard for one method that takes the columns one by one is hard for another.
     """
-    steps = _EXPECTED_STEPS * _FACTORS_OF_E
-    crawling = plans[0].predict_cost(_CRAWL * steps)
-    return min([crawling, *(plan.predict_cost(steps) for plan in plans[1:])]) / _FACTORS_OF_E
+    crawling = plans[0].predict_cost(_CRAWL * _EXPECTED_STEPS, FACTORS_OF_E)
+    others = (plan.predict_cost(_EXPECTED_STEPS, FACTORS_OF_E) for plan in plans[1:])
+    return min([crawling, *others]) / FACTORS_OF_E
 
 
-def choose_plan(plans: list[Plan], diagonal_steps: float, budget: float) -> Plan:
+def choose_plan(
+    plans: list[Plan], diagonal_pace: float, factors_of_e: float, budget: float
+) -> Plan:
     """Return the plan that should finish soonest, of those within the budget, or the first."""
     affordable = [plan for plan in plans if plan.build_cost <= budget] or plans[:1]
-    return min(affordable, key=lambda plan: plan.predict_cost(diagonal_steps))
+    return min(affordable, key=lambda plan: plan.predict_cost(diagonal_pace, factors_of_e))
 
 
 class Pace:
@@ -142,12 +155,13 @@ class Pace:
     over the latest steps, and is supposed to go on.
     """
 
-    # The rate is measured over at most this many steps.
+    # By default, the rate is measured over at most this many steps.
     WINDOW = 8
     # A bound that is not falling is taken to fall by a factor of e in this many steps.
     SLOWEST = 50
 
-    def __init__(self) -> None:
+    def __init__(self, window: int = WINDOW) -> None:
+        self._window = window
         self._logs: list[float] = []
 
     @property
@@ -162,13 +176,14 @@ class Pace:
     @property
     def steps_per_e(self) -> float:
         """Return the steps that it takes to divide the bound by e. One must have been measured."""
-        steps = min(self.steps, self.WINDOW)
+        steps = min(self.steps, self._window)
         fall = self._logs[-1 - steps] - self._logs[-1]
         return steps / max(fall, steps / self.SLOWEST)
 
-    def predict_steps(self) -> float:
-        """Return the steps that remain at the present rate."""
-        return max(self._logs[-1], 0) * self.steps_per_e
+    @property
+    def factors_left(self) -> float:
+        """Return how many more times the bound must be divided by e."""
+        return max(self._logs[-1], 0)
 
 
 class Climber:
@@ -198,17 +213,21 @@ class Climber:
     REPAID = 1.5
     # unless that has this many times its speedup.
     MUCH_STRONGER = 1.4
+    # Only the two top rungs are built again before the last has served for this share of the steps.
+    LEAST_AGE_SHARE = 0.3
 
     def __init__(self, plans: list[Plan]) -> None:
         self.plans = plans
         self.plan: Plan | None = None
         self._spent = 0.0
+        self._steps = 0
         self._age = 0
         self._loss_when_built = 0.0
         self._pace = Pace()
 
     def start_fit(self) -> None:
         """Forget the pace, for a fit at another strength. The preconditioner stays."""
+        self._steps = 0
         self._pace = Pace()
 
     def choose(self, loss: float, excess: float) -> Plan | None:
@@ -218,7 +237,7 @@ class Climber:
         budget = self.BUDGET_SHARE * self._spent + self.FIRST_BUDGET * self.plans[0].step_cost
         chosen = None
         if self.plan is None:
-            chosen = choose_plan(self.plans, _EXPECTED_STEPS * log(excess), budget)
+            chosen = choose_plan(self.plans, _EXPECTED_STEPS, log(excess), budget)
         elif self._pace.steps >= self.LEAST_STEPS:
             chosen = self._find_quicker_plan(self.plan, loss, budget)
 
@@ -232,18 +251,22 @@ class Climber:
         assert self.plan is not None
         self._spent += self.plan.step_cost
         self._age += 1
+        self._steps += 1
         return chosen
 
     def _find_quicker_plan(self, current: Plan, loss: float, budget: float) -> Plan | None:
         """Return the plan that should finish soonest, if that is sooner than the `current` one."""
         staleness = min(sqrt(abs(self._loss_when_built / loss - 1) / self.STALE_CHANGE), 1)
         present_speedup = current.speedup / (1 + (self.STALE_SLOWDOWN - 1) * staleness)
-        steps_left = self._pace.predict_steps()
-        diagonal_steps = steps_left * present_speedup
+        factors_left = self._pace.factors_left
+        diagonal_pace = self._pace.steps_per_e * present_speedup
+        going_on = self._pace.steps_per_e * factors_left * current.step_cost
         no_lower = [plan for plan in self.plans if _SPEEDUPS[plan.rung] >= _SPEEDUPS[current.rung]]
-        best = choose_plan(no_lower, diagonal_steps, max(budget, current.build_cost))
+        best = choose_plan(no_lower, diagonal_pace, factors_left, max(budget, current.build_cost))
 
         has_repaid = self._age * current.step_cost >= self.REPAID * best.build_cost
+        if best.slowest_pace == inf:  # so that L-BFGS must learn the rest, which renewing forgets
+            has_repaid = has_repaid and self._age >= self.LEAST_AGE_SHARE * self._steps
         is_much_stronger = best.speedup > self.MUCH_STRONGER * current.speedup
-        is_quicker = best.predict_cost(diagonal_steps) < steps_left * current.step_cost
+        is_quicker = best.predict_cost(diagonal_pace, factors_left) < going_on
         return best if is_quicker and (has_repaid or is_much_stronger) else None

@@ -101,6 +101,7 @@ def minimise(
     give_up: Callable[[Solution], bool] | None = None,
     is_enough: Callable[[Point], bool] | None = None,
     meter: Meter | None = None,
+    is_bounded: bool = False,
 ) -> Solution:
     """Minimise an objective by Newton's method with a backtracking line search.
 
@@ -115,6 +116,8 @@ def minimise(
         give_up: A test at each point. If it is true, the fit ends without converging.
         is_enough: A test at each point. If it is true, the fit ends there as converged.
         meter: The count of the objective's work, if that is to be limited and reported.
+        is_bounded: Whether a penalty holds the minimum near, so that it has been reached once the
+            steps gain only rounding error.
     """
     hessians = HessianSchedule(objective, curvature, fixed)
     stopping = StoppingRule(objective, tolerance, exact)
@@ -128,6 +131,8 @@ def minimise(
         step, slope, is_whole_step = _find_step(point, curvature, objective.kinks)
         hessians.record_slope(slope)
         stopping.record_step(point, step, hessians)
+        if is_bounded and hessians.is_fresh and stopping.is_lost_in_rounding(point, slope):
+            return Solution(point, 0 * theta, curvature, converged=True, costs=costs)
         if is_whole_step and stopping.is_met:
             return Solution(
                 point, step, curvature, converged=True, costs=costs, is_rough=stopping.is_rough
@@ -168,6 +173,10 @@ class StoppingRule:
 
     # A step under this size is rounding error if a fresh Hessian has not even halved it.
     ROUNDING = 1e-6
+    # A step's gain may be rounding error if it is under this share of the loss,
+    NEGLIGIBLE_GAIN = 1e-13
+    # and is taken to be after this many such steps, none of which has halved it.
+    IDLE_STEPS = 4
     # The next step is never assumed to be smaller than this share of the latest.
     FASTEST_RATE = 0.05
     # Under conjugate gradients, that share is this multiple of the accuracy that they solve to.
@@ -181,6 +190,8 @@ class StoppingRule:
         self.remaining = inf
         self.is_settled = False
         self.is_met = False
+        self._least_gain = inf
+        self._idle_steps = 0
 
     def record_step(self, point: Point, step: Array, hessians: "HessianSchedule") -> None:
         """Measure Newton's step from `point`, and judge whether the fit may end with it.
@@ -204,6 +215,20 @@ class StoppingRule:
         self.is_settled = self.remaining <= self.tolerance or is_rounding_error
         lacks_hessian = self.exact and not hessians.is_fresh
         self.is_met = self.is_settled and point.loss < inf and not lacks_hessian
+
+    def is_lost_in_rounding(self, point: Point, slope: float) -> bool:
+        """Count a step with this slope, and return whether the steps have become mere noise.
+
+        Along a direction that only a very weak penalty decides, as between duplicate columns, the
+        gradient's rounding error alone makes long steps. Their gains are negligible and do not
+        fall. The gains from a far outlier may be as small, but they fall at every step.
+        """
+        gain = abs(slope)
+        is_idle = self._least_gain / 2 <= gain <= self.NEGLIGIBLE_GAIN * point.loss
+        self._idle_steps = self._idle_steps + 1 if is_idle else 0
+        if not is_idle:
+            self._least_gain = gain
+        return self._idle_steps >= self.IDLE_STEPS
 
     @property
     def is_rough(self) -> bool:

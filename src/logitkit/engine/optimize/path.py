@@ -45,6 +45,9 @@ def follow_path(
     shrinkage: Shrinkage, strengths: Sequence[float] | Array, effort: Effort = EXACT
 ) -> Iterator[Shrunk]:
     """Yield the penalised fit at each of the strengths, which must not rise."""
+    problem = shrinkage.problem.densify_full_columns()
+    if problem is not shrinkage.problem:
+        shrinkage = replace(shrinkage, problem=problem)
     smaller, effort = _find_smaller_problem(shrinkage, effort)
     if smaller:
         shrinkage = smaller.shrinkage

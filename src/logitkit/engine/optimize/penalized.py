@@ -2,9 +2,8 @@
 
 from dataclasses import replace
 from functools import partial
+from math import inf
 from typing import NamedTuple
-
-import numpy as np
 
 from logitkit.engine.linalg import Array
 from logitkit.engine.optimize import costs
@@ -16,6 +15,8 @@ from logitkit.engine.penalties.penalized import Penalised
 # A large lasso that is fitted by sweeps stops once no gradient breaks the conditions for a minimum
 # by more than this share of its weight in the penalty.
 _ALLOWED_VIOLATION = 1e-5
+# Sweeps are stuck if this many of Newton's steps have not lowered the objective.
+_STUCK_STEPS = 4
 
 
 class PathFit(NamedTuple):
@@ -42,7 +43,9 @@ def minimise_penalised(
     result is unconverged, and the caller must change method.
     """
     written_out = replace(objective, implicit=False)
-    run_newton = partial(minimise, tolerance=effort.tolerance, meter=objective.likelihood.meter)
+    run_newton = partial(
+        minimise, tolerance=effort.tolerance, meter=objective.likelihood.meter, is_bounded=True
+    )
     if isinstance(curvature, Factored) or not objective.implicit:
         return run_newton(written_out, start, curvature)
 
@@ -51,24 +54,28 @@ def minimise_penalised(
         run_newton = partial(
             run_newton, is_enough=lambda point: objective.measure_violation(point) < allowed
         )
-    max_products: float = costs.MAX_SWEEPS
-    if not objective.swept:
-        max_products = costs.limit_products(objective.likelihood, len(start))
-    earlier_products = curvature.rounds if curvature else 0
-    is_too_slow = partial(_has_exceeded, max_products + earlier_products)
-    solution = run_newton(objective, start, curvature, give_up=is_too_slow)
-    if (
-        solution.converged
-        or objective.swept
-        or max_products == np.inf
-        or objective.likelihood.meter.is_spent
-    ):
+    most_rounds = costs.limit_rounds(
+        objective.likelihood, objective.kinks is not None, objective.swept
+    )
+    if curvature:
+        most_rounds += curvature.rounds
+    solution = run_newton(objective, start, curvature, give_up=partial(_is_too_slow, most_rounds))
+    is_final = most_rounds == inf or objective.likelihood.meter.is_spent
+    if solution.converged or objective.swept or is_final:
         return solution
 
     rest = run_newton(written_out, solution.theta)
     return replace(rest, costs=solution.costs[:-1] + rest.costs)
 
 
-def _has_exceeded(products: float, so_far: Solution) -> bool:
-    """Return whether the solver has made more than this many products, or sweeps."""
-    return isinstance(so_far.curvature, Iterative) and so_far.curvature.rounds > products
+def _is_too_slow(most_rounds: float, so_far: Solution) -> bool:
+    """Return whether the solver has made more than this many products or sweeps, or is stuck.
+
+    Sweeps are in float32, whose rounding can leave their steps no better than noise.
+    """
+    curvature, losses = so_far.curvature, so_far.costs
+    if not isinstance(curvature, Iterative):
+        return False
+    has_history = curvature.hessian.swept and len(losses) > _STUCK_STEPS
+    is_stuck = has_history and losses[-1] >= losses[-1 - _STUCK_STEPS]
+    return is_stuck or curvature.rounds > most_rounds

@@ -103,6 +103,22 @@ class Problem:
         """Return the problem with only the columns `at`, which do not count the intercept's."""
         return replace(self, blocks=self.select_columns(at), moments=self.moments.select(at))
 
+    def densify_full_columns(self) -> "Problem":
+        """Return the problem with any sparse column that is never near 0 stored densely.
+
+        Such a column, as of years beside words, is nearly collinear with the intercept until it is
+        centred, and only dense columns are centred. The rows are copied only if they are in memory.
+        """
+        is_full = (self.moments.low > 0) | (self.moments.high < 0)
+        if not (self.blocks.in_memory and self.intercept and is_full.any()):
+            return self
+        is_full[next(self.blocks.each(lambda block: block.x.stored_densely))] = False
+        if not is_full.any():
+            return self
+        full = np.flatnonzero(is_full)
+        blocks = self.blocks.map(lambda block: block.with_x(block.x.store_densely(full)))
+        return replace(Problem.of(blocks, self.response, self.intercept), held=self.held)
+
     def start(self, basis: Basis) -> Array:
         """Return the fit of the intercept alone, shape (predictors, free columns + thresholds).
 

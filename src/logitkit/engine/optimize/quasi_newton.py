@@ -29,7 +29,11 @@ Evaluate = Callable[[Array], Point]  # an objective, or an approximation to it
 # L-BFGS remembers this many steps.
 _MEMORY = 12
 # After this many steps it is crawling, and Newton's method takes over.
-_MAX_STEPS = 300
+_MAX_STEPS = 2_000
+# A step that promises less than this share of the loss is near the rounding error of float64,
+_FLOAT64_GAIN = 1e-16
+# and so many of those without a lower bound show that the bound cannot be reached.
+_MAX_IDLE_STEPS = 15
 # This is added to a gradient's size, so that one of all zeros can be divided by it.
 _TINY = 1e-300
 
@@ -41,6 +45,9 @@ _SINGLE_TARGET = 0.7
 _FLOAT32_GAIN = 1e-10
 # Products in float32 can divide the bound by about this much before their rounding shows.
 _EXPANSION_REACH = 1e8
+
+# An exact loss may rise by this share of itself through rounding alone.
+_EXACT_ROUNDING = 1e-13
 
 # The most points that one line search tries.
 _MAX_TRIALS = 12
@@ -169,8 +176,10 @@ def minimise_ridge(
             start = point
             target = max(excess(start) / _EXPANSION_REACH, _SINGLE_TARGET)
             point = objective.at(descent.run(_expand(objective, start), start, target).theta)
-            if not excess(point) < excess(start) / 2:  # float32 has done all that it can
-                point = descent.run(objective.at, point, target=1)
+            # Far from the minimum the expansion misleads, and near it float32 may be too rough.
+            has_risen = not point.loss <= start.loss * (1 + _EXACT_ROUNDING)
+            if has_risen or not excess(point) < excess(start) / 2:
+                point = descent.run(objective.at, start if has_risen else point, target=1)
                 break
     costs = [*descent.losses, point.loss]
     return Solution(point, 0 * theta, curvature=None, converged=excess(point) <= 1, costs=costs)
@@ -221,13 +230,17 @@ class _Descent:
         They also end when one promises less than `least_gain` of the loss, or finds no lower point.
         """
         meter = self.objective.likelihood.meter
+        least_excess, idle_steps = np.inf, 0
         while (excess := self.excess(point)) > target:
             if meter.must_stop([*self.losses[-1:], point.loss]) or len(self.losses) >= _MAX_STEPS:
                 self.is_over = True
                 break
             self.updates.renew_if_quicker(self.objective, point, excess)
             step = -self.updates.solve(point.gradient)
-            if -(step @ point.gradient) < least_gain * point.loss:
+            gain = -(step @ point.gradient) / point.loss
+            idle_steps = 0 if excess < least_excess else idle_steps + (gain < _FLOAT64_GAIN)
+            least_excess = min(least_excess, excess)
+            if gain < least_gain or idle_steps > _MAX_IDLE_STEPS:
                 break
             next_point = _search_line(evaluate, point, step)
             if next_point is None:

@@ -41,7 +41,7 @@ def follow_ridge(shrinkage: Shrinkage, strengths: list[float], effort: Effort) -
     theta = initial.ravel()
     curvature: Curvature | None = None
     large: _LargeRidge | None = None
-    if costs.is_implicit(likelihood, theta.size, lasso=False):
+    if costs.is_implicit(likelihood, lasso=False):
         stops_on_bound = shrinkage.is_strongly_convex and costs.is_certified(likelihood)
         if stops_on_bound:
             hessian = shrinkage.objective(strengths[0], likelihood).multiply_hessian(theta)

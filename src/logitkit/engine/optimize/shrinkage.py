@@ -153,14 +153,13 @@ class Shrinkage:
     ) -> Penalised:
         """Return the penalised objective at a strength, for a likelihood of the `working_set`."""
         ridge, lasso = (strength * weights[working_set] for weights in self.weights)
-        parameters = ridge.size * self.spread.shape[1]
         signs = self.parameter_signs
         return Penalised(
             likelihood,
             self.spread,
             ridge,
             absolute=lasso if self.l1_ratio else None,
-            implicit=costs.is_implicit(likelihood, parameters, lasso=self.l1_ratio > 0),
+            implicit=costs.is_implicit(likelihood, lasso=self.l1_ratio > 0),
             signs=None if signs is None else signs[working_set],
         )
 

@@ -18,6 +18,12 @@ _STEP_OVERHEAD = 200_000
 # In a pass, a stored value costs the first number, and the second for each linear predictor.
 _DENSE_VALUE = 0.5, 0.03
 _SPARSE_VALUE = 1.5, 0.2
+# Reading a value that is on disk, or on another machine.
+_FETCHED_VALUE = 40
+# In coordinate descent, a value costs this for each class. A dense one must first be stored
+# sparsely.
+_DENSE_COORDINATE_VALUE = 4
+_SPARSE_COORDINATE_VALUE = 1
 # A row's probability of one class, and its part in the loss.
 _PROBABILITY = 6
 # The arithmetic of one step on one parameter, with the memory of L-BFGS.
@@ -89,6 +95,7 @@ class Workload:
     def pass_cost(self) -> float:
         """Return the cost of the loss and its gradient, or of a product with the Hessian."""
         fixed, per_class = _DENSE_VALUE if self.is_dense else _SPARSE_VALUE
+        fixed += 0 if self.in_memory else _FETCHED_VALUE
         of_products = self.size * (fixed + per_class * self.classes)
         return of_products + self.rows * (self.classes + 1) * _PROBABILITY
 
@@ -102,6 +109,12 @@ class Workload:
     def sweep_cost(self) -> float:
         """Return the cost of a sweep of dual ascent, which visits the rows in a random order."""
         return self.pass_cost + self.rows * _RANDOM_VISIT + _STEP_OVERHEAD
+
+    @property
+    def coordinate_sweep_cost(self) -> float:
+        """Return the cost of a sweep of coordinate descent, with its share of the preparation."""
+        per_value = _DENSE_COORDINATE_VALUE if self.is_dense else _SPARSE_COORDINATE_VALUE
+        return self.classes * self.size * per_value + _STEP_OVERHEAD
 
     def compute_gram_cost(self, sample_size: float) -> float:
         """Return the cost of one weighted Gram matrix, from a sample of this many rows."""

@@ -47,7 +47,7 @@ class Multinomial(Response):
     def probabilities(self, z: Array) -> Array:
         """No exponent is above 0, so nothing overflows."""
         p = _subtract_maximum(z)
-        np.exp(p, out=p)
+        _exponentiate(p)
         p *= 1 / p.sum(axis=0)
         return p
 
@@ -88,13 +88,15 @@ class Multinomial(Response):
         flat = work.reshape(-1)
         observed = y * np.intp(len(y)) + np.arange(len(y))  # the index in `flat` of a row's class
         observed_exponent = flat[observed]
-        np.exp(work, out=work)
+        _exponentiate(work)
         flat[observed] = 0
         sum_of_others = work.sum(axis=0)
-        total = sum_of_others + np.exp(observed_exponent)
+        excess = sum_of_others + np.expm1(
+            observed_exponent
+        )  # the total less 1, with all its digits
         flat[observed] = -sum_of_others
-        work[1:] *= 1 / total
-        return np.log(total) - observed_exponent, work[1:]
+        work[1:] *= 1 / (1 + excess)
+        return np.log1p(excess) - observed_exponent, work[1:]
 
     def _loss_and_gradient(self, b: Array, block: Block[Matrix]) -> tuple[float, Array, Array]:
         """Return the block's weighted loss, its gradient, and the linear predictors."""
@@ -245,6 +247,11 @@ def _subtract_maximum(z: Array) -> Array:
     shifted = np.empty((len(z) + 1, z.shape[1]), z.dtype)
     np.negative(z.max(axis=0, initial=0), out=shifted[0])
     np.add(z, shifted[0], out=shifted[1:])
-    if z.dtype == np.float32:
-        np.maximum(shifted, _LEAST_FLOAT32_EXPONENT, out=shifted)
     return shifted
+
+
+def _exponentiate(exponents: Array) -> None:
+    """Replace the exponents by their exponentials, with a floor in float32."""
+    if exponents.dtype == np.float32:
+        np.maximum(exponents, _LEAST_FLOAT32_EXPONENT, out=exponents)
+    np.exp(exponents, out=exponents)
