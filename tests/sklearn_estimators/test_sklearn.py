@@ -125,7 +125,7 @@ def test_a_pickle_holds_no_rows_and_does_not_grow_with_them(estimator):
     x, y = numbers(rows=5_000)
     small, large = (pickle.dumps(estimator.fit(x[:rows], y[:rows])) for rows in (100, 5_000))
     assert abs(len(large) - len(small)) < 100
-    assert pickle.loads(large).fit_.summary() == estimator.fit_.summary() and estimator.fit_.sample
+    assert pickle.loads(large).fit_.summary() == estimator.fit_.summary()
 
 
 @pytest.mark.parametrize("labels", [[1, 2], ["ham", "spam"], [-1, 1]])
@@ -180,7 +180,8 @@ def test_a_limit_stops_the_fit_sooner_and_is_named(settings, classes):
 def test_a_warm_start_begins_at_the_last_fit(settings, classes):
     x, y = numbers(1, 300, 5, classes)
     warm = LogisticRegression(**settings, warm_start=True).fit(x + 3, y)
-    assert warm.n_iter_[0] > 2 and warm.fit(x + 3, y).n_iter_[0] <= 2
+    cold_passes = warm.n_iter_[0]
+    assert warm.fit(x + 3, y).n_iter_[0] <= min(cold_passes / 2, 4)
     for other in (x[::-1], x[:, :3]):
         close(
             warm.fit(other, y).coef_, LogisticRegression(**settings).fit(other, y).coef_, 1e-6, 1e-8

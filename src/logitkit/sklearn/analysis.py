@@ -156,7 +156,7 @@ def _build_results(record: Record, estimate: Estimate, classes: list[str], rows:
         separation = name_separation(is_complete, separated_rows, signs, layout.terms, classes)
         if estimate.covariance:
             for figure in (table.p, table.low, table.high):
-                figure[signs != 0] = np.nan
+                figure[layout.of_terms(record["infinite"])] = np.nan
             notes.append(
                 "An infinite estimate has no p-value or interval here, as Wald's would mislead. "
                 "logitkit.fit gives them by profile likelihood."

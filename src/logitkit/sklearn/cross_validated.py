@@ -56,8 +56,7 @@ class _Search(NamedTuple):
             as one.
         scores: The scores on the held-out rows.
         passes: The passes that each fit has made over its rows.
-        is_rough: Whether each fit stopped before the optimum.
-        has_failed: Whether it did so for another reason than the search's own limits.
+        has_failed: Whether each fit stopped unconverged, other than at the search's own limits.
     """
 
     X: Any
@@ -69,7 +68,6 @@ class _Search(NamedTuple):
     paths: Array
     scores: Array
     passes: Array
-    is_rough: Array
     has_failed: Array
 
 
@@ -116,7 +114,6 @@ class LogisticRegressionCV(Estimator):
             paths=np.zeros((*shape, classes, 1 + X.shape[1])),
             scores=np.zeros(shape),
             passes=np.zeros(shape),
-            is_rough=np.zeros(shape, bool),
             has_failed=np.zeros(shape, bool),
         )  # fmt: skip
         self._rank_candidates(search)
@@ -194,11 +191,9 @@ class LogisticRegressionCV(Estimator):
         best = scores.max(axis=(1, 2), keepdims=True)
         is_contender = scores >= best - _CONTENDING * np.abs(best)
         if not self.refit:
-            self._fit_folds(
-                search, is_contender & search.is_rough, Effort(_FINE.tolerance), is_first=False
-            )
+            self._fit_folds(search, is_contender, Effort(_FINE.tolerance), is_first=False)
         elif is_contender[0].sum() > 1:
-            self._fit_folds(search, is_contender & search.is_rough, _FINE, is_first=False)
+            self._fit_folds(search, is_contender, _FINE, is_first=False)
 
     def _fit_folds(self, search: _Search, is_due: Array, effort: Effort, is_first: bool) -> None:
         """Fit and score the candidates that are due. Each path is fitted by one thread."""
@@ -255,7 +250,6 @@ class LogisticRegressionCV(Estimator):
                 paths[c] = self._symmetrize(fit.by_class, present)
                 is_own_limit = fit.stopped == "max_iter" and effort.passes != self.max_iter
                 search.passes[fold, ratio, c] += fit.passes
-                search.is_rough[fold, ratio, c] = not fit.converged or fit.is_bounded
                 search.has_failed[fold, ratio, c] = not (fit.converged or is_own_limit)
 
     def _score_paths(

@@ -37,6 +37,7 @@ class Record(TypedDict):
         separation: If the classes are separated: whether completely, the number of rows that are
             predicted perfectly, and the sign of each infinite estimate, shape (predictors × free,).
             The coefficients are then Firth's.
+        infinite: Whether each estimate is then infinite, though perhaps with no one sign.
     """
 
     rows: int
@@ -51,6 +52,7 @@ class Record(TypedDict):
     free: NotRequired[Array]
     root: NotRequired[Array | None]
     separation: NotRequired[tuple[bool, int, Array]]
+    infinite: NotRequired[Array]
 
 
 class Solved(NamedTuple):
@@ -114,7 +116,9 @@ def _maximise(problem: Problem, effort: Effort) -> Solved:
         record["free"] = basis.free
         record["root"] = convert(optimum.information_root) if solution.converged else None
         if proof:
-            signs = proof.find_signs(convert(np.eye(len(solution.theta))).T)
+            functionals = convert(np.eye(len(solution.theta))).T
+            record["infinite"] = proof.separation.unbounded(functionals)
+            signs = proof.find_signs(functionals)
             record["separation"] = bool(proof.separation.complete), proof.separation.rows, signs
 
     coefficients = optimum.coefficients

@@ -1,4 +1,4 @@
-"""Whichever method the cost model picks, it reaches the optimum of the written-out Hessian."""
+"""Whichever method is chosen, it reaches the optimum of the written-out Hessian."""
 
 import numpy as np
 import pytest
@@ -13,10 +13,13 @@ from logitkit.engine.optimize import (
     costs,
     dual_ascent,
     iterative,
+    ladder,
     path,
     preconditioners,
+    quasi_newton,
     ridge,
 )
+from logitkit.sklearn import LogisticRegression
 
 
 def problem(seed, rows, columns, classes, density=1.0):
@@ -35,11 +38,11 @@ def problem(seed, rows, columns, classes, density=1.0):
     ("shape", "l1_ratio", "step"),
     [((900, 450, 2), 0, (iterative.Iterative, "solve")),
      ((600, 60, 8), 0, (iterative.Iterative, "solve")),
-     ((60, 300, 3), 0, (path, "RowSpace")),
+     ((60, 3_000, 3), 0, (path, "RowSpace")),
      ((500, 900, 2, 0.02), 0, (iterative, "build_preconditioner")),
      ((500, 300, 4, 0.03), 0, (iterative, "build_preconditioner")),
      ((500, 900, 2, 0.02), 1, (coordinates, "find_coordinate_step")),
-     ((60, 300, 4), 1, (coordinates, "find_coordinate_step")),
+     ((100, 300, 8), 1, (coordinates, "find_coordinate_step")),
      ((500, 300, 3, 0.03), 0.5, (coordinates, "find_coordinate_step"))],
 )  # fmt: skip
 def test_each_method_agrees_with_newtons(shape, l1_ratio, step, options, monkeypatch):
@@ -58,7 +61,7 @@ def test_each_method_agrees_with_newtons(shape, l1_ratio, step, options, monkeyp
 def test_an_ill_conditioned_hessian_is_written_out_after_all(monkeypatch):
     x, given = problem(0, 600, 60, 8)
     patient = logitkit.fit(x, **given, penalty=Penalty(0, 1e-3))
-    monkeypatch.setattr(costs, "limit_products", lambda *_: 5)
+    monkeypatch.setattr(costs, "limit_rounds", lambda *_: 5)
     hasty = logitkit.fit(x, **given, penalty=Penalty(0, 1e-3))
     assert hasty.converged and not np.array_equal(hasty.costs, patient.costs)
     close(hasty.estimates, patient.estimates, 1e-6, 1e-7)
@@ -95,10 +98,10 @@ def objective(x, given, fit):
 @pytest.mark.parametrize(
     ("shape", "l1_ratio", "step"),
     [((3_000, 210, 2), 0, (ridge, "minimise_ridge")),
-     ((1_500, 60, 12), 0, (preconditioners, "_correct_by_class")),
-     ((4_000, 100, 6, 0.1), 0, (preconditioners, "_scale_by_class")),
-     ((3_500, 4_000, 2, 0.01), 0, (dual_ascent, "ascend_dual")),
-     ((1_500, 2_500, 5, 0.01), 0, (dual_ascent, "ascend_dual")),
+     ((1_500, 60, 12), 0, (quasi_newton, "_expand")),
+     ((3_500, 4_000, 2, 0.01), 0, (dual_ascent.DualAscent, "solve")),
+     ((20_000, 2_000, 2, 0.004), 0, (dual_ascent.DualAscent, "solve")),
+     ((1_500, 2_500, 5, 0.01), 0, (dual_ascent.DualAscent, "solve")),
      ((4_000, 600, 2, 0.04), 1, (coordinates, "find_coordinate_step"))],
 )  # fmt: skip
 def test_a_large_fit_is_as_near_the_minimum_as_its_bound_says(
@@ -106,7 +109,7 @@ def test_a_large_fit_is_as_near_the_minimum_as_its_bound_says(
 ):
     x, given = problem(1, *shape)
     given |= {"penalty": Penalty(l1_ratio, 1e-3, False), "intercept": intercept}
-    if step[0] is dual_ascent:
+    if step[0] is dual_ascent.DualAscent:
         del given["offset"]
     calls, original = [], getattr(*step)
     monkeypatch.setattr(*step, lambda *arguments: calls.append(1) or original(*arguments))
@@ -117,3 +120,61 @@ def test_a_large_fit_is_as_near_the_minimum_as_its_bound_says(
     exact = logitkit.fit(x, **given)
     assert -1e-14 < objective(x, given, bounded) / objective(x, given, exact) - 1 < 1e-10
     close(bounded.estimates, exact.estimates, atol=1e-4 * np.abs(exact.estimates).max())
+
+
+def force_rung(monkeypatch, rung):
+    """Offer only this rung's preconditioners, and return the list of those that are built."""
+    offered, build, built = ladder.list_plans, quasi_newton.build_preconditioner, []
+    monkeypatch.setattr(
+        preconditioners,
+        "list_plans",
+        lambda *a: [plan for plan in offered(*a) if plan.rung == rung],
+    )
+    monkeypatch.setattr(
+        quasi_newton,
+        "build_preconditioner",
+        lambda hessian, plan: built.append(plan) or build(hessian, plan),
+    )
+    return built
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize(
+    ("rung", "density"),
+    [("diagonal", 1), ("shared", 1), ("corrected", 1), ("by class", 1), ("whole", 1),
+     ("diagonal", 0.2), ("shared", 0.2), ("by class", 0.2), ("whole", 0.2)],
+)  # fmt: skip
+def test_every_preconditioner_leads_to_the_minimum(rung, density, intercept, monkeypatch):
+    x, given = problem(2, 2_500, 70, 7, density)
+    given |= {"penalty": Penalty(0, 1e-3, False), "intercept": intercept}
+    with monkeypatch.context() as patch:
+        patch.setattr(costs, "is_implicit", lambda *_, **__: False)
+        exact = logitkit.fit(x, **given)
+    built = force_rung(monkeypatch, rung)
+    monkeypatch.setattr(ridge, "minimise_penalised", None)  # so that no other method can finish it
+    found = logitkit.fit(x, **given)
+    assert found.converged and {plan.rung for plan in built} == {rung}
+    assert -1e-14 < objective(x, given, found) / objective(x, given, exact) - 1 < 1e-10
+
+
+def test_the_whole_hessian_needs_far_fewer_steps_than_the_diagonal(monkeypatch):
+    x, given = problem(2, 2_500, 70, 7)
+    steps = {}
+    for rung in ("diagonal", "whole"):
+        with monkeypatch.context() as patch:
+            force_rung(patch, rung)
+            steps[rung] = len(logitkit.fit(x, **given, penalty=Penalty(0, 1e-4, False)).costs)
+    assert 2 * steps["whole"] < steps["diagonal"]
+
+
+def test_a_large_ridge_may_have_a_year_and_an_income_beside_its_words():
+    x, given = problem(3, 3_000, 2_000, 2, 0.02)
+    rng = np.random.default_rng(0)
+    raw = np.column_stack(
+        [rng.integers(1990, 2025, 3_000) + 3 * given["y"], rng.lognormal(10, 1, 3_000)]
+    )
+    x, y = scipy.sparse.hstack([x / 20, raw], "csr"), given["y"]
+    model = LogisticRegression().fit(x, y)
+    residuals = model.predict_proba(x)[:, 1] - y
+    assert model.fit_.converged and model.n_iter_[0] < 150 and abs(residuals.sum()) < 1e-6
+    close(x.T @ residuals, -model.coef_[0], atol=2e-3)

@@ -17,7 +17,7 @@ from logitkit.engine.optimize.problem import Problem
 from logitkit.engine.optimize.workload import MULTIPLY, Workload, compute_root_cost
 
 # A Hessian of more parameters than this is never written out, as its copies take too much memory.
-MAX_WRITTEN_PARAMETERS = 2_500
+MAX_WRITTEN_PARAMETERS = 1_500
 # Arithmetic in float64 costs this many times as much as in float32.
 _DOUBLE = 2
 # An implicit Hessian takes about this many products to match one of Newton's steps.

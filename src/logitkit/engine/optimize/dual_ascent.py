@@ -40,6 +40,9 @@ _RUN_LENGTH = 16
 _FULL_SWEEPS = 3
 # Nor is it judged before the other method would have divided the gap by e this many times.
 _PATIENCE = 1.5
+# Sweeps that take more than this many to divide the gap by e have stalled, whatever the other
+# costs.
+_MOST_SWEEPS_PER_E = 0.8 * Pace.SLOWEST
 # After them a row is idle if its misfit is under this share of the mean, as when its class is all
 # but certain.
 _IDLE_MISFIT = 0.02
@@ -53,8 +56,8 @@ _TARGET_STIFFNESS = 1.0
 _FIRST_VARIANCE = 0.1
 # It is then measured in this many of the rows, which are in a random order.
 _MEASURED_ROWS = 2_000
-# The centre gets this share of the momentum that the weakest possible curvature would call for.
-_MOMENTUM_SHARE = 0.8
+# One sweep leaves an error that more momentum than this would amplify.
+_MOST_MOMENTUM = 0.4
 # The sweeps aim this many times below the gap, because they have only an estimate of it.
 _GAP_MARGIN = 6
 # This is added to an objective, so that it can be divided by.
@@ -118,6 +121,7 @@ class DualAscent:
         measured to be slower than another method, which would divide the gap by e for the cost of
         `sweeps_per_e` of them.
         """
+        sweeps_per_e = min(sweeps_per_e, _MOST_SWEEPS_PER_E)
         c = self._change_weights(c)
         fits = c.shape[1]
         objectives, _ = self._recentre(c)
@@ -143,7 +147,10 @@ class DualAscent:
             if visits.sweeps >= _FULL_SWEEPS:  # the first few have yet to find the slopes' size
                 pace.record(excess)
             is_measured = pace.steps > max(_FULL_SWEEPS, _PATIENCE * sweeps_per_e)
-            if is_measured and pace.steps_per_e > sweeps_per_e:
+            share_visited = max(len(order) / len(c), 1 / _IDLE_PERIOD)
+            if is_measured and pace.steps_per_e > min(
+                sweeps_per_e / share_visited, _MOST_SWEEPS_PER_E
+            ):
                 break
         return False
 
@@ -174,7 +181,7 @@ class DualAscent:
         variances *= c[measured]
         stiffness = self._reach[measured] @ variances / len(q)
         ridges = np.maximum(stiffness / _TARGET_STIFFNESS, 1).repeat(lanes // fits)
-        momentum = _MOMENTUM_SHARE * (np.sqrt(ridges) - 1) / (np.sqrt(ridges) + 1)
+        momentum = np.minimum((np.sqrt(ridges) - 1) / (np.sqrt(ridges) + 1), _MOST_MOMENTUM)
 
         sums = np.zeros((2, lanes), self.q.dtype)
         dual_kernels.move_centre(

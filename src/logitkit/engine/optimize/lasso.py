@@ -11,6 +11,7 @@ The *active* columns are those that have a coefficient other than 0, or are not 
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from math import inf
 
 import numpy as np
 
@@ -24,7 +25,7 @@ from logitkit.engine.optimize.penalized import PathFit, minimise_penalised
 from logitkit.engine.optimize.shrinkage import Shrinkage
 
 # A fit between the wanted strengths is only a start for the next, so it can be rough.
-_INTERMEDIATE_EFFORT = Effort(tolerance=0.1)
+_INTERMEDIATE_EFFORT = Effort(tolerance=0.1, is_only_a_start=True)
 # The most strengths that are planned at once between two wanted ones.
 _MAX_INSERTED = 20
 # If the strength falls by more than this factor, coordinate descent first fits it roughly.
@@ -66,8 +67,8 @@ def follow_lasso(shrinkage: Shrinkage, strengths: list[float], effort: Effort) -
         fit = solver.solve(
             strength,
             screening_strength=max(strong_rule, strength * _MIN_SCREENING_SHARE),
-            start=shrinkage.clip(guess),
-            active=solver.find_active(theta),
+            guess=shrinkage.clip(guess),
+            last=theta,
             effort=effort if is_wanted else _INTERMEDIATE_EFFORT,
         )
         earlier_theta, theta = theta, fit.theta
@@ -89,6 +90,7 @@ class _WorkingSetSolver:
         likelihood: The likelihood of the working set's columns.
         curvature: The last Hessian on the working set, if it is to be reused.
         sweeping: Whether coordinate descent is preferred to the active-set method.
+        last_loss: The objective of the last fit, which it can only better at a lower strength.
     """
 
     def __init__(self, shrinkage: Shrinkage, gradient_sizes: Array) -> None:
@@ -99,6 +101,7 @@ class _WorkingSetSolver:
         self.working_set = np.zeros(len(self.lasso_weights), bool)
         self.likelihood = shrinkage.likelihood
         self.curvature: Curvature | None = None
+        self.last_loss = inf
         self.sweeping = costs.prefers_coordinates(self.likelihood) and shrinkage.signs is None
 
     def find_active(self, theta: Array) -> Array:
@@ -109,19 +112,27 @@ class _WorkingSetSolver:
         self,
         strength: float,
         screening_strength: float,
-        start: Array,
-        active: Array,
+        guess: Array,
+        last: Array,
         effort: Effort,
     ) -> PathFit:
         """Return the fit at `strength`, widening the working set until the KKT condition holds.
 
-        The first working set has the `active` columns, and those that break the condition at the
-        lower `screening_strength`. The fit is returned unconverged if its iterations run out.
+        The first working set has the columns that are active in the `last` fit, and those that
+        break the condition at the lower `screening_strength`. The fit is returned unconverged if
+        its passes run out.
+
+        It starts from the `guess`, unless that is worse than the last fit was.
         """
-        required = active
+        required = self.find_active(last)
+        start = guess
+        ceiling = inf if np.array_equal(guess, last) else self.last_loss
         for attempt in itertools.count():
             self._admit_violators(screening_strength, required, groups=len(start))
-            fit = self._fit_working_set(strength, start, effort)
+            fit = self._fit_working_set(strength, start, effort, ceiling)
+            if fit.solution.costs[0] > ceiling:
+                fit = self._fit_working_set(strength, last, effort, inf)
+            ceiling = inf
             theta, objective, solution = fit
             start = theta
             screening_strength = strength
@@ -143,6 +154,7 @@ class _WorkingSetSolver:
             violators = ~self.working_set & (self.gradient_sizes > strength * self.lasso_weights)
             if not violators.any():
                 break
+        self.last_loss = fit.solution.point.loss
         return fit
 
     def _admit_violators(self, strength: float, required: Array, groups: int) -> None:
@@ -158,7 +170,9 @@ class _WorkingSetSolver:
             self.likelihood = self.shrinkage.within(self.working_set)
             self.curvature = None
 
-    def _fit_working_set(self, strength: float, start: Array, effort: Effort) -> PathFit:
+    def _fit_working_set(
+        self, strength: float, start: Array, effort: Effort, ceiling: float
+    ) -> PathFit:
         """Return the minimum over the working set, with every other coefficient at 0."""
         working_set = self.working_set
         if working_set.sum() ** 2 < _CHEAP_HESSIAN * len(working_set):
@@ -167,7 +181,7 @@ class _WorkingSetSolver:
         if self.sweeping and costs.prefers_coordinates(self.likelihood):
             objective = replace(objective, implicit=True, swept=True)
         solution = minimise_penalised(
-            objective, start[:, working_set].ravel(), self.curvature, effort
+            objective, start[:, working_set].ravel(), self.curvature, effort, ceiling
         )
         self.curvature = solution.curvature and solution.curvature.without_corrections()
         theta = np.zeros_like(start)

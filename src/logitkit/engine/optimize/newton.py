@@ -41,12 +41,14 @@ class Effort:
             minimum, if that is more than the tolerance implies.
         passes: The most passes over the rows, as a `Meter` counts them.
         start: Coefficients of the design's columns to begin from, shape (classes, columns).
+        is_only_a_start: Whether the fit is wanted only as the start of the next one along a path.
     """
 
     tolerance: float = TOLERANCE
     gap: float = GAP
     passes: float = inf
     start: Array | None = None
+    is_only_a_start: bool = False
 
     @property
     def allowed_gap(self) -> float:
@@ -102,6 +104,8 @@ def minimise(
     is_enough: Callable[[Point], bool] | None = None,
     meter: Meter | None = None,
     is_bounded: bool = False,
+    least_gain: float = 0.0,
+    ceiling: float = inf,
 ) -> Solution:
     """Minimise an objective by Newton's method with a backtracking line search.
 
@@ -118,11 +122,16 @@ def minimise(
         meter: The count of the objective's work, if that is to be limited and reported.
         is_bounded: Whether a penalty holds the minimum near, so that it has been reached once the
             steps gain only rounding error.
+        least_gain: The fit ends as converged after a step that promised under this share of the
+            loss.
+        ceiling: A loss at the start above which the fit is not worth trying, and ends unconverged.
     """
     hessians = HessianSchedule(objective, curvature, fixed)
     stopping = StoppingRule(objective, tolerance, exact)
     point = objective.at(theta, hessian=curvature is None or not hessians.cost)
     costs = [point.loss]
+    if point.loss > ceiling:
+        return Solution(point, 0 * theta, curvature, converged=False, costs=costs)
     while True:
         curvature = hessians.choose(point)
         if is_enough and is_enough(point):
@@ -142,7 +151,8 @@ def minimise(
         if is_out_of_work or point.loss == inf or (give_up and give_up(so_far)):
             return so_far
 
-        with_hessian = hessians.is_due(stopping)
+        is_last = abs(slope) < least_gain * point.loss
+        with_hessian = hessians.is_due(stopping) and not is_last
         next_point = _search_line(objective, point, step, slope, stopping.step_size, with_hessian)
         if next_point is None:
             if hessians.is_fresh:  # not even this point's own Hessian gives a step that helps
@@ -155,6 +165,8 @@ def minimise(
         curvature.learn(next_point.theta - point.theta, next_point.gradient - point.gradient)
         point = next_point
         costs.append(point.loss)
+        if is_last:
+            return Solution(point, 0 * theta, curvature, converged=True, costs=costs)
 
 
 class StoppingRule:

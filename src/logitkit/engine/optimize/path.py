@@ -23,7 +23,6 @@ class Shrunk(NamedTuple):
         thresholds: An ordinal response's parameters for its thresholds; otherwise empty.
         loss: The mean log-loss, without the penalty.
         converged: Whether the solver met its stopping rule.
-        is_bounded: Whether that rule was a bound on the gap, as it is for a large problem.
         costs: The penalised objective at each step.
         passes: The passes over the rows that it took, after the fit before it.
         stopped: The user's limit that ended the fit before the optimum, if one did.
@@ -34,7 +33,6 @@ class Shrunk(NamedTuple):
     thresholds: Array
     loss: float
     converged: bool
-    is_bounded: bool
     costs: list[float]
     passes: int
     stopped: Stop | None
@@ -63,7 +61,6 @@ def follow_path(
             thresholds=theta[0, len(shrinkage.basis.free) :].copy(),
             loss=solution.point.loss - objective.penalty(solution.point.theta),
             converged=solution.converged,
-            is_bounded=costs.is_certified(shrinkage.likelihood, lasso=shrinkage.l1_ratio > 0),
             costs=solution.costs,
             passes=meter.whole_passes,
             stopped=effort.find_stop(solution, meter),

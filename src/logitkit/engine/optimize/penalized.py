@@ -15,6 +15,9 @@ from logitkit.engine.penalties.penalized import Penalised
 # A large lasso that is fitted by sweeps stops once no gradient breaks the conditions for a minimum
 # by more than this share of its weight in the penalty.
 _ALLOWED_VIOLATION = 1e-5
+# A fit that is only a start for another ends once a step promises under this share of the
+# objective.
+_SETTLED_GAIN = 1e-2
 # Sweeps are stuck if this many of Newton's steps have not lowered the objective.
 _STUCK_STEPS = 4
 
@@ -34,22 +37,37 @@ class PathFit(NamedTuple):
 
 
 def minimise_penalised(
-    objective: Penalised, start: Array, curvature: Curvature | None, effort: Effort
+    objective: Penalised,
+    start: Array,
+    curvature: Curvature | None,
+    effort: Effort,
+    ceiling: float = inf,
 ) -> Solution:
     """Return the minimum, from `start` and the last fit's `curvature`.
 
     A Hessian that takes too many products is written out. It stays so along the path, because the
     next fit is handed a `Factored` curvature. If coordinate descent takes too many sweeps, the
-    result is unconverged, and the caller must change method.
+    result is unconverged, and the caller must change method. So is the result if the objective at
+    `start` is above the `ceiling`.
     """
     written_out = replace(objective, implicit=False)
     run_newton = partial(
-        minimise, tolerance=effort.tolerance, meter=objective.likelihood.meter, is_bounded=True
+        minimise,
+        tolerance=effort.tolerance,
+        meter=objective.likelihood.meter,
+        is_bounded=True,
+        ceiling=ceiling,
     )
+    if effort.is_only_a_start:
+        run_newton = partial(run_newton, least_gain=_SETTLED_GAIN)
     if isinstance(curvature, Factored) or not objective.implicit:
         return run_newton(written_out, start, curvature)
 
-    if objective.swept and costs.is_certified(objective.likelihood, lasso=True):
+    if (
+        objective.swept
+        and not effort.is_only_a_start
+        and costs.is_certified(objective.likelihood, lasso=True)
+    ):
         allowed = max(_ALLOWED_VIOLATION, effort.tolerance, effort.gap)
         run_newton = partial(
             run_newton, is_enough=lambda point: objective.measure_violation(point) < allowed
@@ -60,7 +78,9 @@ def minimise_penalised(
     if curvature:
         most_rounds += curvature.rounds
     solution = run_newton(objective, start, curvature, give_up=partial(_is_too_slow, most_rounds))
-    is_final = most_rounds == inf or objective.likelihood.meter.is_spent
+    is_final = (
+        solution.costs[0] > ceiling or most_rounds == inf or objective.likelihood.meter.is_spent
+    )
     if solution.converged or objective.swept or is_final:
         return solution
 

@@ -42,7 +42,8 @@ def follow_ridge(shrinkage: Shrinkage, strengths: list[float], effort: Effort) -
     curvature: Curvature | None = None
     large: _LargeRidge | None = None
     if costs.is_implicit(likelihood, lasso=False):
-        stops_on_bound = shrinkage.is_strongly_convex and costs.is_certified(likelihood)
+        takes_bound = costs.is_certified(likelihood) or effort.gap > GAP
+        stops_on_bound = shrinkage.is_strongly_convex and takes_bound
         if stops_on_bound:
             hessian = shrinkage.objective(strengths[0], likelihood).multiply_hessian(theta)
             large = _LargeRidge(shrinkage, hessian, effort)

@@ -12,6 +12,7 @@ from logitkit.engine.linalg.moments import Moments
 from logitkit.errors import InputError, format_count, format_list, quote, refuse_unknown
 from logitkit.messages import option
 from logitkit.model.formula import levels
+from logitkit.model.formula.free_text import refuse_free_text
 from logitkit.model.formula.origins import centre_variables
 from logitkit.model.formula.outcome import Outcome
 from logitkit.model.formula.parser import add_monomials
@@ -25,7 +26,7 @@ from logitkit.model.formula.units import find_incomplete_rows
 from logitkit.model.formula.values import Values
 from logitkit.model.formula.variables import Category, Number, Numbers, Variable
 from logitkit.model.formula.words import is_reference
-from logitkit.options.values import parse_pairs
+from logitkit.options.values import list_texts, parse_pairs
 from logitkit.tables.io.names import find_positions
 from logitkit.tables.table import Table
 from logitkit.tables.types import ColumnType
@@ -192,6 +193,8 @@ def _learn_category(
     else:
         is_kept = np.array(learned.counts) >= features.min_level_count
     category = levels.pool_levels(learned, np.flatnonzero(is_kept).tolist())
+    if not (plan.fold or features.only_describes or name in list_texts(features.categorical)):
+        refuse_free_text(category)
     notes += levels.describe_merges(category, spellings)
     if category.other is not None:
         count = len(learned.levels) - category.other

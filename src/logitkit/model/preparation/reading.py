@@ -18,6 +18,7 @@ from logitkit import progress
 from logitkit.engine.blocks.source import Source, merge
 from logitkit.errors import InputError, format_list, quote
 from logitkit.messages import option
+from logitkit.model.formula import free_text
 from logitkit.model.formula.outcome import Outcome
 from logitkit.model.formula.parser import Formula
 from logitkit.model.formula.plan import Plan
@@ -315,6 +316,8 @@ def _find_left_out(
     if len(left_out) == len(formula.mentioned):
         reasons = format_list(f"{name} ({reason})" for name, reason in left_out.items())
         way_out = f": left out {reasons}. Name one in a formula to use it anyway."
+        if not {"identifier", "too many levels"}.isdisjoint(left_out.values()):
+            way_out += f" {free_text.ADVICE}"
         unsplit = f". If the cells were not told apart, give {option('delimiter')}."
         raise InputError(f"There is no column to predict from{way_out if reasons else unsplit}")
     return left_out
