@@ -48,11 +48,7 @@ _MOST_SWEEPS_PER_E = 0.8 * Pace.SLOWEST
 _IDLE_MISFIT = 0.02
 # An idle row hardly moves, so it is visited in one sweep out of this many.
 _IDLE_PERIOD = 4
-# A move allows for only this share of the row's feedback, which is over-relaxation.
-_RELAXATION = 0.7
-# t is chosen so that a row's feedback times its variance q(1 − q) has this mean.
-_TARGET_STIFFNESS = 1.0
-# Before the first sweep, that variance is taken to be this.
+# Before the first sweep, a row's variance q(1 − q) is taken to be this.
 _FIRST_VARIANCE = 0.1
 # It is then measured in this many of the rows, which are in a random order.
 _MEASURED_ROWS = 2_000
@@ -97,7 +93,6 @@ class DualAscent:
         self.centre = self.slopes.copy()
         self.ridges: Array = np.ones(lanes, dtype)
         self._previous = self.slopes.copy()
-        self._reach = _RELAXATION * rows.squared_lengths
         self._sweep = dual_kernels.sweep_classes if is_multinomial else dual_kernels.sweep_labels
         if lanes == 1:
             self._sweep = dual_kernels.sweep_events
@@ -134,7 +129,7 @@ class DualAscent:
             ridges = self.ridges[:fits]
             order = visits.plan(misfits)
             self._sweep(
-                self.rows.x, order, c, 1 / ridges, self._reach,
+                self.rows.x, order, c, 1 / ridges, self.rows.squared_lengths,
                 (importance * ridges**2).astype(c.dtype), self.q, self.slopes, misfits,
             )  # fmt: skip
             meter.count(meter.size * len(order) / len(c))
@@ -166,7 +161,7 @@ class DualAscent:
         return c
 
     def _recentre(self, c: Array) -> tuple[Array, Array]:
-        """Choose t and move the centre.
+        """Choose t so that a row's feedback times its variance is about 1, and move the centre.
 
         Return, for each fit, a low estimate of its objective and the squared norm of the pull
         towards the old centre. A row's loss is about the entropy of its q, which exceeds its
@@ -179,8 +174,11 @@ class DualAscent:
         if not variances.any():
             variances += _FIRST_VARIANCE
         variances *= c[measured]
-        stiffness = self._reach[measured] @ variances / len(q)
-        ridges = np.maximum(stiffness / _TARGET_STIFFNESS, 1).repeat(lanes // fits)
+        stiffness = self.rows.squared_lengths[measured] @ variances / len(q)
+        # With more columns than rows, most directions have only the ridge, and a greater t slows
+        # them.
+        stiffness *= min(len(c) / len(self.slopes), 1)
+        ridges = np.maximum(stiffness, 1).repeat(lanes // fits)
         momentum = np.minimum((np.sqrt(ridges) - 1) / (np.sqrt(ridges) + 1), _MOST_MOMENTUM)
 
         sums = np.zeros((2, lanes), self.q.dtype)

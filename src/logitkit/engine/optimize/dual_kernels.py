@@ -5,9 +5,9 @@ Each sweep visits the rows in a given `order`. It updates in place their dual va
 *lane* is a class, or one of several binary fits to the same rows.
 
 `c` has the rows' weights, shape (rows, fits), which are multiplied by each fit's `shares`, 1 / t. A
-row's feedback is that weight times its `reach`, shape (rows,). Its misfit is weight × feedback ×
-(p − q)², which is about its own term in the gradient's squared norm. The misfits of separate fits
-are added, each times its `importance`, shape (fits,).
+row's feedback is that weight times its squared length, from `lengths`, shape (rows,). Its misfit is
+weight × feedback × (p − q)², which is about its own term in the gradient's squared norm. The
+misfits of separate fits are added, each times its `importance`, shape (fits,).
 """
 
 import math
@@ -119,13 +119,13 @@ def _restore_intercepts(x: Csr, slopes: Array, intercepts: Array) -> None:
 
 
 def _check_shapes(
-    x: Csr, order: Array, c: Array, shares: Array, reach: Array, importance: Array, q: Array,
+    x: Csr, order: Array, c: Array, shares: Array, lengths: Array, importance: Array, q: Array,
     slopes: Array, misfits: Array,
 ) -> bool:  # fmt: skip
     """Return whether a sweep's arguments have matching shapes, and `order` names only rows."""
     rows, lanes = q.shape
     return (
-        len(c) == len(reach) == len(misfits) == rows
+        len(c) == len(lengths) == len(misfits) == rows
         and 0 <= order.min(initial=0) <= order.max(initial=0) < rows
         and c.shape[1] == len(shares) == len(importance) <= lanes == slopes.shape[1]
         and x.has_shape(rows, len(slopes))
@@ -136,7 +136,7 @@ def _check_shapes(
 @guard_kernel("q slopes misfits", _check_shapes)
 @compile_in_order
 def sweep_events(
-    x: Csr, order: Array, c: Array, shares: Array, reach: Array, importance: Array, q: Array,
+    x: Csr, order: Array, c: Array, shares: Array, lengths: Array, importance: Array, q: Array,
     slopes: Array, misfits: Array,
 ) -> None:  # fmt: skip
     """Sweep for one binary response, which has one lane, in float64.
@@ -160,7 +160,7 @@ def sweep_events(
         first, last = uintp(starts[i]), uintp(starts[i + 1])
         p = 1 / (1 + np.exp(-log_odds))
         weight = c[i, 0] * shares[0]
-        feedback = weight * reach[i]
+        feedback = weight * lengths[i]
         move = _find_binary_move(p, q[i, 0], feedback)
         misfits[i] = importance[0] * weight * feedback * (p - q[i, 0]) ** 2
         q[i, 0] += move
@@ -171,7 +171,7 @@ def sweep_events(
 @guard_kernel("q slopes misfits", _check_shapes)
 @compile_vectorised
 def sweep_labels(
-    x: Csr, order: Array, c: Array, shares: Array, reach: Array, importance: Array, q: Array,
+    x: Csr, order: Array, c: Array, shares: Array, lengths: Array, importance: Array, q: Array,
     slopes: Array, misfits: Array,
 ) -> None:  # fmt: skip
     """Sweep for a separate binary response in each lane, in float32.
@@ -190,13 +190,13 @@ def sweep_labels(
             z[k] = intercepts[k]
         add_row_times(x, i, False, slopes, scratch, 0)
 
-        row_q, row_c, row_reach = q[i], c[i], reach[i]
+        row_q, row_c, row_length = q[i], c[i], lengths[i]
         misfit = float32(0)
         for k in range(len(shares)):
             odds = _exponentiate(-abs(z[k]))
             p = (one if z[k] > 0 else odds) / (one + odds)
             weight = row_c[k] * shares[k]
-            feedback = weight * row_reach
+            feedback = weight * row_length
             move = _find_binary_move(p, row_q[k], feedback)
             misfit += importance[k] * weight * feedback * (p - row_q[k]) * (p - row_q[k])
             row_q[k] += move
@@ -209,7 +209,7 @@ def sweep_labels(
 @guard_kernel("q slopes misfits", _check_shapes)
 @compile_vectorised
 def sweep_classes(
-    x: Csr, order: Array, c: Array, shares: Array, reach: Array, importance: Array, q: Array,
+    x: Csr, order: Array, c: Array, shares: Array, lengths: Array, importance: Array, q: Array,
     slopes: Array, misfits: Array,
 ) -> None:  # fmt: skip
     """Sweep for a multinomial response, with a lane for each class, in float32.
@@ -239,7 +239,7 @@ def sweep_classes(
             total += z[k]
 
         row_q, weight = q[i], c[i, 0] * shares[0]
-        feedback = weight * reach[i]
+        feedback = weight * lengths[i]
         move_sum = damped_sum = squared_error = float32(0)
         for k in range(classes):
             p = z[k] / total

@@ -20,6 +20,8 @@ from logitkit.engine.optimize.shrinkage import Shrinkage
 
 # No column's mean square is left above a row's mean squared length divided by this.
 _HEAVY_DIVISOR = 15
+# The mean row's squared length is left no more than this share of the rows' variance about it.
+_MEAN_SHARE = 0.3
 # The indices of up to this many columns fit in 16 bits, which makes the rows quicker to read.
 _MAX_SHORT_INDICES = 2**16
 
@@ -97,6 +99,8 @@ def _choose_units(shrinkage: Shrinkage, dense_at: Array) -> tuple[Array, Array, 
     mean_squares = (moments.squares / moments.weight + (moments.mean - centre) ** 2) * squared_units
     cap = _find_cap(mean_squares)
     ridge = cap / np.maximum(mean_squares, cap)
+    squared_means = (moments.mean - centre) ** 2 * squared_units * ridge
+    ridge *= _shrink_mean(squared_means, variance=mean_squares @ ridge - squared_means.sum())
     units = np.sqrt(np.append(cap * has_intercept, squared_units * ridge))
     return np.append(0, centre), units, np.append(0, ridge)
 
@@ -112,6 +116,21 @@ def _find_cap(mean_squares: Array) -> float:
         if greatest[heavy] <= cap:
             break
     return float(cap) or 1.0
+
+
+def _shrink_mean(squared_means: Array, variance: float) -> Array | float:
+    """Return the factors on the columns' squares that keep the rows from all pointing one way.
+
+    Raw counts of words share "the" and "and", through which every row's move would shift every
+    other row. So the greatest squared means are cut to a common limit, until their total is small.
+    """
+    allowed = _MEAN_SHARE * variance
+    if not 0 < allowed < squared_means.sum():
+        return 1.0
+    ordered = np.sort(squared_means)
+    total_at_limit = np.cumsum(ordered) + ordered * np.arange(len(ordered))[::-1]
+    limit = np.interp(allowed, total_at_limit, ordered)
+    return np.asarray(limit / np.maximum(squared_means, limit))
 
 
 def _check_shapes(
