@@ -202,7 +202,31 @@ LATER = {
         SMOOTH,
     ),
 }
-JOBS = DEVELOPED | FRESH | LATER
+# Two of those were lost, which changed the order of the sweeps and the ladder's first rung. These
+# came after that.
+LAST = {
+    "news-letters": (lambda t: t.counts("ag_news", "char_wb", (3, 3)), one(0.1), SMOOTH),
+    "review-words": (
+        lambda t: t.counts("reviews", "word", (1, 1)),
+        one(0.1),
+        [*SMOOTH, "liblinear"],
+    ),
+    "some-garments": (lambda t: t.garments(slice(30_000, 38_000)), one(2), SMOOTH),
+    "small-probe": (lambda t: t.embeddings(6_000), one(3), SMOOTH),
+    "letter-triples": (lambda t: t.letters(3), one(0.1), ["lbfgs"]),
+    "forest-lasso": (Tables.binned_forest, one(0.1, 1), ["saga"]),
+    "months": (
+        lambda t: t.flights(["dest", "carrier:flight"], rows=120_000, outcome="month"),
+        one(),
+        SMOOTH,
+    ),
+    "shirt-search": (
+        lambda t: tuple(each[:12_000] for each in t.shirts()),
+        search(cv=3, Cs=6),
+        SMOOTH,
+    ),
+}
+JOBS = DEVELOPED | FRESH | LATER | LAST
 
 
 class TimeIsUp(KeyboardInterrupt):

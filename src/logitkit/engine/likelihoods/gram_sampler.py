@@ -17,8 +17,10 @@ from logitkit.engine.linalg.tiled_cholesky import Share
 _CHUNK_CELLS = 2**18
 # A chunk has at least this many rows for each column, as adding up its Gram matrix takes time too.
 _CHUNK_ROWS_PER_COLUMN = 1.5
+# A sample of every row still thins those whose score is this many times less than the mean.
+_OVERSAMPLING = 3
 # This keeps a total of curvatures that have all underflowed from being 0.
-_TINY = 1e-30
+_TINY = 1e-25
 
 
 class GramSampler:
@@ -43,14 +45,12 @@ class GramSampler:
 
     def estimate(self, curvatures: Array, sample_size: float, share: Share = map) -> Array:
         """Return the Gram matrix, shape (width, width), from at most about `sample_size` rows."""
-        if sample_size >= len(curvatures):
-            rows = np.flatnonzero(curvatures)
-            weights = curvatures[rows]
-        else:
-            scores = curvatures * self.leverages
-            chances = np.minimum(scores * (sample_size / (scores.sum() + _TINY)), 1)
-            rows = _draw_systematically(chances)
-            weights = curvatures[rows] / chances[rows]
+        if sample_size >= len(curvatures):  # which takes all but the rows that hardly count
+            sample_size = _OVERSAMPLING * len(curvatures)
+        scores = curvatures * self.leverages
+        chances = np.minimum(scores * (sample_size / (scores.sum() + _TINY)), 1)
+        rows = _draw_systematically(chances)
+        weights = curvatures[rows] / chances[rows]
         if self.is_dense:
             return self._sum_dense(rows, weights, share)
         return self._sum_sparse(rows, weights, share)

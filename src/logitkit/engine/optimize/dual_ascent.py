@@ -34,8 +34,11 @@ from logitkit.engine.optimize.ladder import Pace
 from logitkit.engine.optimize.shrinkage import Shrinkage
 from logitkit.engine.responses.multinomial import prepend_reference
 
-# A sweep takes runs of this many rows in a random order. A run is read straight from memory.
-_RUN_LENGTH = 16
+# A sweep takes runs of rows in a random order. A run is read straight from memory, which is quick
+# if it stores about this many values.
+_VALUES_PER_RUN = 160
+# But there are at least this many runs, as the fewer they are, the less random the order is.
+_LEAST_RUNS = 4_000
 # This many sweeps at the start visit every row. The pace is not judged until as many more are made.
 _FULL_SWEEPS = 3
 # Nor is it judged before the other method would have divided the gap by e this many times.
@@ -121,7 +124,7 @@ class DualAscent:
         fits = c.shape[1]
         objectives, _ = self._recentre(c)
         misfits = np.ones(len(c), np.float32)
-        visits = _Visits(len(c))
+        visits = _Visits(len(c), len(self.rows.x.values))
         pace = Pace(window=max(Pace.WINDOW, ceil(_PATIENCE * sweeps_per_e)))
         while not (meter.is_spent and (visits.sweeps or meter.limit == 0)):
             # An objective is at most ‖gradient‖² / 2 above its minimum.
@@ -205,10 +208,11 @@ class DualAscent:
 class _Visits:
     """The rows that each sweep visits, in their order."""
 
-    def __init__(self, rows: int) -> None:
+    def __init__(self, rows: int, values: int) -> None:
         self.sweeps = 0
-        self._runs = -(-rows // _RUN_LENGTH)
-        self._order = np.empty(self._runs * _RUN_LENGTH, np.intp)
+        self._run_length = max(min(_VALUES_PER_RUN * rows // values, rows // _LEAST_RUNS), 1)
+        self._runs = -(-rows // self._run_length)
+        self._order = np.empty(self._runs * self._run_length, np.intp)
         self._random = np.random.default_rng(0)
 
     def plan(self, misfits: Array) -> Array:
@@ -218,7 +222,7 @@ class _Visits:
         turn = self.sweeps % _IDLE_PERIOD
         self.sweeps += 1
         count = dual_kernels.plan_visits(
-            runs, _RUN_LENGTH, misfits, idle_below, turn, _IDLE_PERIOD, self._order
+            runs, self._run_length, misfits, idle_below, turn, _IDLE_PERIOD, self._order
         )
         return self._order[:count]
 

@@ -21,7 +21,7 @@ from logitkit.engine.optimize.shrinkage import Shrinkage
 # No column's mean square is left above a row's mean squared length divided by this.
 _HEAVY_DIVISOR = 15
 # The mean row's squared length is left no more than this share of the rows' variance about it.
-_MEAN_SHARE = 0.3
+_MEAN_SHARE = 0.7
 # The indices of up to this many columns fit in 16 bits, which makes the rows quicker to read.
 _MAX_SHORT_INDICES = 2**16
 

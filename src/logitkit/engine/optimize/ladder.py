@@ -19,8 +19,8 @@ _SPEEDUPS: dict[Rung, float] = {
     "diagonal": 1,
     "shared": 2,
     "corrected": 3,
-    "by class": 4.5,
-    "whole": 9,
+    "by class": 6,
+    "whole": 11,
 }
 # With two classes the shared Gram matrix is the whole Hessian, and has this speedup.
 _BINARY_SPEEDUP = 4
@@ -34,7 +34,7 @@ _CRAWL = 4
 # A whole fit divides the bound by e about this many times.
 FACTORS_OF_E = 25
 # Gram matrices are offered from samples of these many rows for each column.
-_SAMPLE_SIZES = (3, 10, 40, 200)
+_SAMPLE_SIZES = (1.5, 4, 12, 40, 200)
 # A sample with this many rows for each column gives half of its rung's speedup.
 _HALF_SAMPLE = 0.6
 # A class's correction may have this rank, or half the number of columns if that is more.
@@ -83,7 +83,7 @@ def list_plans(workload: Workload, value_bytes: int = 4) -> list[Plan]:
     """Return the diagonal, and then every preconditioner that there is memory for."""
     preparation = _BUILDING_PASSES * workload.pass_cost
     plans = [Plan("diagonal", 0, 1, 2 * preparation, workload.step_cost)]
-    sizes = {min(multiple * workload.columns, workload.rows) for multiple in _SAMPLE_SIZES}
+    sizes = {min(int(multiple * workload.columns), workload.rows) for multiple in _SAMPLE_SIZES}
     for size in sorted(sizes) if workload.in_memory else [workload.rows]:
         share = 1 if size == workload.rows else size / (size + _HALF_SAMPLE * workload.columns)
         for rung, building, applying, values in _list_gram_costs(workload, size):
@@ -200,9 +200,9 @@ class Climber:
     """
 
     # A preconditioner may cost this many times all the work so far,
-    BUDGET_SHARE = 1
+    BUDGET_SHARE = 1.3
     # plus this many steps.
-    FIRST_BUDGET = 6
+    FIRST_BUDGET = 12
     # A pace is trusted once it has been measured over this many steps.
     LEAST_STEPS = 3
     # A preconditioner is wholly stale once the loss has changed by this share since it was built.
@@ -210,7 +210,7 @@ class Climber:
     # It then needs this many times the steps of a fresh one.
     STALE_SLOWDOWN = 2
     # One is kept until its steps have cost this many times as much as the next,
-    REPAID = 1.5
+    REPAID = 1.2
     # unless that has this many times its speedup.
     MUCH_STRONGER = 1.4
     # Only the two top rungs are built again before the last has served for this share of the steps.
