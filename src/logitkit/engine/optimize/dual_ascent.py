@@ -36,7 +36,7 @@ from logitkit.engine.responses.multinomial import prepend_reference
 
 # A sweep takes runs of rows in a random order. A run is read straight from memory, which is quick
 # if it stores about this many values.
-_VALUES_PER_RUN = 160
+_VALUES_PER_RUN = 320
 # But there are at least this many runs, as the fewer they are, the less random the order is.
 _LEAST_RUNS = 4_000
 # This many sweeps at the start visit every row. The pace is not judged until as many more are made.
@@ -50,9 +50,11 @@ _MOST_SWEEPS_PER_E = 0.8 * Pace.SLOWEST
 # but certain.
 _IDLE_MISFIT = 0.02
 # An idle row hardly moves, so it is visited in one sweep out of this many.
-_IDLE_PERIOD = 4
+_IDLE_PERIOD = 8
 # Before the first sweep, a row's variance q(1 − q) is taken to be this.
 _FIRST_VARIANCE = 0.1
+# A move allows for only this share of the row's feedback, which is over-relaxation.
+_RELAXATION = 0.8
 # It is then measured in this many of the rows, which are in a random order.
 _MEASURED_ROWS = 2_000
 # One sweep leaves an error that more momentum than this would amplify.
@@ -95,6 +97,7 @@ class DualAscent:
         self.slopes[0] = intercepts / rows.units[0] if rows.units[0] else 0
         self.centre = self.slopes.copy()
         self.ridges: Array = np.ones(lanes, dtype)
+        self._lengths = _RELAXATION * rows.squared_lengths
         self._previous = self.slopes.copy()
         self._sweep = dual_kernels.sweep_classes if is_multinomial else dual_kernels.sweep_labels
         if lanes == 1:
@@ -132,7 +135,7 @@ class DualAscent:
             ridges = self.ridges[:fits]
             order = visits.plan(misfits)
             self._sweep(
-                self.rows.x, order, c, 1 / ridges, self.rows.squared_lengths,
+                self.rows.x, order, c, 1 / ridges, self._lengths,
                 (importance * ridges**2).astype(c.dtype), self.q, self.slopes, misfits,
             )  # fmt: skip
             meter.count(meter.size * len(order) / len(c))
@@ -211,18 +214,15 @@ class _Visits:
     def __init__(self, rows: int, values: int) -> None:
         self.sweeps = 0
         self._run_length = max(min(_VALUES_PER_RUN * rows // values, rows // _LEAST_RUNS), 1)
-        self._runs = -(-rows // self._run_length)
-        self._order = np.empty(self._runs * self._run_length, np.intp)
-        self._random = np.random.default_rng(0)
+        self._runs = np.arange(-(-rows // self._run_length), dtype=np.uint32)
+        self._order = np.empty(len(self._runs) * self._run_length, np.intp)
 
     def plan(self, misfits: Array) -> Array:
         """Return the rows of the next sweep, given each one's latest misfit."""
         idle_below = _IDLE_MISFIT * float(misfits.mean()) if self.sweeps >= _FULL_SWEEPS else 0.0
-        runs = self._random.permutation(self._runs)
-        turn = self.sweeps % _IDLE_PERIOD
         self.sweeps += 1
         count = dual_kernels.plan_visits(
-            runs, self._run_length, misfits, idle_below, turn, _IDLE_PERIOD, self._order
+            self._runs, self._run_length, misfits, idle_below, self.sweeps, _IDLE_PERIOD, self._order
         )
         return self._order[:count]
 

@@ -38,6 +38,10 @@ _MIN_LOG_ODDS = -30
 _EXP_TERMS = 8
 # Its coefficients, from the highest power down, for Horner's rule.
 _EXP_SERIES = np.array([1 / math.factorial(k) for k in reversed(range(_EXP_TERMS))], float32)
+# Knuth's linear congruential generator, of whose 64 bits the upper half are random enough.
+_MULTIPLIER = np.uint64(6364136223846793005)
+_INCREMENT = np.uint64(1442695040888963407)
+_HALF_BITS = np.uint64(32)
 # A float32's exponent is stored with this added,
 _EXPONENT_BIAS = 127
 # above this many bits of fraction.
@@ -258,18 +262,25 @@ def sweep_classes(
     _restore_intercepts(x, slopes, intercepts)
 
 
-@guard_kernel("order", lambda runs, run_length, misfits, idle_below, turn, period, order: (
+@guard_kernel("runs order", lambda runs, run_length, misfits, idle_below, sweep, period, order: (
     len(order) >= len(runs) * run_length and runs.min() >= 0 and period > 0
 ))  # fmt: skip
 @compile_in_order
 def plan_visits(
-    runs: Array, run_length: int, misfits: Array, idle_below: float, turn: int, period: int,
+    runs: Array, run_length: int, misfits: Array, idle_below: float, sweep: int, period: int,
     order: Array,
 ) -> int:  # fmt: skip
-    """Write the rows of these `runs` to `order`, and return how many there are.
+    """Shuffle the `runs`, write their rows to `order`, and return how many there are.
 
-    A row whose misfit is idle is left out, except in one of every `period` runs, by `turn`.
+    A row whose misfit is idle is left out, except in one `sweep` out of every `period`.
     """
+    state = np.uint64(sweep)
+    for k in range(len(runs) - 1, 0, -1):  # Fisher and Yates's shuffle
+        state = state * _MULTIPLIER + _INCREMENT
+        other = ((state >> _HALF_BITS) * np.uint64(k + 1)) >> _HALF_BITS  # from 0 to k
+        runs[k], runs[other] = runs[other], runs[k]
+
+    turn = sweep % period
     count = 0
     for run in runs:
         is_due = run % period == turn
