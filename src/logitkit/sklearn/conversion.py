@@ -9,19 +9,16 @@ from importlib.util import find_spec
 from typing import Any
 
 
-def register_converters(*classes: type) -> None:
-    """Register the classes now, or else as soon as skl2onnx has been imported."""
+def register_converters() -> None:
+    """Register the estimators now, or else as soon as skl2onnx has been imported."""
     if "skl2onnx" in sys.modules:
-        _register(classes)
+        _register()
     elif find_spec("skl2onnx"):
-        sys.meta_path.insert(0, _AfterImport(classes))
+        sys.meta_path.insert(0, _AfterImport())
 
 
 class _AfterImport:
-    """An import hook that registers the classes just after skl2onnx's own code has run."""
-
-    def __init__(self, classes: tuple[type, ...]) -> None:
-        self.classes = classes
+    """An import hook that registers the estimators just after skl2onnx's own code has run."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         """Return the spec that the other finders give for skl2onnx, with its loader wrapped."""
@@ -34,17 +31,19 @@ class _AfterImport:
 
         def execute_and_register(module: Any) -> None:
             execute(module)
-            _register(self.classes)
+            _register()
 
         spec.loader.exec_module = execute_and_register
         return spec
 
 
-def _register(classes: tuple[type, ...]) -> None:
+def _register() -> None:
     from skl2onnx import update_registered_converter
     from skl2onnx._parse import _parse_sklearn_classifier
     from skl2onnx.common._registration import get_converter, get_shape_calculator
     from sklearn.linear_model import LogisticRegression
+
+    from logitkit.sklearn import cross_validated, regression
 
     linear_converter = get_converter("SklearnLinearClassifier")
 
@@ -67,7 +66,7 @@ def _register(classes: tuple[type, ...]) -> None:
         linear_converter(scope, operator, container)
         operator.raw_operator = estimator
 
-    for estimator_class in classes:
+    for estimator_class in (regression.LogisticRegression, cross_validated.LogisticRegressionCV):
         update_registered_converter(
             estimator_class,
             f"Logitkit{estimator_class.__name__}",

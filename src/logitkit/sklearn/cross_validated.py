@@ -28,10 +28,10 @@ from logitkit.sklearn.solving import Features, open_problem, penalise
 # Whether scikit-learn is 1.10 or later, which has `alphas` and other shapes for the attributes.
 _HAS_ALPHAS = "alphas" in signature(linear_model.LogisticRegressionCV).parameters
 # The folds' fits only rank the candidates. A large problem's are first rough, which leaves their
-# scores right to about one part in a thousand, unless the passes run out under a very weak penalty.
-_ROUGH = Effort(tolerance=1e-5, gap=1e-3, passes=50)
+# scores right to a few parts in a thousand, unless the passes run out under a very weak penalty.
+_ROUGH = Effort(tolerance=1e-5, gap=2e-3, passes=50)
 # Those whose mean score is within this share of the best are contenders,
-_CONTENDING = 0.002
+_CONTENDING = 0.003
 # and if there are several, they are fitted again more exactly.
 _FINE = Effort(tolerance=1e-5, gap=1e-6, passes=200)
 # The limits on passes are raised to allow for reading this many values, so small fits are exact.
@@ -242,7 +242,7 @@ class LogisticRegressionCV(Estimator):
             effort = replace(
                 effort, start=prepend_reference(earlier) if len(earlier) == 1 else earlier[present]
             )
-        features = Features(search.X[rows])
+        features = Features(search.X[rows], len(self.classes_))
         with open_problem(features, codes, weights, bool(self.fit_intercept), threads=1) as problem:
             strengths = 1 / (self.Cs_[chosen].clip(max=_LARGEST_C) * problem.counts.sum())
             fits = follow_path(penalise(problem, search.ratios[ratio]), strengths, effort)

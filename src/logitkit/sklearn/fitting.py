@@ -170,7 +170,9 @@ class Estimator(LinearClassifier):
         intercept = bool(self.fit_intercept)
         with (
             progress.print_reports(bool(self.verbose)),
-            open_problem(Features(X), codes, weights, intercept, self._threads) as problem,
+            open_problem(
+                Features(X, len(self.classes_)), codes, weights, intercept, self._threads
+            ) as problem,
         ):
             by_class, passes, self._record = solve(problem, C, l1_ratio, effort)
         self._present = np.flatnonzero(np.bincount(codes, weights))

@@ -29,15 +29,20 @@ class Features:
 
     Attributes:
         matrix: The array or CSR matrix, shape (rows, features).
+        classes: The number of classes that it is to be fitted to.
         ranges: The rows of each part.
         parts: The columns of each part.
     """
 
-    def __init__(self, matrix: Any) -> None:
+    def __init__(self, matrix: Any, classes: int = 2) -> None:
+        """With many `classes` the parts are smaller, as each row has a probability of each."""
         self.matrix = matrix
+        self.classes = classes
         columns = as_columns(matrix)
         columns = replace(columns, large=columns.dense.size >= _COMPILED)
-        self.ranges = split_row_ranges(matrix.shape[0], columns.size)
+        self.ranges = split_row_ranges(
+            matrix.shape[0], max(columns.size, matrix.shape[0] * classes)
+        )
         if len(self.ranges) > 1:
             self.parts = [columns.take(rows) for rows in self.ranges]
         else:
@@ -54,7 +59,7 @@ def open_problem(
     """
     if weights is not None and not weights.all():  # the solvers need positive weights
         kept = np.flatnonzero(weights)
-        features = Features(features.matrix[kept])
+        features = Features(features.matrix[kept], features.classes)
         codes = codes[kept]
         weights = weights[kept]
     # The classes that occur are numbered again from 0, without gaps.

@@ -18,6 +18,10 @@ from logitkit.engine.linalg import Array
 from logitkit.engine.linalg.tiled_cholesky import TiledCholesky
 from logitkit.engine.optimize.curvature import FLOOR, invert_gram, raise_diagonal
 
+# The classes' roots are read twice. They are taken about this many numbers at a time, which stay in
+# the cache in between.
+_BATCH_ENTRIES = 2**20
+
 
 class _Classes:
     """The class probabilities of the rows, from which the blocks of a Hessian are estimated.
@@ -72,10 +76,18 @@ def invert_by_class(hessian: HessianProduct, sample_size: int) -> Callable[[Arra
 
     list(hessian.blocks.share(invert_block, list(range(len(spread)))))
 
+    share = hessian.likelihood.blocks.share
+    batch_size = max(_BATCH_ENTRIES // width**2, 1)
+    batches = [slice(k, k + batch_size) for k in range(0, len(roots), batch_size)]
+
     def solve(v: Array) -> Array:
         by_class = spread @ v.reshape(-1, width).astype(roots.dtype)
-        for k, root in enumerate(roots):  # each root is read twice while it is in the cache
-            by_class[k] = (root @ by_class[k]) @ root
+
+        def solve_batch(batch: slice) -> None:
+            halfway = roots[batch] @ by_class[batch, :, None]
+            by_class[batch] = (halfway.swapaxes(1, 2) @ roots[batch])[:, 0]
+
+        list(share(solve_batch, batches))
         return np.asarray(spread.T @ by_class).ravel()
 
     return solve

@@ -222,7 +222,13 @@ class _Visits:
         idle_below = _IDLE_MISFIT * float(misfits.mean()) if self.sweeps >= _FULL_SWEEPS else 0.0
         self.sweeps += 1
         count = dual_kernels.plan_visits(
-            self._runs, self._run_length, misfits, idle_below, self.sweeps, _IDLE_PERIOD, self._order
+            self._runs,
+            self._run_length,
+            misfits,
+            idle_below,
+            self.sweeps,
+            _IDLE_PERIOD,
+            self._order,
         )
         return self._order[:count]
 

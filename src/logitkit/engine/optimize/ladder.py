@@ -23,9 +23,9 @@ _SPEEDUPS: dict[Rung, float] = {
     "whole": 11,
 }
 # With two classes the shared Gram matrix is the whole Hessian, and has this speedup.
-_BINARY_SPEEDUP = 4
+_BINARY_SPEEDUP = 3
 # However slow the diagonal is, these rungs should divide the bound by e within so many steps.
-_SLOWEST_PACES = {"by class": 6, "whole": 1.5}
+_SLOWEST_PACES = {"by class": 6, "whole": 0.7}
 # Before a pace is measured, the diagonal is expected to take this many steps to divide the bound
 # on the gap by e.
 _EXPECTED_STEPS = 4
@@ -210,7 +210,7 @@ class Climber:
     # It then needs this many times the steps of a fresh one.
     STALE_SLOWDOWN = 2
     # One is kept until its steps have cost this many times as much as the next,
-    REPAID = 1.2
+    REPAID = 0.9
     # unless that has this many times its speedup.
     MUCH_STRONGER = 1.4
     # Only the two top rungs are built again before the last has served for this share of the steps.

@@ -27,6 +27,8 @@ from logitkit.engine.optimize.curvature import FLOOR, invert_gram
 from logitkit.engine.optimize.ladder import Plan, choose_rank, list_plans
 from logitkit.engine.optimize.workload import Workload
 
+# A preconditioner whose product is dear has its common factor estimated once in this many steps.
+_DEAR_SCALING_PERIOD = 5
 # The power of the ratio of the diagonals that rescales G on each side. At 0.5 they would match.
 _CLASS_SCALING_POWER = 0.4
 # Centring leaves a column at least this share of its curvature, as the rest may be rounding error.
@@ -44,11 +46,16 @@ class Preconditioner(NamedTuple):
 
     Attributes:
         solve: The function that multiplies a vector, shape (parameters,), by it.
-        is_rough: Whether it may be out by a common factor, which L-BFGS must then estimate.
+        scaling_period: If it may be out by a common factor, the steps after which L-BFGS should
+            estimate that again, which takes one more product. Otherwise 0.
     """
 
     solve: Callable[[Array], Array]
-    is_rough: bool = False
+    scaling_period: int = 0
+
+    def is_due_for_scaling(self, steps: int) -> bool:
+        """Return whether to estimate its factor after this many steps, as after the first."""
+        return bool(self.scaling_period) and (steps - 1) % self.scaling_period == 0
 
 
 def plan_preconditioners(hessian: HessianProduct) -> list[Plan]:
@@ -62,9 +69,9 @@ def build_preconditioner(hessian: HessianProduct, plan: Plan) -> Preconditioner:
     likelihood.meter.count(likelihood.size)
     likelihood.meter.report(f"new preconditioner ({plan.rung})")
     if plan.rung == "diagonal":
-        return Preconditioner(_invert_diagonal(hessian), is_rough=True)
+        return Preconditioner(_invert_diagonal(hessian), scaling_period=1)
     if plan.rung == "by class":
-        return Preconditioner(invert_by_class(hessian, plan.sample_size), is_rough=True)
+        return Preconditioner(invert_by_class(hessian, plan.sample_size), _DEAR_SCALING_PERIOD)
     if plan.rung == "whole":
         return Preconditioner(invert_whole(hessian, plan.sample_size * len(hessian.spread)))
 
@@ -77,7 +84,7 @@ def build_preconditioner(hessian: HessianProduct, plan: Plan) -> Preconditioner:
         return Preconditioner(_correct_by_class(hessian, root, *most_curved))
     if likelihood.dense or len(hessian.spread) == 1:
         return Preconditioner(lambda v: (v.reshape(-1, len(root)) @ root.T @ root).ravel())
-    return Preconditioner(_scale_by_class(hessian, gram, root), is_rough=True)
+    return Preconditioner(_scale_by_class(hessian, gram, root), _DEAR_SCALING_PERIOD)
 
 
 def _scale_by_class(hessian: HessianProduct, gram: Array, root: Array) -> Callable[[Array], Array]:

@@ -113,7 +113,7 @@ class Updates:
         inverse[:, slot] = -inverse @ (self.steps[:stored] @ self.changes[slot])
         inverse[slot, slot] = 1
 
-        if self.preconditioner and self.preconditioner.is_rough:
+        if self.preconditioner and self.preconditioner.is_due_for_scaling(self.count):
             # The usual scaling of L-BFGS, sᵀy / yᵀMy, makes M right along the newest step.
             newest = self.changes[slot]
             self.scale = 1 / float(newest @ self.preconditioner.solve(newest))
