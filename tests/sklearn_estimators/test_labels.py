@@ -66,7 +66,7 @@ def test_the_attributes_and_predictions_have_a_place_for_each_label(settings, co
 def test_a_label_that_never_varies_is_named_and_always_predicted():
     x, y = labelled(labels=4)
     y[:, 1], y[:, 3] = 0, 1
-    with pytest.warns(logitkit.FitWarning, match="same value: 1 and 3"):
+    with pytest.warns(logitkit.FitWarning, match="never vary.* 1 and 3"):
         model = LogisticRegression().fit(x, y)
     assert (model.predict_proba(x)[:, [1, 3]] == [0, 1]).all() and model.fit_[1] is None
     close(model.coef_[2], LogisticRegression().fit(x, y[:, 2]).coef_[0], atol=1e-4)
@@ -81,3 +81,11 @@ def test_a_warm_start_begins_at_each_labels_last_fit():
 def test_a_matrix_of_classes_is_refused():
     x, y = labelled(300, 6, 3, 4)
     refused("MultiOutputClassifier", x, 2 * y, call=LogisticRegression().fit)
+
+
+def test_a_refused_fit_leaves_the_labels_as_they_were():
+    x, y = labelled(300, 6, 3, 4)
+    model = LogisticRegression().fit(x, y)
+    before = model.predict_proba(x)
+    refused("C must", x, y, call=model.set_params(C=-1).fit)
+    close(model.predict_proba(x), before)

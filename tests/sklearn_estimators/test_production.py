@@ -179,3 +179,31 @@ def test_close_contenders_are_fitted_again(monkeypatch):
     rough = LogisticRegressionCV(**settings).fit(x, y)
     errors = [abs(each.scores_ - exact.scores_)[..., 1:].max() for each in (found, rough)]
     assert found.C_ == exact.C_ and errors[0] < errors[1] / 5
+
+
+@pytest.mark.filterwarnings("ignore:The fit stopped early")
+def test_a_fit_that_is_cut_short_is_not_called_separated():
+    x = np.append(np.linspace(-1, 1, 100), [1e-10, -1e-10])[:, None]
+    y = np.append(x[:100, 0] > 0, [False, True])
+    for limit in range(15, 40):
+        assert not LogisticRegression(C=np.inf, max_iter=limit).fit(x, y).fit_.results.separation
+
+
+def test_the_names_of_the_features_are_kept_beside_a_target_of_the_same_name():
+    x, y = numbers()
+    frame = pd.DataFrame(x, columns=["x2", "x1", "y"])
+    model = LogisticRegression().fit(frame, y)
+    assert model.fit_.terms == ["Intercept", "x2", "x1", "y"]
+    close(model.fit_.predict_proba(frame), model.predict_proba(frame)[:, 1])
+
+
+def test_a_wide_fit_draws_nothing_that_needs_the_means():
+    fit = LogisticRegression().fit(*numbers(columns=101)).fit_
+    refused("means", "effects", call=fit.plot)
+    assert len(fit.plot().axes) == 1
+
+
+def test_a_warm_start_is_kept_with_far_more_columns_than_rows():
+    x, y = numbers(0, 60, 3_000, 3)
+    model = LogisticRegression(warm_start=True)
+    assert model.fit(x, y).n_iter_[0] > 4 * model.fit(x, y).n_iter_[0]

@@ -21,13 +21,14 @@ from logitkit.model.fitting.maximum_likelihood import name_separation
 from logitkit.model.formula.outcome import LabelType, Outcome
 from logitkit.model.formula.terms import Design, make_main_effects
 from logitkit.model.formula.variables import NEVER, Category, Numbers
+from logitkit.model.preparation.request import find_free_name
 from logitkit.model.record import keep_finite
 from logitkit.model.results import PenaltyUsed, Restrictions, Results, Rows, Sample, Uncertainty
 from logitkit.model.validation import Validation
-from logitkit.options import Inference, Sampling
-from logitkit.options.values import clean_name
+from logitkit.options import Inference, Reading, Sampling
 from logitkit.sklearn.record import Record
 from logitkit.tables.io.cells import format_level
+from logitkit.tables.io.layout import Expected, map_original_names, resolve_column_names
 from logitkit.tables.io.names import make_numbered_names
 from logitkit.tables.types import ColumnType
 
@@ -38,8 +39,6 @@ _TYPES_BY_DTYPE_KIND: dict[str, tuple[Any, LabelType]] = {
     "u": ("code", "integer"),
     "f": ("code", "float"),
 }
-# The names that the target and the weights go by.
-_TARGET, _WEIGHTS = "y", "frequency_weights"
 
 
 def build_fit(
@@ -61,7 +60,8 @@ def build_fit(
         is_weighted: Whether they had weights.
     """
     design = _build_design(record, names, by_class.shape[1] - 1)
-    outcome = _build_outcome(labels, record["counts"])
+    taken = set(design.variable_names) if names else set()
+    outcome = _build_outcome(find_free_name("y", taken), labels, record["counts"])
     coefficients = by_class[1:] - by_class[0]
     estimate = _build_estimate(record, design, coefficients)
     layout = estimate.layout
@@ -70,7 +70,9 @@ def build_fit(
     equation = Equation(
         design=design,
         outcome=outcome,
-        sampling=Sampling(frequency_weights=_WEIGHTS if is_weighted else None),
+        sampling=Sampling(
+            frequency_weights=find_free_name("frequency_weights", taken) if is_weighted else None
+        ),
         response_name=layout.response.name,
         coefficients=coefficients,
         thresholds=np.empty(0),
@@ -79,6 +81,7 @@ def build_fit(
         ancillary_root=root.thresholds if root else None,
         means=None if isinstance(ranges, list) else np.append(1, ranges[2]),
         part_means=np.empty(0),
+        written=map_original_names(names),
         columns=design.variable_names,
     )
     return Fit(
@@ -93,12 +96,14 @@ def build_fit(
 def _build_design(record: Record, names: Sequence[str], features: int) -> Design:
     """Return a term for each feature.
 
-    The `names` are used only if, once cleaned, they all differ and none is reserved. The features
-    of a wide matrix all get its whole range, and the value in that which is nearest to 0 as a mean.
+    The features of a wide matrix all get its whole range. They have no means, so the value in that
+    range which is nearest to 0 stands in, and the equation's own `means` are left out.
     """
-    names = list(map(clean_name, names))
-    if len(set(names) - {"", _TARGET, _WEIGHTS}) < features:
-        names = make_numbered_names(1, features)
+    names = (
+        resolve_column_names(names, Reading(), Expected(every=False), most=features)
+        if names
+        else make_numbered_names(1, features)
+    )
     ranges = record["ranges"]
     if isinstance(ranges, list):
         low, high = ranges
@@ -107,14 +112,14 @@ def _build_design(record: Record, names: Sequence[str], features: int) -> Design
     return Design(variables, make_main_effects(names), record["intercept"])
 
 
-def _build_outcome(labels: Array, counts: list[float]) -> Outcome:
+def _build_outcome(name: str, labels: Array, counts: list[float]) -> Outcome:
     """Return the target. Its classes are numbered if two labels would be written alike."""
     names = [format_level(label) for label in labels.tolist()]
     if len(set(names)) < len(names):
-        return _build_outcome(np.arange(len(names)), counts)
+        return _build_outcome(name, np.arange(len(names)), counts)
     kind, label_type = _TYPES_BY_DTYPE_KIND.get(labels.dtype.kind, ("text", "text"))
-    spellings = {name: code for code, name in enumerate(names)}
-    target = Category(_TARGET, names, counts, spellings, ColumnType(kind), exact_up_to=NEVER)
+    spellings = {label: code for code, label in enumerate(names)}
+    target = Category(name, names, counts, spellings, ColumnType(kind), exact_up_to=NEVER)
     return Outcome(target, label_type=label_type)
 
 

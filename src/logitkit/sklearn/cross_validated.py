@@ -358,7 +358,7 @@ class LogisticRegressionCV(Estimator):
         The legacy attributes have an entry for each class. Their axis for the ratios comes
         after that for the Cs, and is there only if `has_ratio_axis`.
         """
-        scores, passes = search.scores, self._count_passes(search.passes)
+        scores, passes = search.scores, self._count_passes(search.passes, search.has_failed)
         paths = np.roll(search.paths, -1, axis=-1)  # scikit-learn puts the intercept last
         if not self.fit_intercept:
             paths = paths[..., :-1]

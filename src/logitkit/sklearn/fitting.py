@@ -60,14 +60,18 @@ class Estimator(LinearClassifier):
     @cached_property
     def fit_(self) -> Any:
         """Return the `logitkit.Fit`, which is built when it is first read."""
+        if not {"_record", "_records"} & vars(self).keys():
+            raise AttributeError(
+                "There is no fit_: the estimator is not fitted, or has refit=False and so is only "
+                "the mean of its folds' fits."
+            )
         return self._build_fit()
 
     def _build_fit(self) -> Any:
         """Return the fit of the classes that have any weight."""
-        record = self._record  # an estimator that is not fitted raises AttributeError here
         by_class = np.column_stack([self.intercept_, self._dense_coef])
         by_class = prepend_reference(by_class) if len(by_class) == 1 else by_class[self._present]
-        return self._describe(record, by_class, self.classes_[self._present])
+        return self._describe(self._record, by_class, self.classes_[self._present])
 
     def _describe(self, record: Record, by_class: Array, labels: Array) -> "Fit":
         from logitkit.sklearn.analysis import build_fit
@@ -150,9 +154,13 @@ class Estimator(LinearClassifier):
             raise InputError(f"C must be above 0, not {C!r}.")
         return np.inf if self.penalty is None else float(C)
 
-    def _count_passes(self, passes: Any) -> Array:
-        """Return `n_iter_`. It leaves out the rest of the step that reached `max_iter`."""
-        return np.asarray(np.clip(np.ceil(passes), 0, self.max_iter), np.int32)
+    def _count_passes(self, passes: Any, is_stopped: Any) -> Array:
+        """Return `n_iter_`. As in scikit-learn, it is `max_iter` for a fit that was stopped by
+        that."""
+        limit = np.inf if self.max_iter is None else self.max_iter
+        return np.where(is_stopped, np.minimum(np.ceil(passes), limit), np.ceil(passes)).astype(
+            np.int32
+        )
 
     @messages.drop_option_advice
     def _fit(
@@ -203,15 +211,16 @@ class Estimator(LinearClassifier):
         full[present] = by_class
         return full
 
-    def _set_coefficients(self, coefficients: Array) -> None:
+    def _set_coefficients(self, coefficients: Array, is_multilabel: bool = False) -> None:
         """Set `intercept_` from column 0, and `coef_` from the other columns."""
+        self._is_multilabel = is_multilabel
         self.intercept_ = coefficients[:, 0].copy()
         # In column order, scoring a sparse row reads only the slopes of the features that it has.
         self.coef_ = coefficients[:, 1:].copy("F")
 
 
 def is_troubled(record: Record) -> bool:
-    """Return whether a fit deserves a warning. Stopping at the user's own tolerance is no fault."""
+    """Return whether a fit deserves a warning. One that met the user's `tol` has converged."""
     return "separation" in record or not record["converged"]
 
 

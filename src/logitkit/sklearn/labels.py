@@ -59,6 +59,8 @@ def weigh_labels(labels: Array, weights: Array, class_weight: Any) -> Array:
                 by_label[k], classes=np.arange(2), y=codes, sample_weight=weights
             )
         result[:, k] = weights * by_class[codes]
+    if not result.any(axis=0).all():
+        raise InputError("class_weight leaves a label with no row that has any weight.")
     return result
 
 

@@ -49,15 +49,12 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     classes_: Array
     intercept_: Array
     coef_: Any
+    _is_multilabel = False
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
-
-    @property
-    def _is_multilabel(self) -> bool:
-        return "_records" in vars(self)
 
     @property
     def _dense_coef(self) -> Array:

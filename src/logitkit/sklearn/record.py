@@ -10,6 +10,7 @@ import numpy as np
 
 from logitkit import limits
 from logitkit.engine.linalg import Array
+from logitkit.engine.linalg.moments import Moments
 from logitkit.engine.optimize.newton import Effort, Stop
 from logitkit.engine.optimize.path import follow_path
 from logitkit.engine.optimize.problem import Problem
@@ -25,7 +26,7 @@ class Record(TypedDict):
         counts: The weight of each class that had any.
         intercept: Whether the intercept was fitted.
         ranges: Each feature's least, greatest and mean value, and 1 if it is binary, shape (4,
-            features). For a wide matrix, the least and the greatest of all its values.
+            features). For a wide penalised fit, the least and the greatest of all its values.
         loss: The mean log-loss.
         costs: The objective at each step.
         converged: Whether the solver met its stopping rule.
@@ -113,6 +114,7 @@ def _maximise(problem: Problem, effort: Effort) -> Solved:
         record = _start_record(
             problem, optimum.point.loss, solution.costs, solution.converged, stopped
         )
+        record["ranges"] = _list_ranges(problem.moments)  # which are small beside the covariance
         record["free"] = basis.free
         record["root"] = convert(optimum.information_root) if solution.converged else None
         if proof:
@@ -121,6 +123,7 @@ def _maximise(problem: Problem, effort: Effort) -> Solved:
             signs = proof.find_signs(functionals)
             record["separation"] = bool(proof.separation.complete), proof.separation.rows, signs
 
+    problem.meter.report(f"objective {optimum.solution.point.loss:.10g}, the last")
     coefficients = optimum.coefficients
     return Solved(prepend_reference(coefficients), problem.meter.whole_passes, record)
 
@@ -135,7 +138,7 @@ def _start_record(
     moments = problem.moments
     ranges: Array | list[float]
     if len(moments.mean) <= limits.CALCULATOR_INPUTS:
-        ranges = np.array([moments.low, moments.high, moments.mean, moments.is_binary])
+        ranges = _list_ranges(moments)
     else:
         ranges = [float(moments.low.min()), float(moments.high.max())]
     return Record(
@@ -148,3 +151,8 @@ def _start_record(
         converged=bool(converged),
         stopped=stopped,
     )
+
+
+def _list_ranges(moments: Moments) -> Array:
+    """Return each feature's own `ranges`."""
+    return np.array([moments.low, moments.high, moments.mean, moments.is_binary])

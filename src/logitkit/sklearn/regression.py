@@ -49,7 +49,8 @@ class LogisticRegression(Estimator):
             start = self._get_warm_start(X, codes, weights)
         C = self._choose_c()
         l1_ratio = self._choose_ratio(self.l1_ratio)
-        self.n_iter_ = self._count_passes([self._fit(X, codes, weights, C, l1_ratio, start)])
+        passes = self._fit(X, codes, weights, C, l1_ratio, start)
+        self.n_iter_ = self._count_passes([passes], not self._record["converged"])
         return self
 
     def __sklearn_tags__(self) -> Any:
@@ -84,11 +85,10 @@ class LogisticRegression(Estimator):
             verbose=bool(self.verbose),
         )
         coefficients, passes, self._records = fit_labels(X, labels, weights, starts, settings)
-        self._set_coefficients(coefficients)
-        self.n_iter_ = self._count_passes(passes)
-        messages.warn(
-            self._list_label_warnings(), all(not r or r["converged"] for r in self._records)
-        )
+        self._set_coefficients(coefficients, is_multilabel=True)
+        is_stopped = [bool(record and not record["converged"]) for record in self._records]
+        self.n_iter_ = self._count_passes(passes, is_stopped)
+        messages.warn(self._list_label_warnings(), converged=not any(is_stopped))
 
     def _list_label_warnings(self) -> list[str]:
         """Return sentences on the labels that never vary, and on those whose fits had trouble."""
@@ -96,8 +96,8 @@ class LogisticRegression(Estimator):
         sentences = []
         if constant := [str(k) for k, record in enumerate(records) if record is None]:
             sentences.append(
-                f"In these columns of y, every row has the same value: {format_list(constant)}. "
-                "That value is always predicted."
+                "Some labels never vary among the rows that have any weight, so their one value is "
+                f"always predicted. Their columns of y, counted from 0, are: {format_list(constant)}."
             )
         if troubled := [k for k, record in enumerate(records) if record and is_troubled(record)]:
             sentences.append(

@@ -36,7 +36,7 @@ def test_the_pace_is_that_of_the_least_bound_so_far():
 
 def test_the_same_shape_climbs_only_if_it_is_slow():
     quick, slow = (climb(dense(60_000, 785, 10), fall) for fall in (30, 1.05))
-    assert len(quick) == 1 and quick[0] <= RUNGS.index("shared")
+    assert len(quick) == 1 and quick[0] == slow[0] < slow[-1]
     assert slow == sorted(slow) and RUNGS[slow[-1]] == "whole"
 
 

@@ -5,7 +5,7 @@ import runpy
 
 import numpy as np
 import pytest
-from support import ROOT
+from support import ROOT, close, numbers
 
 from logitkit.sklearn import LogisticRegression
 
@@ -54,3 +54,14 @@ def test_a_wide_lasso_with_duplicate_columns_and_skewed_weights():
     model = LogisticRegression(C=100, l1_ratio=1).fit(x, y, weights)
     assert model.fit_.converged and model.n_iter_[0] < 300
     assert measure_gain(model, x, y, weights) < 1e-10
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+@pytest.mark.parametrize("outlier", [1e20, 1e34, 1e37, 1e80])
+def test_the_tiny_gains_beside_a_far_outlier_are_not_taken_for_rounding(outlier, l1_ratio):
+    for seed in range(10):
+        x, y = numbers(seed, 300, 4)
+        plain = LogisticRegression(l1_ratio=l1_ratio).fit(x, y)
+        well_fitted = np.vstack([x, [outlier * np.sign(plain.coef_[0, 0]), 0, 0, 0]])
+        model = LogisticRegression(l1_ratio=l1_ratio).fit(well_fitted, np.append(y, 1))
+        close(model.coef_, plain.coef_, 1e-5, 1e-7)

@@ -45,7 +45,8 @@ class GramSampler:
 
     def estimate(self, curvatures: Array, sample_size: float, share: Share = map) -> Array:
         """Return the Gram matrix, shape (width, width), from at most about `sample_size` rows."""
-        if sample_size >= len(curvatures):  # which takes all but the rows that hardly count
+        if sample_size >= len(curvatures):
+            # Most chances are then 1, and only the rows that hardly count are still thinned.
             sample_size = _OVERSAMPLING * len(curvatures)
         scores = curvatures * self.leverages
         chances = np.minimum(scores * (sample_size / (scores.sum() + _TINY)), 1)

@@ -96,7 +96,8 @@ def invert_by_class(hessian: HessianProduct, sample_size: int) -> Callable[[Arra
 def invert_whole(hessian: HessianProduct, sample_size: int) -> Callable[[Array], Array]:
     """Return the product with the inverse of the whole Hessian, with the blocks between classes.
 
-    The pairs of classes share about `sample_size` rows, by the square roots of their curvatures.
+    The pairs of classes share about `sample_size` rows for each class, by the square roots of their
+    curvatures.
 
     A shift that is common to all classes changes nothing, so one class is held at 0. That is the
     most curved one, as holding a rare class would leave the others nearly free to shift together.
@@ -108,7 +109,9 @@ def invert_whole(hessian: HessianProduct, sample_size: int) -> Callable[[Array],
     free_classes = np.delete(np.arange(classes), pair_curvatures.sum(axis=1).argmax())
     place = {k: position for position, k in enumerate(free_classes.tolist())}
     pair_sizes = np.sqrt(pair_curvatures)
-    pair_sizes *= 2 * sample_size / (pair_sizes.sum() + FLOOR)  # the matrix has each pair twice
+    pair_sizes *= (
+        2 * classes * sample_size / (pair_sizes.sum() + FLOOR)
+    )  # the matrix has each pair twice
 
     def estimate_pair(pair: tuple[int, int]) -> Array:
         first, second = map(rows.get_probabilities, pair)

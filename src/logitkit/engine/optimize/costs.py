@@ -31,7 +31,8 @@ _SWEEPS_PER_NEWTON_STEP = 20
 # Products or sweeps are given up once they have cost as much as this many steps with the Hessian
 # written out, which is about what a whole fit needs.
 _PATIENCE = 8
-# A lasso's are given this many, as one that is hard for them makes the active-set method slow too.
+# A lasso's are given the cost of this many steps, as one that is hard for them makes the active-set
+# method slow too.
 _LASSO_PATIENCE = 30
 
 

@@ -39,22 +39,22 @@ from logitkit.engine.responses.multinomial import prepend_reference
 _VALUES_PER_RUN = 320
 # But there are at least this many runs, as the fewer they are, the less random the order is.
 _LEAST_RUNS = 4_000
-# This many sweeps at the start visit every row. The pace is not judged until as many more are made.
+# This many sweeps at the start visit every row.
 _FULL_SWEEPS = 3
-# Nor is it judged before the other method would have divided the gap by e this many times.
-_PATIENCE = 1.5
-# Sweeps that take more than this many to divide the gap by e have stalled, whatever the other
-# costs.
-_MOST_SWEEPS_PER_E = 0.8 * Pace.SLOWEST
 # After them a row is idle if its misfit is under this share of the mean, as when its class is all
 # but certain.
 _IDLE_MISFIT = 0.02
 # An idle row hardly moves, so it is visited in one sweep out of this many.
 _IDLE_PERIOD = 8
-# Before the first sweep, a row's variance q(1 − q) is taken to be this.
-_FIRST_VARIANCE = 0.1
+# The pace is not judged before the other method would have divided the gap by e this many times.
+_PATIENCE = 1.5
+# Sweeps that take more than this many to divide the gap by e have stalled, whatever the other
+# costs.
+_MOST_SWEEPS_PER_E = 0.8 * Pace.SLOWEST
 # A move allows for only this share of the row's feedback, which is over-relaxation.
 _RELAXATION = 0.8
+# Before the first sweep, a row's variance q(1 − q) is taken to be this.
+_FIRST_VARIANCE = 0.1
 # It is then measured in this many of the rows, which are in a random order.
 _MEASURED_ROWS = 2_000
 # One sweep leaves an error that more momentum than this would amplify.
@@ -115,6 +115,7 @@ class DualAscent:
         indicators = codes[:, None] == np.arange(len(log_counts))
         return cls(rows, indicators, log_counts, is_multinomial=True)
 
+    @np.errstate(all="ignore")  # an overflow ends the sweeps, and the caller checks their result
     def solve(self, c: Array, gap: float, sweeps_per_e: float, meter: Meter) -> bool:
         """Sweep towards the relative `gap`, and return whether that seems to have been reached.
 
@@ -197,6 +198,7 @@ class DualAscent:
         return squares / 2 + len(c) * variances.mean(axis=0, dtype=float) + _TINY, pulls
 
     @property
+    @np.errstate(all="ignore")
     def by_lane(self) -> Array:
         """Return the design's coefficients after the latest sweep, shape (lanes, columns)."""
         return self.rows.convert_slopes(self._previous)

@@ -15,7 +15,7 @@ LinearMap = Callable[[Array], Array]
 
 # A fit is expected to need as many more products as it has made, and at least this many.
 _LEAST_EXPECTED_PRODUCTS = 40
-# However cheap it was, it is kept for at least this many products.
+# However cheap a preconditioner was, it is kept for at least this many products.
 _MIN_PRECONDITIONER_LIFE = 12
 # One linear system may take this many products, or as many as the fit has made so far. A step that
 # is cut short still leads downhill, and lets the fit notice that it is slow.

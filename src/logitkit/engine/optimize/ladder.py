@@ -3,6 +3,9 @@
 The preconditioners form a ladder, on which each rung costs more to build and needs fewer steps. A
 fit starts on a cheap rung. At each step its `Pace` predicts how many steps remain. It climbs, or
 builds the same rung afresh, as soon as that is predicted to finish sooner than going on.
+
+The *bound*, or `excess`, is a bound on how far the objective is above its minimum, divided by the
+gap that is allowed. A fit ends when it is down to 1.
 """
 
 from collections.abc import Iterator
@@ -130,7 +133,7 @@ def _list_gram_costs(
 
 
 def expect_cost_per_e(plans: list[Plan]) -> float:
-    """Return the cost of dividing the gap by e that the best plan should have, in a hard fit.
+    """Return the cost of dividing the bound by e that the best plan should have, in a hard fit.
 
     The cost of building is spread over a whole fit. The diagonal alone is expected to crawl, as
     what is hard for one method that takes the columns one by one is hard for another.

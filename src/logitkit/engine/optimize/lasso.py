@@ -58,6 +58,8 @@ def follow_lasso(shrinkage: Shrinkage, strengths: list[float], effort: Effort) -
 
     solver = _WorkingSetSolver(shrinkage, gradient_sizes)
     for strength, is_wanted in _insert_strengths(last_strength, strengths, lambda: solver.sweeping):
+        if shrinkage.problem.meter.is_spent and not is_wanted:
+            continue
         progress.report(f"strength {strength:.3g}")
         log_fall = float(np.log(last_strength / strength))
         fall_ratio = log_fall / last_log_fall if last_log_fall else 0

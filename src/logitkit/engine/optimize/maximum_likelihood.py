@@ -183,8 +183,7 @@ def check_separation(
     allows only strict ties, and looser ones are allowed once Newton's method has run to its end.
     """
     solution = minimise_until_flat(likelihood, theta, effort)
-    is_out_of_passes = likelihood.meter.is_spent and not solution.converged
-    if is_out_of_passes or _is_proved_finite(likelihood, solution):
+    if _needs_no_search(likelihood, solution):
         return solution, None
 
     try:
@@ -194,7 +193,7 @@ def check_separation(
     if proof is None:
         continued = minimise(likelihood, solution.theta, exact=True, meter=likelihood.meter)
         solution = replace(continued, costs=solution.costs + continued.costs[1:])
-        if _is_proved_finite(likelihood, solution):
+        if _needs_no_search(likelihood, solution):
             return solution, None
         proof = _look_for_separation(basis, likelihood, solution.theta, precision, LOOSE_TIE)
     return replace(solution, converged=False), proof
@@ -275,6 +274,12 @@ def _prove_overlap(sample: Likelihood, theta: Array) -> tuple[Array, Factored | 
     if is_finite(sample, point, curvature):
         return theta - curvature.solve(point.gradient), curvature
     return theta, None
+
+
+def _needs_no_search(likelihood: Likelihood, solution: Solution) -> bool:
+    """Return whether the fit is proved finite, or was cut short, which is no sign of separation."""
+    is_out_of_passes = likelihood.meter.is_spent and not solution.converged
+    return is_out_of_passes or _is_proved_finite(likelihood, solution)
 
 
 def _is_proved_finite(likelihood: Likelihood, solution: Solution) -> bool:

@@ -140,7 +140,8 @@ def minimise(
         step, slope, is_whole_step = _find_step(point, curvature, objective.kinks)
         hessians.record_slope(slope)
         stopping.record_step(point, step, hessians)
-        if is_bounded and hessians.is_fresh and stopping.is_lost_in_rounding(point, slope):
+        can_judge_gain = is_bounded and is_whole_step and hessians.is_fresh
+        if can_judge_gain and stopping.is_lost_in_rounding(point, slope):
             return Solution(point, 0 * theta, curvature, converged=True, costs=costs)
         if is_whole_step and stopping.is_met:
             return Solution(
@@ -187,8 +188,9 @@ class StoppingRule:
     ROUNDING = 1e-6
     # A step's gain may be rounding error if it is under this share of the loss,
     NEGLIGIBLE_GAIN = 1e-13
-    # and is taken to be after this many such steps, none of which has halved it.
-    IDLE_STEPS = 4
+    # and is taken to be after this many such steps, none of which has halved the least gain so far
+    # or doubled the greatest.
+    IDLE_STEPS = 6
     # The next step is never assumed to be smaller than this share of the latest.
     FASTEST_RATE = 0.05
     # Under conjugate gradients, that share is this multiple of the accuracy that they solve to.
@@ -203,6 +205,7 @@ class StoppingRule:
         self.is_settled = False
         self.is_met = False
         self._least_gain = inf
+        self._greatest_gain = 0.0
         self._idle_steps = 0
 
     def record_step(self, point: Point, step: Array, hessians: "HessianSchedule") -> None:
@@ -233,13 +236,18 @@ class StoppingRule:
 
         Along a direction that only a very weak penalty decides, as between duplicate columns, the
         gradient's rounding error alone makes long steps. Their gains are negligible and do not
-        fall. The gains from a far outlier may be as small, but they fall at every step.
+        fall. The gains from a far outlier may be as small, but they fall steadily and then rise
+        steadily, as the fit gets free of it.
         """
         gain = abs(slope)
-        is_idle = self._least_gain / 2 <= gain <= self.NEGLIGIBLE_GAIN * point.loss
-        self._idle_steps = self._idle_steps + 1 if is_idle else 0
-        if not is_idle:
-            self._least_gain = gain
+        if gain < self._least_gain / 2 or gain > self.NEGLIGIBLE_GAIN * point.loss:
+            self._least_gain = self._greatest_gain = gain
+            self._idle_steps = 0
+        elif gain > 2 * self._greatest_gain:
+            self._greatest_gain = gain
+            self._idle_steps = 0
+        else:
+            self._idle_steps += 1
         return self._idle_steps >= self.IDLE_STEPS
 
     @property

@@ -55,6 +55,7 @@ def follow_path(
     for strength in strengths:
         with meter.allow(effort.passes):
             theta, objective, solution = next(fits)
+        meter.report(f"objective {solution.point.loss:.10g}, the last at strength {strength:.3g}")
         by_class = shrinkage.basis.coefficients(shrinkage.spread @ theta)
         yield Shrunk(
             by_class=smaller.widen(by_class) if smaller else by_class,
@@ -73,11 +74,13 @@ def _find_smaller_problem(
 ) -> tuple[Reduction | RowSpace | None, Effort]:
     """Return an equivalent problem in fewer columns, if one pays, and the `effort` for it.
 
-    The effort's start is put in the smaller problem's columns. A fit in the row space drops it.
+    The effort's start is put in the smaller problem's columns.
     """
+    smaller: Reduction | RowSpace | None
     if costs.prefers_row_space(shrinkage.problem) and shrinkage.penalises_every_column:
-        return RowSpace(shrinkage), replace(effort, start=None)
-    reduction = Reduction.of(shrinkage)
-    if reduction and effort.start is not None:
-        effort = replace(effort, start=reduction.narrow(effort.start))
-    return reduction, effort
+        smaller = RowSpace(shrinkage)
+    else:
+        smaller = Reduction.of(shrinkage)
+    if smaller and effort.start is not None:
+        effort = replace(effort, start=smaller.narrow(effort.start))
+    return smaller, effort

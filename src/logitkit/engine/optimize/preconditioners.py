@@ -73,7 +73,7 @@ def build_preconditioner(hessian: HessianProduct, plan: Plan) -> Preconditioner:
     if plan.rung == "by class":
         return Preconditioner(invert_by_class(hessian, plan.sample_size), _DEAR_SCALING_PERIOD)
     if plan.rung == "whole":
-        return Preconditioner(invert_whole(hessian, plan.sample_size * len(hessian.spread)))
+        return Preconditioner(invert_whole(hessian, plan.sample_size))
 
     most_curved = None
     if plan.rung == "corrected":

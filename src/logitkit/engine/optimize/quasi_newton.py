@@ -165,8 +165,8 @@ def minimise_ridge(
     descent = _Descent(objective, excess, updates)
     updates.climber.start_fit()
     is_near = start is not None and excess(start) < NEAR
-    copy_pays = not (is_near or _is_fused(objective.likelihood))
-    if not (copy_pays and objective.multiply_hessian(theta).is_single):
+    can_copy = objective.multiply_hessian(theta).is_single
+    if is_near or not can_copy or _is_fused(objective.likelihood):
         point = descent.run(objective.at, start or objective.at(theta), target=1)
     else:
         single = replace(objective, likelihood=objective.likelihood.single).at

@@ -74,6 +74,13 @@ class RowSpace:
         z = self._read_panel(panel)
         return np.asarray(z @ z.T)
 
+    def narrow(self, by_class: Array) -> Array:
+        """Return the coefficients of the columns of L that give the rows the same log-odds."""
+        slopes = by_class[:, 1:]
+        at_centre = slopes @ self.whole.basis.centre
+        centred = np.hstack([block.x.times(slopes) for block in self.blocks]) - at_centre[:, None]
+        return np.column_stack([by_class[:, 0] + at_centre, centred @ self.inverse_factor.T])
+
     def widen(self, by_class: Array) -> Array:
         """Return the design's coefficients, (classes, columns), from those of the columns of L."""
         row_coefficients = by_class[:, 1:] @ self.inverse_factor

@@ -17,7 +17,7 @@ _LEAST_SINGLES = 30
 _SINGLES_SHARE = 0.6
 # Their median length is at least this many words,
 _LEAST_WORDS = 4
-# or this many bytes, as some languages put no spaces between words.
+# or, unless they are in ASCII, this many bytes, as some languages put no spaces between words.
 _LEAST_BYTES = 24
 
 
@@ -33,11 +33,13 @@ def refuse_free_text(category: Category) -> None:
     if len(singles) <= max(_LEAST_SINGLES, _SINGLES_SHARE * rows):
         return
     words = median(len(label.split()) for label in singles)
-    length = median(len(label.encode(errors="replace")) for label in singles)
+    length = median(
+        0 if label.isascii() else len(label.encode(errors="replace")) for label in singles
+    )
     if words >= _LEAST_WORDS or length >= _LEAST_BYTES:
         raise InputError(
             f"The column {quote(category.name)} looks like free text: {len(singles):,} of its "
             f"{format_count(rows, 'row')} have a value that no other has. As a category, it could "
-            f"tell nothing about a new row. {ADVICE} If its values are levels, give "
-            f"{option('categorical', category.name)}."
+            f"tell nothing about a new row, so leave it out. {ADVICE} If its values are levels, "
+            f"give {option('categorical', category.name)}."
         )

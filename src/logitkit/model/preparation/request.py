@@ -224,7 +224,7 @@ def _name_role_columns(keywords: dict[str, Any], taken: set[str]) -> dict[str, A
         if isinstance(value, str | int):
             keywords[role] = clean_name(value)
         elif value is not None and role != "target":
-            name = _find_free_name(role, taken)
+            name = find_free_name(role, taken)
             keywords[role] = name
             beside[name] = value
     return beside
@@ -270,7 +270,7 @@ def _name_outcome(y: Any, taken: set[str]) -> str:
     is_polars = hasattr(y, "rechunk")
     if isinstance(name, str) and name and not is_polars:
         return clean_name(name)
-    return _find_free_name("y", taken)
+    return find_free_name("y", taken)
 
 
 def _parse_special_codes(codes: list[str]) -> list[float]:
@@ -298,6 +298,6 @@ def _read_full_width_signs(data: Any, formula: Any, keywords: dict[str, Any]) ->
     return formula
 
 
-def _find_free_name(name: str, taken: Iterable[str]) -> str:
+def find_free_name(name: str, taken: Iterable[str]) -> str:
     """Return the name, with as many underscores after it as make it differ from those `taken`."""
-    return _find_free_name(name + "_", taken) if name in taken else name
+    return find_free_name(name + "_", taken) if name in taken else name

@@ -19,7 +19,7 @@ from logitkit.model.formula.axes import Axis, find_axes, find_modifiers
 from logitkit.model.formula.values import Values, build_columns
 from logitkit.model.formula.variables import Number, format_value
 from logitkit.output.plots import style
-from logitkit.output.plots.slices import find_typical_value
+from logitkit.output.plots.slices import find_typical_value, require_means
 from logitkit.output.plots.style import NotApplicable, text
 
 # An interacting variable gets a curve for each of its levels if it has at most this many.
@@ -58,6 +58,7 @@ def _choose_range(fit: Analysis, number: Number) -> tuple[Array, float, Array]:
     The grid spans the 1st to the 99th percentile of the sampled rows. A saved model has no rows, so
     its grid spans the variable's whole range.
     """
+    require_means(fit)
     observed = np.concatenate([[], *(table.number(number.name) for table in fit.sample)])
     observed = observed[~np.isnan(observed)]
     shares = fit.results.sample.variable_shares.get(number.name)

@@ -34,6 +34,15 @@ _MADE_UP_ROWS = 200
 _MOST_FIXED_NAMED = 4
 
 
+def require_means(fit: Analysis) -> None:
+    """Raise NotApplicable if a fit does not know its variables' own means and ranges."""
+    if fit.equation.means is None:
+        raise NotApplicable(
+            "This plot needs the variables' means and ranges, which an estimator with so many "
+            "columns does not keep. Fit the same rows with logitkit.fit."
+        )
+
+
 def find_typical_value(variable: Variable) -> float:
     """Return the code of the commonest level, the commoner of 0 and 1, or else the mean."""
     if isinstance(variable, Category):
@@ -73,6 +82,7 @@ class Slices(Sample):
         fit = Analysis.of(fit)
         if fit.equation.sampling.matched:
             raise NotApplicable("Matched sets say nothing of absolute risks.")
+        require_means(fit)
         self.fit: Analysis = fit
         self.equation: Equation = fit.equation
         super().__init__(

@@ -153,7 +153,9 @@ def _parse_cells(
 ) -> tuple[list[Cells], Array]:
     """Return the columns, and each row's line. A row has from `needed` to `width` cells."""
     plain = not (dialect.padded or dialect.filler or dialect.delimiter == " ")
-    table = _parse_regular(data, dialect, width) if plain else None
+    # In a table of one column, the mark would pass for a regular row.
+    has_end_mark = width == 1 and _END_OF_FILE.encode() in data
+    table = _parse_regular(data, dialect, width) if plain and not has_end_mark else None
     if table is not None:
         lines = np.arange(line, line + len(table))
         columns = table.columns
