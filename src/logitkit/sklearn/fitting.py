@@ -158,9 +158,8 @@ class Estimator(LinearClassifier):
         """Return `n_iter_`. As in scikit-learn, it is `max_iter` for a fit that was stopped by
         that."""
         limit = np.inf if self.max_iter is None else self.max_iter
-        return np.where(is_stopped, np.minimum(np.ceil(passes), limit), np.ceil(passes)).astype(
-            np.int32
-        )
+        whole = np.ceil(passes)
+        return np.asarray(np.where(is_stopped, np.minimum(whole, limit), whole), np.int32)
 
     @messages.drop_option_advice
     def _fit(

@@ -97,7 +97,8 @@ class LogisticRegression(Estimator):
         if constant := [str(k) for k, record in enumerate(records) if record is None]:
             sentences.append(
                 "Some labels never vary among the rows that have any weight, so their one value is "
-                f"always predicted. Their columns of y, counted from 0, are: {format_list(constant)}."
+                "always predicted. Their columns of y, counted from 0, are: "
+                f"{format_list(constant)}."
             )
         if troubled := [k for k, record in enumerate(records) if record and is_troubled(record)]:
             sentences.append(

@@ -103,7 +103,7 @@ def minimise(
     give_up: Callable[[Solution], bool] | None = None,
     is_enough: Callable[[Point], bool] | None = None,
     meter: Meter | None = None,
-    is_bounded: bool = False,
+    measure_move: Callable[[Array], float] | None = None,
     least_gain: float = 0.0,
     ceiling: float = inf,
 ) -> Solution:
@@ -120,8 +120,8 @@ def minimise(
         give_up: A test at each point. If it is true, the fit ends without converging.
         is_enough: A test at each point. If it is true, the fit ends there as converged.
         meter: The count of the objective's work, if that is to be limited and reported.
-        is_bounded: Whether a penalty holds the minimum near, so that it has been reached once the
-            steps gain only rounding error.
+        measure_move: Under a penalty, the function that gives the most that a step moves any row's
+            log-odds. The fit then ends once its steps gain only rounding error and move no row.
         least_gain: The fit ends as converged after a step that promised under this share of the
             loss.
         ceiling: A loss at the start above which the fit is not worth trying, and ends unconverged.
@@ -140,8 +140,9 @@ def minimise(
         step, slope, is_whole_step = _find_step(point, curvature, objective.kinks)
         hessians.record_slope(slope)
         stopping.record_step(point, step, hessians)
-        can_judge_gain = is_bounded and is_whole_step and hessians.is_fresh
-        if can_judge_gain and stopping.is_lost_in_rounding(point, slope):
+        is_idle = is_whole_step and hessians.is_fresh and stopping.is_lost_in_rounding(point, slope)
+        # Beside a far outlier the gains are as small, but each step moves that row's log-odds by 1.
+        if is_idle and measure_move and measure_move(step) < stopping.NEGLIGIBLE_MOVE:
             return Solution(point, 0 * theta, curvature, converged=True, costs=costs)
         if is_whole_step and stopping.is_met:
             return Solution(
@@ -190,7 +191,9 @@ class StoppingRule:
     NEGLIGIBLE_GAIN = 1e-13
     # and is taken to be after this many such steps, none of which has halved the least gain so far
     # or doubled the greatest.
-    IDLE_STEPS = 6
+    IDLE_STEPS = 4
+    # Such a step moves no row's log-odds by as much as this.
+    NEGLIGIBLE_MOVE = 0.01
     # The next step is never assumed to be smaller than this share of the latest.
     FASTEST_RATE = 0.05
     # Under conjugate gradients, that share is this multiple of the accuracy that they solve to.
@@ -236,8 +239,7 @@ class StoppingRule:
 
         Along a direction that only a very weak penalty decides, as between duplicate columns, the
         gradient's rounding error alone makes long steps. Their gains are negligible and do not
-        fall. The gains from a far outlier may be as small, but they fall steadily and then rise
-        steadily, as the fit gets free of it.
+        fall.
         """
         gain = abs(slope)
         if gain < self._least_gain / 2 or gain > self.NEGLIGIBLE_GAIN * point.loss:

@@ -55,7 +55,7 @@ def minimise_penalised(
         minimise,
         tolerance=effort.tolerance,
         meter=objective.likelihood.meter,
-        is_bounded=True,
+        measure_move=objective.measure_move,
         ceiling=ceiling,
     )
     if effort.is_only_a_start:

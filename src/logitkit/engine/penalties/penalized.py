@@ -156,6 +156,15 @@ class Penalised:
         least_strength = strengths.min(initial=np.inf, where=strengths > 0)
         return float(np.max(violations / np.maximum(strengths, least_strength)))
 
+    def measure_move(self, step: Array) -> float:
+        """Return the most that a step in the coefficients changes any row's log-odds."""
+        likelihood = self.likelihood
+        likelihood.meter.count(likelihood.size)
+        change = likelihood.split(self.differences(step)).coefficients
+        return float(
+            max(likelihood.blocks.each(lambda block: np.abs(block.x.times(change)).max(initial=0)))
+        )
+
     def multiply_hessian(self, theta: Array) -> HessianProduct:
         """Return the Hessian at `theta`, as a product."""
         # A product works in every class's predictor, unless the response has only one predictor.
