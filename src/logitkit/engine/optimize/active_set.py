@@ -20,6 +20,8 @@ from logitkit.engine.optimize.iterative import Curvature, Iterative
 
 # A slope this small is rounding error, which dependent columns would turn into endless steps.
 _ROUNDING = 1e-14
+# It is taken for that only if no gradient is as large as this.
+_SMALL_GRADIENT = 1e-9
 # A coefficient leaves zero only if its gradient exceeds its kink's slope times this, so that a tie
 # is not broken by rounding error.
 _ENTRY_MARGIN = 1 + 1e-13
@@ -96,7 +98,11 @@ def _solve_by_rounds(
         if first_decrement is None:
             first_decrement = decrement
         is_accurate = decrement <= first_decrement * curvature.accuracy**2 * 4
-        if is_accurate or decrements.max() <= _ROUNDING**2:
+        # A far outlier's vast curvature makes a decrement tiny, though its gradient is not.
+        is_rounding = (
+            decrements.max() <= _ROUNDING**2 and np.abs(subgradient).max() < _SMALL_GRADIENT
+        )
+        if is_accurate or is_rounding:
             return point - theta, True
 
         entering = (point == 0) & penalised & ~stays_at_zero
