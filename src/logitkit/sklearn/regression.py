@@ -69,7 +69,7 @@ class LogisticRegression(Estimator):
             and self._is_multilabel
             and self.coef_.shape == (labels.shape[1], X.shape[1])
         ):
-            starts = np.column_stack([self.intercept_ * bool(self.fit_intercept), self._dense_coef])
+            starts = self._stack_last_coefficients()
         self._start_fit(np.arange(labels.shape[1]), len(labels), sample_weight)
         weights = None
         if self._is_weighted:
@@ -138,11 +138,15 @@ class LogisticRegression(Estimator):
         """
         if not (self.warm_start and hasattr(self, "coef_") and self.coef_.shape[1] == X.shape[1]):
             return None
-        intercepts = self.intercept_ if self.fit_intercept else np.zeros_like(self.intercept_)
-        last = np.column_stack([intercepts, self._dense_coef])
+        last = self._stack_last_coefficients()
         if not (np.bincount(codes, weights).all() and (last[:, 0] != ABSENT).all()):
             return None
         return prepend_reference(last) if len(last) == 1 else last
+
+    def _stack_last_coefficients(self) -> Array:
+        """Return the last fit's intercepts beside its slopes. They are 0 if none is now fitted."""
+        intercepts = self.intercept_ if self.fit_intercept else np.zeros_like(self.intercept_)
+        return np.column_stack([intercepts, self._dense_coef])
 
 
 def _is_label_matrix(y: Any) -> bool:

@@ -84,6 +84,7 @@ def choose_rank(workload: Workload) -> int:
 
 def list_plans(workload: Workload, value_bytes: int = 4) -> list[Plan]:
     """Return the diagonal, and then every preconditioner that there is memory for."""
+    is_binary = workload.classes == 1
     preparation = _BUILDING_PASSES * workload.pass_cost
     plans = [Plan("diagonal", 0, 1, 2 * preparation, workload.step_cost)]
     sizes = {min(int(multiple * workload.columns), workload.rows) for multiple in _SAMPLE_SIZES}
@@ -91,9 +92,8 @@ def list_plans(workload: Workload, value_bytes: int = 4) -> list[Plan]:
         share = 1 if size == workload.rows else size / (size + _HALF_SAMPLE * workload.columns)
         for rung, building, applying, values in _list_gram_costs(workload, size):
             if values * value_bytes < workload.spare_memory:
-                speedup = _SPEEDUPS[rung] if workload.classes > 1 else _BINARY_SPEEDUP
+                speedup = _BINARY_SPEEDUP if is_binary else _SPEEDUPS[rung]
                 step_cost = workload.step_cost + applying
-                is_binary = workload.classes == 1
                 slowest = _SLOWEST_PACES.get("whole" if is_binary else rung, inf) / share**2
                 plans.append(
                     Plan(rung, size, speedup * share, preparation + building, step_cost, slowest)

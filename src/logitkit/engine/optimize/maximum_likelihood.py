@@ -1,6 +1,7 @@
 """Maximum likelihood with all its checks: rank first, then convergence and separation."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -62,6 +63,26 @@ class Optimum:
     search: Search | None = None
     plain: Array | None = None
 
+    @classmethod
+    def without_penalty(
+        cls,
+        basis: Basis,
+        likelihood: Likelihood,
+        solution: Solution,
+        null: Array,
+        proof: Proof | None = None,
+    ) -> Self:
+        """Return the optimum of a fit whose objective was the likelihood itself."""
+        return cls(
+            basis=basis,
+            likelihood=likelihood,
+            objective=likelihood,
+            solution=solution,
+            point=solution.point,
+            proof=proof,
+            null=null,
+        )
+
     @property
     def separation(self) -> Separation | None:
         """Return the separation, if one was proved."""
@@ -122,15 +143,7 @@ def _maximise(problem: Problem, precision: Array, exact: bool, effort: Effort) -
             meter=problem.meter,
         )
         proof = None
-    return Optimum(
-        basis=basis,
-        likelihood=likelihood,
-        objective=likelihood,
-        solution=solution,
-        point=solution.point,
-        proof=proof,
-        null=null,
-    )
+    return Optimum.without_penalty(basis, likelihood, solution, null, proof)
 
 
 def _fit_samples(problem: Problem, samples: list[Likelihood], gram: Factored, null: Array) -> Array:

@@ -58,12 +58,5 @@ def maximise_partial_odds(problem: Problem, ordinary: Optimum, nominal: list[int
 
     start = convert_proportional_odds(ordinary.solution.theta)
     solution = minimise(likelihood, start, exact=True, iterations=_ITERATIONS)
-    return Optimum(
-        basis=basis,
-        likelihood=likelihood,
-        objective=likelihood,
-        solution=solution,
-        point=solution.point,
-        proof=None,
-        null=convert_proportional_odds(ordinary.null),
-    )
+    null = convert_proportional_odds(ordinary.null)
+    return Optimum.without_penalty(basis, likelihood, solution, null)

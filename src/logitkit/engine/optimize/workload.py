@@ -118,10 +118,10 @@ class Workload:
 
     def compute_gram_cost(self, sample_size: float) -> float:
         """Return the cost of one weighted Gram matrix, from a sample of this many rows."""
-        row_length = self.columns if self.is_dense else self.size / self.rows
         if self.is_dense:
-            per_row = row_length * _COPYING + row_length**2 / 2 * MULTIPLY
+            per_row = self.columns * _COPYING + self.columns**2 / 2 * MULTIPLY
         else:
+            row_length = self.size / self.rows
             per_row = row_length**2 / 2 * _SCATTERED_PRODUCT
         fixed = _GRAM_OVERHEAD + self.rows * _WEIGHING + self.columns**2 * _GRAM_ENTRY
         return fixed + min(sample_size, self.rows) * per_row

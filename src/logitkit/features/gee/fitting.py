@@ -123,15 +123,7 @@ class CorrelatedRows(Dependence):
             converged=start.solution.converged,
             costs=start.solution.costs,
         )
-        return Optimum(
-            basis=start.basis,
-            likelihood=equations,
-            objective=equations,
-            solution=solution,
-            point=point,
-            proof=None,
-            null=start.null,
-        )
+        return Optimum.without_penalty(start.basis, equations, solution, start.null)
 
     def describe(self, start: Optimum, optimum: Optimum, is_tested: bool) -> FittedCorrelation:
         structure = str(self.training.dataset.plan.sampling.correlation)

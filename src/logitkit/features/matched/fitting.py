@@ -95,15 +95,7 @@ class MatchedSets(Dependence):
             if pairs_solution.converged:
                 solution = minimise(likelihood, solution.theta, exact=True)
             solution = replace(solution, converged=solution.converged and pairs_solution.converged)
-        return Optimum(
-            basis=basis,
-            likelihood=likelihood,
-            objective=likelihood,
-            solution=solution,
-            point=solution.point,
-            proof=proof,
-            null=null,
-        )
+        return Optimum.without_penalty(basis, likelihood, solution, null, proof)
 
     def describe(self, start: Optimum, optimum: Optimum, is_tested: bool) -> FittedSets:
         return FittedSets(groups=self.groups)
