@@ -219,6 +219,12 @@ def test_a_curve_may_leave_the_straight_trend():
     assert logitkit.fit(rows, "y ~ log(day + 1)").estimates[1] == pytest.approx(2, abs=0.2)
 
 
+def test_a_lone_count_of_trials_is_not_refused_for_standing_beside_real_ones():
+    trials = [17, 30, 46, 50, 51, 53, 54, 56, 66, 66, 99]
+    assert logitkit.fit({"n": trials, "y": [9] * 11}, "y ~ 1", trials="n").converged
+    refused("n=99", {"n": [*trials, 99], "y": [9] * 12}, "y ~ 1", trials="n")
+
+
 def test_counts_of_trials_just_under_a_hundred_are_real():
     trials = [80, 82, 84, 85, 86, 87, 88, 89, 90, 96, 97, 98, 98, 98, 98]
     assert logitkit.fit({"n": trials, "y": [25] * 15}, "y ~ 1", trials="n").converged

@@ -93,6 +93,8 @@ class Ends(NamedTuple):
 
     def are_codes(self, suspects: list[float], verdict: Verdict) -> bool:
         """Return whether some suspects are codes, given what the outcome says of them."""
+        if not self._recur(suspects):
+            return False  # the others that stood apart with it have been taken as real
         if verdict != "unclear":
             return verdict == "off the trend"
         if not UNMISTAKABLE.isdisjoint(suspects):
@@ -100,6 +102,10 @@ class Ends(NamedTuple):
         is_yes_or_no = len(self.others) == 2 and self.others[1] - self.others[0] == 1
         is_far_from_zero = suspects[0] < 0 and self.others[0] >= _FAR_FROM_ZERO
         return (is_yes_or_no and suspects[0] > 0) or is_far_from_zero
+
+    def _recur(self, codes: list[float]) -> bool:
+        """Return whether these codes are in more than one row between them."""
+        return sum(self.codes[code] for code in codes) > 1
 
     def _find_beyond_a_gap(self, sign: int) -> list[float]:
         """Return the largest set of codes at one end that stands apart from the real values.
@@ -137,9 +143,9 @@ class Ends(NamedTuple):
         if UNMISTAKABLE.isdisjoint(codes) and not may_have_digit_codes:
             return False  # as in the doses 1, 3 and 9
         gap = sign * codes[0] - real[-1]
-        rows = sum(self.codes[code] for code in codes)
-        if gap < 2 * spacing or rows < 2:
+        if gap < 2 * spacing or not self._recur(codes):
             return False  # no place is empty, or the value does not recur
+        rows = sum(self.codes[code] for code in codes)
         places = (sign * codes[-1] - real[-1]) / spacing
         return rows * log(len(codes) / places) < log(_CHANCE_OF_A_GAP)
 
